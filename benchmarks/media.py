@@ -20,7 +20,7 @@ import soundfile
 from PIL import Image, ImageDraw
 
 from ctcaudit.audits.check import CheckOptions, run
-from ctcaudit.audits.tally import Selection
+from ctcaudit.results.tally import Selection
 
 DISTINCT = 100  # files are copies of this many
 

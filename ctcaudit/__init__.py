@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ctcaudit.errors import CtcAuditError, DeviceError, InfiniteLossError, InputError
-from ctcaudit.version import __version__
+from ctcaudit.support.version import __version__
 
 if TYPE_CHECKING:
     from ctcaudit.api.datasets import check
     from ctcaudit.api.losses import ctc_loss, ctc_loss_and_grad
     from ctcaudit.ctc.counting import min_frames
-    from ctcaudit.findings import Finding
-    from ctcaudit.report import Report
+    from ctcaudit.results.findings import Finding
+    from ctcaudit.results.report import Report
 
 __all__ = [
     "CtcAuditError",
@@ -32,8 +32,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Finding": "findings",
-    "Report": "report",
+    "Finding": "results.findings",
+    "Report": "results.report",
     "check": "api.datasets",
     "ctc_loss": "api.losses",
     "ctc_loss_and_grad": "api.losses",

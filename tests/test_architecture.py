@@ -8,22 +8,25 @@ import pytest
 from tests.support import ROOT
 
 PACKAGE = ROOT / "ctcaudit"
-READERS = {"labels", "frames", "media", "manifests", "arrays"}
 
-# Beside these, every part may import itself and the modules directly in the package, the "core".
-MAY_IMPORT = {
-    "core": set(),
-    "ctc": set(),
-    **{reader: {"ctc"} for reader in READERS},
-    "checks": {"ctc", *READERS},
-    "audits": {"ctc", *READERS, "checks"},
-    "reports": set(),
-    "api": {"ctc", "checks", "audits"},
-    "torch": {"ctc", "arrays", "checks", "audits", "api"},
-    "cli": {"ctc", *READERS, "checks", "audits", "reports"},
-}
+# A part may import itself and the layers before its own. "core" is the loose modules.
+LAYERS = [
+    {"core"},
+    {"support"},
+    {"files"},
+    {"results"},
+    {"ctc", "writers"},
+    {"manifests", "media", "labels", "models"},
+    {"trainers"},
+    {"sources"},
+    {"checks"},
+    {"audits"},
+    {"api"},
+    {"torch", "cli"},
+]
+MAY_IMPORT = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}
 ENTRANCES = {"ctcaudit", "ctcaudit.__main__"}
-EXCEPTIONS = {("ctcaudit.report", "ctcaudit.reports.notebook")}  # a notebook asks the report itself
+EXCEPTIONS = {("ctcaudit.results.report", "ctcaudit.writers.notebook")}
 
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.audits.arrays import on_host
-from ctcaudit.audits.devices import open_card
 from ctcaudit.ctc import targets as packing
 from ctcaudit.ctc.batch import BFLOAT16, Array
+from ctcaudit.ctc.devices import open_card
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.errors import InputError
 

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from ctcaudit.audits.check import CheckOptions, run
-from ctcaudit.audits.tally import Selection
 from ctcaudit.errors import InputError
-from ctcaudit.report import DEFAULT_MAX_FINDINGS, Report
+from ctcaudit.results.report import DEFAULT_MAX_FINDINGS, Report
+from ctcaudit.results.tally import Selection
 
 
 def check(

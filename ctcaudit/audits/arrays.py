@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctcaudit.audits import devices
 from ctcaudit.checks.batches import Screening
+from ctcaudit.ctc import devices
 from ctcaudit.ctc.batch import Array, Batch, Gradient, Result, ScoreKind
 from ctcaudit.ctc.targets import Targets, require_count
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Finding, Flags
+from ctcaudit.results.findings import Finding, Flags
 
 notice = logging.getLogger("ctcaudit").warning
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Literal
 
-from ctcaudit.audits.devices import card_mismatch, open_card
-from ctcaudit.ctc.cpu.threads import available_threads
+from ctcaudit.ctc.devices import card_mismatch, open_card
 from ctcaudit.ctc.selftest import self_test
 from ctcaudit.errors import DeviceError
-from ctcaudit.progress import Progress
-from ctcaudit.version import __version__
+from ctcaudit.support.cores import available_threads
+from ctcaudit.support.progress import Progress
+from ctcaudit.support.version import __version__
 
 _REQUIRED = ("numpy", "numba", "pyarrow", "soundfile", "pillow", "typer", "rich")
 _OPTIONAL = ("cupy-cuda12x", "cupy-cuda13x", "cupy", "torch", "transformers", "tokenizers")

@@ -8,12 +8,18 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.audits.tally import Tally
-from ctcaudit.checks.misfit import LEAST_THRESHOLD, Hearing, as_text, error_rate, threshold_for
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Excerpt, Finding, Flags, Media
 from ctcaudit.labels import Labeler
-from ctcaudit.samples import SampleBlock
+from ctcaudit.results.findings import Excerpt, Finding, Flags, Media
+from ctcaudit.results.samples import SampleBlock
+from ctcaudit.results.tally import Tally
+from ctcaudit.sources.recognition.misfit import (
+    LEAST_THRESHOLD,
+    Hearing,
+    as_text,
+    error_rate,
+    threshold_for,
+)
 from ctcaudit.wording import quoted
 
 KEPT_MEDIA = 1000  # of the worst samples, for a report to play; embedded audio is large
@@ -101,6 +107,6 @@ def _suspect(
         "suspect-label",
         f"has a misfit of {cells['misfit']:.2f}, over {threshold:.2f}: the model decodes {heard}",
         details={name: cells[name] for name in ("misfit", "cer", "decoded")},
-        _excerpt=Excerpt(cells["_label"]),
-        _media=media.get(start + row),
+        excerpt=Excerpt(cells["_label"]),
+        media=media.get(start + row),
     )

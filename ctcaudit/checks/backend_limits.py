@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from ctcaudit.checks.batches import Screening
-from ctcaudit.findings import Finding, Flags
+from ctcaudit.results.findings import Finding, Flags
 
 Library = Literal["cudnn", "warp-ctc"]
 

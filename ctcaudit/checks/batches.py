@@ -9,7 +9,7 @@ import numpy as np
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 from ctcaudit.ctc.counting import count_repeats, rows_of
 from ctcaudit.ctc.targets import MISREAD_HINT, Targets, looks_misread
-from ctcaudit.findings import Excerpt, Finding, Flags, too_few_frames
+from ctcaudit.results.findings import Excerpt, Finding, Flags, too_few_frames
 from ctcaudit.wording import counted
 
 
@@ -158,7 +158,7 @@ class Screening:
             message,
             hint,
             details={"position": position},
-            _excerpt=self.excerpt(sample, outside, "out of range"),
+            excerpt=self.excerpt(sample, outside, "out of range"),
         )
 
     def _describe_blank(self, sample: int) -> Finding:
@@ -179,7 +179,7 @@ class Screening:
             f"the blank id {self.blank} is at position {position} of the label",
             hint,
             details={"position": position},
-            _excerpt=self.excerpt(sample, label == self.blank, "the blank"),
+            excerpt=self.excerpt(sample, label == self.blank, "the blank"),
         )
 
     def _describe_short(self, sample: int) -> Finding:
@@ -187,7 +187,7 @@ class Screening:
         repeated = np.zeros(len(label) + 1, bool)
         repeated[1:-1] = label[1:] == label[:-1]
         excerpt = self.excerpt(sample, repeated[1:] | repeated[:-1], "a blank must separate these")
-        finding = too_few_frames(len(label), int(self.repeats[sample]), frames, _excerpt=excerpt)
+        finding = too_few_frames(len(label), int(self.repeats[sample]), frames, excerpt=excerpt)
         if self._frames_misread:
             return replace(finding, hint=f"Look at the input lengths. {MISREAD_HINT}")
         if self.invalid[sample]:

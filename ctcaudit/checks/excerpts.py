@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from ctcaudit.findings import Excerpt
 from ctcaudit.labels import Labeler, Labels
+from ctcaudit.results.findings import Excerpt
 
 MAX_TOKENS = 1000
 

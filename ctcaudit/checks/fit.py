@@ -10,8 +10,8 @@ import numpy as np
 
 from ctcaudit.checks.excerpts import label_excerpt, repeats_excerpt
 from ctcaudit.checks.measured import Measured, sped_up
-from ctcaudit.findings import Finding, Flags, too_few_frames
-from ctcaudit.frames import FrameRule, to_samples
+from ctcaudit.models import FrameRule, to_samples
+from ctcaudit.results.findings import Finding, Flags, too_few_frames
 from ctcaudit.wording import counted
 
 _FIX = "Check its transcript, or drop it."
@@ -87,8 +87,8 @@ class Fit:
             int(labels.repeats[row]),
             int(block.frames[row]),
             hint=self._remedy(row, int(block.min_frames[row]), _FIX),
-            _excerpt=repeats_excerpt(block.labeler, labels, row),
-            _media=block.media(row),
+            excerpt=repeats_excerpt(block.labeler, labels, row),
+            media=block.media(row),
         )
         return self._qualified(finding, row)
 
@@ -99,8 +99,8 @@ class Fit:
             "has 0 frames",
             self._remedy(row, 1, "Drop it, or pad it.") if block.rule else "",
             details=self._counts(row),
-            _excerpt=label_excerpt(block.labeler, block.labels, row),
-            _media=block.media(row),
+            excerpt=label_excerpt(block.labeler, block.labels, row),
+            media=block.media(row),
         )
         return self._qualified(finding, row)
 
@@ -115,8 +115,8 @@ class Fit:
             if block.rule
             else "",
             details=self._counts(row),
-            _excerpt=repeats_excerpt(block.labeler, block.labels, row),
-            _media=block.media(row),
+            excerpt=repeats_excerpt(block.labeler, block.labels, row),
+            media=block.media(row),
         )
 
     def _counts(self, row: int) -> dict[str, int]:

@@ -10,8 +10,8 @@ from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.checks.measured import Clips, Files, Measured
 from ctcaudit.checks.transcripts import Sighting
 from ctcaudit.errors import install_command
-from ctcaudit.findings import Finding, Flags
 from ctcaudit.media.decoders import NEEDS_PYAV
+from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.wording import counted, quoted
 
 MISMATCH_SECONDS = 0.1 + 1e-9  # 1.1 - 1.0 is a little over 0.1 in floating point
@@ -68,7 +68,7 @@ def _file_fault(block: Measured, files: Files, code: str, row: int) -> Finding:
         hint = _where_it_was_sought(str(block.cell(files.kind, row) or ""), files.locator.base)
     elif "Git LFS" in found.problem:
         hint = "Run 'git lfs pull'."
-    return Finding(code, message, hint, _media=block.media(row))
+    return Finding(code, message, hint, media=block.media(row))
 
 
 def _where_it_was_sought(path: str, base: str) -> str:
@@ -113,8 +113,8 @@ def _mismatches(block: Measured, files: Files, stated: np.ndarray) -> Flags:
             "duration-mismatch",
             f"the manifest says {stated[row]:.3f} s, but the audio lasts {actual[row]:.3f} s",
             details={"stated_seconds": float(stated[row]), "seconds": float(actual[row])},
-            _excerpt=label_excerpt(block.labeler, block.labels, row),
-            _media=block.media(row),
+            excerpt=label_excerpt(block.labeler, block.labels, row),
+            media=block.media(row),
         )
 
     return Flags("duration-mismatch", rows, describe, gap[rows])
@@ -161,7 +161,7 @@ def _dead_signal(block: Measured, files: Files) -> Flags:
     return Flags(
         "bad-signal",
         np.array(list(problems), np.int64),
-        lambda row: Finding("bad-signal", problems[row], _media=block.media(row)),
+        lambda row: Finding("bad-signal", problems[row], media=block.media(row)),
     )
 
 

@@ -8,12 +8,12 @@ from operator import attrgetter
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.findings import Media
-from ctcaudit.frames import FrameRule, at_speed, resample, to_samples
-from ctcaudit.frames.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.locate import Locator
 from ctcaudit.media.source import UNKNOWN, Kind, Measurement, Source, Span
+from ctcaudit.models import FrameRule, at_speed, resample, to_samples
+from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
+from ctcaudit.results.findings import Media
 
 NORMAL_SPEED = Fraction(1)
 LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds in memory

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctcaudit.ctc.batch import Batch, ScoreKind
-from ctcaudit.findings import Finding, Flags
+from ctcaudit.results.findings import Finding, Flags
 
 # How far a row's log-sum may be from 0. Correct rows in bfloat16 miss it by up to 0.018.
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.001, 0.03

@@ -8,7 +8,7 @@ from ctcaudit.checks.batches import Screening
 from ctcaudit.ctc.alignment import latest_frames
 from ctcaudit.ctc.batch import ScoreKind, computing_type, widen
 from ctcaudit.ctc.reference import with_blanks
-from ctcaudit.findings import Finding, Flags
+from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.wording import counted
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.checks.measured import Measured
-from ctcaudit.findings import Finding, Flags
 from ctcaudit.labels import Labeler, Seen, code_points, mixed_spellings
+from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.wording import counted, quoted
 
 
@@ -45,7 +45,7 @@ def _bad_row(block: Measured, row: int) -> Finding:
 def _empty(block: Measured, row: int) -> Finding:
     text = block.cell("text", row)
     message = f"no label is left of {quoted(str(text))}" if text else "the label is empty"
-    return Finding("empty-label", message, _media=block.media(row))
+    return Finding("empty-label", message, media=block.media(row))
 
 
 def _blank(block: Measured, row: int) -> Finding:
@@ -54,10 +54,10 @@ def _blank(block: Measured, row: int) -> Finding:
         "blank-in-label",
         f"label {position + 1:,} of {block.labels.lengths[row]:,} is the blank, id {blank}",
         details={"position": position, "blank": blank},
-        _excerpt=label_excerpt(
+        excerpt=label_excerpt(
             block.labeler, block.labels, row, [(position, position + 1)], "the blank"
         ),
-        _media=block.media(row),
+        media=block.media(row),
     )
 
 
@@ -85,8 +85,8 @@ def _out_of_range(block: Measured, row: int) -> Finding:
         message,
         hint,
         details=details,
-        _excerpt=excerpt,
-        _media=block.media(row),
+        excerpt=excerpt,
+        media=block.media(row),
     )
 
 
@@ -96,8 +96,8 @@ def _too_long(block: Measured, limit: int, row: int) -> Finding:
         "label-too-long",
         f"has {counted(length, 'label')}, over the limit of {limit:,}",
         details={"label_length": length},
-        _excerpt=label_excerpt(block.labeler, block.labels, row, [(limit, length)], "too many"),
-        _media=block.media(row),
+        excerpt=label_excerpt(block.labeler, block.labels, row, [(limit, length)], "too many"),
+        media=block.media(row),
     )
 
 
@@ -128,7 +128,7 @@ def unknown_token(labeler: Labeler, token: str, seen: Sighting) -> Finding:
         file=seen.file,
         line=seen.line,
         details={"token": token, "count": seen.times},
-        _rank=seen.times,
+        rank=seen.times,
     )
 
 
@@ -146,7 +146,7 @@ def mixed_unicode(spellings: dict[str, Sighting]) -> Iterator[Finding]:
             file=rarest.file,
             line=rarest.line,
             details={"token": letter, "count": total},
-            _rank=total,
+            rank=total,
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from ctcaudit.cli.document import DocumentFlags, emit
 from ctcaudit.cli.groups import option_groups
 from ctcaudit.cli.progress import progress_on_stderr
-from ctcaudit.reports import layout
+from ctcaudit.writers import layout
 
 
 @option_groups
@@ -18,7 +18,7 @@ def doctor(output: DocumentFlags) -> None:
       ctcaudit doctor
     """
     from ctcaudit.audits import doctor as audit
-    from ctcaudit.ctc.cpu.threads import available_threads
+    from ctcaudit.support.cores import available_threads
 
     with progress_on_stderr() as progress:
         versions, backends = audit.versions(), audit.backends(progress)

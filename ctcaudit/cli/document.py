@@ -8,10 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, NoReturn
 import typer
 
 from ctcaudit.cli import streams
-from ctcaudit.envelope import envelope
 from ctcaudit.errors import InputError
-from ctcaudit.reports import json_text
-from ctcaudit.reports.layout import Palette
+from ctcaudit.results.envelope import envelope
+from ctcaudit.writers import json_text
+from ctcaudit.writers.layout import Palette
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ctcaudit.cli.loss import BatchFlags
 from ctcaudit.cli.progress import progress_on_stderr
 from ctcaudit.cli.startup import spare_pandas
 from ctcaudit.errors import InputError
-from ctcaudit.outputs import atomic_path, check_destinations
+from ctcaudit.files.outputs import atomic_path, check_destinations
 
 if TYPE_CHECKING:
     from ctcaudit.audits.explain.sample import Explanation
@@ -67,7 +67,7 @@ def explain(
       ctcaudit explain logits.npy labels.txt --sample 7 --output lattice.png
     """
     spare_pandas()
-    from ctcaudit.reports import explain_text
+    from ctcaudit.writers import explain_text
 
     if len(files) > 2 or (len(files) == 1 and files[0].lower().endswith(_ARRAY_SUFFIXES)):
         raise InputError("explain takes a manifest, or logits and their labels", _USAGE)
@@ -121,7 +121,7 @@ def _from_scores(
 
 
 def _draw(found: "Explanation", title: str, path: Path) -> None:
-    from ctcaudit.reports import lattice_picture
+    from ctcaudit.writers import lattice_picture
 
     if found.lattice is None:
         streams.tell("note: no picture was drawn, since the label or the frames are not known\n")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import typer
 
-from ctcaudit.codes import CODES
 from ctcaudit.errors import InputError
+from ctcaudit.results.codes import CODES
 from ctcaudit.wording import counted, quoted
 
 if TYPE_CHECKING:
-    from ctcaudit.audits.tally import Selection
-    from ctcaudit.report import Report
+    from ctcaudit.results.report import Report
+    from ctcaudit.results.tally import Selection
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class GateFlags:
         self._tolerated(samples=0)  # a bad value is refused before the work, not after it
 
     def selection(self, max_findings: int, list_samples: bool) -> "Selection":
-        from ctcaudit.audits import baseline
-        from ctcaudit.audits.tally import Selection
+        from ctcaudit.results import baseline
+        from ctcaudit.results.tally import Selection
 
         ignored = _codes("--ignore", self.ignore)
         if self.select:
@@ -69,7 +69,7 @@ class GateFlags:
 
     def finish(self, report: "Report") -> "Report":
         """Write the baseline if one was asked for, and state the gates in the report."""
-        from ctcaudit.audits import baseline
+        from ctcaudit.results import baseline
 
         stated = {
             "select": sorted(_codes("--select", self.select)),
@@ -80,8 +80,8 @@ class GateFlags:
         report = replace(report, settings=settings)
         if not self.write_baseline:
             return report
-        baseline.write(self.write_baseline, report._baseline)
-        written = counted(sum(map(len, report._baseline.values())), "finding")
+        baseline.write(self.write_baseline, report.baseline)
+        written = counted(sum(map(len, report.baseline.values())), "finding")
         note = f"wrote {written} to the baseline {self.write_baseline}"
         return replace(report, notes=[*report.notes, note])
 

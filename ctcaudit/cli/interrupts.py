@@ -12,7 +12,7 @@ import threading
 import time
 from contextlib import suppress
 
-from ctcaudit.outputs import remove_unfinished
+from ctcaudit.files.outputs import remove_unfinished
 
 GRACE_SECONDS = 0.6
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

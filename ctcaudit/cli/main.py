@@ -12,7 +12,7 @@ from typing import Any
 
 from ctcaudit.cli import interrupts, streams
 from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.version import __version__
+from ctcaudit.support.version import __version__
 from ctcaudit.wording import quoted
 
 # Command NAME is the function NAME in ctcaudit/cli/NAME.py. Only the one that runs is imported.
@@ -139,7 +139,7 @@ def _json_on_stdout(command: str | None, flags: list[str], configured: dict[str,
 
 
 def _report_failure(error: CtcAuditError, command: str | None, as_json: bool) -> None:
-    from ctcaudit.reports import json_report, layout
+    from ctcaudit.writers import json_report, layout
 
     paint = streams.palette(sys.stderr)
     first, *rest = error.message.split("\n")

@@ -6,10 +6,10 @@ import typer
 
 from ctcaudit.cli.document import DocumentFlags, emit
 from ctcaudit.cli.groups import option_groups
-from ctcaudit.reports import layout
+from ctcaudit.writers import layout
 
 if TYPE_CHECKING:
-    from ctcaudit.frames import FrameRule
+    from ctcaudit.models import FrameRule
 
 Entry = dict[str, Any]
 
@@ -29,8 +29,8 @@ def models(
         ctcaudit models paddleocr
         ctcaudit models conf/train_conformer.yaml --json
     """
-    from ctcaudit.frames import PRESETS, make_rule
-    from ctcaudit.frames.stages import KINDS
+    from ctcaudit.models import PRESETS, make_rule
+    from ctcaudit.models.stages import KINDS
 
     rule = make_rule(model)
     entries = [_entry(each) for each in ([rule] if rule else PRESETS.values())]
@@ -43,7 +43,7 @@ def models(
 
 
 def _entry(rule: "FrameRule") -> Entry:
-    from ctcaudit.frames.stages import format_stages
+    from ctcaudit.models.stages import format_stages
 
     rate = rule.frames_per_second
     return {

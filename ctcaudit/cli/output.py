@@ -15,13 +15,13 @@ from ctcaudit.cli.gates import GateFlags
 from ctcaudit.cli.progress import progress_on_stderr
 from ctcaudit.cli.startup import spare_pandas
 from ctcaudit.errors import InputError
-from ctcaudit.outputs import atomic_path, check_destinations
-from ctcaudit.progress import Progress
-from ctcaudit.reports import formats
+from ctcaudit.files.outputs import atomic_path, check_destinations
+from ctcaudit.support.progress import Progress
+from ctcaudit.writers import formats
 
 if TYPE_CHECKING:
-    from ctcaudit.audits.tally import Selection
-    from ctcaudit.report import Report
+    from ctcaudit.results.report import Report
+    from ctcaudit.results.tally import Selection
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ def _write_reports(
     on_stdout: str,
     files: list[tuple[Path, str]],
 ) -> None:
-    from ctcaudit.report import capped
-    from ctcaudit.reports import text
+    from ctcaudit.results.report import capped
+    from ctcaudit.writers import text
 
     with ExitStack() as finished:  # no file takes its place until all are written
         for path, name in files:
@@ -122,7 +122,7 @@ def _write_reports(
 
 
 def _append_job_summary(report: "Report", view: formats.View, path: str) -> None:
-    from ctcaudit.reports import github
+    from ctcaudit.writers import github
 
     try:
         with open(path, "ab") as file:

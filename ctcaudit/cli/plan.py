@@ -77,7 +77,7 @@ def plan(
     from ctcaudit.audits.check import DatasetOptions
     from ctcaudit.audits.plan import audit
     from ctcaudit.audits.plan.candidates import named_candidates
-    from ctcaudit.reports import plan_text
+    from ctcaudit.writers import plan_text
 
     options, limit = (
         DatasetOptions(**given(common, reading, files)),

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ctcaudit.cli import streams
-from ctcaudit.progress import Progress
-from ctcaudit.reports.layout import inert
+from ctcaudit.support.progress import Progress
+from ctcaudit.writers.layout import inert
 
 if TYPE_CHECKING:
     import rich.progress

@@ -1,8 +1,8 @@
 """`ctcaudit schema`."""
 
 from ctcaudit.cli import streams
-from ctcaudit.reports import json_text
-from ctcaudit.reports.schema import report_schema
+from ctcaudit.writers import json_text
+from ctcaudit.writers.schema import report_schema
 
 
 def schema() -> None:

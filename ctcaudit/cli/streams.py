@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import BinaryIO, TextIO
 
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.reports.layout import COLOURED, PLAIN, Palette
+from ctcaudit.writers.layout import COLOURED, PLAIN, Palette
 
 _stdout_used = False
 

@@ -8,7 +8,7 @@ import numpy as np
 from ctcaudit.ctc.counting import offsets_of, rows_of
 from ctcaudit.ctc.layouts import LengthMismatch
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Finding
+from ctcaudit.results.findings import Finding
 from ctcaudit.wording import counted
 
 USUAL_PADDING = (-1, -100)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.columns import one_array
 from ctcaudit.ctc.counting import count_repeats, rows_of
 from ctcaudit.labels.normalize import normalize
 from ctcaudit.labels.numbers import read_ids
@@ -17,6 +16,7 @@ from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name
 from ctcaudit.labels.sightings import Seen, Sightings, count_pieces, count_spellings
 from ctcaudit.labels.subwords import SubwordTokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
+from ctcaudit.support.columns import one_array
 
 _UNKNOWN = -2
 

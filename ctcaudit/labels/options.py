@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ctcaudit.errors import InputError
-from ctcaudit.hub import ModelFiles, download_settings, is_hub_name
+from ctcaudit.files.hub import ModelFiles, download_settings, is_hub_name
 from ctcaudit.labels.labeler import Labeler
 from ctcaudit.labels.normalize import parse_steps
 from ctcaudit.labels.pieces import Tokenizer

@@ -1,4 +1,4 @@
-"""What a tokenizer returns, and the moves between Arrow and NumPy that keep it fast."""
+"""What a tokenizer returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -53,32 +53,6 @@ class Tokenizer(Protocol):
     def split(self, texts: pa.Array) -> Pieces: ...
 
     def join(self, pieces: list[str]) -> str: ...
-
-
-def numbers_of(array: pa.Array, dtype: type[np.generic]) -> np.ndarray:
-    """A view of an array with no nulls. Arrow's `to_numpy` would import pandas."""
-    if not len(array):
-        return np.zeros(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-
-
-def bounds_of(array: pa.Array) -> np.ndarray:
-    """Where each string or list starts in the array's data, and where the last one ends."""
-    if not len(array):
-        return np.zeros(1, np.int64)
-    large = pa.types.is_large_string(array.type) or pa.types.is_large_list(array.type)
-    count = array.offset + len(array) + 1
-    bounds = np.frombuffer(array.buffers()[1], np.int64 if large else np.int32, count)
-    return bounds[array.offset :].astype(np.int64)
-
-
-def bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The UTF-8 of all rows, without a copy, and each row's offset in it."""
-    bounds = bounds_of(texts)
-    if bounds[0] == bounds[-1]:
-        return np.zeros(0, np.uint8), bounds - bounds[0]
-    data = np.frombuffer(texts.buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
-    return data, bounds - bounds[0]
 
 
 def is_ascii(data: np.ndarray) -> bool:

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.ctc.counting import offsets_of
-from ctcaudit.labels.pieces import Pieces, bounds_of, bytes_of, is_ascii, numbers_of
+from ctcaudit.labels.pieces import Pieces, is_ascii
+from ctcaudit.support.columns import bounds_of, bytes_of, numbers_of
 
 
 class Chars:

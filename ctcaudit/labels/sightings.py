@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.ctc.counting import rows_of
-from ctcaudit.labels.pieces import Pieces, numbers_of
+from ctcaudit.labels.pieces import Pieces
+from ctcaudit.support.columns import numbers_of
 
 _POINT_BITS = 21
 _FIRST_ACCENTED = ord("À")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary, find_token, numbered
-from ctcaudit.textfiles import read_text, split_lines
 from ctcaudit.wording import quoted
 
 _HINT = "Give one token a line, `token id` lines, a JSON object of ids, or a list in JSON or YAML."

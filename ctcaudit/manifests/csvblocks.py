@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from ctcaudit.columns import one_array
-from ctcaudit.limits import MAX_COLUMNS
+from ctcaudit.files.text import split_lines
 from ctcaudit.manifests.convert import has_empty
 from ctcaudit.manifests.rows import Row, rows_to_table
 from ctcaudit.manifests.source import CR, LF, line_spans
 from ctcaudit.manifests.twopaths import TwoPathShard
-from ctcaudit.textfiles import split_lines
+from ctcaudit.support.columns import one_array
+from ctcaudit.support.limits import MAX_COLUMNS
 from ctcaudit.wording import counted
 
 QUOTE = ord('"')

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from ctcaudit.files.text import split_lines
 from ctcaudit.manifests.csvblocks import Dialect, is_empty_row
 from ctcaudit.manifests.roles import KNOWN_NAMES, media_kind, plain_name
 from ctcaudit.manifests.schema import ManifestOptions
-from ctcaudit.textfiles import split_lines
 
 DELIMITERS = "\t,;|"
 _HEADER_WITHIN = 30  # lines

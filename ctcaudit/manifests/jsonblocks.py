@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.columns import one_array
 from ctcaudit.manifests.convert import NUMBER_ROLES, Converter
 from ctcaudit.manifests.roles import Sample
 from ctcaudit.manifests.rows import LineParser, LineShard
 from ctcaudit.manifests.source import line_spans
 from ctcaudit.manifests.twopaths import TwoPathShard
+from ctcaudit.support.columns import one_array
 
 
 @dataclass(frozen=True)

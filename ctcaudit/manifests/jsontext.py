@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.limits import MAX_JSON_DEPTH, MAX_ROW_BYTES
 from ctcaudit.manifests.rows import BadRow
 from ctcaudit.manifests.source import Source, row_too_long
+from ctcaudit.support.limits import MAX_JSON_DEPTH, MAX_ROW_BYTES
 
 _DECODER = json.JSONDecoder()
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')

@@ -16,9 +16,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ctcaudit import limits
 from ctcaudit.errors import InputError
-from ctcaudit.textfiles import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
+from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
+from ctcaudit.support import limits
 
 BLOCK_BYTES = 2 * limits.MIB
 HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its encoding and its quoting

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.outputs import atomic_path, check_destinations
 from ctcaudit.manifests import split_kaldi
 from ctcaudit.manifests.formats.parquet import batch_rows, parquet_reader
 from ctcaudit.manifests.jsontext import Document
 from ctcaudit.manifests.schema import Manifest
 from ctcaudit.manifests.source import Source, line_spans
 from ctcaudit.manifests.storage import FairseqPair, JsonDocument, KaldiFolder, ParquetFile, TextFile
-from ctcaudit.outputs import atomic_path, check_destinations
 from ctcaudit.wording import visible
 
 Opener = Callable[[Path], BinaryIO]

@@ -9,11 +9,11 @@ from typing import BinaryIO
 import numpy as np
 
 from ctcaudit.errors import CtcAuditError, InputError
+from ctcaudit.files.outputs import check_destinations, same_file
 from ctcaudit.manifests.formats.kaldi import keyed_files, keyed_lines, utterance_list
 from ctcaudit.manifests.linefile import split_id
 from ctcaudit.manifests.source import Source
 from ctcaudit.manifests.storage import KaldiFolder
-from ctcaudit.outputs import check_destinations, same_file
 
 
 def check_folders(storage: KaldiFolder, targets: list[Path], inputs: list[Path]) -> None:

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from ctcaudit.errors import InputError
 from ctcaudit.media.source import Measurement
-from ctcaudit.version import __version__
+from ctcaudit.support.version import __version__
 
 FILE_NAME = "media-v1.sqlite3"
 LOCK_SECONDS = 0.5  # per attempt: SQLite does not see Ctrl-C while it waits

@@ -10,11 +10,11 @@ from pathlib import Path
 from threading import Event
 from typing import TypeVar
 
-from ctcaudit.ctc.cpu.threads import available_threads
 from ctcaudit.media.audio import measure_audio
 from ctcaudit.media.images import measure_image
 from ctcaudit.media.source import Blob, Kind, Measurement, MediaFault, Source, stat_file
-from ctcaudit.progress import ignore
+from ctcaudit.support.cores import available_threads
+from ctcaudit.support.progress import ignore
 
 BATCH = 64
 MAX_DECODERS = 16

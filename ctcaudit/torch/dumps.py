@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ctcaudit.arrays.files import STORED_BFLOAT16
 from ctcaudit.audits.arrays import on_host
 from ctcaudit.checks.batches import Screening
 from ctcaudit.ctc.batch import BFLOAT16, Array, ScoreKind
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.outputs import atomic_path
+from ctcaudit.files.outputs import atomic_path
+from ctcaudit.sources.arrays.files import STORED_BFLOAT16
 
 MOST_DUMPS = 5  # per folder and process
 

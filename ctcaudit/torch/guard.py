@@ -15,7 +15,7 @@ from ctcaudit.checks.rows import RowSurvey
 from ctcaudit.checks.scores import broken_loss_flags
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind, computing_type, widen
 from ctcaudit.errors import InfiniteLossError, InputError
-from ctcaudit.findings import Finding
+from ctcaudit.results.findings import Finding
 from ctcaudit.torch.dumps import dump_batch
 from ctcaudit.wording import counted
 

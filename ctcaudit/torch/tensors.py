@@ -10,9 +10,9 @@ import torch
 
 from ctcaudit.api.arrays import as_lengths, as_scores, as_targets
 from ctcaudit.audits.arrays import screen
-from ctcaudit.audits.devices import open_card
 from ctcaudit.checks.batches import Screening
 from ctcaudit.ctc.batch import Array
+from ctcaudit.ctc.devices import open_card
 from ctcaudit.errors import InputError
 
 Lengths = torch.Tensor | Sequence[int]

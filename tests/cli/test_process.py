@@ -82,7 +82,7 @@ def test_a_full_stdout_is_exit_2(unbuffered, folder, monkeypatch):
 STUCK_WRITER = """
 import hashlib, signal, time
 from concurrent.futures import ThreadPoolExecutor
-from ctcaudit.reports import json_report
+from ctcaudit.writers import json_report
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 def native():
     print("busy", flush=True)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from ctcaudit.cli.main import COMMANDS, main
-from ctcaudit.version import __version__
-from tests.reports.builders import HOSTILE
+from ctcaudit.support.version import __version__
+from tests.results.builders import HOSTILE
 from tests.support import parse_report, run_cli
 
 MANIFEST = "id,text,frames\na,cat,3\nb,hello,5\nc,,4\nd,ok,9\n"
@@ -83,7 +83,7 @@ def test_a_run_that_cannot_start_gives_one_message_and_one_document(args, cause,
 
 
 def test_a_crash_is_exit_2_and_debug_shows_where(monkeypatch, capsys):
-    monkeypatch.setattr("ctcaudit.audits.tally.Tally.report", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("ctcaudit.results.tally.Tally.report", lambda *_, **__: 1 / 0)
     assert main(["check", "m.csv", "--json"]) == 2
     stdout, stderr = capsys.readouterr()
     assert "ZeroDivisionError" in parse_report(stdout)["error"]["message"]
@@ -227,6 +227,6 @@ def test_a_baseline_never_replaces_another_kind_of_file(folder):
 
 
 def test_schema_prints_what_the_tests_validate_against():
-    from ctcaudit.reports.schema import report_schema
+    from ctcaudit.writers.schema import report_schema
 
     assert json.loads(run_cli("schema").stdout) == report_schema()

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from ctcaudit import limits
+from ctcaudit.support import limits
 from tests.manifests.support import page, page_line, write
 from tests.support import ROOT
 

@@ -21,12 +21,12 @@ from ctcaudit.audits.check.measuring import measure_block
 from ctcaudit.audits.check.running import Meter, in_order
 from ctcaudit.audits.check.settings import Dataset, Settings
 from ctcaudit.checks.measured import Measured
-from ctcaudit.ctc.cpu.threads import available_threads
 from ctcaudit.errors import CtcAuditError, InputError, import_extra
 from ctcaudit.manifests.schema import Manifest, Shard
 from ctcaudit.media.measure import Measurer
-from ctcaudit.progress import Progress
-from ctcaudit.version import __version__
+from ctcaudit.support.cores import available_threads
+from ctcaudit.support.progress import Progress
+from ctcaudit.support.version import __version__
 
 FILES_PER_TASK = 1000
 CONNECT_SECONDS = 10

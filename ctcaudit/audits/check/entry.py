@@ -12,10 +12,10 @@ from ctcaudit.audits.check.no_rule import no_rule_error
 from ctcaudit.audits.check.options import CheckOptions
 from ctcaudit.audits.check.running import map_blocks
 from ctcaudit.audits.check.settings import Dataset, resolve
-from ctcaudit.audits.tally import Selection
 from ctcaudit.errors import InputError
-from ctcaudit.progress import SILENT, Progress
-from ctcaudit.report import Report
+from ctcaudit.results.report import Report
+from ctcaudit.results.tally import Selection
+from ctcaudit.support.progress import SILENT, Progress
 
 
 def run(

@@ -14,10 +14,10 @@ from ctcaudit.checks.inputs import input_flags, too_many_frames
 from ctcaudit.checks.measured import Measured
 from ctcaudit.checks.rates import label_rates
 from ctcaudit.checks.transcripts import Sighting, label_flags
-from ctcaudit.columns import one_array
-from ctcaudit.findings import Flags
 from ctcaudit.labels import Seen
-from ctcaudit.samples import SampleBlock
+from ctcaudit.results.findings import Flags
+from ctcaudit.results.samples import SampleBlock
+from ctcaudit.support.columns import one_array
 
 LONGEST_LIKELY_SECONDS = 600  # a stated length above this is more likely in another unit
 

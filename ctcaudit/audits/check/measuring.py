@@ -6,12 +6,11 @@ import pyarrow.compute as pc
 
 from ctcaudit.audits.check.settings import Settings
 from ctcaudit.checks.measured import Clips, Files, Inputs, Measured, Pictures
-from ctcaudit.columns import one_array
-from ctcaudit.frames import to_samples
 from ctcaudit.labels import Labels
-from ctcaudit.labels.pieces import numbers_of
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.source import UNKNOWN, Measurement, Span
+from ctcaudit.models import to_samples
+from ctcaudit.support.columns import numbers_of, one_array
 
 _CLIP_COLUMNS = {"duration", "samples", "segment_samples"}
 _NO_PATH = Measurement(code="missing-media", problem="has no path")

@@ -13,17 +13,16 @@ import pyarrow.compute as pc
 
 from ctcaudit.audits.check.judging import LONGEST_LIKELY_SECONDS, Judged, Observations
 from ctcaudit.audits.check.settings import Dataset, emits_too_fast
-from ctcaudit.audits.tally import Selection, Tally
 from ctcaudit.checks.duplicates import find_suspects, first_holders
 from ctcaudit.checks.inputs import frames_suspect
 from ctcaudit.checks.rates import FEWEST_SAMPLES, Usual, usual_rate
 from ctcaudit.checks.transcripts import Sighting, blank_suspect, mixed_unicode, unknown_token
-from ctcaudit.columns import one_array
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.findings import Excerpt, Finding, Flags, Media
-from ctcaudit.labels.pieces import numbers_of
-from ctcaudit.report import Report
-from ctcaudit.samples import SampleBlock
+from ctcaudit.results.findings import Excerpt, Finding, Flags, Media
+from ctcaudit.results.report import Report
+from ctcaudit.results.samples import SampleBlock
+from ctcaudit.results.tally import Selection, Tally
+from ctcaudit.support.columns import numbers_of, one_array
 from ctcaudit.wording import counted, quoted
 
 
@@ -264,6 +263,6 @@ def _outlier(block: SampleBlock, unit: str, usual: Usual, row: int) -> Finding:
         "rate-outlier",
         f"has {rate:.3g} labels per {unit}, where the median is {usual.median:.3g}",
         details={"rate": round(rate, 4), "median_rate": round(usual.median, 4)},
-        _excerpt=Excerpt(cells["_text"][:2000]),
-        _media=media,
+        excerpt=Excerpt(cells["_text"][:2000]),
+        media=media,
     )

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from ctcaudit.audits.check.measuring import measure_block
 from ctcaudit.audits.check.settings import Dataset, Settings
 from ctcaudit.checks.measured import Measured
-from ctcaudit.ctc.cpu.threads import available_threads
 from ctcaudit.manifests.schema import Shard
 from ctcaudit.media.measure import Measurer
-from ctcaudit.progress import SILENT, Progress
+from ctcaudit.support.cores import available_threads
+from ctcaudit.support.progress import SILENT, Progress
 
 DEFAULT_THREADS = 4  # at most: reading and merging are serial, and each thread takes memory
 

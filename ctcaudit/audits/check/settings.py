@@ -11,11 +11,11 @@ from typing import Any
 from ctcaudit.audits.check.options import DatasetOptions
 from ctcaudit.checks.measured import NORMAL_SPEED
 from ctcaudit.errors import InputError
-from ctcaudit.frames import FrameRule, Unit, make_rule, worst_speed
 from ctcaudit.labels import Labeler, LabelOptions, make_labeler
 from ctcaudit.manifests import Manifest, ManifestOptions, open_manifests, open_table, parse_roles
 from ctcaudit.media.locate import Locator, find_base
 from ctcaudit.media.source import Kind
+from ctcaudit.models import FrameRule, Unit, make_rule, worst_speed
 from ctcaudit.wording import counted
 
 PROBED_PATHS = 100

@@ -8,11 +8,10 @@ import numpy as np
 from ctcaudit.audits.check.merging import Merge
 from ctcaudit.audits.check.options import CheckOptions
 from ctcaudit.audits.check.settings import Dataset
-from ctcaudit.codes import ERROR_BITS
-from ctcaudit.columns import one_array
 from ctcaudit.errors import InputError
-from ctcaudit.labels.pieces import numbers_of
-from ctcaudit.samples import SampleStore
+from ctcaudit.results.codes import ERROR_BITS
+from ctcaudit.results.samples import SampleStore
+from ctcaudit.support.columns import numbers_of, one_array
 from ctcaudit.wording import counted
 
 

@@ -16,10 +16,10 @@ from ctcaudit.audits.check.settings import Settings
 from ctcaudit.audits.explain import sample as common
 from ctcaudit.audits.explain.sample import Explanation
 from ctcaudit.checks.measured import Measured, sped_up
-from ctcaudit.frames import FrameRule
 from ctcaudit.media.measure import Measurer
-from ctcaudit.progress import Progress
-from ctcaudit.samples import SampleBlock
+from ctcaudit.models import FrameRule
+from ctcaudit.results.samples import SampleBlock
+from ctcaudit.support.progress import Progress
 from ctcaudit.wording import quoted
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ctcaudit.ctc.alignment import earliest_frames, latest_frames, quickest_path
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Finding, Flags
-from ctcaudit.lattice import Lattice
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.results.lattice import Lattice
 from ctcaudit.wording import counted, quoted
 
 

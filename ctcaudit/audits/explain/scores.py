@@ -10,7 +10,6 @@ from ctcaudit.audits.explain import sample as common
 from ctcaudit.audits.explain.sample import Explanation
 from ctcaudit.audits.loss.options import LossInputs
 from ctcaudit.audits.loss.reading import SavedBatch, read_batch
-from ctcaudit.checks.misfit import as_text, ending_of, error_rate
 from ctcaudit.checks.rows import RowSurvey
 from ctcaudit.checks.scores import broken_loss_flags, overflowed
 from ctcaudit.ctc.alignment import best_path, posterior
@@ -19,6 +18,7 @@ from ctcaudit.ctc.decoding import greedy_decoding
 from ctcaudit.ctc.reference import to_log_probs, with_blanks
 from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler
+from ctcaudit.sources.recognition.misfit import as_text, ending_of, error_rate
 
 MOST_CELLS = 50_000_000  # frames times states; each takes about 25 bytes
 COSTLIEST = 5

@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.arrays.gradient import gradient_file
-from ctcaudit.arrays.scores import Scores, type_name
-from ctcaudit.audits.devices import choose_backend, parse_device
 from ctcaudit.audits.loss.options import LossInputs, LossOptions
 from ctcaudit.audits.loss.ranking import ranked_table
 from ctcaudit.audits.loss.reading import SavedBatch, read_batch
 from ctcaudit.audits.ranking import Ranking
-from ctcaudit.audits.tally import Selection, Tally
 from ctcaudit.checks.backend_limits import batch_limits, sample_limits
 from ctcaudit.checks.batches import Screening
 from ctcaudit.checks.rows import RowSurvey
@@ -30,14 +26,18 @@ from ctcaudit.ctc.batch import (
     lattice_cells,
     widen,
 )
+from ctcaudit.ctc.devices import choose_backend, parse_device
 from ctcaudit.ctc.layouts import LengthMismatch, batch_major
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Finding
-from ctcaudit.limits import MAX_LATTICE_CELLS
-from ctcaudit.progress import Progress
-from ctcaudit.report import Report
-from ctcaudit.samples import SampleBlock
+from ctcaudit.results.findings import Finding
+from ctcaudit.results.report import Report
+from ctcaudit.results.samples import SampleBlock
+from ctcaudit.results.tally import Selection, Tally
+from ctcaudit.sources.arrays.gradient import gradient_file
+from ctcaudit.sources.arrays.scores import Scores, type_name
+from ctcaudit.support.limits import MAX_LATTICE_CELLS
+from ctcaudit.support.progress import Progress
 
 PART_BYTES = 64 << 20  # of scores at a time; a larger sample is a part of its own
 _LEAST_PART = 8  # samples, if they fit in four times that, so that threads have work

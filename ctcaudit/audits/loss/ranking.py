@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from ctcaudit.audits.loss.reading import SavedBatch
 from ctcaudit.audits.ranking import Ranking
-from ctcaudit.checks.misfit import Hearing, ending_of, hear
 from ctcaudit.ctc.batch import Backend, Batch
-from ctcaudit.progress import Progress
+from ctcaudit.sources.recognition.misfit import Hearing, ending_of, hear
+from ctcaudit.support.progress import Progress
 
 
 def ranked_table(

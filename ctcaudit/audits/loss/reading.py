@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ctcaudit.arrays import numbers
-from ctcaudit.arrays.files import Source, companion, open_array
-from ctcaudit.arrays.scores import ScoreArray, ScoreFolder, Scores, open_scores, type_name
 from ctcaudit.audits.loss.options import LossInputs
 from ctcaudit.checks.batches import Screening
 from ctcaudit.ctc import targets as packing
 from ctcaudit.ctc.layouts import LengthMismatch, choose_layout
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Finding
+from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.labels import Labeler, code_points, make_labeler
-from ctcaudit.textfiles import read_text, split_lines
+from ctcaudit.results.findings import Finding
+from ctcaudit.sources.arrays import numbers
+from ctcaudit.sources.arrays.files import Source, companion, open_array
+from ctcaudit.sources.arrays.scores import ScoreArray, ScoreFolder, Scores, open_scores, type_name
 from ctcaudit.wording import counted, quoted
 
 _ID_AND_LABEL = re.compile(r"[ \t]*([^ \t]*)[ \t]?(.*)", re.DOTALL)
@@ -229,7 +229,7 @@ def _tokenize(lines: list[str], path: Path, inputs: LossInputs, labeler: Labeler
             f"{counted(seen.times, 'time')}",
             file=str(path),
             details={"token": token, "count": seen.times},
-            _rank=seen.times,
+            rank=seen.times,
         )
         for token, seen in labels.unknown.items()
     ]

@@ -21,9 +21,9 @@ from ctcaudit.audits.check.settings import (
 from ctcaudit.audits.plan.candidates import Candidate, as_arguments, preset_candidates
 from ctcaudit.checks.measured import Measured
 from ctcaudit.errors import InputError
-from ctcaudit.frames import FrameRule
 from ctcaudit.labels import Labeler, Labels
-from ctcaudit.progress import Progress
+from ctcaudit.models import FrameRule
+from ctcaudit.support.progress import Progress
 from ctcaudit.wording import counted, quoted
 
 _OWN_COLUMN = Candidate("the frames column", {})

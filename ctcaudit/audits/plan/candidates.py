@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.frames import PRESETS, FrameRule, make_rule
-from ctcaudit.frames.stages import Stage, format_stages
+from ctcaudit.models import PRESETS, FrameRule, make_rule
+from ctcaudit.models.stages import Stage, format_stages
 from ctcaudit.wording import quoted
 
 _SIZING_KINDS = ("resize", "fixed")

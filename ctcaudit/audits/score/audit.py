@@ -13,22 +13,22 @@ from ctcaudit.audits.check import Dataset, DatasetOptions, map_blocks, resolve
 from ctcaudit.audits.check.entry import require_samples
 from ctcaudit.audits.check.judging import Criteria, Judged, judge_block, sample_table
 from ctcaudit.audits.check.merging import Merge
-from ctcaudit.audits.devices import cpu_backend
 from ctcaudit.audits.ranking import Ranking
-from ctcaudit.audits.score.journal import Entry, Journal
 from ctcaudit.audits.score.listening import LONGEST_CLIP_SECONDS, Listener, audible_rows
-from ctcaudit.audits.score.model import Recognizer
 from ctcaudit.audits.score.saving import LogitsFolder
-from ctcaudit.audits.tally import Selection
 from ctcaudit.checks.batches import flags_of
 from ctcaudit.checks.measured import Measured
-from ctcaudit.checks.misfit import Hearing, ending_of
+from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.errors import InputError
-from ctcaudit.findings import Finding
-from ctcaudit.frames import FrameRule, make_rule
-from ctcaudit.progress import Progress
-from ctcaudit.report import Report
-from ctcaudit.samples import SampleBlock
+from ctcaudit.models import FrameRule, make_rule
+from ctcaudit.models.runners.huggingface import Recognizer
+from ctcaudit.results.findings import Finding
+from ctcaudit.results.report import Report
+from ctcaudit.results.samples import SampleBlock
+from ctcaudit.results.tally import Selection
+from ctcaudit.sources.recognition.journal import Entry, Journal
+from ctcaudit.sources.recognition.misfit import Hearing, ending_of
+from ctcaudit.support.progress import Progress
 from ctcaudit.wording import counted
 
 _OTHER_MODELS = "For any other model, save its logits and use 'ctcaudit loss --rank'."
@@ -169,7 +169,7 @@ def _nan_output(block: Measured, row: int) -> Finding:
         "nan-scores",
         "the model's output is not finite",
         "'ctcaudit check --media full' shows whether the audio holds NaN or infinite samples.",
-        _media=block.media(row),
+        media=block.media(row),
     )
 
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctcaudit.audits.score.journal import Entry, Journal, digest
-from ctcaudit.audits.score.model import Recognizer
 from ctcaudit.audits.score.saving import LogitsFolder
 from ctcaudit.checks.batches import Screening
 from ctcaudit.checks.measured import Measured
-from ctcaudit.checks.misfit import Hearing, ending_of, hear
 from ctcaudit.ctc.batch import Backend
 from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.errors import InputError, import_extra
-from ctcaudit.findings import Finding
-from ctcaudit.frames import FrameRule
 from ctcaudit.labels import Labeler
 from ctcaudit.media.audio import load_audio
-from ctcaudit.progress import Progress
+from ctcaudit.models import FrameRule
+from ctcaudit.models.runners.huggingface import Recognizer
+from ctcaudit.results.findings import Finding
+from ctcaudit.sources.recognition.journal import Entry, Journal, digest
+from ctcaudit.sources.recognition.misfit import Hearing, ending_of, hear
+from ctcaudit.support.progress import Progress
 
 LONGEST_CLIP_SECONDS = 300  # a model's memory grows by gigabytes a minute
 

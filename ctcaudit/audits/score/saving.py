@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ctcaudit.arrays.files import Source, open_array
-from ctcaudit.audits.score.journal import digest
 from ctcaudit.errors import InputError
-from ctcaudit.outputs import atomic_path, check_destinations
+from ctcaudit.files.outputs import atomic_path, check_destinations
+from ctcaudit.sources.arrays.files import Source, open_array
+from ctcaudit.sources.recognition.journal import digest
 
 _MARKER = ".ctcaudit-logits"
 _UNSAFE = re.compile(r"^\.|[^\w.+=@,-]")

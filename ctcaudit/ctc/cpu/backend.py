@@ -11,7 +11,8 @@ from ctcaudit.ctc.batch import Batch, Gradient, Result, widen
 from ctcaudit.ctc.cpu import exact, fast
 from ctcaudit.ctc.cpu.jit import compile_kernel
 from ctcaudit.ctc.cpu.simd import LANES
-from ctcaudit.ctc.cpu.threads import available_threads, run_all
+from ctcaudit.ctc.cpu.threads import run_all
+from ctcaudit.support.cores import available_threads
 
 HISTORY_BYTES = 4 << 20  # per thread; a longer sample is recomputed from checkpoints
 

@@ -61,7 +61,7 @@ class Program(NamedTuple):
     def source(self) -> str:
         """The headers are pasted in: CuPy's cache would not notice a change to an included file."""
         headers = ["numbers.cuh", "job.cuh", "warps.cuh", *(["scores.cuh"] if self.score else [])]
-        folder = files("ctcaudit.ctc") / "kernels"
+        folder = files("ctcaudit.ctc.cuda") / "kernels"
         return "".join(
             f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}'
             for name in [*headers, f"{self.name}.cu"]

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.limits import MAX_COLUMNS
 from ctcaudit.manifests.convert import Converter, shown
 from ctcaudit.manifests.csvblocks import CsvShard, csv_rows
 from ctcaudit.manifests.csvheader import Header, settle_dialect
@@ -17,6 +16,7 @@ from ctcaudit.manifests.rows import SAMPLE_ROWS, sample_of
 from ctcaudit.manifests.schema import Manifest
 from ctcaudit.manifests.source import Source
 from ctcaudit.manifests.storage import TextFile
+from ctcaudit.support.limits import MAX_COLUMNS
 from ctcaudit.wording import counted
 
 

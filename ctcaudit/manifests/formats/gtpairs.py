@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.manifests.filesets import open_text_files
 from ctcaudit.manifests.probe import Probe
 from ctcaudit.manifests.rows import Row
 from ctcaudit.manifests.schema import Manifest
-from ctcaudit.textfiles import read_text, split_lines
 
 SUFFIX = ".gt.txt"
 _IMAGES = (".png", ".tif", ".jpg", ".bin.png", ".nrm.png", ".tiff", ".jpeg")

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.manifests.formats.jsonrows import open_json
 from ctcaudit.manifests.probe import Probe
 from ctcaudit.manifests.rows import BadRow
 from ctcaudit.manifests.schema import Manifest
-from ctcaudit.textfiles import read_text, split_lines
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
 _PREFERRED = {"audio": ["audio_filepath"], "text": ["text"], "ids": ["token_labels"]}

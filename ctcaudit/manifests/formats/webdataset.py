@@ -10,7 +10,7 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from ctcaudit.errors import InputError
-from ctcaudit.limits import MAX_EMBEDDED_MEDIA_BYTES, MAX_ROW_BYTES, size_in_words
+from ctcaudit.files.text import detect_encoding
 from ctcaudit.manifests.convert import Converter
 from ctcaudit.manifests.jsontext import parse_object
 from ctcaudit.manifests.linefile import require_a_row
@@ -19,7 +19,7 @@ from ctcaudit.manifests.roles import media_kind
 from ctcaudit.manifests.rows import BadRow, Row, RowShard, row_shards, sample_of
 from ctcaudit.manifests.schema import Manifest
 from ctcaudit.manifests.source import Source
-from ctcaudit.textfiles import detect_encoding
+from ctcaudit.support.limits import MAX_EMBEDDED_MEDIA_BYTES, MAX_ROW_BYTES, size_in_words
 
 _ROWS_SEEN = 100
 # Times in a member's JSON refer to the recording that the clip was cut from.

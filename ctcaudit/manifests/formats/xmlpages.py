@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from ctcaudit.errors import InputError
-from ctcaudit.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
+from ctcaudit.files.text import decode_text
 from ctcaudit.manifests.filesets import open_files
 from ctcaudit.manifests.probe import Probe
 from ctcaudit.manifests.rows import BadRow, Row
 from ctcaudit.manifests.schema import Manifest
-from ctcaudit.textfiles import decode_text
+from ctcaudit.support.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
 
 SUFFIX = ".xml"
 _LINE = " line"  # where an element starts; no attribute can have this name

@@ -1,0 +1,103 @@
+"""Chooses where a loss is computed."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ctcaudit.ctc.batch import Backend
+from ctcaudit.errors import DeviceError, InputError
+from ctcaudit.files.outputs import cache_folder
+from ctcaudit.support.version import __version__
+from ctcaudit.wording import quoted
+
+if TYPE_CHECKING:
+    from ctcaudit.ctc.cuda import CudaBackend
+
+# Frames times (labels + 1), summed over the batch. The CPU does this many in about a second,
+# which is also about what starting CUDA takes.
+GPU_LATTICE_CELLS = 10**9
+
+Notice = Callable[[str], None]
+
+
+def parse_device(device: str) -> int | None:
+    """The index of the card that `device` insists on, if any."""
+    if device in ("auto", "cpu"):
+        return None
+    if not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)):
+        raise InputError(f"{quoted(device)} is not a device", "Give auto, cpu, cuda or cuda:N.")
+    return int(match[1] or 0)
+
+
+def choose_backend(device: str, threads: int | None, lattice_cells: int, notice: Notice) -> Backend:
+    """For scores on the host. A card that is asked for by name never falls back to the CPU."""
+    if (index := parse_device(device)) is not None:
+        return open_card(index)
+    if device == "auto" and lattice_cells >= GPU_LATTICE_CELLS:
+        with suppress(DeviceError):  # having no card is nothing to remark on
+            if card := trusted_card(0, notice):
+                return card
+    return cpu_backend(threads, notice)
+
+
+@lru_cache(maxsize=4)
+def cpu_backend(threads: int | None, notice: Notice) -> Backend:
+    from ctcaudit.ctc.cpu.backend import CpuBackend
+
+    return CpuBackend(threads, notice)
+
+
+@cache
+def open_card(index: int) -> "CudaBackend":
+    from ctcaudit.ctc import cuda
+
+    return cuda.open_cuda(index)
+
+
+def trusted_card(index: int, notice: Notice) -> "CudaBackend | None":
+    """The card, if it passes the self-test. A pass is remembered per card and version."""
+    card = open_card(index)
+    if card not in _verdicts:
+        _verdicts[card] = _test_once(card, notice)
+        if _verdicts[card]:
+            notice(f"{card.name} failed its self-test ({_verdicts[card]}), so the CPU is used")
+    return None if _verdicts[card] else card
+
+
+_verdicts: dict[Backend, str | None] = {}
+
+
+def card_mismatch(card: "CudaBackend") -> str | None:
+    """Run the self-test now, and remember or forget the pass."""
+    from ctcaudit.ctc.selftest import self_test
+
+    mismatch: str | None
+    try:
+        mismatch = self_test(card)
+    except Exception as error:  # whatever a broken card or driver raises, it is not to be trusted
+        mismatch = f"{type(error).__name__}: {error}"
+    with suppress(OSError):  # with nowhere to remember it, the test runs again
+        marker = _pass_marker(card)
+        if mismatch:
+            marker.unlink(missing_ok=True)
+        else:
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+    return mismatch
+
+
+def _test_once(card: "CudaBackend", notice: Notice) -> str | None:
+    with suppress(OSError):
+        if _pass_marker(card).exists():
+            return None
+    notice(f"testing {card.name} against the reference; this happens once")
+    return card_mismatch(card)
+
+
+def _pass_marker(card: "CudaBackend") -> Path:
+    digest = hashlib.sha256(f"{__version__} {card.identity}".encode()).hexdigest()[:16]
+    return cache_folder() / f"self-test-passed-{digest}"

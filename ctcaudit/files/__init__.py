@@ -1,0 +1,1 @@
+"""Reading text, writing outputs, and the stores that are kept between runs."""

@@ -1,0 +1,82 @@
+"""Finds the small files of a Hugging Face model, in a folder or on the hub. Never its weights."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.errors import InputError, import_extra
+from ctcaudit.files.text import read_text
+from ctcaudit.wording import quoted
+
+_SMALL_FILES = [
+    "added_tokens.json",
+    "config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+]
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".json", ".model", ".nemo", ".txt", ".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A folder of settings files. `name` is what the user typed."""
+
+    name: str
+    folder: Path
+
+    def has(self, filename: str) -> bool:
+        return (self.folder / filename).is_file()
+
+    def settings(self, filename: str) -> dict[str, Any]:
+        """The JSON object in one of the files, or an empty one if the file is absent."""
+        return read_json_object(self.folder / filename) if self.has(filename) else {}
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    text, _ = read_text(path)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}", "Save the file again.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not hold a JSON object", "Check that it is the right file.")
+    return content
+
+
+def is_hub_name(name: str) -> bool:
+    """`owner/model`, unless it looks like a mistyped path: that should not reach the network."""
+    return bool(_HUB_NAME.fullmatch(name)) and not name.endswith(_FILE_SUFFIXES)
+
+
+def download_settings(name: str) -> ModelFiles:
+    """Fetch a model's configuration and tokenizer files, or find them in the hub's cache."""
+    hub = import_extra("huggingface_hub", "hf", f"{quoted(name)} is not a path, and the hub")
+    from huggingface_hub.utils import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    silence = not are_progress_bars_disabled()
+    if silence:
+        disable_progress_bars()
+    try:
+        folder = hub.snapshot_download(name, allow_patterns=_SMALL_FILES)
+    except Exception as error:  # the client's errors share no base class across versions
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(
+            f"{quoted(name)} is not a path, and the Hugging Face hub did not supply it: {reason}",
+            "Check the spelling and the connection, or name a local copy of the model's folder. "
+            "A private model needs HF_TOKEN.",
+        ) from error
+    finally:
+        if silence:
+            enable_progress_bars()
+    return ModelFiles(name, Path(folder))

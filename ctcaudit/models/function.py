@@ -1,0 +1,90 @@
+"""A user's Python function in place of stages."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.errors import InputError
+from ctcaudit.models.stages import Sizes
+
+_HINT = (
+    "The function takes one size (samples, feature frames or pixels of width), or an image's "
+    "width and height, and returns a whole number of frames."
+)
+
+
+@dataclass(frozen=True)
+class FunctionStep:
+    """`target` is a callable, or `package.module:function`, which each process imports itself."""
+
+    target: Callable[..., Any] | str
+
+    def __str__(self) -> str:
+        if isinstance(self.target, str):
+            return self.target
+        return getattr(self.target, "__name__", type(self.target).__name__)
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return _import(self.target) if isinstance(self.target, str) else self.target
+
+    @property
+    def kind(self) -> str:
+        return "image-function" if _required_arguments(self.function) == 2 else "function"
+
+    def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
+        """Calls the function with plain integers, once for each distinct input."""
+        columns = [sizes, heights] if self.kind == "image-function" else [sizes]
+        inputs = np.stack([np.atleast_1d(column) for column in columns], axis=1)
+        distinct, index = np.unique(inputs, axis=0, return_inverse=True)
+        frames = [self._call(*row) if row[0] > 0 else 0 for row in distinct.tolist()]
+        return np.array(frames, np.int64)[index].reshape(np.shape(sizes))
+
+    def _call(self, *arguments: int) -> int:
+        call = f"{self}({', '.join(map(str, arguments))})"
+        try:
+            frames = self.function(*arguments)
+        except Exception as error:
+            raise InputError(f"{call} raised {type(error).__name__}: {error}", _HINT) from error
+        try:
+            if int(frames) == frames and abs(int(frames)) < 2**62:
+                return max(int(frames), 0)
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            pass
+        raise InputError(f"{call} returned {frames!r}, which is not a number of frames", _HINT)
+
+
+@cache
+def _import(target: str) -> Callable[..., Any]:
+    module, _, attribute = target.partition(":")
+    if os.getcwd() not in sys.path:  # `python -m` puts it there, but a console script does not
+        sys.path.append(os.getcwd())
+    try:
+        function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+    except Exception as error:
+        raise InputError(
+            f"--model {target} cannot be imported: {type(error).__name__}: {error}",
+            "The module must be installed, on PYTHONPATH or in the working directory.",
+        ) from error
+    if not callable(function):
+        raise InputError(f"--model {target} is not a function", _HINT)
+    return function
+
+
+def _required_arguments(function: Callable[..., Any]) -> int:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # some built-ins have no signature
+        return 1
+    return sum(
+        parameter.default is parameter.empty
+        and parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        for parameter in parameters
+    )

@@ -1,0 +1,1 @@
+"""What an audit finds: codes, findings, their tally, the gates and the report."""

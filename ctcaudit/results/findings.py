@@ -1,0 +1,105 @@
+"""A finding, and the columnar form in which checks hand over many at once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ctcaudit.results.codes import CODES, Severity
+from ctcaudit.wording import counted
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A label as shown under a finding, with the [start, stop) spans of `text` to point at."""
+
+    text: str
+    marks: tuple[tuple[int, int], ...] = ()
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Media:
+    """Where a report can get a sample's sound or picture: a local path, or embedded bytes."""
+
+    kind: Literal["audio", "image"]
+    source: str | bytes
+    segment_seconds: tuple[float, float] | None = None
+    crop: tuple[int, int, int, int] | None = None
+    span: tuple[int, int] | None = None  # the offset and size in `source`, for an archive's member
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault. It concerns the whole dataset if `index` is None.
+
+    `details` holds the numbers behind the message, such as `min_frames`. The fields after it
+    serve the report writers and are not part of the public interface.
+    """
+
+    code: str
+    message: str
+    hint: str = ""
+    id: str | None = None
+    index: int | None = None
+    file: str | None = None
+    line: int | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
+    media: Media | None = field(default=None, repr=False, compare=False)
+    rank: float = field(default=0.0, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not self.hint:
+            object.__setattr__(self, "hint", CODES[self.code].hint)
+
+    @property
+    def severity(self) -> Severity:
+        return CODES[self.code].severity
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "id": self.id,
+            "index": self.index,
+            "file": self.file,
+            "line": self.line,
+            "message": self.message,
+            "hint": self.hint,
+            **self.details,
+        }
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The samples of one block that have one code. Only those listed in a report get described.
+
+    rows:     ascending positions in the block.
+    describe: a position to its finding. The tally fills in id, index, file and line.
+    rank:     one value per entry of `rows`; a capped list keeps the highest.
+    """
+
+    code: str
+    rows: np.ndarray
+    describe: Callable[[int], Finding]
+    rank: np.ndarray | None = None
+
+
+def worst_first(finding: Finding) -> tuple[bool, float, int]:
+    """Sort key among the findings of one code. Those about the whole dataset lead."""
+    return finding.index is not None, -finding.rank, finding.index or 0
+
+
+def too_few_frames(label_length: int, repeats: int, frames: int, **fields: Any) -> Finding:
+    """The finding that every audit gives in the same words."""
+    needed = label_length + repeats
+    parts = f"{counted(label_length, 'label')} + {counted(repeats, 'repeat')}"
+    counts = {"label_length": label_length, "repeats": repeats, "min_frames": needed}
+    return Finding(
+        "too-few-frames",
+        f"needs {counted(needed, 'frame')} ({parts}), has {frames:,}",
+        details={**counts, "frames": frames, **fields.pop("details", {})},
+        **fields,
+    )

@@ -1,0 +1,190 @@
+"""The merge step of every audit: exact counts, the worst findings, and the sample table."""
+
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.results.baseline import Allowance, Baseline, dataset_key, fingerprints
+from ctcaudit.results.codes import CODES
+from ctcaudit.results.findings import Finding, Flags, worst_first
+from ctcaudit.results.report import DEFAULT_MAX_FINDINGS, Report
+from ctcaudit.results.samples import SampleBlock, SampleStore
+from ctcaudit.wording import counted
+
+_WORST_KEEP_MEDIA = 100  # findings of each code
+_LARGE_MEDIA_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which findings a report lists.
+
+    max_findings:    per code; 0 lists all.
+    ignored:         codes that do not count at all.
+    baseline:        known findings. They are silenced, but their samples still carry the code.
+    record_baseline: take every finding as known, and hand the baseline back in the report.
+    """
+
+    max_findings: int = DEFAULT_MAX_FINDINGS
+    list_samples: bool = False
+    ignored: frozenset[str] = frozenset()
+    baseline: Baseline | None = None
+    record_baseline: bool = False
+
+    @property
+    def needs_keys(self) -> bool:
+        """Whether blocks must carry `_key`: a string that follows a sample when rows move."""
+        return self.record_baseline or self.baseline is not None
+
+
+class Tally:
+    """Blocks are added in order. Findings that need the whole dataset are added afterwards."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.samples = SampleStore()
+        self._selection = selection
+        self._verdicts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._listed: defaultdict[str, list[Finding]] = defaultdict(list)
+        self._by_file: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        self._suppressed = 0
+        self._allowance = Allowance(selection.baseline or {})
+        self._recorded: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+
+    def add_block(self, block: SampleBlock, flags: Iterable[Flags]) -> None:
+        first_index = len(self.samples)
+        self.samples.append(block)
+        feasible = block.table["feasible"]
+        self._verdicts["feasible"] += pc.sum(feasible).as_py() or 0
+        self._verdicts["unjudged"] += feasible.null_count
+        if block.file is not None:
+            self._by_file.setdefault(block.file, Counter())
+        self.add_flags(-1, first_index, block, flags)
+
+    def add_flags(
+        self, block_number: int, first_index: int, block: SampleBlock, flags: Iterable[Flags]
+    ) -> None:
+        """Flag samples of an earlier block, as `enumerate(self.samples.blocks())` gives it."""
+        for group in flags:
+            if group.code in self._selection.ignored or not len(group.rows):
+                self._suppressed += len(group.rows)
+                continue
+            self.samples.mark(block_number, group.rows, group.code)
+            if self._selection.needs_keys:
+                group = self._new_only(group, block)
+            if len(group.rows):
+                self._counts[group.code] += len(group.rows)
+                for file, count in block.count_by_file(group.rows).items():
+                    self._by_file[file][group.code] += count
+                self._list(group.code, self._describe_worst(group, block, first_index))
+
+    def add_finding(self, finding: Finding) -> None:
+        """Add a finding about the whole dataset."""
+        if finding.code in self._selection.ignored:
+            self._suppressed += 1
+        elif not self._known(finding.code, [dataset_key(finding)])[0]:
+            self._counts[finding.code] += 1
+            self._by_file[finding.file][finding.code] += 1
+            self._list(finding.code, [finding])
+
+    def report(
+        self, command: str, settings: dict[str, Any], notes: list[str], **summary: Any
+    ) -> Report:
+        findings = [finding for code in CODES for finding in self._listed[code]]
+        findings.sort(key=lambda finding: -1 if finding.index is None else finding.index)
+        by_code = {code: self._counts[code] for code in CODES if self._counts[code]}
+        errors = sum(n for code, n in by_code.items() if CODES[code].severity == "error")
+        counts = {
+            "samples": len(self.samples),
+            "feasible": self._verdicts["feasible"],
+            "infeasible": len(self.samples) - self._verdicts.total(),
+            "unjudged": self._verdicts["unjudged"],
+            "errors": errors,
+            "warnings": self._counts.total() - errors,
+            "omitted": self._counts.total() - len(findings),
+            "by_code": by_code,
+        }
+        if self._selection.ignored or self._selection.needs_keys:
+            counts["suppressed"] = self._suppressed
+        if gone := self._allowance.unused(self._selection.ignored):
+            notes = [
+                *notes,
+                f"the baseline lists {counted(gone, 'finding')} that this run did not meet; "
+                "--write-baseline renews it",
+            ]
+        return Report(
+            command,
+            settings,
+            notes,
+            counts | summary,
+            findings,
+            self.samples,
+            lists_samples=self._selection.list_samples,
+            by_file=dict(self._by_file),
+            baseline={code: np.concatenate(parts) for code, parts in self._recorded.items()},
+        )
+
+    def _new_only(self, group: Flags, block: SampleBlock) -> Flags:
+        keys = block.table["_key"].take(group.rows).fill_null("").cast(pa.large_binary())
+        new = ~self._known(group.code, keys.to_pylist())
+        rank = None if group.rank is None else group.rank[new]
+        return replace(group, rows=group.rows[new], rank=rank)
+
+    def _known(self, code: str, keys: list[bytes]) -> np.ndarray:
+        """Which of these findings the baseline silences."""
+        found = fingerprints(keys)
+        if self._selection.record_baseline:
+            self._recorded[code].append(found)
+            known = np.ones(len(found), bool)
+        else:
+            known = self._allowance.excuse(code, found)
+        self._suppressed += int(known.sum())
+        return known
+
+    def _describe_worst(self, group: Flags, block: SampleBlock, first_index: int) -> list[Finding]:
+        """Findings for those rows that can still enter the capped list."""
+        rows = group.rows
+        rank = np.zeros(len(rows)) if group.rank is None else group.rank.astype(np.float64)
+        rank[np.isnan(rank)] = np.inf  # NaN would upset the order, and is as bad as it gets
+        limit, listed = self._selection.max_findings, self._listed[group.code]
+        if limit and len(listed) == limit:
+            better = (rank > listed[-1].rank) | (
+                (rank == listed[-1].rank) & (rows + first_index < (listed[-1].index or 0))
+            )
+            rows, rank = rows[better], rank[better]
+        if limit and len(rows) > limit:
+            worst = np.sort(np.argsort(-rank, kind="stable")[:limit])
+            rows, rank = rows[worst], rank[worst]
+        if not len(rows):
+            return []
+        places = block.locate(rows, first_index).to_pylist()
+        return [
+            replace(group.describe(row), rank=value, **place)
+            for row, value, place in zip(rows.tolist(), rank.tolist(), places, strict=True)
+        ]
+
+    def _list(self, code: str, findings: list[Finding]) -> None:
+        listed, limit = self._listed[code], self._selection.max_findings
+        if not limit:
+            listed += findings
+            return
+        for finding in findings:
+            place = bisect(listed, worst_first(finding), key=worst_first)
+            listed.insert(place, finding)
+            outside = max(place, _WORST_KEEP_MEDIA)  # the new finding, or the one it pushed down
+            if outside < len(listed):
+                listed[outside] = _without_large_media(listed[outside])
+        del listed[limit:]
+
+
+def _without_large_media(finding: Finding) -> Finding:
+    """A thousand embedded clips would take more memory than the rest of an audit."""
+    source = finding.media.source if finding.media else None
+    large = isinstance(source, bytes) and len(source) > _LARGE_MEDIA_BYTES
+    return replace(finding, media=None) if large else finding

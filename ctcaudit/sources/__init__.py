@@ -1,0 +1,1 @@
+"""Manifests, saved arrays and models, each as a stream of blocks."""

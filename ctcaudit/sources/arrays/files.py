@@ -1,0 +1,238 @@
+"""Opens one array of a .npy, .npz or .safetensors file, memory-mapped. Nothing is unpickled."""
+
+import json
+import math
+import os
+import shutil
+import struct
+import tempfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ctcaudit.errors import InputError
+from ctcaudit.files.text import unreadable
+from ctcaudit.support.limits import MAX_ROW_BYTES, MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
+from ctcaudit.wording import quoted
+
+# Two opaque bytes: how NumPy saves a bfloat16, for which it has no type.
+STORED_BFLOAT16 = np.dtype("V2")
+
+_ZIP_MAGIC = b"PK"
+_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".pkl", ".pickle")
+_SAFETENSORS_TYPES = {
+    "BF16": STORED_BFLOAT16,
+    **{f"F{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
+    **{
+        f"{k}{bits}": np.dtype(f"<{k.lower()}{bits // 8}") for k in "IU" for bits in (8, 16, 32, 64)
+    },
+}
+_SAVE_AGAIN = "Save or copy the file again."
+_SAVE_AS_NPY = "Save a plain array: np.save('scores.npy', tensor.detach().float().cpu().numpy())."
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file as typed. FILE:NAME picks one array out of several."""
+
+    path: Path
+    member: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Source":
+        file, _, member = text.rpartition(":")
+        if file.lower().endswith((".npz", ".safetensors")) and not os.path.exists(text):
+            return cls(Path(file), member)
+        return cls(Path(text))
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.member}" if self.member else str(self.path)
+
+    def holds_arrays(self) -> bool:
+        """Otherwise it is text. A pipe is not peeked at, as that would eat its first bytes."""
+        if self.path.suffix.lower() in _SUFFIXES:
+            return True
+        try:
+            if not self.path.is_file():
+                return False
+            with open(self.path, "rb") as file:
+                return file.read(6).startswith((npy.MAGIC_PREFIX, b"PK\x03\x04"))
+        except OSError as error:
+            raise unreadable(str(self.path), error) from error
+
+
+def open_array(source: Source, usual_names: Sequence[str] = ()) -> np.ndarray:
+    """Of several arrays, take the one named in `source`, else the one with a usual name."""
+    path = source.path
+    try:
+        if path.exists() and not path.is_file() and not path.is_dir():
+            raise InputError(f"{path} is not a regular file", "Save the array to a file first.")
+        with open(path, "rb") as file:
+            start = file.read(16)
+            if start.startswith(npy.MAGIC_PREFIX):
+                return _map_npy(file, str(source))
+            if start.startswith(_ZIP_MAGIC):
+                return _open_npz(file, source, usual_names)
+            if _is_safetensors(start):
+                return _open_safetensors(file, source, usual_names)
+    except OSError as error:
+        raise unreadable(str(path), error) from error
+    if not start:
+        raise InputError(f"{path} is empty", _SAVE_AGAIN)
+    if start.startswith(b"\x80") and start[1:2] in b"\2\3\4\5":
+        raise _pickled(str(path))
+    if start.startswith(b"version https://"):
+        raise InputError(f"{path} is a Git LFS pointer, not the data", "Run git lfs pull.")
+    raise InputError(f"{path} is not a .npy, .npz or .safetensors file", _SAVE_AS_NPY)
+
+
+def companion(source: Source, usual_names: Sequence[str]) -> Source | None:
+    """Another array of the same .npz or .safetensors file, if there is one with a usual name."""
+    names: list[str] = []
+    # A damaged file is reported when its own array is opened.
+    with suppress(OSError, ValueError, RuntimeError, zipfile.BadZipFile):
+        if source.path.is_file() and source.holds_arrays():
+            with open(source.path, "rb") as file:
+                start = file.read(16)
+                if start.startswith(_ZIP_MAGIC):
+                    names = list(_npz_members(zipfile.ZipFile(file)))
+                elif _is_safetensors(start):
+                    names = list(_safetensors_header(file)[0])
+    found = [name for usual in usual_names for name in names if name.lower() == usual]
+    return Source(source.path, found[0]) if found else None
+
+
+def _is_safetensors(start: bytes) -> bool:
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def _npz_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    return {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+
+
+def _safetensors_header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
+    """Each array's entry, and where the data starts."""
+    file.seek(0)
+    (size,) = struct.unpack("<Q", file.read(8))
+    entries = json.loads(file.read(min(size, MAX_ROW_BYTES)))
+    entries.pop("__metadata__", None)
+    return entries, 8 + size
+
+
+def _pickled(name: str) -> InputError:
+    return InputError(f"{name} holds pickled objects, and loading those can run code", _SAVE_AS_NPY)
+
+
+def _map_npy(file: IO[bytes], name: str) -> np.ndarray:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    try:
+        old = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+    except (ValueError, SyntaxError, TypeError, RecursionError, tokenize.TokenError) as error:
+        raise InputError(f"{name} has a damaged or truncated .npy header", _SAVE_AGAIN) from error
+    shape, fortran_order, dtype = header
+    if dtype.hasobject:
+        raise InputError(
+            f"{name} holds pickled objects, and loading those can run code",
+            "Arrays of unequal length end up like this. Pad them to one size and give the lengths.",
+        )
+    return _map(file, file.tell(), size - file.tell(), shape, dtype, fortran_order, name)
+
+
+def _map(
+    file: IO[bytes],
+    start: int,
+    size: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    fortran_order: bool,
+    name: str,
+) -> np.ndarray:
+    if len(shape) > 32 or not all(type(axis) is int and 0 <= axis < 2**40 for axis in shape):
+        raise InputError(f"{name} states the impossible shape {shape}", _SAVE_AGAIN)
+    needed = math.prod(shape) * dtype.itemsize
+    size = min(size, os.fstat(file.fileno()).st_size - start)
+    if size < needed:
+        raise InputError(
+            f"{name} is truncated: it has {max(size, 0):,} of the {needed:,} bytes of its array",
+            _SAVE_AGAIN,
+        )
+    if size > needed:
+        raise InputError(
+            f"{name} has {size - needed:,} bytes after its array of shape {shape}",
+            "If several arrays were saved into it, give each its own file, or use np.savez.",
+        )
+    if not needed:
+        return np.empty(shape, dtype)
+    return np.asarray(np.memmap(file, dtype, "r", start, shape, "F" if fortran_order else "C"))
+
+
+def _choose(names: list[str], source: Source, usual_names: Sequence[str]) -> str:
+    if source.member is not None:
+        candidates = [name for name in names if name == source.member]
+    else:
+        candidates = names if len(names) == 1 else [n for n in names if n.lower() in usual_names]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not names:
+        raise InputError(f"{source.path} holds no array", _SAVE_AS_NPY)
+    listing = ", ".join(map(quoted, names[:10])) + (" and more" if names[10:] else "")
+    missing = "" if source.member is None else f", but no {quoted(source.member)}"
+    raise InputError(
+        f"{source.path} holds {listing}{missing}", f"Name one, as in {source.path}:{names[0]}."
+    )
+
+
+def _open_npz(file: IO[bytes], source: Source, usual_names: Sequence[str]) -> np.ndarray:
+    try:
+        archive = zipfile.ZipFile(file)
+        if any(name.endswith(".pkl") for name in archive.namelist()):
+            raise _pickled(str(source.path))
+        members = _npz_members(archive)
+        key = _choose(list(members), source, usual_names)
+        member, name = members[key], f"{source.path}:{key}"
+        if member.file_size > max(MIN_UNPACKED_BYTES, MAX_UNPACKED_RATIO * member.compress_size):
+            raise InputError(
+                f"{name} unpacks to {member.file_size:,} bytes, over {MAX_UNPACKED_RATIO} times "
+                "its size",
+                "If that is right, save it without compression.",
+            )
+        # Unpacking to a file checks the CRC, aligns the array and keeps it out of memory.
+        with archive.open(member) as packed, tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(packed, unpacked, 1 << 20)
+            unpacked.flush()
+            return _map_npy(unpacked, name)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
+        raise InputError(
+            f"{source.path} is a damaged or truncated .npz file: {error}", _SAVE_AGAIN
+        ) from error
+
+
+def _open_safetensors(file: IO[bytes], source: Source, usual_names: Sequence[str]) -> np.ndarray:
+    """The library copies into memory and has no bfloat16 for NumPy; the format is one JSON map."""
+    try:
+        entries, data_start = _safetensors_header(file)
+        key = _choose(list(entries), source, usual_names)
+        kind, shape = str(entries[key]["dtype"]), tuple(entries[key]["shape"])
+        begin, end = map(int, entries[key]["data_offsets"])
+        if not 0 <= begin <= end:
+            raise ValueError("impossible offsets")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{source.path} has a damaged or truncated safetensors header", _SAVE_AGAIN
+        ) from error
+    name = f"{source.path}:{key}"
+    if kind not in _SAFETENSORS_TYPES:
+        raise InputError(f"{name} has type {kind}, which is not supported", "Save it as float32.")
+    return _map(file, data_start + begin, end - begin, shape, _SAFETENSORS_TYPES[kind], False, name)

@@ -1,0 +1,1 @@
+"""A model that is run over a manifest."""

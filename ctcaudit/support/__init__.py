@@ -1,0 +1,1 @@
+"""What every part needs: the version, limits, progress, cores and Arrow columns."""

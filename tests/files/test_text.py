@@ -1,0 +1,90 @@
+import pytest
+
+from ctcaudit.errors import InputError
+from ctcaudit.files import text as textfiles
+from ctcaudit.files.text import decode_text, detect_encoding, read_text, split_lines
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "named"),
+    [
+        ("utf-8", "utf-8"),
+        ("utf-8-sig", "utf-8"),
+        ("utf-16", "utf-16-le"),
+        ("utf-32", "utf-32-le"),
+        ("cp1252", "cp1252"),
+    ],
+)
+def test_a_file_reads_the_same_in_each_encoding(tmp_path, saved_as, named):
+    text = "a,Größe\r\nb,“créée” à 5 €\nc,ação\nd,¿qué?\n"
+    (tmp_path / "a").write_bytes(text.encode(saved_as))
+    assert read_text(tmp_path / "a") == (text, named)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("привет мир", "cp1251"),
+        ("да", "koi8-r"),
+        ("καλημέρα", "cp1253"),
+        ("广州市房地产", "gbk"),
+        ("こんにちは", "shift_jis"),
+        ("안녕하세요", "euc-kr"),
+        ("żółta łąka", "cp1250"),
+        ("café für", "mac-roman"),
+        ("hello", "utf-16-le"),
+    ],
+)
+def test_other_encodings_are_refused_until_named(text, encoding):
+    whole = f"id,text\n1,{text}\n2,{text}\n"
+    with pytest.raises(InputError, match="--encoding"):
+        decode_text(whole.encode(encoding), "a.csv")
+    assert decode_text(whole.encode(encoding), "a.csv", encoding)[0] == whole
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "é\nü\n".encode() + b"caf\xe9\n",
+        b"id,text\n1,a\n2,b\xff\xfe\n3,c\n",
+        b"id,text\n1,a\n2,bad \xff byte\n3,c\n",
+        b"id,text\n1,a\n2,cut \xc3\n3,c\n",
+        b"plain\n" * 500 + b"\x80\x81\x82\x83\x84\n",
+        "广州市".encode()[:-1],
+    ],
+)
+def test_a_few_bad_bytes_do_not_make_another_encoding(data):
+    assert detect_encoding(data, "a.csv") == "utf-8"
+
+
+def test_a_bad_byte_in_a_whole_file_is_named_with_its_line():
+    with pytest.raises(InputError, match=r"a\.txt:3: byte 0xe9"):
+        decode_text("é\r\nü\r\n".encode() + b"caf\xe9\n", "a.txt")
+
+
+@pytest.mark.parametrize("encoding", ["nonsense", "base64", "idna", "a\0b"])
+def test_an_encoding_must_be_one_for_text(encoding):
+    with pytest.raises(InputError, match="not a text encoding"):
+        decode_text(b"a", "a.txt", encoding)
+
+
+def test_a_mark_that_contradicts_the_flag_is_refused():
+    with pytest.raises(InputError, match="byte-order mark of utf-8"):
+        decode_text("é".encode("utf-8-sig"), "a.txt", "cp1252")
+
+
+def test_only_real_line_ends_split():
+    assert split_lines("a\x0b\x1c\x85\u2028b\rc\r\n\nd") == ["a\x0b\x1c\x85\u2028b", "c", "", "d"]
+    assert split_lines("") == []
+    assert split_lines("\n") == [""]
+
+
+def test_files_that_cannot_be_read_say_why(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="does not exist"):
+        read_text(tmp_path / "none")
+    with pytest.raises(InputError, match="is a folder"):
+        read_text(tmp_path)
+    monkeypatch.setattr(textfiles, "MAX_WHOLE_FILE_BYTES", 1 << 20)
+    (tmp_path / "big").write_bytes(bytes(3 << 20))
+    with pytest.raises(InputError, match="larger than 1 MiB"):
+        read_text(tmp_path / "big")
