@@ -9,8 +9,6 @@ import numpy as np
 from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.checks.measured import Clips, Files, Measured
 from ctcaudit.checks.transcripts import Sighting
-from ctcaudit.errors import install_command
-from ctcaudit.media.decoders import NEEDS_PYAV
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.wording import counted, quoted
 
@@ -53,7 +51,8 @@ def _subject(block: Measured, files: Files, row: int) -> str:
 
 
 def _file_fault(block: Measured, files: Files, code: str, row: int) -> Finding:
-    found, hint = files.of(row), ""
+    found = files.of(row)
+    hint = found.hint
     message = f"{_subject(block, files, row)} {found.problem}"
     if found.code != code:
         clips = block.inputs.clips
@@ -66,8 +65,6 @@ def _file_fault(block: Measured, files: Files, code: str, row: int) -> Finding:
         hint = "Correct the segment, or check that the path names the whole recording."
     elif code == "missing-media":
         hint = _where_it_was_sought(str(block.cell(files.kind, row) or ""), files.locator.base)
-    elif "Git LFS" in found.problem:
-        hint = "Run 'git lfs pull'."
     return Finding(code, message, hint, media=block.media(row))
 
 
@@ -97,7 +94,7 @@ def _length_unknown(block: Measured, row: int) -> Finding:
     if files is None or not files.of(row).problem:
         return Finding("length-unknown", "states no length", f"Give the row {columns}.")
     problem = files.of(row).problem
-    remedy = f"Run {install_command('av')}" if NEEDS_PYAV in problem else "Point at a local file"
+    remedy = files.of(row).hint or "Point at a local file"
     message = f"{_subject(block, files, row)} {problem}, and the row states no length"
     return Finding("length-unknown", message, f"{remedy}, or give the row {columns}.")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.locate import Locator
-from ctcaudit.media.source import UNKNOWN, Kind, Measurement, Source, Span
+from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement, MediaKind, StoredMedia
 from ctcaudit.models import FrameRule, at_speed, resample, to_samples
 from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.results.findings import Media
@@ -27,9 +27,9 @@ class Files:
     index:   each row's entry.
     """
 
-    kind: Kind
+    kind: MediaKind
     locator: Locator
-    sources: list[str | Span | None]
+    sources: list[str | ByteRange | None]
     found: list[Measurement]
     index: np.ndarray
     _columns: dict[str, np.ndarray] = field(default_factory=dict)
@@ -201,13 +201,13 @@ class Measured:
     def cell(self, name: str, row: int) -> object:
         return self.rows[name][row].as_py() if name in self.rows.schema.names else None
 
-    def source(self, row: int) -> Source | None:
+    def source(self, row: int) -> StoredMedia | None:
         """A row's media, if it was looked for and has a size."""
         files = self.inputs.files
         if files is None or max(files.of(row).samples, files.of(row).width) < 0:
             return None
         source = files.sources[files.index[row]] or self.cell("media", row)
-        assert source is None or isinstance(source, str | bytes | Span)
+        assert source is None or isinstance(source, str | bytes | ByteRange)
         return source
 
     def segment(self, row: int) -> tuple[float, float] | None:
@@ -223,7 +223,7 @@ class Measured:
         cropped = self.cell("crop_width", row) is not None  # the page would say little of the line
         if files is None or source is None or cropped:
             return None
-        if isinstance(source, Span):
+        if isinstance(source, ByteRange):
             return Media(files.kind, source.path, self.segment(row), span=source[1:])
         if isinstance(source, bytes) and len(source) > LARGEST_KEPT_BYTES:
             return None

@@ -10,13 +10,13 @@ from ctcaudit.errors import InputError
 from ctcaudit.media.decoders import Stream, ffmpeg_format, open_stream
 from ctcaudit.media.headers import Header, fewer_samples, missing_part, read_flac, read_wav
 from ctcaudit.media.mp3 import DECODER_DELAY, read_mp3, skip_id3
-from ctcaudit.media.source import (
-    Blob,
+from ctcaudit.media.stored import (
     Measurement,
+    MediaBytes,
     MediaFault,
-    Source,
+    StoredMedia,
     cut_short,
-    other_content,
+    refuse_stand_in,
 )
 
 SHORTEST_SILENCE_SECONDS = 0.05
@@ -26,7 +26,7 @@ _SNDFILE_MAGIC = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"OggS", b"NIST",
 _IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*")
 
 
-def measure_audio(blob: Blob, decode: bool, stop: Event) -> Measurement:
+def measure_audio(blob: MediaBytes, decode: bool, stop: Event) -> Measurement:
     header = _read_header(blob)
     if header is None:
         return _measure_with_decoder(blob, decode, stop)
@@ -41,12 +41,12 @@ def measure_audio(blob: Blob, decode: bool, stop: Event) -> Measurement:
 
 
 def load_audio(
-    source: Source, segment_seconds: tuple[float, float] | None = None
+    source: StoredMedia, segment_seconds: tuple[float, float] | None = None
 ) -> tuple[np.ndarray, int]:
     """Mono float32 samples and their rate. A segment is (start, end), and its end may be inf."""
     start, end = segment_seconds or (0.0, np.inf)
     try:
-        with closing(Blob(source)) as blob, _open(blob, _read_header(blob), start) as stream:
+        with closing(MediaBytes(source)) as blob, _open(blob, _read_header(blob), start) as stream:
             wanted = np.round((end - start) * stream.rate)
             blocks, count = [np.zeros(0, np.float32)], 0
             for block in stream.blocks:
@@ -62,15 +62,14 @@ def load_audio(
     return np.concatenate(blocks)[: int(min(count, max(wanted, 0)))], stream.rate
 
 
-def _read_header(blob: Blob) -> Header | None:
+def _read_header(blob: MediaBytes) -> Header | None:
     """The length of the formats that need no decoder for it."""
     magic = blob.head[:4]
     if magic == b"RIFF":
         return read_wav(blob) if blob.head[8:12] == b"WAVE" else None
     if magic == b"fLaC":
         return read_flac(blob, 0)
-    if problem := other_content(blob.head):
-        raise MediaFault(problem)
+    refuse_stand_in(blob.head)
     if magic.startswith(_IMAGE_MAGIC):
         raise MediaFault("is an image, not audio")
     if magic == b"\x93NUM":
@@ -87,11 +86,11 @@ def _read_header(blob: Blob) -> Header | None:
     return None
 
 
-def _needs_ffmpeg(blob: Blob) -> tuple[str, str] | None:
+def _needs_ffmpeg(blob: MediaBytes) -> tuple[str, str] | None:
     return ffmpeg_format(blob.read(skip_id3(blob), 1024))
 
 
-def _sndfile_opens(blob: Blob) -> bool:
+def _sndfile_opens(blob: MediaBytes) -> bool:
     try:
         with open_stream(blob.file()):
             return True
@@ -99,7 +98,7 @@ def _sndfile_opens(blob: Blob) -> bool:
         return False
 
 
-def _last_sample_decodes(blob: Blob, promised: Measurement) -> bool:
+def _last_sample_decodes(blob: MediaBytes, promised: Measurement) -> bool:
     try:
         with open_stream(blob.file(), None, (promised.samples - 1) / promised.rate) as stream:
             return any(len(block) for block in stream.blocks)
@@ -107,7 +106,7 @@ def _last_sample_decodes(blob: Blob, promised: Measurement) -> bool:
         return False
 
 
-def _measure_with_decoder(blob: Blob, decode: bool, stop: Event) -> Measurement:
+def _measure_with_decoder(blob: MediaBytes, decode: bool, stop: Event) -> Measurement:
     missing, ffmpeg = missing_part(blob), _needs_ffmpeg(blob)
     try:
         with _open(blob, None) as stream:
@@ -132,7 +131,7 @@ def _measure_with_decoder(blob: Blob, decode: bool, stop: Event) -> Measurement:
 
 
 @contextmanager
-def _open(blob: Blob, header: Header | None, start_seconds: float = 0.0) -> Iterator[Stream]:
+def _open(blob: MediaBytes, header: Header | None, start_seconds: float = 0.0) -> Iterator[Stream]:
     if header is None or header.repair is None:
         with open_stream(blob.file(), _needs_ffmpeg(blob), start_seconds) as stream:
             yield stream

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ctcaudit.errors import InputError
-from ctcaudit.media.source import Measurement
+from ctcaudit.media.stored import Measurement
 from ctcaudit.support.version import __version__
 
-FILE_NAME = "media-v1.sqlite3"
+FILE_NAME = "media-v2.sqlite3"
 LOCK_SECONDS = 0.5  # per attempt: SQLite does not see Ctrl-C while it waits
 ATTEMPTS = 20
 

@@ -6,11 +6,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from ctcaudit.errors import install_command
 from ctcaudit.media.quiet import quiet_decoders
-from ctcaudit.media.source import MediaFault
+from ctcaudit.media.stored import MediaFault
 
 BLOCK_VALUES = 1 << 18
-NEEDS_PYAV = "which only the av extra (PyAV) can read"
 
 # Offset, magic bytes, name, demuxer. FFmpeg is always told the demuxer: left to itself it would
 # take a playlist for audio, and open the URLs in it.
@@ -99,7 +99,11 @@ def _open_ffmpeg(file: BinaryIO, name: str, demuxer: str, start_seconds: float) 
     try:
         import av
     except ImportError:
-        raise MediaFault(f"is {name}, {NEEDS_PYAV}", "length-unknown") from None
+        raise MediaFault(
+            f"is {name}, which only the av extra (PyAV) can read",
+            "length-unknown",
+            f"Run {install_command('av')}",
+        ) from None
 
     def blocks(container: Any, stream: Any, rate: int) -> Iterator[np.ndarray]:
         to_float = av.AudioResampler(format="fltp", rate=rate)

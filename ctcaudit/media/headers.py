@@ -5,7 +5,7 @@ import struct
 from functools import lru_cache
 from typing import NamedTuple
 
-from ctcaudit.media.source import Blob, Measurement, MediaFault, Repair, cut_short
+from ctcaudit.media.stored import Measurement, MediaBytes, MediaFault, Repair, cut_short
 
 MAX_CHUNKS = 10_000
 
@@ -26,7 +26,7 @@ class Header(NamedTuple):
     doubtful: bool = False
 
 
-def read_wav(blob: Blob) -> Header | None:
+def read_wav(blob: MediaBytes) -> Header | None:
     """None if the samples are compressed, so that the size of the data does not count them."""
     if blob.head[36:40] == b"data" and blob.head[12:20] == b"fmt \x10\0\0\0" and blob.size >= 44:
         return _wav_data(blob, blob.head[20:36], 44, int.from_bytes(blob.head[40:44], "little"))
@@ -47,7 +47,7 @@ def read_wav(blob: Blob) -> Header | None:
     return None
 
 
-def _wav_data(blob: Blob, layout: bytes, start: int, declared: int) -> Header | None:
+def _wav_data(blob: MediaBytes, layout: bytes, start: int, declared: int) -> Header | None:
     if len(layout) < _WAV_FORMAT.size:
         return None
     coding, channels, rate, _, frame_bytes, bits = _WAV_FORMAT.unpack_from(layout)
@@ -88,7 +88,7 @@ def fewer_samples(found: Measurement, promised: int) -> Measurement:
     )
 
 
-def read_flac(blob: Blob, start: int) -> Header:
+def read_flac(blob: MediaBytes, start: int) -> Header:
     """The last frame states its own position, which shows a cut and replaces a missing total."""
     info = blob.read(start, 42)
     if len(info) < 42:
@@ -117,7 +117,7 @@ def read_flac(blob: Blob, start: int) -> Header:
     return Header(Measurement(total, rate), repair)
 
 
-def _first_flac_frame(blob: Blob, start: int) -> int:
+def _first_flac_frame(blob: MediaBytes, start: int) -> int:
     position = start + 4
     for _ in range(MAX_CHUNKS):
         block = int.from_bytes(blob.read(position, 4))
@@ -185,7 +185,7 @@ def _folds(size: int) -> list[tuple[int, int, int]]:
     return folds
 
 
-def missing_part(blob: Blob) -> str | None:
+def missing_part(blob: MediaBytes) -> str | None:
     """How a file falls short of what its container declares. Decoders pass over this."""
     head = blob.head[:1024]
     if head.startswith(b"OggS"):
@@ -196,7 +196,7 @@ def missing_part(blob: Blob) -> str | None:
     return None
 
 
-def _declared_size(blob: Blob, head: bytes) -> int:
+def _declared_size(blob: MediaBytes, head: bytes) -> int:
     magic = head[:4]
     if magic in (b"RIFF", b"RIFX", b"FORM"):
         return 8 + int.from_bytes(head[4:8], "little" if magic == b"RIFF" else "big")
@@ -215,7 +215,7 @@ def _declared_size(blob: Blob, head: bytes) -> int:
     return _end_of_boxes(blob) if head[4:8] == b"ftyp" else 0
 
 
-def _end_of_boxes(blob: Blob) -> int:
+def _end_of_boxes(blob: MediaBytes) -> int:
     position = 0
     for _ in range(MAX_CHUNKS):
         box = blob.read(position, 16)
@@ -228,7 +228,7 @@ def _end_of_boxes(blob: Blob) -> int:
     return position
 
 
-def _ends_with_whole_page(blob: Blob) -> bool:
+def _ends_with_whole_page(blob: MediaBytes) -> bool:
     tail = blob.tail(_OGG_PAGE_BYTES + 128)
     position = len(tail)
     while (position := tail.rfind(b"OggS\0", 0, position)) >= 0:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctcaudit.media.headers import MAX_CHUNKS, missing_part
 from ctcaudit.media.quiet import quiet_decoders
-from ctcaudit.media.source import Blob, Measurement, MediaFault, cut_short, other_content
+from ctcaudit.media.stored import Measurement, MediaBytes, MediaFault, cut_short, refuse_stand_in
 
 MAX_PIXELS = 178_956_970  # above this Pillow refuses to open an image, and so will a trainer
 
@@ -17,7 +17,7 @@ _PNG_EXIF_KEYWORDS = (b"Raw profile type exif", b"XML:com.adobe.xmp", b"exif")
 _TIFF_DATA_TAGS = ((273, 279), (324, 325))  # the offsets and sizes of strips, and of tiles
 
 
-def measure_image(blob: Blob, decode: bool) -> Measurement:
+def measure_image(blob: MediaBytes, decode: bool) -> Measurement:
     if not decode:
         found = None
         if blob.head.startswith(_PNG_START):
@@ -26,13 +26,12 @@ def measure_image(blob: Blob, decode: bool) -> Measurement:
             found = _whole_jpeg(blob)
         if found and 0 < found.width * found.height <= MAX_PIXELS:
             return found
-    if problem := other_content(blob.head):
-        raise MediaFault(problem)
+    refuse_stand_in(blob.head)
     with quiet_decoders():
         return _measure_with_pillow(blob, decode)
 
 
-def _whole_png(blob: Blob) -> Measurement | None:
+def _whole_png(blob: MediaBytes) -> Measurement | None:
     head = blob.head[:33]
     if len(head) < 33 or zlib.crc32(head[12:29]) != int.from_bytes(head[29:]):
         return None
@@ -53,7 +52,7 @@ def _whole_png(blob: Blob) -> Measurement | None:
     return None
 
 
-def _whole_jpeg(blob: Blob) -> Measurement | None:
+def _whole_jpeg(blob: MediaBytes) -> Measurement | None:
     position, width, height, orientation = 2, 0, 0, None
     for _ in range(MAX_CHUNKS):
         segment = blob.read(position, 10)
@@ -95,7 +94,7 @@ def _exif_orientation(exif: bytes) -> int | None:
     return 1
 
 
-def _measure_with_pillow(blob: Blob, decode: bool) -> Measurement:
+def _measure_with_pillow(blob: MediaBytes, decode: bool) -> Measurement:
     image = _open(blob)
     found = Measurement(width=image.width, height=image.height)
     missing = _missing_part(blob, image)
@@ -113,7 +112,7 @@ def _measure_with_pillow(blob: Blob, decode: bool) -> Measurement:
     return found._replace(rotated=_is_rotated(image))
 
 
-def _open(blob: Blob) -> Any:
+def _open(blob: MediaBytes) -> Any:
     from PIL import Image
 
     try:
@@ -135,7 +134,7 @@ def _open(blob: Blob) -> Any:
     return image
 
 
-def _missing_part(blob: Blob, image: Any) -> str | None:
+def _missing_part(blob: MediaBytes, image: Any) -> str | None:
     declared = 0
     if image.format == "TIFF":
         for offsets, sizes in _TIFF_DATA_TAGS:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctcaudit.media.measure import Measurer
-from ctcaudit.media.source import Kind, Measurement, Span, is_remote
+from ctcaudit.media.stored import ByteRange, Measurement, MediaKind, is_remote
 
 _ZIP_MEMBER = re.compile(r"(.+\.zip):(\d{1,18}):(\d{1,18})")  # fairseq: offset and size in bytes
 
@@ -19,20 +19,20 @@ class Locator:
     base:    the folder that relative paths start from, as it is shown to the user.
     root:    the same folder, absolute and with a final separator.
     forms:   an absolute prefix and a suffix to put around a path; the likeliest first.
-    witness: a file that was found, if any was.
+    found_file: a file that was found, if any was.
     """
 
     base: str
     root: str
     forms: tuple[tuple[str, str], ...]
-    witness: str | None = None
+    found_file: str | None = None
 
     @property
     def folder(self) -> str:
         """Where relative paths are tried first, in words."""
         return self.shown(self.forms[0][0]).rstrip(os.sep) or "the working directory"
 
-    def shown(self, source: str | Span) -> str:
+    def shown(self, source: str | ByteRange) -> str:
         """A file's path from the working directory, as the user would write it."""
         path = source if isinstance(source, str) else source.path
         if not path.startswith(self.root):
@@ -40,8 +40,8 @@ class Locator:
         return os.path.join("" if self.base == "." else self.base, path.removeprefix(self.root))
 
     def measure_all(
-        self, kind: Kind, paths: Sequence[str], measurer: Measurer
-    ) -> tuple[list[str | Span], list[Measurement]]:
+        self, kind: MediaKind, paths: Sequence[str], measurer: Measurer
+    ) -> tuple[list[str | ByteRange], list[Measurement]]:
         """Each path's file and its size. A missing file is named in the likeliest form."""
         prefix, suffix = self.forms[0]
         sources = [_source(path, prefix, suffix) for path in paths]
@@ -63,7 +63,7 @@ def find_base(
     local = [path for path in paths if not is_remote(path)]
     relative = [path for path in local if not os.path.isabs(_join("", path))]
     for base in bases:
-        if (locator := _try_base(relative, base, folders, suffixes)).witness:
+        if (locator := _try_base(relative, base, folders, suffixes)).found_file:
             return locator
     return _try_base(local, bases[0], folders, suffixes)
 
@@ -74,9 +74,9 @@ def _try_base(
     root = os.path.join(base.absolute(), "")
     prefixes = [os.path.join(root, folder, "") for folder in folders]
     forms = [(prefix, suffix) for prefix in prefixes for suffix in suffixes or [""]]
-    witnesses = {form: _first_existing(paths, form) for form in forms}
-    forms.sort(key=lambda form: witnesses[form] is None)
-    return Locator(str(base), root, tuple(forms), witnesses[forms[0]])
+    found_files = {form: _first_existing(paths, form) for form in forms}
+    forms.sort(key=lambda form: found_files[form] is None)
+    return Locator(str(base), root, tuple(forms), found_files[forms[0]])
 
 
 def _first_existing(paths: Sequence[str], form: tuple[str, str]) -> str | None:
@@ -85,12 +85,12 @@ def _first_existing(paths: Sequence[str], form: tuple[str, str]) -> str | None:
     return next(filter(os.path.lexists, files), None)
 
 
-def _source(path: str, prefix: str, suffix: str) -> str | Span:
+def _source(path: str, prefix: str, suffix: str) -> str | ByteRange:
     if ":" in path or "|" in path:
         if is_remote(path):
             return path
         if member := _ZIP_MEMBER.fullmatch(path):
-            return Span(_join(prefix, member[1]), int(member[2]), int(member[3]))
+            return ByteRange(_join(prefix, member[1]), int(member[2]), int(member[3]))
         return _join(prefix, path) + suffix
     return (_join(prefix, path) if path.startswith(("/", "~", "\\")) else prefix + path) + suffix
 

@@ -12,7 +12,14 @@ from typing import TypeVar
 
 from ctcaudit.media.audio import measure_audio
 from ctcaudit.media.images import measure_image
-from ctcaudit.media.source import Blob, Kind, Measurement, MediaFault, Source, stat_file
+from ctcaudit.media.stored import (
+    Measurement,
+    MediaBytes,
+    MediaFault,
+    MediaKind,
+    StoredMedia,
+    stat_file,
+)
 from ctcaudit.support.cores import available_threads
 from ctcaudit.support.progress import ignore
 
@@ -23,19 +30,18 @@ SLOW_DISK_SECONDS = 200e-6  # of waiting per file
 
 _T = TypeVar("_T")
 _NEVER = Event()
-_OS_ERROR = "cannot be read"
 
 
 def measure(
-    kind: Kind,
-    source: Source,
+    kind: MediaKind,
+    source: StoredMedia,
     decode: bool = False,
     status: os.stat_result | None = None,
     stop: Event = _NEVER,
 ) -> Measurement:
     """The size of one file. What is wrong with it is part of the answer, not an exception."""
     try:
-        blob = Blob(source, status)
+        blob = MediaBytes(source, status)
         try:
             if kind == "audio":
                 return measure_audio(blob, decode, stop)
@@ -45,7 +51,9 @@ def measure(
     except MediaFault as fault:
         return fault.measurement
     except OSError as error:
-        return Measurement(code="unreadable-media", problem=f"{_OS_ERROR}: {error.strerror}")
+        return Measurement(
+            code="unreadable-media", problem=f"cannot be read: {error.strerror}", transient=True
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class Measurer:
     notice: Callable[[str], None] = ignore
     stop: Event = field(default_factory=Event)
 
-    def measure_all(self, kind: Kind, sources: Sequence[Source]) -> list[Measurement]:
+    def measure_all(self, kind: MediaKind, sources: Sequence[StoredMedia]) -> list[Measurement]:
         if self.cache is not None:
             return self._measure_with_cache(kind, sources, self.cache)
         decode, stop = self.decode, self.stop
@@ -76,7 +84,7 @@ class Measurer:
         return replace(self, advance=ignore)
 
     def _measure_with_cache(
-        self, kind: Kind, sources: Sequence[Source], folder: Path
+        self, kind: MediaKind, sources: Sequence[StoredMedia], folder: Path
     ) -> list[Measurement]:
         from ctcaudit.media.cache import Cache, pack, unpack
 
@@ -91,9 +99,7 @@ class Measurer:
             if status and key in entries and (found := unpack(key, status, entries[key])):
                 return found
             found = measure(kind, source, self.decode, status, self.stop)
-            # A missing codec or permission can be mended without touching the file.
-            lasting = found.code != "length-unknown" and not found.problem.startswith(_OS_ERROR)
-            if status and lasting:
+            if status and not found.transient:
                 fresh.append((key, pack(key, status, found)))
             return found
 
@@ -150,7 +156,7 @@ def _times_slept() -> int | None:
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
-def _status(source: Source) -> os.stat_result | None:
+def _status(source: StoredMedia) -> os.stat_result | None:
     if isinstance(source, bytes):
         return None
     try:
@@ -159,7 +165,7 @@ def _status(source: Source) -> os.stat_result | None:
         return None
 
 
-def _cache_key(kind: Kind, source: Source, decode: bool, working_folder: str) -> bytes:
+def _cache_key(kind: MediaKind, source: StoredMedia, decode: bool, working_folder: str) -> bytes:
     if isinstance(source, bytes):
         return b""
     path, *span = (source,) if isinstance(source, str) else source

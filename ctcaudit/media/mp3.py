@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ctcaudit.media.headers import Header, fewer_samples
-from ctcaudit.media.source import Blob, Measurement, Repair
+from ctcaudit.media.stored import Measurement, MediaBytes, Repair
 
 DECODER_DELAY = 529  # samples that every decoder drops when a Xing frame is present
 
@@ -30,7 +30,7 @@ class _Frame(NamedTuple):
     tag_offset: int  # where a Xing tag would start
 
 
-def skip_id3(blob: Blob) -> int:
+def skip_id3(blob: MediaBytes) -> int:
     """The offset after any ID3v2 tags."""
     position = 0
     for _ in range(100):
@@ -42,7 +42,7 @@ def skip_id3(blob: Blob) -> int:
     return position
 
 
-def read_mp3(blob: Blob, start: int) -> Header | None:
+def read_mp3(blob: MediaBytes, start: int) -> Header | None:
     """None if no run of MPEG audio frames begins near `start`."""
     found = _find_frame(blob, start)
     if found is None:
@@ -79,7 +79,7 @@ def _read_xing(tag: bytes) -> tuple[int, int, int]:
     return values[0], values[1], (gaps >> 12) + max(gaps & 0xFFF, DECODER_DELAY)
 
 
-def _counted(blob: Blob, start: int, first: _Frame, header: bytes) -> Header:
+def _counted(blob: MediaBytes, start: int, first: _Frame, header: bytes) -> Header:
     # A stream that was recorded or split ends inside a frame. It promised no length, so it is
     # not reported as cut.
     frames = _count_frames(blob, start, first)
@@ -95,7 +95,7 @@ def _xing_frame(header: bytes, frames: int) -> bytes:
     return (header.ljust(frame.tag_offset, b"\0") + tag).ljust(frame.size, b"\0")
 
 
-def _count_frames(blob: Blob, position: int, first: _Frame) -> int:
+def _count_frames(blob: MediaBytes, position: int, first: _Frame) -> int:
     """Count the whole frames from `position` on, passing over tags and junk between them."""
     frames, piece, piece_start = 0, b"", position
     while position + 4 <= blob.size:
@@ -114,7 +114,7 @@ def _count_frames(blob: Blob, position: int, first: _Frame) -> int:
     return frames
 
 
-def _find_frame(blob: Blob, start: int) -> tuple[int, _Frame] | None:
+def _find_frame(blob: MediaBytes, start: int) -> tuple[int, _Frame] | None:
     """The first frame that others follow. One header alone is likely to be chance."""
     if frame := _starts_run(blob, start, 2):
         return start, frame
@@ -125,7 +125,7 @@ def _find_frame(blob: Blob, start: int) -> tuple[int, _Frame] | None:
     return None
 
 
-def _starts_run(blob: Blob, position: int, count: int) -> _Frame | None:
+def _starts_run(blob: MediaBytes, position: int, count: int) -> _Frame | None:
     first = frame = _parse(blob.read(position, 4))
     for _ in range(count):
         if first is None or frame is None or frame[1:4] != first[1:4]:

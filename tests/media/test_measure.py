@@ -9,7 +9,7 @@ import pytest
 from ctcaudit.media import measure as measuring
 from ctcaudit.media.cache import FILE_NAME
 from ctcaudit.media.measure import Measurer, measure
-from ctcaudit.media.source import Span
+from ctcaudit.media.stored import ByteRange
 from tests.media.clips import encode, picture, signal, write_wav
 
 
@@ -21,8 +21,10 @@ def clips(tmp_path):
 @pytest.fixture
 def opened(monkeypatch):
     """The sources whose bytes were read."""
-    sources, blob = [], measuring.Blob
-    monkeypatch.setattr(measuring, "Blob", lambda *args: sources.append(args[0]) or blob(*args))
+    sources, blob = [], measuring.MediaBytes
+    monkeypatch.setattr(
+        measuring, "MediaBytes", lambda *args: sources.append(args[0]) or blob(*args)
+    )
     return sources
 
 
@@ -63,7 +65,7 @@ def test_a_span_of_a_file(decode, tmp_path):
     parts = [b"x" * 512, encode(signal(), "FLAC"), encode(signal(9000), "OGG"), picture()]
     (tmp_path / "all").write_bytes(b"".join(parts))
     path = str(tmp_path / "all")
-    flac, ogg, png = (Span(path, sum(map(len, parts[:n])), len(parts[n])) for n in (1, 2, 3))
+    flac, ogg, png = (ByteRange(path, sum(map(len, parts[:n])), len(parts[n])) for n in (1, 2, 3))
     assert measure("audio", flac, decode).samples == 48_123
     assert measure("audio", ogg, decode).samples == 9000
     assert measure("image", png, decode).width == 400
@@ -78,14 +80,14 @@ def test_workers_keep_the_order(workers, clips):
 
 
 def test_a_slow_disk_gets_more_threads(clips, monkeypatch):
-    threads, blob = set(), measuring.Blob
+    threads, blob = set(), measuring.MediaBytes
 
     def slow(*args):
         threads.add(threading.get_ident())
         time.sleep(0.001)
         return blob(*args)
 
-    monkeypatch.setattr(measuring, "Blob", slow)
+    monkeypatch.setattr(measuring, "MediaBytes", slow)
     assert lengths(Measurer(), clips) == [*range(100, 400)]
     assert len(threads) > 2
 

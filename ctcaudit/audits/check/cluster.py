@@ -144,10 +144,10 @@ def _run(
     job: tuple[Settings, Callable[[Measured], _T]], piece: bytes, size: float
 ) -> tuple[list[_T], list[str], float]:
     settings, work = job
-    witness = settings.locator.witness if settings.locator else None
-    if witness and not os.path.lexists(witness):  # or else every file would be called missing
+    found_file = settings.locator.found_file if settings.locator else None
+    if found_file and not os.path.lexists(found_file):  # or else every file would be called missing
         raise InputError(
-            f"a worker cannot see {witness}",
+            f"a worker cannot see {found_file}",
             "The media must be at the same path on all machines.",
         )
     shard = pickle.loads(piece)

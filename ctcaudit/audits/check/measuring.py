@@ -8,7 +8,7 @@ from ctcaudit.audits.check.settings import Settings
 from ctcaudit.checks.measured import Clips, Files, Inputs, Measured, Pictures
 from ctcaudit.labels import Labels
 from ctcaudit.media.measure import Measurer
-from ctcaudit.media.source import UNKNOWN, Measurement, Span
+from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
 from ctcaudit.models import to_samples
 from ctcaudit.support.columns import numbers_of, one_array
 
@@ -93,7 +93,7 @@ def _measure_files(
     assert kind is not None and locator is not None
     embedded = _stated(rows, "media") & ~bad
     named = _stated(rows, kind) & ~embedded & ~bad
-    sources: list[str | Span | None] = []
+    sources: list[str | ByteRange | None] = []
     found: list[Measurement] = []
     index = np.full(rows.num_rows, -1)
     if named.any():

@@ -14,7 +14,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler, LabelOptions, make_labeler
 from ctcaudit.manifests import Manifest, ManifestOptions, open_manifests, open_table, parse_roles
 from ctcaudit.media.locate import Locator, find_base
-from ctcaudit.media.source import Kind
+from ctcaudit.media.stored import MediaKind
 from ctcaudit.models import FrameRule, Unit, make_rule, worst_speed
 from ctcaudit.wording import counted
 
@@ -46,7 +46,7 @@ class Settings:
     labeler: Labeler
     rule: FrameRule | None
     speed: Fraction
-    kind: Kind | None
+    kind: MediaKind | None
     locator: Locator | None  # None if the media is not read
     needs_paths: bool  # whether a row that names no file lacks one
     decode: bool
@@ -168,13 +168,15 @@ def _cache_folder(options: DatasetOptions) -> Path | None:
     return Path(options.cache).absolute()
 
 
-def _media_kind(manifest: Manifest, rule: FrameRule | None) -> Kind | None:
-    kinds: list[Kind] = ["image", "audio"] if rule and rule.unit == "pixels" else ["audio", "image"]
+def _media_kind(manifest: Manifest, rule: FrameRule | None) -> MediaKind | None:
+    kinds: list[MediaKind] = (
+        ["image", "audio"] if rule and rule.unit == "pixels" else ["audio", "image"]
+    )
     return next((kind for kind in kinds if kind in manifest.columns), None)
 
 
 def _locate(
-    manifest: Manifest, kind: Kind | None, rule: FrameRule | None, options: DatasetOptions
+    manifest: Manifest, kind: MediaKind | None, rule: FrameRule | None, options: DatasetOptions
 ) -> tuple[Locator | None, list[str]]:
     if options.media == "skip":
         return None, ["the media is not read (--media skip)"] if kind else []
@@ -190,7 +192,7 @@ def _locate(
     paths = _first_paths(manifest, kind)
     locator = find_base(paths, bases, manifest.media_folders, manifest.media_suffixes)
     may_skip = options.media == "auto" and options.root is None and "media" not in manifest.columns
-    if may_skip and not locator.witness and _states_lengths(manifest, rule):
+    if may_skip and not locator.found_file and _states_lengths(manifest, rule):
         return None, [
             f"the media is not read, because none of the first {kind} paths exists here: the "
             "stated lengths are used. --root DIR says where it is"
@@ -198,7 +200,7 @@ def _locate(
     return locator, []
 
 
-def _first_paths(manifest: Manifest, kind: Kind) -> list[str]:
+def _first_paths(manifest: Manifest, kind: MediaKind) -> list[str]:
     paths: list[str] = []
     rows = 0
     for shard in manifest.shards():
@@ -211,7 +213,7 @@ def _first_paths(manifest: Manifest, kind: Kind) -> list[str]:
     return paths[:PROBED_PATHS]
 
 
-def stated_units(manifest: Manifest, read: Kind | None) -> list[Unit]:
+def stated_units(manifest: Manifest, read: MediaKind | None) -> list[Unit]:
     """The units in which the manifest, and its media of kind `read`, give the inputs' sizes."""
     return [
         unit
@@ -229,7 +231,7 @@ def _states_lengths(manifest: Manifest, rule: FrameRule | None) -> bool:
     return any(rule.for_unit(unit) for unit in units)
 
 
-def fit_rule(rule: FrameRule, manifest: Manifest, read: Kind | None) -> FrameRule:
+def fit_rule(rule: FrameRule, manifest: Manifest, read: MediaKind | None) -> FrameRule:
     """Narrow the rule to the one unit that it gets from this manifest."""
     if rule.constant is not None:
         return rule

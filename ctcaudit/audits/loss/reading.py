@@ -17,7 +17,7 @@ from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.labels import Labeler, code_points, make_labeler
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.arrays import numbers
-from ctcaudit.sources.arrays.files import Source, companion, open_array
+from ctcaudit.sources.arrays.files import ArrayFile, companion, open_array
 from ctcaudit.sources.arrays.scores import ScoreArray, ScoreFolder, Scores, open_scores, type_name
 from ctcaudit.wording import counted, quoted
 
@@ -48,13 +48,13 @@ def input_paths(inputs: LossInputs) -> list[Path]:
     """Every file that reading may open."""
     options = inputs.labelling
     named = (inputs.scores, inputs.labels, inputs.lengths, inputs.label_lengths)
-    paths = [Source.parse(str(n)).path for n in (*named, options.vocab, options.tokenizer) if n]
+    paths = [ArrayFile.parse(str(n)).path for n in (*named, options.vocab, options.tokenizer) if n]
     return [*paths, *(paths[0].rglob("*.npy") if paths[0].is_dir() else ())]
 
 
 def read_batch(inputs: LossInputs) -> SavedBatch:
     """Raises LengthMismatch if the files do not describe the same samples."""
-    source, inputs = Source.parse(inputs.scores), _with_saved_lengths(inputs)
+    source, inputs = ArrayFile.parse(inputs.scores), _with_saved_lengths(inputs)
     array = None if source.path.is_dir() else open_scores(source)
     labeler = make_labeler(inputs.labelling, default_tokenizer=_default_tokenizer(inputs))
     labels = _read_labels(inputs, labeler, with_ids=array is None)
@@ -93,8 +93,8 @@ def read_batch(inputs: LossInputs) -> SavedBatch:
 
 def _with_saved_lengths(inputs: LossInputs) -> LossInputs:
     """Lengths that were saved beside the scores or the labels count unless others are given."""
-    frames = companion(Source.parse(inputs.scores), numbers.INPUT_LENGTH_NAMES)
-    lengths = companion(Source.parse(inputs.labels), numbers.LABEL_LENGTH_NAMES)
+    frames = companion(ArrayFile.parse(inputs.scores), numbers.INPUT_LENGTH_NAMES)
+    lengths = companion(ArrayFile.parse(inputs.labels), numbers.LABEL_LENGTH_NAMES)
     if frames and inputs.lengths is None:
         inputs = replace(inputs, lengths=str(frames))
     if lengths and inputs.label_lengths is None:
@@ -102,7 +102,7 @@ def _with_saved_lengths(inputs: LossInputs) -> LossInputs:
     return inputs
 
 
-def _saved_ids(labels: Source, samples: int) -> list[str] | None:
+def _saved_ids(labels: ArrayFile, samples: int) -> list[str] | None:
     source = companion(labels, ["ids"])
     if source is None:
         return None
@@ -114,7 +114,7 @@ def _saved_ids(labels: Source, samples: int) -> list[str] | None:
 
 
 def _default_tokenizer(inputs: LossInputs) -> str:
-    is_text = not Source.parse(inputs.labels).holds_arrays()
+    is_text = not ArrayFile.parse(inputs.labels).holds_arrays()
     return "chars" if is_text and inputs.labelling.vocab is not None else "ids"
 
 
@@ -161,7 +161,7 @@ def _open_folder(folder: Path, inputs: LossInputs, labels: LabelFile, notes: lis
 
 
 def _read_labels(inputs: LossInputs, labeler: Labeler, with_ids: bool) -> LabelFile:
-    source, lengths = Source.parse(inputs.labels), None
+    source, lengths = ArrayFile.parse(inputs.labels), None
     if inputs.label_lengths is not None:
         names = numbers.LABEL_LENGTH_NAMES
         lengths = numbers.read_lengths(

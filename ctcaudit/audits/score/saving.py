@@ -9,7 +9,7 @@ import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.outputs import atomic_path, check_destinations
-from ctcaudit.sources.arrays.files import Source, open_array
+from ctcaudit.sources.arrays.files import ArrayFile, open_array
 from ctcaudit.sources.recognition.journal import digest
 
 _MARKER = ".ctcaudit-logits"
@@ -49,7 +49,7 @@ class LogitsFolder:
 
     def holds(self, name: str, logits_digest: bytes) -> bool:
         try:
-            return digest(open_array(Source(self.folder / f"{name}.npy"))) == logits_digest
+            return digest(open_array(ArrayFile(self.folder / f"{name}.npy"))) == logits_digest
         except InputError:
             return False
 

@@ -40,14 +40,14 @@ _SAVE_AS_NPY = "Save a plain array: np.save('scores.npy', tensor.detach().float(
 
 
 @dataclass(frozen=True)
-class Source:
+class ArrayFile:
     """A file as typed. FILE:NAME picks one array out of several."""
 
     path: Path
     member: str | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "Source":
+    def parse(cls, text: str) -> "ArrayFile":
         file, _, member = text.rpartition(":")
         if file.lower().endswith((".npz", ".safetensors")) and not os.path.exists(text):
             return cls(Path(file), member)
@@ -69,7 +69,7 @@ class Source:
             raise unreadable(str(self.path), error) from error
 
 
-def open_array(source: Source, usual_names: Sequence[str] = ()) -> np.ndarray:
+def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> np.ndarray:
     """Of several arrays, take the one named in `source`, else the one with a usual name."""
     path = source.path
     try:
@@ -94,7 +94,7 @@ def open_array(source: Source, usual_names: Sequence[str] = ()) -> np.ndarray:
     raise InputError(f"{path} is not a .npy, .npz or .safetensors file", _SAVE_AS_NPY)
 
 
-def companion(source: Source, usual_names: Sequence[str]) -> Source | None:
+def companion(source: ArrayFile, usual_names: Sequence[str]) -> ArrayFile | None:
     """Another array of the same .npz or .safetensors file, if there is one with a usual name."""
     names: list[str] = []
     # A damaged file is reported when its own array is opened.
@@ -107,7 +107,7 @@ def companion(source: Source, usual_names: Sequence[str]) -> Source | None:
                 elif _is_safetensors(start):
                     names = list(_safetensors_header(file)[0])
     found = [name for usual in usual_names for name in names if name.lower() == usual]
-    return Source(source.path, found[0]) if found else None
+    return ArrayFile(source.path, found[0]) if found else None
 
 
 def _is_safetensors(start: bytes) -> bool:
@@ -176,7 +176,7 @@ def _map(
     return np.asarray(np.memmap(file, dtype, "r", start, shape, "F" if fortran_order else "C"))
 
 
-def _choose(names: list[str], source: Source, usual_names: Sequence[str]) -> str:
+def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> str:
     if source.member is not None:
         candidates = [name for name in names if name == source.member]
     else:
@@ -192,7 +192,7 @@ def _choose(names: list[str], source: Source, usual_names: Sequence[str]) -> str
     )
 
 
-def _open_npz(file: IO[bytes], source: Source, usual_names: Sequence[str]) -> np.ndarray:
+def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
     try:
         archive = zipfile.ZipFile(file)
         if any(name.endswith(".pkl") for name in archive.namelist()):
@@ -217,7 +217,7 @@ def _open_npz(file: IO[bytes], source: Source, usual_names: Sequence[str]) -> np
         ) from error
 
 
-def _open_safetensors(file: IO[bytes], source: Source, usual_names: Sequence[str]) -> np.ndarray:
+def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
     """The library copies into memory and has no bfloat16 for NumPy; the format is one JSON map."""
     try:
         entries, data_start = _safetensors_header(file)

@@ -11,7 +11,7 @@ from ctcaudit.ctc.targets import LARGEST_NUMBER, Targets, whole_numbers
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.results.findings import Finding
-from ctcaudit.sources.arrays.files import Source, open_array
+from ctcaudit.sources.arrays.files import ArrayFile, open_array
 from ctcaudit.wording import quoted
 
 LABEL_NAMES = ("labels", "targets", "target")
@@ -74,7 +74,7 @@ def is_list(text: str) -> bool:
 def read_lengths(
     text: str, flag: str, usual_names: tuple[str, ...], encoding: str | None
 ) -> np.ndarray:
-    source = Source.parse(text)
+    source = ArrayFile.parse(text)
     if is_list(text):
         lines = {f"{flag} {text}": text}
     elif source.holds_arrays():

@@ -11,7 +11,7 @@ from ctcaudit.ctc.batch import BFLOAT16
 from ctcaudit.ctc.layouts import Layout, batch_major
 from ctcaudit.errors import InputError
 from ctcaudit.results.findings import Finding
-from ctcaudit.sources.arrays.files import STORED_BFLOAT16, Source, open_array
+from ctcaudit.sources.arrays.files import STORED_BFLOAT16, ArrayFile, open_array
 from ctcaudit.wording import counted, quoted
 
 _USUAL_NAMES = ("logits", "log_probs", "logprobs", "probs", "scores", "emissions", "activations")
@@ -33,7 +33,7 @@ def type_name(dtype: np.dtype) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
-def open_scores(source: Source) -> np.ndarray:
+def open_scores(source: ArrayFile) -> np.ndarray:
     array = open_array(source, _USUAL_NAMES)
     if array.dtype == STORED_BFLOAT16:
         array = array.view(BFLOAT16)
@@ -114,12 +114,12 @@ class ScoreFolder:
     def read(self, start: int, stop: int) -> np.ndarray:
         scores = np.zeros((stop - start, self.capacity[start:stop].max(), self.classes), self.dtype)
         for n in self._paths.keys() & range(start, stop):
-            scores[n - start, : self.capacity[n]] = open_scores(Source(self._paths[n]))
+            scores[n - start, : self.capacity[n]] = open_scores(ArrayFile(self._paths[n]))
         return scores
 
 
 def _form(path: Path) -> tuple[int, int, np.dtype]:
-    array = open_scores(Source(path))
+    array = open_scores(ArrayFile(path))
     if array.ndim == 3 and len(array) != 1:
         raise InputError(f"{path} has shape {array.shape}", "Save one (T, V) array per file.")
     return array.shape[-2], array.shape[-1], array.dtype

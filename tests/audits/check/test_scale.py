@@ -80,7 +80,7 @@ def test_ctrl_c_ends_a_run_that_is_reading_media(tmp_path):
             print("reading", flush=True)
             time.sleep(600)
 
-        measure.Blob = never_returns
+        measure.MediaBytes = never_returns
         sys.exit(main())
     """
     command = [sys.executable, "-c", program, "check", SAMPLE_DATA / "manifest.csv"]

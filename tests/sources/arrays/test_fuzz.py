@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 from ctcaudit.errors import InputError
-from ctcaudit.sources.arrays.files import Source, open_array
+from ctcaudit.sources.arrays.files import ArrayFile, open_array
 from ctcaudit.sources.arrays.numbers import parse_numbers
 
 ARRAY = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -41,7 +41,7 @@ def test_damaged_arrays(tmp_path, kind, rounds=600):
             )
         path.write_bytes(data)
         try:
-            array = np.array(open_array(Source(path)))
+            array = np.array(open_array(ArrayFile(path)))
         except InputError as error:
             refused += 1
             assert str(path) in error.message

@@ -7,7 +7,7 @@ import re
 import stat
 from typing import Any, BinaryIO, Literal, NamedTuple
 
-Kind = Literal["audio", "image"]
+MediaKind = Literal["audio", "image"]
 Runs = tuple[tuple[int, int], ...]
 
 HEAD_BYTES = 1024
@@ -18,7 +18,7 @@ _KALDI_PLACE = re.compile(r"\.ark:\d+(\[.*\])?$")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """Part of a file, such as a member of a tar archive."""
 
     path: str
@@ -26,12 +26,15 @@ class Span(NamedTuple):
     size: int
 
 
-Source = str | bytes | Span
+StoredMedia = str | bytes | ByteRange
 
 
 class Measurement(NamedTuple):
     """What one file holds. With a `code`, `problem` completes a sentence about the file.
 
+    hint:       the remedy, where the fault has its own. For "length-unknown" it has no full
+                stop, since another remedy follows it.
+    transient:  the fault can be mended without touching the file, so it is never cached.
     rotated:    an EXIF tag asks to swap `width` and `height`, which are what Pillow reports.
     silent:     [start, stop) runs of samples that are exactly 0. Found only by decoding.
     not_finite: runs that hold NaN or infinite samples. Likewise.
@@ -44,6 +47,8 @@ class Measurement(NamedTuple):
     rotated: bool = False
     code: str = ""
     problem: str = ""
+    hint: str = ""
+    transient: bool = False
     silent: Runs = ()
     not_finite: Runs = ()
 
@@ -62,9 +67,11 @@ class Repair(NamedTuple):
 class MediaFault(Exception):
     """A file has no size to give."""
 
-    def __init__(self, problem: str, code: str = "unreadable-media") -> None:
+    def __init__(self, problem: str, code: str = "unreadable-media", hint: str = "") -> None:
         super().__init__(problem, code)
-        self.measurement = Measurement(code=code, problem=problem)
+        self.measurement = Measurement(
+            code=code, problem=problem, hint=hint, transient=code == "length-unknown"
+        )
 
 
 def cut_short(problem: str) -> MediaFault:
@@ -104,12 +111,12 @@ def stat_file(path: str) -> os.stat_result:
     return status
 
 
-class Blob:
+class MediaBytes:
     """Random access to the bytes of a source. `head` holds at least the first thousand."""
 
     __slots__ = ("_descriptor", "_start", "head", "read_error", "size")
 
-    def __init__(self, source: Source, status: os.stat_result | None = None) -> None:
+    def __init__(self, source: StoredMedia, status: os.stat_result | None = None) -> None:
         self._descriptor, self._start = -1, 0
         self.read_error: OSError | None = None
         if isinstance(source, bytes):
@@ -143,7 +150,7 @@ class Blob:
     def file(self, repair: Repair | None = None) -> BinaryIO:
         """A file object for a decoder, valid until the blob is closed. It has no name, so the
         decoder goes by the content and cannot follow it to other files."""
-        return io.BufferedReader(_BlobFile(self, repair or Repair(0, 0, b"")), 1 << 16)
+        return io.BufferedReader(_DecoderFile(self, repair or Repair(0, 0, b"")), 1 << 16)
 
     def close(self) -> None:
         if self._descriptor >= 0:
@@ -153,8 +160,8 @@ class Blob:
             raise self.read_error
 
 
-class _BlobFile(io.RawIOBase):
-    def __init__(self, blob: Blob, repair: Repair) -> None:
+class _DecoderFile(io.RawIOBase):
+    def __init__(self, blob: MediaBytes, repair: Repair) -> None:
         self._blob, self._repair, self._position = blob, repair, 0
         self._growth = len(repair.replacement) - (repair.stop - repair.start)
 
@@ -196,13 +203,14 @@ def _seek_and_read(descriptor: int, count: int, offset: int) -> bytes:
 _read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread
 
 
-def other_content(head: bytes) -> str | None:
-    """What a file is, if it is one of the things that often stand in for media."""
+def refuse_stand_in(head: bytes) -> None:
+    """Raise MediaFault if a file is one of the things that often stand in for media."""
     start = head[:200].lstrip().lower()
     if not head:
-        return "is empty"
+        raise MediaFault("is empty")
     if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer: its content was never fetched"
+        raise MediaFault(
+            "is a Git LFS pointer: its content was never fetched", hint="Run 'git lfs pull'."
+        )
     if start.startswith((b"<!doctype html", b"<html", b"<?xml", b"<head")):
-        return "is a web page, probably from a failed download"
-    return None
+        raise MediaFault("is a web page, probably from a failed download")
