@@ -9,7 +9,7 @@ import numpy as np
 
 from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.checks.measured import Measured
-from ctcaudit.labels import Labeler, Seen, code_points, mixed_spellings
+from ctcaudit.labels import Labeler, TokenCount, code_points, mixed_spellings
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.wording import counted, quoted
 
@@ -134,7 +134,9 @@ def unknown_token(labeler: Labeler, token: str, seen: Sighting) -> Finding:
 
 def mixed_unicode(spellings: dict[str, Sighting]) -> Iterator[Finding]:
     """One finding for each letter, placed where its rarest spelling first occurs."""
-    for ways in mixed_spellings({way: Seen(seen.times, 0) for way, seen in spellings.items()}):
+    for ways in mixed_spellings(
+        {way: TokenCount(seen.times, 0) for way, seen in spellings.items()}
+    ):
         letter, rarest = unicodedata.normalize("NFC", ways[0]), spellings[ways[-1]]
         counts = [f"{code_points(way)} ({counted(spellings[way].times, 'time')})" for way in ways]
         total = sum(spellings[way].times for way in ways)

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.ctc.counting import count_repeats, rows_of
+from ctcaudit.labels.id_lists import read_ids
 from ctcaudit.labels.normalize import normalize
-from ctcaudit.labels.numbers import read_ids
 from ctcaudit.labels.pieces import Pieces, Tokenizer
 from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name
-from ctcaudit.labels.sightings import Seen, Sightings, count_pieces, count_spellings
+from ctcaudit.labels.spellings import count_spellings
 from ctcaudit.labels.subwords import SubwordTokenizer
+from ctcaudit.labels.token_counts import TokenCount, TokenCounts, count_pieces
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.support.columns import one_array
 
@@ -35,9 +36,9 @@ class Labels:
     blank_at: np.ndarray
     out_of_range_at: np.ndarray
     skipped: np.ndarray  # the rows that --unknown skip-sample discards
-    unknown: Sightings = field(default_factory=dict)
-    spellings: Sightings = field(default_factory=dict)  # for `mixed_spellings`
-    zeros: Seen | None = None  # id 0 in a column of ids, when the blank is not known
+    unknown: TokenCounts = field(default_factory=dict)
+    spellings: TokenCounts = field(default_factory=dict)  # for `mixed_spellings`
+    zeros: TokenCount | None = None  # id 0 in a column of ids, when the blank is not known
     problems: dict[int, str] = field(default_factory=dict)  # rows whose ids cannot be read
 
     @cached_property
@@ -123,11 +124,13 @@ class Labeler:
     def _label_ids(self, column: pa.Array) -> Labels:
         ids, offsets, problems = read_ids(column)
         zeros = np.flatnonzero(ids == 0) if self.blank is None else ids[:0]
-        seen = Seen(len(zeros), int(rows_of(zeros[0], offsets))) if len(zeros) else None
+        seen = TokenCount(len(zeros), int(rows_of(zeros[0], offsets))) if len(zeros) else None
         pieces = Pieces(ids, offsets, self.token)
         return self._labels(ids, pieces, True, zeros=seen, problems=problems)
 
-    def _label_pieces(self, pieces: Pieces, vocabulary: Vocabulary, spellings: Sightings) -> Labels:
+    def _label_pieces(
+        self, pieces: Pieces, vocabulary: Vocabulary, spellings: TokenCounts
+    ) -> Labels:
         ids = _look_up(pieces, self._id_finder(pieces, vocabulary))
         unknown = ids == _UNKNOWN
         positions = np.flatnonzero(unknown)

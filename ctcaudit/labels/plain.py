@@ -57,7 +57,7 @@ class Words:
 
 
 class Ids(Words):
-    """Integers, which `numbers.py` reads."""
+    """Integers, which `id_lists.py` reads."""
 
     name = "ids"
 

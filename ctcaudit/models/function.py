@@ -1,18 +1,15 @@
 """A user's Python function in place of stages."""
 
-import importlib
 import inspect
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.models.stages import Sizes
+from ctcaudit.support.user_code import import_function
 
 _HINT = (
     "The function takes one size (samples, feature frames or pixels of width), or an image's "
@@ -33,7 +30,10 @@ class FunctionStep:
 
     @property
     def function(self) -> Callable[..., Any]:
-        return _import(self.target) if isinstance(self.target, str) else self.target
+        """The callable itself."""
+        if isinstance(self.target, str):
+            return import_function(self.target, "--model")
+        return self.target
 
     @property
     def kind(self) -> str:
@@ -59,23 +59,6 @@ class FunctionStep:
         except (TypeError, ValueError, OverflowError, RuntimeError):
             pass
         raise InputError(f"{call} returned {frames!r}, which is not a number of frames", _HINT)
-
-
-@cache
-def _import(target: str) -> Callable[..., Any]:
-    module, _, attribute = target.partition(":")
-    if os.getcwd() not in sys.path:  # `python -m` puts it there, but a console script does not
-        sys.path.append(os.getcwd())
-    try:
-        function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
-    except Exception as error:
-        raise InputError(
-            f"--model {target} cannot be imported: {type(error).__name__}: {error}",
-            "The module must be installed, on PYTHONPATH or in the working directory.",
-        ) from error
-    if not callable(function):
-        raise InputError(f"--model {target} is not a function", _HINT)
-    return function
 
 
 def _required_arguments(function: Callable[..., Any]) -> int:

@@ -17,12 +17,12 @@ from ctcaudit.models.presets import PRESETS
 from ctcaudit.models.recipes import rule_from_recipe
 from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE, FrameRule, Step, Unit
 from ctcaudit.models.stages import FEATURE_KINDS, KINDS, SYNTAX_HINT, Sizes, parse_stages
+from ctcaudit.support.user_code import names_function
 from ctcaudit.wording import quoted
 
 Model = str | os.PathLike[str] | Callable[..., Any]
 
 _ANY_UNIT: tuple[Unit, ...] = ("samples", "features", "pixels")
-_FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _FIRST_STAGE = re.compile(r"(?:^|\s)\w+:\s*\w*\s*=")
 _LARGEST_OPTION = 1_000_000_000
 
@@ -111,7 +111,7 @@ def _named_rule(name: str, rate: int) -> FrameRule:
         return rule_from_config(download_settings(name), "config.json")
     if name.partition(":")[0] in KINDS:
         parse_stages(name)  # raises, and says what the stage lacks
-    if _FUNCTION.fullmatch(name):
+    if names_function(name):
         return _own_rule(name, (FunctionStep(name),), rate)
     close = difflib.get_close_matches(name.lower(), PRESETS, 1)
     raise InputError(

@@ -46,7 +46,7 @@ def _resize(x: Sizes, heights: Sizes, h: int, ceil: int = 0) -> Sizes:
 
 
 @dataclass(frozen=True)
-class Kind:
+class StageKind:
     """One kind of stage. `keys` are its parameters, of which the first is required."""
 
     keys: tuple[str, ...]
@@ -56,40 +56,46 @@ class Kind:
 
 
 KINDS = {
-    "conv": Kind(
+    "conv": StageKind(
         ("k", "s", "p", "d"),
         _slide,
         "conv:k=3,s=2,p=1",
         "kernel k, stride s (1), padding p on each side (0), dilation d (1)",
     ),
-    "pool": Kind(
+    "pool": StageKind(
         ("k", "s", "p", "d", "ceil"),
         _pool,
         "pool:k=2",
         "as conv, but s defaults to k; ceil=1 is torch's ceil_mode",
     ),
-    "window": Kind(
+    "window": StageKind(
         ("s", "k", "p"),
         lambda x, s, k=None, p=0: _slide(x, k or s, s, p),
         "window:k=400,s=160",
         "feature frames: whole windows of k samples (s), every s samples, padding p (0)",
     ),
-    "stft": Kind(
+    "stft": StageKind(
         ("s",), lambda x, s: x // s + 1, "stft:s=160", "feature frames, centred: x // s + 1"
     ),
-    "stack": Kind(("k", "s"), _pool, "stack:k=2", "k frames joined into one, every s (k) frames"),
-    "div": Kind(("s",), lambda x, s: x // s, "div:s=4", "divide by s, rounding down"),
-    "ceil": Kind(("s",), lambda x, s: -(-x // s), "ceil:s=4", "divide by s, rounding up"),
-    "add": Kind(("n",), lambda x, n: x + n, "add:n=32", "add n, which may be negative"),
-    "resize": Kind(
+    "stack": StageKind(
+        ("k", "s"), _pool, "stack:k=2", "k frames joined into one, every s (k) frames"
+    ),
+    "div": StageKind(("s",), lambda x, s: x // s, "div:s=4", "divide by s, rounding down"),
+    "ceil": StageKind(("s",), lambda x, s: -(-x // s), "ceil:s=4", "divide by s, rounding up"),
+    "add": StageKind(("n",), lambda x, n: x + n, "add:n=32", "add n, which may be negative"),
+    "resize": StageKind(
         ("h", "ceil"),
         _resize,
         "resize:h=32",
         "scale an image to height h, keeping its ratio; rounds down, or up with ceil=1",
     ),
-    "cap": Kind(("w",), lambda x, w: np.minimum(x, w), "cap:w=320", "squeeze or cut to at most w"),
-    "pad": Kind(("w",), lambda x, w: np.maximum(x, w), "pad:w=32", "pad to at least w"),
-    "fixed": Kind(("w",), lambda x, w: x * 0 + w, "fixed:w=100", "stretch or pad to exactly w"),
+    "cap": StageKind(
+        ("w",), lambda x, w: np.minimum(x, w), "cap:w=320", "squeeze or cut to at most w"
+    ),
+    "pad": StageKind(("w",), lambda x, w: np.maximum(x, w), "pad:w=32", "pad to at least w"),
+    "fixed": StageKind(
+        ("w",), lambda x, w: x * 0 + w, "fixed:w=100", "stretch or pad to exactly w"
+    ),
 }
 FEATURE_KINDS = ("window", "stft")
 _RANGES = {"p": (0, _MAX_VALUE), "n": (-_MAX_VALUE, _MAX_VALUE), "ceil": (0, 1)}

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels import LabelOptions, Seen, add_sightings, make_labeler, mixed_spellings
+from ctcaudit.labels import LabelOptions, TokenCount, make_labeler, mixed_spellings
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 ASCII = "aAb \t\x1c\x00"
@@ -84,7 +84,7 @@ def test_unknown_policies_equal_plain_python(vocabularies, policy, texts):
         assert labels.skipped[row] == (policy == "skip-sample" and 1 in ids)
     counts = Counter(c for text in texts for c in text if c not in known)
     first = {c: next(row for row, text in enumerate(texts) if c in text) for c in counts}
-    assert labels.unknown == {c: Seen(counts[c], first[c]) for c in counts}
+    assert labels.unknown == {c: TokenCount(counts[c], first[c]) for c in counts}
 
 
 def test_with_no_unknown_token_the_label_is_out_of_range_and_keeps_its_counts(vocabularies):
@@ -122,7 +122,7 @@ def test_rows_that_are_not_ids_are_named():
 @pytest.mark.parametrize("blank", [None, "last"])
 def test_zeros_are_only_suspect_while_the_blank_is_unknown(blank):
     labels = labeler(tokenizer="ids", blank=blank).encode(["1", "0 2 0", "0"])
-    assert labels.zeros == Seen(3, 1) and labels.blank_at.tolist() == [-1, -1, -1]
+    assert labels.zeros == TokenCount(3, 1) and labels.blank_at.tolist() == [-1, -1, -1]
 
 
 def test_code_points_are_not_ids():
@@ -186,15 +186,14 @@ def test_decoding(vocabularies):
 
 @pytest.mark.parametrize("word", ["café", "Việt", "한", "কো", "が", "й"])
 @pytest.mark.parametrize("tokenizer", ["chars", "words", "bytes"])
-def test_a_letter_spelled_in_two_ways_is_found_across_blocks(tokenizer, word):
+def test_a_letter_spelled_in_two_ways_is_found(tokenizer, word):
     composed, decomposed = (unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
-    total = {}
-    add_sightings(total, labeler(tokenizer=tokenizer).encode([composed] * 2).spellings, 0)
-    assert mixed_spellings(total) == []
-    add_sightings(total, labeler(tokenizer=tokenizer).encode(["x", decomposed]).spellings, 2)
+    encode = labeler(tokenizer=tokenizer).encode
+    assert mixed_spellings(encode([composed] * 2).spellings) == []
+    total = encode([composed, composed, "x", decomposed]).spellings
     [[common, rare]] = mixed_spellings(total)
     assert common in composed and rare in decomposed
-    assert (total[common], total[rare]) == (Seen(2, 0), Seen(1, 3))
+    assert (total[common], total[rare]) == (TokenCount(2, 0), TokenCount(1, 3))
 
 
 def test_what_is_not_a_mixture():

@@ -7,7 +7,7 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels import LabelOptions, Seen, make_labeler
+from ctcaudit.labels import LabelOptions, TokenCount, make_labeler
 
 WORDS = ["the", "little", "bookkeeper", "sees", "a", "small", "green", "balloon", "too"]
 
@@ -53,7 +53,10 @@ def test_sentencepiece_equals_its_library(spm):
 
 
 def test_unknown_pieces_are_shown_as_written(spm):
-    assert labeler(spm).encode(["a", "Zoo 字", "字"]).unknown == {"Z": Seen(1, 1), "字": Seen(2, 1)}
+    assert labeler(spm).encode(["a", "Zoo 字", "字"]).unknown == {
+        "Z": TokenCount(1, 1),
+        "字": TokenCount(2, 1),
+    }
 
 
 def test_the_last_blank_is_one_past_the_pieces(spm):

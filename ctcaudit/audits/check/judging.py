@@ -14,7 +14,7 @@ from ctcaudit.checks.inputs import input_flags, too_many_frames
 from ctcaudit.checks.measured import Measured
 from ctcaudit.checks.rates import label_rates
 from ctcaudit.checks.transcripts import Sighting, label_flags
-from ctcaudit.labels import Seen
+from ctcaudit.labels import TokenCount
 from ctcaudit.results.findings import Flags
 from ctcaudit.results.samples import SampleBlock
 from ctcaudit.support.columns import one_array
@@ -154,7 +154,7 @@ def _with_rates(table: pa.Table, block: Measured) -> pa.Table:
 def _observe(block: Measured, fit: Fit) -> Observations:
     labels, places = block.tokens
 
-    def sighting(seen: Seen, rows: pa.Table) -> Sighting:
+    def sighting(seen: TokenCount, rows: pa.Table) -> Sighting:
         file = rows["file"][seen.row].as_py() if "file" in rows.column_names else None
         return Sighting(seen.times, file or block.file, rows["line"][seen.row].as_py())
 
@@ -165,7 +165,7 @@ def _observe(block: Measured, fit: Fit) -> Observations:
         found.sightings[topic] = {token: sighting(seen, places) for token, seen in tokens.items()}
     for topic, rows in _rows_of_note(block, fit).items():
         if len(rows):
-            found.sightings[topic] = {"": sighting(Seen(len(rows), int(rows[0])), block.rows)}
+            found.sightings[topic] = {"": sighting(TokenCount(len(rows), int(rows[0])), block.rows)}
     rule, inputs = block.rule, block.inputs
     if rule is not None and inputs.frames is not None:
         found.counts["compared"] = int(np.count_nonzero(block.judged & (inputs.frames >= 0)))

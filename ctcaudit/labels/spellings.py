@@ -1,17 +1,15 @@
-"""Counts of tokens over a dataset: the unknown ones, and the letters spelled in two ways."""
+"""Finds the letters that a dataset spells in two ways, such as é in one code point and in two."""
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.ctc.counting import rows_of
 from ctcaudit.labels.pieces import Pieces
+from ctcaudit.labels.token_counts import TokenCounts, count_codes, count_pieces
 from ctcaudit.support.columns import numbers_of
 
 _POINT_BITS = 21
@@ -20,38 +18,16 @@ _TWO_PART_VOWEL_SCRIPTS = range(0x900, 0x1C00)  # Devanagari to Balinese
 _HANGUL_VOWELS_AND_FINALS = range(0x1161, 0x11C3)
 
 
-class Seen(NamedTuple):
-    """How often a token occurs, and the first row that holds it."""
-
-    times: int
-    row: int
-
-
-Sightings = dict[str, Seen]
-
-
-def add_sightings(total: Sightings, block: Sightings, first_row: int) -> None:
-    """Add to `total` the counts of a block whose rows start at `first_row`."""
-    for token, seen in block.items():
-        row = first_row + seen.row
-        before = total.get(token, Seen(0, row))
-        total[token] = Seen(before.times + seen.times, min(before.row, row))
-
-
 def code_points(token: str) -> str:
-    """
+    """The Unicode numbers of a token's characters.
+
     >>> code_points("e\\u0301")
     'U+0065 U+0301'
     """
     return " ".join(f"U+{ord(character):04X}" for character in token)
 
 
-def count_pieces(pieces: Pieces, positions: np.ndarray) -> Sightings:
-    """Count the pieces at some positions of a block."""
-    return _count(pieces.codes[positions], positions, pieces.offsets, pieces.name)
-
-
-def count_spellings(characters: Pieces) -> Sightings:
+def count_spellings(characters: Pieces) -> TokenCounts:
     """Count each letter that Unicode can write in more than one way, as it is written here."""
     points = characters.codes
     if points.dtype == np.uint8:  # ASCII
@@ -59,7 +35,7 @@ def count_spellings(characters: Pieces) -> Sightings:
     places = np.flatnonzero(points >= _FIRST_ACCENTED)
     wide = points[places]
     present = np.flatnonzero(np.bincount(wide)).tolist()
-    spellings: Sightings = {}
+    spellings: TokenCounts = {}
     if composed := [point for point in present if _decomposes(point)]:
         spellings |= count_pieces(characters, places[_among(wide, composed)])
     if marks := [point for point in present if _is_mark(point)]:
@@ -67,25 +43,12 @@ def count_spellings(characters: Pieces) -> Sightings:
     return spellings
 
 
-def mixed_spellings(spellings: Sightings) -> list[list[str]]:
+def mixed_spellings(spellings: TokenCounts) -> list[list[str]]:
     """The letters that are written in several ways: for each, its spellings, commonest first."""
     letters = defaultdict(list)
     for spelling in sorted(spellings, key=lambda spelling: (-spellings[spelling].times, spelling)):
         letters[unicodedata.normalize("NFC", spelling)].append(spelling)
     return [ways for _, ways in sorted(letters.items()) if len(ways) > 1]
-
-
-def _count(
-    codes: np.ndarray, positions: np.ndarray, offsets: np.ndarray, name: Callable[[int], str]
-) -> Sightings:
-    codes = codes.astype(np.intp)
-    times = np.bincount(codes)
-    first = np.full(len(times), offsets[-1])
-    np.minimum.at(first, codes, positions)
-    present = np.flatnonzero(times)
-    rows = rows_of(first[present], offsets)
-    counts = zip(present.tolist(), times[present].tolist(), rows.tolist(), strict=True)
-    return {name(code): Seen(count, row) for code, count, row in counts}
 
 
 @cache
@@ -111,7 +74,7 @@ def _among(points: np.ndarray, wanted: list[int]) -> np.ndarray:
     return table.take(points, mode="clip")
 
 
-def _count_clusters(characters: Pieces, marks: np.ndarray) -> Sightings:
+def _count_clusters(characters: Pieces, marks: np.ndarray) -> TokenCounts:
     """Count each base with its first mark, or its first two, packed into one integer."""
     points = characters.codes
     attached = np.zeros(len(points) + 2, bool)
@@ -124,7 +87,7 @@ def _count_clusters(characters: Pieces, marks: np.ndarray) -> Sightings:
     column = pa.Array.from_buffers(pa.int64(), len(keys), [None, pa.py_buffer(keys)])
     encoded = pc.dictionary_encode(column)  # hashing, where np.unique would sort
     names = list(map(_unpack, encoded.dictionary.to_pylist()))
-    return _count(
+    return count_codes(
         numbers_of(encoded.indices, np.int32), bases, characters.offsets, names.__getitem__
     )
 
