@@ -64,6 +64,6 @@ def parse_report(text):
 def _validator():
     from jsonschema import Draft202012Validator
 
-    from ctcaudit.writers.schema import report_schema
+    from ctcaudit.writers.json_schema import report_schema
 
     return Draft202012Validator(report_schema())

@@ -2,7 +2,6 @@
 
 from ctcaudit.cli import streams
 from ctcaudit.writers import json_text
-from ctcaudit.writers.schema import report_schema
 
 
 def schema() -> None:
@@ -11,4 +10,6 @@ def schema() -> None:
     Examples:
         ctcaudit schema > ctcaudit.schema.json
     """
+    from ctcaudit.writers.json_schema import report_schema
+
     streams.show(json_text.dumps(report_schema()))

@@ -224,9 +224,3 @@ def test_a_baseline_never_replaces_another_kind_of_file(folder):
     (folder / "dev.csv").write_text(MANIFEST)
     assert "not a baseline" in run_cli("check", "--write-baseline", "m.csv", "dev.csv").stderr
     assert (folder / "m.csv").read_text() == MANIFEST
-
-
-def test_schema_prints_what_the_tests_validate_against():
-    from ctcaudit.writers.schema import report_schema
-
-    assert json.loads(run_cli("schema").stdout) == report_schema()

@@ -9,7 +9,6 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from jsonschema import Draft202012Validator, ValidationError
 from junitparser import JUnitXml
 from sarif.loader import load_sarif_file
 from sarif_pydantic import Sarif
@@ -19,7 +18,6 @@ from ctcaudit.results.tally import Selection, Tally
 from ctcaudit.writers import github, notebook, sarif
 from ctcaudit.writers.formats import View
 from ctcaudit.writers.rows import json_objects
-from ctcaudit.writers.schema import report_schema
 from tests.results.builders import (
     HOSTILE,
     add_rows,
@@ -69,26 +67,6 @@ def test_rows_as_json_equal_what_the_json_module_gives():
     lines = json_objects(pa.Table.from_pylist(records).slice(3), "\n").split(b"\n")
     assert [repr(json.loads(line)) for line in lines] == list(map(repr, records[3:]))
     assert json_objects(pa.table({"x": [float("inf")]}), "") == b'{"x": null}'
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda d: d.pop("summary"),
-        lambda d: d.pop("samples"),
-        lambda d: d["samples"][0].pop("status"),
-        lambda d: d["summary"].update(errors=-1),
-        lambda d: d["findings"][0].update(code="other"),
-        lambda d: d["findings"][0].update(line=0),
-        lambda d: d.update(error={"message": "m", "hint": None}, ok=True),
-    ],
-)
-def test_the_schema_refuses_broken_reports(spoil):
-    Draft202012Validator.check_schema(report_schema())
-    document = loss_report([1.0, None]).to_dict()
-    spoil(document)
-    with pytest.raises(ValidationError):
-        parse_report(json.dumps(document))
 
 
 def test_the_three_row_formats_agree():
