@@ -32,6 +32,7 @@ class ModelFiles:
     folder: Path
 
     def has(self, filename: str) -> bool:
+        """Whether the folder holds this file."""
         return (self.folder / filename).is_file()
 
     def settings(self, filename: str) -> dict[str, Any]:
@@ -40,6 +41,7 @@ class ModelFiles:
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
+    """The object in a JSON file. Any other content is refused."""
     text, _ = read_text(path)
     try:
         content = json.loads(text)

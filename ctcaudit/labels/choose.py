@@ -1,34 +1,25 @@
 """Turns the label options, and what the model says, into a labeler."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import ModelFiles, download_settings, is_hub_name
+from ctcaudit.files.hub import ModelFiles
+from ctcaudit.labels.blank import Blank, parse_blank, place_blank
 from ctcaudit.labels.labeler import Labeler
 from ctcaudit.labels.normalize import parse_steps
-from ctcaudit.labels.pieces import Tokenizer
 from ctcaudit.labels.plain import Bytes, Chars, Ids, Words
-from ctcaudit.labels.subwords import FastTokenizer, SentencePiece
+from ctcaudit.labels.subwords import SentencePiece
+from ctcaudit.labels.tokenizer import Tokenizer
+from ctcaudit.labels.tokenizer_files import load_tokenizer, saved_tokenizer
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary
 from ctcaudit.labels.vocabulary_files import read_vocabulary
-from ctcaudit.labels.wav2vec2 import Wav2Vec2Tokenizer, special_tokens
 from ctcaudit.wording import quoted
-
-Blank = int | Literal["last"] | None
-SavedTokenizer = SentencePiece | FastTokenizer | Wav2Vec2Tokenizer
 
 UNKNOWN_POLICIES = ("unk", "drop", "skip-sample")
 _PLAIN: dict[str, Tokenizer] = {t.name: t for t in (Chars(), Words(), Bytes(), Ids())}
-_FROM_MODEL = "the model's"
-_TOKENIZER_HINT = (
-    "Give chars, words, bytes, ids, a SentencePiece .model file, or a Hugging Face tokenizer "
-    "(a folder, a tokenizer.json or a hub name)."
-)
 
 
 @dataclass(frozen=True)
@@ -61,9 +52,9 @@ def make_labeler(
         raise InputError(
             f"--unknown {quoted(unknown)} is not a policy", "Give unk, drop or skip-sample."
         )
-    wanted, source = _parse_blank(options.blank), "from --blank"
+    wanted, source = parse_blank(options.blank), "from --blank"
     if wanted is None:
-        wanted, source = model_blank, _FROM_MODEL
+        wanted, source = model_blank, "the model's"
     tokenizer, vocabulary = _choose_tokens(options, default_tokenizer, model_files, wanted)
     if vocabulary is None and unknown != "unk":
         raise InputError(f"--unknown {unknown} needs a vocabulary", "Name one with --vocab.")
@@ -77,7 +68,9 @@ def make_labeler(
         )
         wanted = None
 
-    blank, classes = _place_blank(wanted, source, vocabulary, model_classes)
+    blank, classes = place_blank(
+        wanted, source, vocabulary, model_classes, from_model=options.blank is None
+    )
     notes += _vocabulary_notes(vocabulary, blank, classes) if vocabulary else []
     if vocabulary is not None and options.tokenizer is None and isinstance(tokenizer, Chars):
         notes += _check_characters(vocabulary)
@@ -85,21 +78,6 @@ def make_labeler(
         notes.append(f"{model_files.name} holds no tokenizer, so labels are {tokenizer.name}")
     steps = parse_steps(options.normalize)
     return Labeler(tokenizer, vocabulary, unknown, steps, blank, source, classes, tuple(notes))
-
-
-def _parse_blank(blank: str | int | None) -> Blank:
-    if blank is None:
-        return None
-    text = str(blank).strip().lower()
-    if text == "last":
-        return "last"
-    if text == "first":
-        return 0
-    if not re.fullmatch(r"[0-9]{1,9}", text):
-        raise InputError(
-            f"--blank {quoted(text)} is not an id", "Give first, last or an id from 0."
-        )
-    return int(text)
 
 
 def _choose_tokens(
@@ -110,47 +88,12 @@ def _choose_tokens(
     if options.vocab is not None:
         vocabulary = read_vocabulary(Path(options.vocab), None if blank is None else blank == 0)
     if name not in _PLAIN:
-        tokenizer = _load_tokenizer(name)
+        tokenizer = load_tokenizer(name)
         return tokenizer, vocabulary or tokenizer.vocabulary
-    if vocabulary is None and files is not None and (own := _saved_tokenizer(files)):
+    if vocabulary is None and files is not None and (own := saved_tokenizer(files)):
         left_open = options.tokenizer is None and name == "chars"
         return own if left_open else _PLAIN[name], own.vocabulary
     return _PLAIN[name], vocabulary
-
-
-def _load_tokenizer(name: str) -> SavedTokenizer:
-    path = Path(os.path.expanduser(name))
-    if os.path.isfile(path) and path.suffix.lower() != ".json":
-        return SentencePiece(path)
-    if os.path.isfile(path):
-        return FastTokenizer(name, path, special_tokens(ModelFiles(name, path.parent)))
-    if name and os.path.isdir(path):
-        files = ModelFiles(name, path)
-    elif is_hub_name(name):
-        files = download_settings(name)
-    else:
-        raise InputError(
-            f"--tokenizer {quoted(name)} is not a tokenizer or an existing path", _TOKENIZER_HINT
-        )
-    if tokenizer := _saved_tokenizer(files):
-        return tokenizer
-    raise InputError(f"{name} has no tokenizer.json and no vocab.json", _TOKENIZER_HINT)
-
-
-def _saved_tokenizer(files: ModelFiles) -> SavedTokenizer | None:
-    kind = files.settings("tokenizer_config.json").get("tokenizer_class")
-    kind = kind or files.settings("config.json").get("tokenizer_class")
-    if files.has("tokenizer.json") and kind != "Wav2Vec2CTCTokenizer":
-        return FastTokenizer(files.name, files.folder / "tokenizer.json", special_tokens(files))
-    if files.has("vocab.json") and kind in (None, "Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer"):
-        return Wav2Vec2Tokenizer(files)
-    if kind is None:
-        return None
-    raise InputError(
-        f"{files.name} has a {kind}, and no files that can stand in for it",
-        "Save it with transformers, which writes a tokenizer.json where it can. For phonemes, "
-        "store them with spaces between, and pass --tokenizer words --vocab vocab.json.",
-    )
 
 
 def _check_characters(vocabulary: Vocabulary) -> list[str]:
@@ -177,27 +120,6 @@ def _must_be_renumbered(tokenizer: Tokenizer, vocabulary: Vocabulary | None, bla
     if not isinstance(tokenizer, SentencePiece) or tokenizer.vocabulary is not vocabulary:
         return False
     return blank == tokenizer.vocabulary.unknown
-
-
-def _place_blank(
-    wanted: Blank, source: str, vocabulary: Vocabulary | None, classes: int | None
-) -> tuple[int | None, int | None]:
-    """The blank's id and the number of classes, where they can be known."""
-    if classes is None and vocabulary is not None:
-        appended = wanted == vocabulary.size
-        if wanted == "last" and source == _FROM_MODEL:  # to NeMo, a <pad> is one more token
-            appended = vocabulary.blank != vocabulary.size - 1
-        elif wanted == "last":
-            appended = not vocabulary.holds_blank
-        classes = vocabulary.size + appended
-    if wanted == "last":
-        return (None if classes is None else classes - 1), classes
-    if wanted is not None and classes is not None and wanted >= classes:
-        raise InputError(
-            f"the blank is {wanted} ({source}), but the ids end at {classes - 1}",
-            "Give the blank's id with --blank, or --blank last.",
-        )
-    return wanted, classes
 
 
 def _vocabulary_notes(vocabulary: Vocabulary, blank: int | None, classes: int | None) -> list[str]:

@@ -11,11 +11,12 @@ import pyarrow as pa
 from ctcaudit.ctc.counting import count_repeats, rows_of
 from ctcaudit.labels.id_lists import read_ids
 from ctcaudit.labels.normalize import normalize
-from ctcaudit.labels.pieces import Pieces, Tokenizer
+from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name
 from ctcaudit.labels.spellings import count_spellings
 from ctcaudit.labels.subwords import SubwordTokenizer
 from ctcaudit.labels.token_counts import TokenCount, TokenCounts, count_pieces
+from ctcaudit.labels.tokenizer import Tokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.support.columns import one_array
 

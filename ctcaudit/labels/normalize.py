@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels.pieces import is_ascii
-from ctcaudit.support.columns import bytes_of
+from ctcaudit.support.columns import bytes_of, is_ascii
 from ctcaudit.wording import quoted
 
 STEPS: dict[str, Callable[[str], str]] = {

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from ctcaudit.ctc.counting import offsets_of
 
@@ -24,6 +22,7 @@ class Pieces:
 
     @classmethod
     def from_lists(cls, rows: Sequence[Sequence[int]], name: Callable[[int], str]) -> "Pieces":
+        """Pieces from one list of codes for each row."""
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets, name)
 
@@ -42,18 +41,3 @@ class Pieces:
         codes[replaced] = other.codes
         codes[~replaced] = self.codes[np.repeat(~rows, old_lengths)]
         return Pieces(codes, offsets_of(lengths), other.name)
-
-
-class Tokenizer(Protocol):
-    """Splits text into pieces, and joins pieces back."""
-
-    @property
-    def name(self) -> str: ...
-
-    def split(self, texts: pa.Array) -> Pieces: ...
-
-    def join(self, pieces: list[str]) -> str: ...
-
-
-def is_ascii(data: np.ndarray) -> bool:
-    return bool(data.max(initial=0) < 0x80)

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.ctc.counting import offsets_of
-from ctcaudit.labels.pieces import Pieces, is_ascii
-from ctcaudit.support.columns import bounds_of, bytes_of, numbers_of
+from ctcaudit.labels.pieces import Pieces
+from ctcaudit.support.columns import bounds_of, bytes_of, is_ascii, numbers_of
 
 
 class Chars:
@@ -15,6 +15,7 @@ class Chars:
     name = "chars"
 
     def split(self, texts: pa.Array) -> Pieces:
+        """One piece for each code point, whose number is its code."""
         data, offsets = bytes_of(texts)
         if is_ascii(data):
             return Pieces(data, offsets, chr)
@@ -23,6 +24,7 @@ class Chars:
         return Pieces(points, offsets_of(numbers_of(lengths, np.int64)), chr)
 
     def join(self, pieces: list[str]) -> str:
+        """The characters, with nothing between them."""
         return "".join(pieces)
 
 
@@ -32,9 +34,11 @@ class Bytes:
     name = "bytes"
 
     def split(self, texts: pa.Array) -> Pieces:
+        """One piece for each byte, whose value is its code."""
         return Pieces(*bytes_of(texts), byte_name)
 
     def join(self, pieces: list[str]) -> str:
+        """The bytes as text, with U+FFFD where they are not UTF-8."""
         parts = [_BYTES.get(piece) or piece.encode() for piece in pieces]
         return b"".join(parts).decode("utf-8", "replace")
 
@@ -45,6 +49,7 @@ class Words:
     name = "words"
 
     def split(self, texts: pa.Array) -> Pieces:
+        """The pieces that `str.split` would give."""
         lists = pc.utf8_split_whitespace(texts)
         encoded = pc.dictionary_encode(lists.values)
         words = encoded.dictionary.to_pylist()
@@ -53,6 +58,7 @@ class Words:
         return pieces.without(pieces.codes == words.index("")) if "" in words else pieces
 
     def join(self, pieces: list[str]) -> str:
+        """The words, with a space between each two."""
         return " ".join(pieces)
 
 
@@ -63,6 +69,7 @@ class Ids(Words):
 
 
 def byte_name(byte: int) -> str:
+    """A byte as a token: its ASCII character, or a name such as `<0xC3>`."""
     return chr(byte) if byte < 0x80 else f"<0x{byte:02X}>"
 
 

@@ -19,10 +19,13 @@ from ctcaudit.labels.vocabulary import BLANK_NAMES, Vocabulary, find_token, numb
 
 
 class SubwordTokenizer:
+    """A tokenizer whose library gives ids, and which has a vocabulary of its own."""
+
     name: str
     vocabulary: Vocabulary
 
     def split(self, texts: pa.Array) -> Pieces:
+        """The pieces of each row, with unknown text named as it was written."""
         rows = texts.to_pylist()
         size, tokens = self.vocabulary.size, self.vocabulary.tokens
         pieces = Pieces.from_lists(self._encode(rows), tokens.__getitem__)
@@ -47,10 +50,13 @@ class SubwordTokenizer:
         raise NotImplementedError
 
     def join(self, pieces: list[str]) -> str:
+        """The text that these pieces spell."""
         raise NotImplementedError
 
 
 class SentencePiece(SubwordTokenizer):
+    """A SentencePiece `.model` file."""
+
     def __init__(self, path: Path) -> None:
         library = import_extra("sentencepiece", "sentencepiece", f"--tokenizer {path}")
         try:
@@ -82,6 +88,7 @@ class SentencePiece(SubwordTokenizer):
         ]
 
     def join(self, pieces: list[str]) -> str:
+        """The text that these pieces spell."""
         return self._model.decode_pieces(pieces) if pieces else ""
 
 
@@ -133,4 +140,5 @@ class FastTokenizer(SubwordTokenizer):
         ]
 
     def join(self, pieces: list[str]) -> str:
+        """The text that these pieces spell, if the tokenizer has a decoder."""
         return self._model.decoder.decode(pieces) if self._model.decoder else " ".join(pieces)

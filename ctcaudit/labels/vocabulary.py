@@ -32,17 +32,21 @@ class Vocabulary:
 
     @property
     def holds_blank(self) -> bool:
+        """Whether the blank is one of the tokens, rather than a class after them."""
         return self.blank is not None and self.blank < self.size
 
     @cached_property
     def space(self) -> int | None:
+        """The id that a space in the text takes, if there is one."""
         return find_token(self.ids, SPACE_NAMES if self.bar_is_text else (*SPACE_NAMES, "|"))
 
     @cached_property
     def tokens(self) -> dict[int, str]:
+        """The token of each id. Of two tokens that share an id, it is the first."""
         return {index: token for token, index in reversed(self.ids.items())}
 
     def id_of(self, piece: str) -> int | None:
+        """A piece's id, or None if it is unknown."""
         return self.space if piece == " " else self.ids.get(piece)
 
 

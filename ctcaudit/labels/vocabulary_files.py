@@ -24,12 +24,7 @@ def read_vocabulary(path: Path, blank_first: bool | None = None) -> Vocabulary:
     """`blank_first` numbers a bare list of characters; None leaves that to the file's looks."""
     if path.suffix == ".model":
         raise InputError(f"{path} is a tokenizer, not a vocabulary", f"Pass --tokenizer {path}.")
-    try:
-        text, encoding = read_text(path)
-    except InputError as error:
-        if "--encoding" in (error.hint or ""):  # that flag is about the transcripts
-            raise InputError(error.message, "Save the vocabulary as UTF-8.") from error
-        raise
+    text, encoding = read_text(path)
     if not text.strip("\r\n"):
         raise InputError(f"{path} holds no token", _HINT)
     if path.suffix.lower() in (".yaml", ".yml"):
@@ -38,8 +33,10 @@ def read_vocabulary(path: Path, blank_first: bool | None = None) -> Vocabulary:
         vocabulary = _from_json(path, text)
     else:
         vocabulary = _from_lines(path, split_lines(text), blank_first)
-    if encoding == "cp1252":
-        return replace(vocabulary, notes=(f"{path} was read as cp1252", *vocabulary.notes))
+    if not encoding.startswith("utf"):
+        return replace(
+            vocabulary, notes=(f"{path} is not UTF-8, and {encoding} is a guess", *vocabulary.notes)
+        )
     return vocabulary
 
 

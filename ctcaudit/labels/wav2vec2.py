@@ -71,6 +71,7 @@ class Wav2Vec2Tokenizer:
         )
 
     def split(self, texts: pa.Array) -> Pieces:
+        """The tokens of each row. Only the rows that hold a tag are split in Python."""
         spelled = normalize(texts, ("upper",)) if self._upper else texts
         if len(self._delimiter) > 1:  # the real tokenizer spells such a delimiter out
             spelled = pc.replace_substring(spelled, " ", self._delimiter)
@@ -111,6 +112,7 @@ class Wav2Vec2Tokenizer:
         return chr(code) if code < _FIRST_TAG_CODE else self._tag_names[code - _FIRST_TAG_CODE]
 
     def join(self, pieces: list[str]) -> str:
+        """The text that these tokens spell, with spaces for the word delimiter."""
         text = "".join(" " if piece == self._delimiter else piece for piece in pieces)
         return text.lower() if self._upper else text
 

@@ -1,9 +1,9 @@
 """From the size of an input to the number of frames that a model emits."""
 
 from ctcaudit.models.presets import PRESETS
+from ctcaudit.models.resampling import at_speed, resample, to_samples, worst_speed
 from ctcaudit.models.resolve import make_rule
 from ctcaudit.models.rule import FrameRule, Unit
-from ctcaudit.models.timing import at_speed, resample, to_samples, worst_speed
 
 __all__ = [
     "PRESETS",

@@ -37,6 +37,7 @@ class FunctionStep:
 
     @property
     def kind(self) -> str:
+        """`image-function` if it takes a width and a height, else `function`."""
         return "image-function" if _required_arguments(self.function) == 2 else "function"
 
     def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:

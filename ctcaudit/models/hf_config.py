@@ -84,6 +84,7 @@ FAMILIES: dict[str, Callable[[Settings, Settings], list[str]]] = {
 
 
 def rule_from_config(files: ModelFiles, filename: str) -> FrameRule:
+    """The rule of the model that `filename`, a `config.json` among `files`, describes."""
     config = files.settings(filename)
     family = config.get("model_type")
     if not isinstance(family, str) or family not in FAMILIES:

@@ -102,6 +102,7 @@ class _Recipe:
 
 
 def rule_from_recipe(name: str, path: Path) -> FrameRule:
+    """The rule of the recipe at `path`. `name` is what the user typed."""
     root = _load(path)
     for prefix in ("model.", ""):
         if (recipe := _Recipe(name, root, prefix)).get("encoder._target_"):

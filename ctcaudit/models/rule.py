@@ -21,9 +21,11 @@ class Step(Protocol):
     """A stage, or something that stands in for stages. `str()` describes it."""
 
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> str:
+        """The name of the stage's kind, such as `conv`."""
 
-    def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes: ...
+    def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
+        """The lengths that come out. `heights` are those of images, for a step that scales."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ class FrameRule:
 
     @property
     def unit(self) -> Unit:
+        """The unit that the rule prefers."""
         return self.units[0]
 
     @property
     def needs_height(self) -> bool:
+        """Whether the frames depend on an image's height as well as its width."""
         return any(stage.kind in ("resize", "image-function") for stage in self.stages)
 
     @property

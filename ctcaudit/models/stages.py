@@ -103,6 +103,8 @@ _RANGES = {"p": (0, _MAX_VALUE), "n": (-_MAX_VALUE, _MAX_VALUE), "ceil": (0, 1)}
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage with its parameters, such as `conv:k=3,s=2`."""
+
     kind: str
     values: tuple[tuple[str, int], ...]
 

@@ -189,7 +189,7 @@ _TABLE = (
         "blank-suspect",
         "warning",
         "The blank may not be the id that is assumed.",
-        "torch and warp-ctc put the blank first; TensorFlow, Keras and NeMo put it last. With the "
+        "torch and Keras 3 put the blank first; NeMo and older Keras put it last. With the "
         "wrong one, a model never learns.",
         "State the blank with --blank first, last or an id.",
     ),

@@ -33,3 +33,8 @@ def bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(0, np.uint8), bounds - bounds[0]
     data = np.frombuffer(texts.buffers()[2], np.uint8)[bounds[0] : bounds[-1]]
     return data, bounds - bounds[0]
+
+
+def is_ascii(data: np.ndarray) -> bool:
+    """Whether these bytes are all ASCII, so that each is one character."""
+    return bool(data.max(initial=0) < 0x80)

@@ -85,7 +85,6 @@ def test_tokens_that_characters_cannot_match_are_noted(tmp_path):
         ("v.json", '{"a": 1', "not valid JSON"),
         ("v.json", '{"eng": {"a": 0}, "fra": {"a": 0}}', "one for each language"),
         ("v.json", '{"version": "1.0", "model": {}}', "Pass --tokenizer"),
-        ("v.txt", "你\n好\n世\n界\n".encode("gbk"), "Save the vocabulary as UTF-8"),
         ("v.yaml", "model: {}", "no list of tokens"),
         ("bpe.model", "x", "Pass --tokenizer"),
     ],

@@ -1,0 +1,54 @@
+"""Loads the tokenizer that a path or a hub name stands for."""
+
+import os
+from pathlib import Path
+
+from ctcaudit.errors import InputError
+from ctcaudit.files.hub import ModelFiles, download_settings, is_hub_name
+from ctcaudit.labels.subwords import FastTokenizer, SentencePiece
+from ctcaudit.labels.wav2vec2 import Wav2Vec2Tokenizer, special_tokens
+from ctcaudit.wording import quoted
+
+SavedTokenizer = SentencePiece | FastTokenizer | Wav2Vec2Tokenizer
+
+_HINT = (
+    "Give chars, words, bytes, ids, a SentencePiece .model file, or a Hugging Face tokenizer "
+    "(a folder, a tokenizer.json or a hub name)."
+)
+
+
+def load_tokenizer(name: str) -> SavedTokenizer:
+    """A SentencePiece model, a `tokenizer.json`, or the tokenizer of a folder or a hub name."""
+    path = Path(os.path.expanduser(name))
+    if os.path.isfile(path) and path.suffix.lower() != ".json":
+        return SentencePiece(path)
+    if os.path.isfile(path):
+        return FastTokenizer(name, path, special_tokens(ModelFiles(name, path.parent)))
+    if name and os.path.isdir(path):
+        files = ModelFiles(name, path)
+    elif is_hub_name(name):
+        files = download_settings(name)
+    else:
+        raise InputError(
+            f"--tokenizer {quoted(name)} is not a tokenizer or an existing path", _HINT
+        )
+    if tokenizer := saved_tokenizer(files):
+        return tokenizer
+    raise InputError(f"{name} has no tokenizer.json and no vocab.json", _HINT)
+
+
+def saved_tokenizer(files: ModelFiles) -> SavedTokenizer | None:
+    """The tokenizer among a Hugging Face model's files, or None if they hold none."""
+    kind = files.settings("tokenizer_config.json").get("tokenizer_class")
+    kind = kind or files.settings("config.json").get("tokenizer_class")
+    if files.has("tokenizer.json") and kind != "Wav2Vec2CTCTokenizer":
+        return FastTokenizer(files.name, files.folder / "tokenizer.json", special_tokens(files))
+    if files.has("vocab.json") and kind in (None, "Wav2Vec2CTCTokenizer", "Wav2Vec2Tokenizer"):
+        return Wav2Vec2Tokenizer(files)
+    if kind is None:
+        return None
+    raise InputError(
+        f"{files.name} has a {kind}, and no files that can stand in for it",
+        "Save it with transformers, which writes a tokenizer.json where it can. For phonemes, "
+        "store them with spaces between, and pass --tokenizer words --vocab vocab.json.",
+    )
