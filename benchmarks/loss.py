@@ -1,6 +1,6 @@
 """Times the CTC loss beside torch's log_softmax + ctc_loss, and measures both against float64.
 
-python benchmarks/loss.py [--device cuda] [--threads N] [--seconds S]
+python benchmarks/loss.py [--threads N] [--seconds S]
 """
 
 import argparse
@@ -38,19 +38,12 @@ class Case:
     frames: torch.Tensor
     lengths: torch.Tensor
 
-    def on(self, device):
-        return Case(self.name, self.logits.to(device), self.labels.to(device), *self.sizes)
-
     @property
     def sizes(self):
         return self.frames, self.lengths
 
     def array(self):
-        if not self.logits.is_cuda:
-            return self.logits.numpy()
-        import cupy
-
-        return cupy.from_dlpack(self.logits)
+        return self.logits.numpy()
 
 
 def random_case(samples, frames, classes, length, ragged=False):
@@ -83,11 +76,9 @@ def wav2vec2_case(samples=32, clips_each=6):
     )
 
 
-def torch_loss(case, logits, backward, cudnn=False, reduction="sum"):
+def torch_loss(case, logits, backward, reduction="sum"):
     logits = logits.detach().requires_grad_(backward)
     labels, sizes = case.labels, case.sizes
-    if cudnn:  # torch takes that path only for concatenated int32 labels on the host
-        labels, sizes = labels.cpu().int().reshape(-1), [size.tolist() for size in sizes]
     return lambda: _run(
         logits, lambda: F.ctc_loss(logits.log_softmax(2), labels, *sizes, reduction=reduction)
     )
@@ -124,8 +115,6 @@ def best_times(jobs, seconds):
             while True:
                 began = time.perf_counter()
                 job()
-                if torch.cuda.is_initialized():
-                    torch.cuda.synchronize()
                 best[number] = min(best[number], time.perf_counter() - began)
                 if time.perf_counter() > end:
                     break
@@ -158,12 +147,7 @@ def measure(case, options, seconds):
         api_loss(case, ctcaudit.ctc_loss_and_grad, options),
         drop_in_loss(case),
     ]
-    fits_cudnn = case.labels.shape[1] < 256 and (case.lengths == case.labels.shape[1]).all()
-    if case.logits.is_cuda and fits_cudnn:
-        jobs += [torch_loss(case, case.logits, backward, True) for backward in (False, True)]
-    forward, both, ours_forward, ours_both, drop_in, *cudnn = best_times(jobs, seconds)
-    if cudnn:
-        forward, both = min(forward, cudnn[0]), min(both, cudnn[1])
+    forward, both, ours_forward, ours_both, drop_in = best_times(jobs, seconds)
     pairs = [(forward, ours_forward), (both, ours_both), (both, drop_in)]
     cells = [f"{1e3 * ours:.3g} / {1e3 * peer:.3g} = {peer / ours:.1f}x" for peer, ours in pairs]
     accuracy = "{:.0e} / {:.0e} | {:.0e} / {:.0e}".format(*errors(case, options))
@@ -173,14 +157,11 @@ def measure(case, options, seconds):
 
 def beside_a_plain_read(case, options, seconds):
     forward = api_loss(case, ctcaudit.ctc_loss, options)
-    if case.logits.is_cuda:
-        read = case.logits.amax
-    else:
-        pool = ThreadPoolExecutor(options["threads"])
-        parts = np.array_split(case.array().reshape(-1), options["threads"])
+    pool = ThreadPoolExecutor(options["threads"])
+    parts = np.array_split(case.array().reshape(-1), options["threads"])
 
-        def read():
-            return list(pool.map(np.max, parts))
+    def read():
+        return list(pool.map(np.max, parts))
 
     ours, plain = best_times([forward, read], seconds)
     speed = case.logits.nbytes / 1e9
@@ -201,17 +182,6 @@ def one_short_sample(case, seconds):
         )
 
 
-def on_the_card(cases, options, seconds):
-    for case in cases:
-        from_host = api_loss(case, ctcaudit.ctc_loss_and_grad, options, case.logits.cpu().numpy())
-        jobs = [api_loss(case, ctcaudit.ctc_loss_and_grad, options), from_host]
-        resident, transferred = best_times(jobs, seconds)
-        print(
-            f"({case.name}) with the gradient: {1e6 * resident / len(case.logits):.2f} us a frame; "
-            f"{1e3 * transferred:.3g} ms with the transfers."
-        )
-
-
 def processor_name():
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -221,35 +191,28 @@ def processor_name():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=1.0, help="spent on each timing")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    options = {"device": arguments.device, "threads": arguments.threads}
+    options = {"device": "cpu", "threads": arguments.threads}
     try:
         ctcaudit.ctc_loss(np.zeros((1, 2), np.float32), [1], **options)
     except ctcaudit.CtcAuditError as error:
         parser.exit(2, f"error: {error}\n")
-    is_cuda = arguments.device != "cpu"
-    machine = torch.cuda.get_device_name(arguments.device) if is_cuda else processor_name()
-    print(f"{machine}, {arguments.threads} threads, torch {torch.__version__}, float32")
-    print(
-        "Each cell is ctcaudit / torch" + (" (the faster of native and cuDNN)" if is_cuda else "")
-    )
+    print(f"{processor_name()}, {arguments.threads} threads, torch {torch.__version__}, float32")
+    print("Each cell is ctcaudit / torch")
     print("\n| N, T, V, L | Forward, ms | With gradient, ms | Through autograd, ms ", end="")
     print("| Loss error | Gradient error |\n" + "|---" * 6 + "|")
 
-    cases = [random_case(*shape).on(arguments.device) for shape in SHAPES]
+    cases = [random_case(*shape) for shape in SHAPES]
     ratios = np.array([measure(case, options, arguments.seconds) for case in cases])
     means = " | ".join(f"{mean:.1f}x" for mean in np.exp(np.log(ratios).mean(axis=0)))
     print(f"| Geometric mean | {means} | | |")
     for case in random_case(*SHAPES[0], ragged=True), wav2vec2_case():
-        measure(case.on(arguments.device), options, arguments.seconds)
+        measure(case, options, arguments.seconds)
     beside_a_plain_read(cases[3], options, arguments.seconds)
-    one_short_sample(random_case(1, 50, 30, 10).on(arguments.device), arguments.seconds)
-    if is_cuda:
-        on_the_card(cases, options, arguments.seconds)
+    one_short_sample(random_case(1, 50, 30, 10), arguments.seconds)
 
 
 if __name__ == "__main__":
