@@ -5,6 +5,8 @@ State 2i + 1 is token i, and the even states are the blanks around the tokens.
 
 import numpy as np
 
+from ctcaudit.ctc.batch import AligningBackend, Batch
+from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.reference import arrivals, with_blanks
 
 
@@ -34,26 +36,23 @@ def quickest_path(label: np.ndarray) -> np.ndarray:
     return np.flatnonzero(used)
 
 
-def best_path(log_probs: np.ndarray, label: np.ndarray, blank: int) -> np.ndarray | None:
-    """(T,): the state at each frame of the likeliest path. None if no path has a probability."""
-    states = with_blanks(label, blank)
-    may_skip = states[2:] != states[:-2]
-    moves = np.zeros((len(log_probs), len(states)), np.int8)  # how far the best way in came
-    ways_in = np.full((3, len(states)), -np.inf)
-    ways_in[0, :2] = 0.0
-    for t, row in enumerate(log_probs):
-        moves[t] = ways_in.argmax(axis=0)
-        best = ways_in.max(axis=0) + row[states]
-        ways_in[0], ways_in[1, 1:] = best, best[:-1]
-        ways_in[2, 2:] = np.where(may_skip, best[:-2], -np.inf)
-    if not ways_in[:, -1].max() > -np.inf:  # a path may end if it could enter the last blank next
-        return None
-    path = np.empty(len(log_probs), np.int64)
-    state = len(states) - 1 - int(ways_in[:, -1].argmax())
-    for t in reversed(range(len(path))):
-        path[t] = state
-        state -= int(moves[t, state])
-    return path
+def best_path(
+    log_probs: np.ndarray, label: np.ndarray, blank: int, backend: AligningBackend | None = None
+) -> np.ndarray | None:
+    """(T,): the state at each frame of the likeliest path. None if no path has a probability.
+
+    `log_probs` is (T, V). Logits give the same path.
+
+    >>> best_path(np.log([[0.9, 0.1], [0.2, 0.8], [0.6, 0.4]]), np.array([1]), blank=0)
+    array([0, 1, 2])
+    """
+    frames, offsets = np.array([len(log_probs)]), np.array([0, len(label)])
+    batch = Batch(log_probs[None], frames, label.astype(np.int32), offsets, blank, "log-probs")
+    return (backend or cpu_backend(None, _ignore)).best_paths(batch)[0]
+
+
+def _ignore(notice: str) -> None:
+    pass
 
 
 def posterior(log_probs: np.ndarray, label: np.ndarray, blank: int) -> tuple[float, np.ndarray]:

@@ -111,6 +111,18 @@ class Backend(Protocol):
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result: ...
 
 
+class AligningBackend(Backend, Protocol):
+    """A back end that also finds best paths. Its scores are on the host."""
+
+    def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
+        """Each sample's likeliest path, as the state at each of its frames: (frames,) int64.
+
+        State 2i + 1 is token i, and the even states are the blanks around the tokens. Of equally
+        good paths it is the one that is furthest along at every frame. It is None where the loss
+        is not finite.
+        """
+
+
 def lattice_cells(frames: np.ndarray, label_lengths: np.ndarray) -> int:
     """The size of a batch as the recursion sees it."""
     return int(frames.dot(label_lengths + 1))

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ctcaudit.ctc.batch import Backend
+from ctcaudit.ctc.batch import AligningBackend, Backend
 from ctcaudit.errors import DeviceError, InputError
 from ctcaudit.files.outputs import cache_folder
 from ctcaudit.support.version import __version__
@@ -45,7 +45,7 @@ def choose_backend(device: str, threads: int | None, lattice_cells: int, notice:
 
 
 @lru_cache(maxsize=4)
-def cpu_backend(threads: int | None, notice: Notice) -> Backend:
+def cpu_backend(threads: int | None, notice: Notice) -> AligningBackend:
     from ctcaudit.ctc.cpu.backend import CpuBackend
 
     return CpuBackend(threads, notice)

@@ -25,6 +25,15 @@ class ReferenceBackend:
                     cells[n, :frames] = gradient.weights[n] * slope
         return Result(losses, cells)
 
+    def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
+        """See `AligningBackend`."""
+        paths = []
+        for n, frames in enumerate(batch.frames):
+            with np.errstate(all="ignore"):
+                log_probs = to_log_probs(widen(batch.scores[n, :frames], np.float64), batch.kind)
+            paths.append(viterbi(log_probs, with_blanks(batch.label(n), batch.blank)))
+        return paths
+
 
 def to_log_probs(scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
     """(T, V) float64 scores as log-probabilities."""
@@ -79,3 +88,26 @@ def loss_and_slope(
     np.subtract.at(slope.T, states, shares.T)
     loss = 0.0 - log_total
     return max(loss, 0.0) if kind == "logits" else loss, slope
+
+
+def viterbi(log_probs: np.ndarray, states: np.ndarray) -> np.ndarray | None:
+    """(T,): the state at each frame of the likeliest path. None if no path has a probability."""
+    if not (log_probs < np.inf).all():
+        return None
+    may_skip = states[2:] != states[:-2]
+    moves = np.zeros((len(log_probs), len(states)), np.int8)  # how far the best way in came
+    ways_in = np.full((3, len(states)), -np.inf)
+    ways_in[0, :2] = 0.0
+    for t, row in enumerate(log_probs):
+        moves[t] = ways_in.argmax(axis=0)
+        best = ways_in.max(axis=0) + row[states]
+        ways_in[0], ways_in[1, 1:] = best, best[:-1]
+        ways_in[2, 2:] = np.where(may_skip, best[:-2], -np.inf)
+    if ways_in[:, -1].max() == -np.inf:  # a path may end if it could enter the last blank next
+        return None
+    path = np.empty(len(log_probs), np.int64)
+    state = len(states) - 1 - int(ways_in[:, -1].argmax())
+    for t in reversed(range(len(path))):
+        path[t] = state
+        state -= int(moves[t, state])
+    return path

@@ -60,6 +60,17 @@ def enumerated_loss(probs, label, blank):
     return -math.log(total) if total else math.inf
 
 
+def every_path(label, frames, classes, blank):
+    """Each path of classes that spells the label, with its state at each frame."""
+    for path in itertools.product(range(classes), repeat=frames):
+        if [c for c, _ in itertools.groupby(path) if c != blank] == label:
+            states, emitted = [], 0
+            for before, c in zip((blank, *path), path, strict=False):
+                emitted += c not in (blank, before)
+                states.append(2 * emitted - (c != blank))
+            yield list(path), states
+
+
 def torch_float64(batch):
     """torch's losses, and the gradient of their sum with respect to logits."""
     import torch

@@ -1,7 +1,5 @@
 """The best path, the posterior and the band, against a search of every path."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -13,17 +11,7 @@ from ctcaudit.ctc.alignment import (
     quickest_path,
 )
 from ctcaudit.ctc.decoding import collapse, edit_distance, greedy_decoding
-
-
-def every_path(label, frames, classes, blank):
-    """Each path of classes that spells the label, with its state at each frame."""
-    for path in itertools.product(range(classes), repeat=frames):
-        if [c for c, _ in itertools.groupby(path) if c != blank] == label:
-            states, emitted = [], 0
-            for before, c in zip((blank, *path), path, strict=False):
-                emitted += c not in (blank, before)
-                states.append(2 * emitted - (c != blank))
-            yield list(path), states
+from tests.ctc.oracles import every_path
 
 
 def small_cases():

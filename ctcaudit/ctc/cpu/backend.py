@@ -8,7 +8,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
 from ctcaudit.ctc.batch import Batch, Gradient, Result, widen
-from ctcaudit.ctc.cpu import exact, fast
+from ctcaudit.ctc.cpu import exact, fast, viterbi
 from ctcaudit.ctc.cpu.jit import compile_kernel
 from ctcaudit.ctc.cpu.simd import LANES
 from ctcaudit.ctc.cpu.threads import run_all
@@ -60,6 +60,20 @@ class CpuBackend:
         groups, largest = _groups(batch, self.threads)
         run_all(compute_group, groups, self.threads, brief=largest < _BRIEF_COST)
         return Result(losses, cells)
+
+    def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
+        """See `AligningBackend`."""
+        kernel = self._kernel(viterbi.best_path, viterbi.SIGNATURE)
+        paths: list[np.ndarray | None] = [None] * len(batch)
+
+        def find(n: int) -> None:
+            scores = batch.scores[n, : batch.frames[n]]
+            paths[n] = viterbi.Search(kernel, scores, batch.label(n), batch.blank, batch.kind).run()
+
+        # Short samples are mostly Python, which threads would only slow down.
+        is_long = batch.lattice_cells > _WORTH_A_THREAD * len(batch)
+        run_all(find, range(len(batch)), self.threads if is_long else 1, brief=True)
+        return paths
 
     def _compute_part(
         self, batch: Batch, gradient: Gradient | None, losses: np.ndarray, cells: np.ndarray | None

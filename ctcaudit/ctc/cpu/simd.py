@@ -16,12 +16,18 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 8
 BUNDLE = 4 * LANES  # the lanes of a longer vector, whose four parts hide each other's latency
 _I32, _F32, _F64 = ir.IntType(32), ir.FloatType(), ir.DoubleType()
+_LANE_TYPES = {
+    types.float32: _F32,
+    types.float64: _F64,
+    types.int32: _I32,
+    types.boolean: ir.IntType(1),
+}
 
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype, self.lanes = dtype, lanes
-        lane = {types.float32: _F32, types.int32: _I32, types.boolean: ir.IntType(1)}[dtype]
+        lane = _LANE_TYPES[dtype]
         self.llvm = ir.VectorType(lane, lanes)
         super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -64,7 +70,7 @@ def _call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
 
 
 def _less(builder: Any, left: Any, right: Any) -> Any:
-    compare = builder.fcmp_ordered if left.type.element == _F32 else builder.icmp_signed
+    compare = builder.fcmp_ordered if left.type.element in (_F32, _F64) else builder.icmp_signed
     return compare("<", left, right)
 
 
@@ -74,7 +80,9 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
 
 def _arithmetic(name: str) -> Callable[..., Any]:
     def emit(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, "f" + name if left.type.element == _F32 else name)(left, right)
+        return getattr(builder, "f" + name if left.type.element in (_F32, _F64) else name)(
+            left, right
+        )
 
     return emit
 
@@ -242,9 +250,10 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 @intrinsic
 def gather(_: Any, row: Any, ids: Any, index: Any) -> Any:
     """row[ids[index]], row[ids[index + 1]] and so on."""
+    vector = Vector(row.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide, result = values[2].type, FLOATS.llvm(ir.Undefined)
+        wide, result = values[2].type, vector.llvm(ir.Undefined)
         for lane in range(LANES):
             position = builder.add(values[2], wide(lane))
             chosen = builder.load(_address(context, builder, ids, values[1], position, 1))
@@ -252,7 +261,7 @@ def gather(_: Any, row: Any, ids: Any, index: Any) -> Any:
             result = builder.insert_element(result, builder.load(cell), _I32(lane))
         return result
 
-    return FLOATS(row, ids, types.intp), generate
+    return vector(row, ids, types.intp), generate
 
 
 @intrinsic
