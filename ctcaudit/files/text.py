@@ -1,4 +1,4 @@
-"""How bytes become text: UTF-8, UTF-16 by its mark, cp1252 if plausible, and never a wild guess."""
+"""How bytes become text: by the encoding that the user names, a byte-order mark, or chardet."""
 
 import codecs
 import re
@@ -18,14 +18,8 @@ _MARKS = {
     "utf-8": codecs.BOM_UTF8,
 }
 _LINE_END = re.compile(r"\r\n|\n|\r")
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
-_WIDE_CHARACTER = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
-_WESTERN_LETTERS = "àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþßœšžÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞŒŠŽ"
-_ONE_LETTER_WORDS = ("", *"àáåèéêíóöøúñüäç")
-_WESTERN_PUNCTUATION = "\xa0\xad‘’‚“”„–—…«»‹›·´"
-_WESTERN_SIGNS = "€£¥¢§©®™°±²³µ¼½¾¿¡ªº×÷•‰"
-_EVIDENCE = 2000  # non-ASCII lines that are enough to tell encodings apart
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+_EVIDENCE_BYTES = 4096
 
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
@@ -86,25 +80,37 @@ def byte_order_mark(data: bytes, encoding: str) -> bytes:
     return mark if data.startswith(mark) else b""
 
 
-def detect_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
-    """Name the encoding of a file from its first bytes, or check the one that the user gave.
+def encoding_notes(
+    name: object, encoding: str, given: str | None = None, has_flag: bool = False
+) -> tuple[str, ...]:
+    """The report's note if a file's encoding is a guess. `has_flag` says that --encoding applies.
 
-    A UTF-8 file with a few bad bytes is still UTF-8; the caller deals with those lines.
+    >>> encoding_notes("dict.txt", "cp1254")
+    ('the encoding of dict.txt is a guess (cp1254): to settle it, save it as UTF-8',)
     """
+    if given or encoding.startswith("utf-"):
+        return ()
+    remedy = "pass --encoding" if has_flag else "save it as UTF-8"
+    return (f"the encoding of {name} is a guess ({encoding}): to settle it, {remedy}",)
+
+
+def detect_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
+    """Name the encoding of a file from its first bytes, or check the one that the user gave."""
     marked = next((codec for codec, mark in _MARKS.items() if data.startswith(mark)), None)
     if encoding is not None:
         return _given_encoding(encoding, marked, name)
-    if marked:
-        return marked
-    start = data[:4096]
-    if start.count(0) > max(len(start) // 8, 1):
-        raise InputError(
-            f"{name} is binary, or UTF-16 without a byte-order mark",
-            "If it is text, pass --encoding utf-16-le or --encoding utf-16-be.",
-        )
-    if data.isascii() or _is_utf8(data):
-        return "utf-8"
-    return _encoding_despite_bad_bytes(data, name)
+    if marked or (data.isascii() and 0 not in data[:2]):  # zeros: UTF-16 without its mark
+        return marked or "utf-8"
+    import chardet
+
+    first = match.start() if (match := _NOT_ASCII.search(data)) else 0
+    start = max(data.rfind(b"\n", 0, first), first - 256, 0) // 4 * 4  # whole UTF-32 units
+    guess = chardet.detect(
+        data[start : start + _EVIDENCE_BYTES],
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        prefer_superset=True,
+    )
+    return codecs.lookup(guess["encoding"] or "utf-8").name
 
 
 def _given_encoding(encoding: str, marked: str | None, name: str) -> str:
@@ -123,52 +129,3 @@ def _given_encoding(encoding: str, marked: str | None, name: str) -> str:
             "Leave out --encoding.",
         )
     return marked or (f"{codec}-le" if codec in ("utf-16", "utf-32") else codec)
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(data)  # the last character may be cut
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _encoding_despite_bad_bytes(data: bytes, name: str) -> str:
-    lines = data.splitlines()
-    numbered = [(number, line) for number, line in enumerate(lines, 1) if not line.isascii()]
-    evidence = [(number, line[: 1 << 16]) for number, line in numbered[:_EVIDENCE]]
-    texts = [line.decode("utf-8", "surrogateescape") for _, line in evidence]
-    bad = [row for row, text in zip(evidence, texts, strict=True) if _BAD_BYTE.search(text)]
-    bad_bytes = sum(len(_BAD_BYTE.findall(text)) for text in texts)
-    wide_characters = sum(len(_WIDE_CHARACTER.findall(text)) for text in texts)
-    if 2 * len(bad) <= len(evidence) or wide_characters > 4 * bad_bytes:
-        return "utf-8"
-    if sum(_is_western(line) for _, line in evidence) >= 0.95 * len(evidence):
-        return "cp1252"
-    if len(numbered) <= len(lines) // 100 or (len(bad) == 1 and bad_bytes <= 3 and len(lines) > 2):
-        return "utf-8"
-    raise InputError(
-        f"{name}:{bad[0][0]}: the file is not UTF-8, and does not read as Western text in cp1252",
-        ENCODING_HINT,
-    )
-
-
-def _is_western(line: bytes) -> bool:
-    """Western words are mostly ASCII; other scripts come out as long runs, or signs in words."""
-    for match in _HIGH_RUN.finditer(line):
-        run = match[0].decode("cp1252", "replace")
-        before = line[max(match.start() - 1, 0) : match.start()]
-        after = line[match.end() : match.end() + 1]
-        letters = [character for character in run if character in _WESTERN_LETTERS]
-        others = set(run) - set(letters) - set(_WESTERN_PUNCTUATION)
-        in_word = before.isalpha() or after.isalpha()
-        if (
-            len(run) > 5
-            or len(letters) > 3
-            or not (in_word or "".join(letters).lower() in _ONE_LETTER_WORDS)
-            or not others <= set(_WESTERN_SIGNS)
-            or (others and before.isalpha() and after.isalpha())
-            or (before.islower() and run[0].isupper())
-        ):
-            return False
-    return True

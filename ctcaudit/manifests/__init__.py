@@ -1,10 +1,11 @@
-"""Manifest readers: one per format, all yielding the Arrow columns of `schema.py`."""
+"""Manifest readers: one per format, all yielding the Arrow columns of `manifest.py`."""
 
-from ctcaudit.manifests.memory import open_table
-from ctcaudit.manifests.registry import FORMAT_NAMES, open_manifests
-from ctcaudit.manifests.roles import parse_roles
-from ctcaudit.manifests.schema import SCHEMA, Manifest, ManifestOptions, Shard
-from ctcaudit.manifests.split import check_split_targets, split_manifest
+from ctcaudit.manifests.formats.in_memory import open_table
+from ctcaudit.manifests.formats.registry import FORMAT_NAMES
+from ctcaudit.manifests.manifest import SCHEMA, Manifest, ManifestOptions, Shard
+from ctcaudit.manifests.opening import open_manifests
+from ctcaudit.manifests.parsing.roles import parse_roles
+from ctcaudit.manifests.writing.split import check_split_targets, split_manifest
 
 __all__ = [
     "FORMAT_NAMES",

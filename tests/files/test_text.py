@@ -2,7 +2,7 @@ import pytest
 
 from ctcaudit.errors import InputError
 from ctcaudit.files import text as textfiles
-from ctcaudit.files.text import decode_text, detect_encoding, read_text, split_lines
+from ctcaudit.files.text import decode_text, detect_encoding, encoding_notes, read_text, split_lines
 
 
 @pytest.mark.parametrize(
@@ -24,33 +24,38 @@ def test_a_file_reads_the_same_in_each_encoding(tmp_path, saved_as, named):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("привет мир", "cp1251"),
-        ("да", "koi8-r"),
-        ("καλημέρα", "cp1253"),
-        ("广州市房地产", "gbk"),
-        ("こんにちは", "shift_jis"),
-        ("안녕하세요", "euc-kr"),
-        ("żółta łąka", "cp1250"),
-        ("café für", "mac-roman"),
-        ("hello", "utf-16-le"),
+        ("привет мир, как ваши дела", "cp1251"),
+        ("καλημέρα σε όλους τους φίλους", "cp1253"),
+        ("今天天气很好，我们去公园", "gbk"),
+        ("こんにちは、今日はいい天気です", "shift_jis"),
+        ("안녕하세요 오늘 날씨가 좋습니다", "euc-kr"),
+        ("żółta łąka i gęś na śniegu", "cp1250"),
+        ("günaydın arkadaşlar, ışık söndü", "cp1254"),
     ],
 )
-def test_other_encodings_are_refused_until_named(text, encoding):
-    whole = f"id,text\n1,{text}\n2,{text}\n"
-    with pytest.raises(InputError, match="--encoding"):
-        decode_text(whole.encode(encoding), "a.csv")
+@pytest.mark.parametrize("line_end", ["\n", "\r", " "])
+def test_a_legacy_encoding_is_guessed_however_far_down_it_shows(text, encoding, line_end):
+    whole = f"1,plain{line_end}" * 5000 + f"2,{text}{line_end}" * 3
+    decoded, guess = decode_text(whole.encode(encoding), "a.csv")
+    assert decoded == whole
+    assert "is a guess" in encoding_notes("a.csv", guess)[0]
     assert decode_text(whole.encode(encoding), "a.csv", encoding)[0] == whole
+    assert encoding_notes("a.csv", guess, given=encoding) == ()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["plain", "Größe"])
+def test_utf16_needs_no_mark(encoding, text):
+    whole = f"id,text\n1,hello\n2,{text}\n3,good morning\n"
+    assert decode_text(whole.encode(encoding), "a.csv") == (whole, encoding)
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        "é\nü\n".encode() + b"caf\xe9\n",
-        b"id,text\n1,a\n2,b\xff\xfe\n3,c\n",
-        b"id,text\n1,a\n2,bad \xff byte\n3,c\n",
-        b"id,text\n1,a\n2,cut \xc3\n3,c\n",
-        b"plain\n" * 500 + b"\x80\x81\x82\x83\x84\n",
+        "é\nü\n".encode() * 1000 + b"caf\xe9\n",
         "广州市".encode()[:-1],
+        b"a stray \0 or \x1b$B or +AGE- changes nothing",
     ],
 )
 def test_a_few_bad_bytes_do_not_make_another_encoding(data):
@@ -59,7 +64,7 @@ def test_a_few_bad_bytes_do_not_make_another_encoding(data):
 
 def test_a_bad_byte_in_a_whole_file_is_named_with_its_line():
     with pytest.raises(InputError, match=r"a\.txt:3: byte 0xe9"):
-        decode_text("é\r\nü\r\n".encode() + b"caf\xe9\n", "a.txt")
+        decode_text("é\r\nü\r\n".encode() + b"caf\xe9\n", "a.txt", "utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["nonsense", "base64", "idna", "a\0b"])

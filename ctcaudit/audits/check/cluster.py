@@ -22,7 +22,7 @@ from ctcaudit.audits.check.running import Meter, in_order
 from ctcaudit.audits.check.settings import Dataset, Settings
 from ctcaudit.checks.measured import Measured
 from ctcaudit.errors import CtcAuditError, InputError, import_extra
-from ctcaudit.manifests.schema import Manifest, Shard
+from ctcaudit.manifests import Manifest, Shard
 from ctcaudit.media.measure import Measurer
 from ctcaudit.support.cores import available_threads
 from ctcaudit.support.progress import Progress

@@ -9,7 +9,7 @@ from ctcaudit.audits.check.measuring import measure_block
 from ctcaudit.audits.check.settings import Settings, stated_units
 from ctcaudit.checks.measured import Measured
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests import Manifest
 from ctcaudit.media.measure import Measurer
 from ctcaudit.models import PRESETS, FrameRule
 from ctcaudit.wording import counted

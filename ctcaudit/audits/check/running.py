@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ctcaudit.audits.check.measuring import measure_block
 from ctcaudit.audits.check.settings import Dataset, Settings
 from ctcaudit.checks.measured import Measured
-from ctcaudit.manifests.schema import Shard
+from ctcaudit.manifests import Shard
 from ctcaudit.media.measure import Measurer
 from ctcaudit.support.cores import available_threads
 from ctcaudit.support.progress import SILENT, Progress

@@ -33,7 +33,7 @@ _UNIT_WORDS = {
     "features": "a feature_frames column",
     "pixels": "images, or width and height columns",
 }
-_PATHS_OPTIONAL = ("lhotse", "kaldi")  # a row may be padding, features or a place in an archive
+
 _USUAL_DELIMITERS = {"csv": (",",), "tsv": ("\t",)}
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 
@@ -90,7 +90,7 @@ def resolve(source: Any, options: DatasetOptions) -> Dataset:
             speed=speed,
             kind=kind,
             locator=locator,
-            needs_paths=manifest.format not in _PATHS_OPTIONAL,
+            needs_paths=manifest.needs_paths,
             decode=options.media == "full",
             workers=options.workers,
             cache=cache_folder,

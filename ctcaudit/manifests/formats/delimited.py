@@ -7,29 +7,32 @@ from itertools import islice
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.convert import Converter, shown
-from ctcaudit.manifests.csvblocks import CsvShard, csv_rows
-from ctcaudit.manifests.csvheader import Header, settle_dialect
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.roles import Preferred
-from ctcaudit.manifests.rows import SAMPLE_ROWS, sample_of
-from ctcaudit.manifests.schema import Manifest
-from ctcaudit.manifests.source import Source
-from ctcaudit.manifests.storage import TextFile
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.converter import Converter, shown
+from ctcaudit.manifests.parsing.csv_chunks import CsvShard, csv_rows
+from ctcaudit.manifests.parsing.csv_header import Header, settle_dialect
+from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, first_values
+from ctcaudit.manifests.parsing.roles import PreferredColumns
+from ctcaudit.manifests.writing.storage import TextFile
 from ctcaudit.support.limits import MAX_COLUMNS
 from ctcaudit.wording import counted
 
 
 @dataclass(frozen=True)
-class Table:
+class DelimitedFile:
     """A delimited file whose header and dialect are settled."""
 
-    source: Source
+    file: InputFile
     header: Header
-    sample: dict[str, list[Any]]
+    seen: dict[str, list[Any]]
 
     @classmethod
-    def open(cls, probe: Probe, quoted: bool | None = None, spaced: bool = False) -> "Table":
+    def open(
+        cls, probe: Probe, quoted: bool | None = None, spaced: bool = False
+    ) -> "DelimitedFile":
+        """`quoted` is None where the rows decide. `spaced` skips spaces before each value."""
         header = probe.header
         if header is None:
             raise no_header(probe)
@@ -41,19 +44,20 @@ class Table:
         if spaced:
             header = replace(header, dialect=replace(header.dialect, spaced=True))
         header = settle_dialect(header, probe.head, quoted)
-        block = next(probe.source.blocks(header.lines, header.dialect.record_end), None)
-        records = header.dialect.records(block.data, block.first_line) if block else iter(())
-        rows = islice(csv_rows(records, header.names), SAMPLE_ROWS)
-        return cls(probe.source, header, sample_of(rows, header.names))
+        chunk = next(probe.text.chunks(header.lines, header.dialect.record_end), None)
+        rows = islice(csv_rows(chunk, header.dialect, header.names), FIRST_ROWS) if chunk else ()
+        return cls(probe.text, header, first_values(rows, header.names))
 
-    def bind(self, probe: Probe, preferred: Preferred | None = None) -> Converter:
+    def bind(self, probe: Probe, preferred: PreferredColumns | None = None) -> Converter:
+        """Settle the columns' roles. With `;` between fields, a comma is a decimal point."""
         decimal_comma = self.header.dialect.delimiter == ";"
-        return Converter.bind(probe.name, self.sample, probe.options, preferred, decimal_comma)
+        return Converter.bind(probe.name, self.seen, probe.options, preferred, decimal_comma)
 
     def shards(self, converter: Converter) -> Iterator[CsvShard]:
+        """The rows below the header."""
         dialect = self.header.dialect
-        for block in self.source.blocks(self.header.lines, dialect.record_end):
-            yield CsvShard(block, converter, dialect, self.header.names)
+        for chunk in self.file.chunks(self.header.lines, dialect.record_end):
+            yield CsvShard(chunk, converter, dialect, self.header.names)
 
     def manifest(
         self,
@@ -63,14 +67,15 @@ class Table:
         notes: tuple[str, ...] = (),
         **details: Any,
     ) -> Manifest:
+        """`Probe.manifest`, with notes on the dialect. `details` may replace the shards."""
         return probe.manifest(
             format,
             converter,
             details.pop("shards", None) or partial(self.shards, converter),
             (*self._notes(probe), *notes),
-            encoding=self.source.encoding,
+            [self.file],
             delimiter=self.header.dialect.delimiter,
-            storage=TextFile(self.source),
+            storage=TextFile(self.file),
             **details,
         )
 
@@ -89,6 +94,7 @@ class Table:
 
 
 def no_header(probe: Probe) -> InputError:
+    """The error for a file whose columns cannot be told."""
     line, text = probe.lines[0] if probe.lines else (1, "")
     if names := probe.options.header:
         return InputError(
@@ -104,22 +110,28 @@ def no_header(probe: Probe) -> InputError:
 
 
 def is_tsv(probe: Probe) -> bool:
+    """A header with tabs."""
     return probe.header is not None and probe.header.dialect.delimiter == "\t"
 
 
 def is_csv(probe: Probe) -> bool:
+    """A header with any delimiter."""
     return probe.header is not None
 
 
 def has_columns(probe: Probe, *names: str) -> bool:
+    """Whether the header has all these names, as `plain_name` spells them."""
     return probe.header is not None and probe.header.plain_names >= set(names)
 
 
 def is_deepspeech(probe: Probe) -> bool:
+    """By its three columns."""
     return has_columns(probe, "wav_filename", "wav_filesize", "transcript")
 
 
 def open_delimited(probe: Probe, format: str) -> Manifest:
     """Only a format that the user named settles the quoting; otherwise the rows do."""
-    table = Table.open(probe, quoted={"csv": True, "tsv": False}.get(probe.options.format or ""))
+    table = DelimitedFile.open(
+        probe, quoted={"csv": True, "tsv": False}.get(probe.options.format or "")
+    )
     return table.manifest(probe, format, table.bind(probe))

@@ -7,13 +7,13 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.convert import Converter
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.roles import media_kind
-from ctcaudit.manifests.rows import Row, RowShard, row_shards
-from ctcaudit.manifests.schema import Manifest
-from ctcaudit.manifests.source import Source, count_lines
-from ctcaudit.manifests.storage import FairseqPair
+from ctcaudit.manifests.manifest import Manifest, Shard
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.input_file import InputFile, count_lines
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import Row, row_shards
+from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.writing.storage import FairseqPair
 from ctcaudit.wording import counted
 
 _LABEL_KINDS = ("ltr", "wrd", "phn")
@@ -21,6 +21,7 @@ _CLIP = re.compile(r"([^\t]+)\t\d+\s*")
 
 
 def is_fairseq(probe: Probe) -> bool:
+    """A folder's name and then clips with their lengths, or a label file of such a list."""
     if probe.path.suffix[1:] in _LABEL_KINDS:
         return probe.path.with_suffix(".tsv").is_file()
     if len(probe.lines) < 2 or "\t" in probe.lines[0][1].rstrip():
@@ -30,13 +31,14 @@ def is_fairseq(probe: Probe) -> bool:
 
 
 def open_fairseq(probe: Probe, format: str) -> Manifest:
+    """The labels are from the file that was named, else from the one that suits the tokenizer."""
     encoding = probe.options.encoding
     named = probe.path.suffix[1:] if probe.path.suffix[1:] in _LABEL_KINDS else None
-    table = Source.open_text(probe.path.with_suffix(".tsv"), encoding) if named else probe.source
+    table = InputFile.open_text(probe.path.with_suffix(".tsv"), encoding) if named else probe.text
     stem = Path(str(table.path).removesuffix(".gz"))
     paths = {kind: stem.with_suffix(f".{kind}") for kind in _LABEL_KINDS}
     labels = {
-        kind: Source.open_text(path, encoding) for kind, path in paths.items() if path.is_file()
+        kind: InputFile.open_text(path, encoding) for kind, path in paths.items() if path.is_file()
     }
     if not labels:
         raise InputError(
@@ -45,8 +47,8 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
         )
     splits_text = probe.options.tokenizer not in (None, "words")
     order = [named] if named else ["wrd", *_LABEL_KINDS] if splits_text else _LABEL_KINDS
-    sample: dict[str, list[str]] = {column: [] for column in ("audio", "num_samples", *labels)}
-    converter = Converter.bind(probe.name, sample, probe.options, {"text": order})
+    seen: dict[str, list[str]] = {column: [] for column in ("audio", "num_samples", *labels)}
+    converter = Converter.bind(probe.name, seen, probe.options, {"text": order})
     kind = converter.roles.get("text") or converter.roles["ids"]
     if kind not in labels:
         raise InputError(f"{kind} is not a label file", f"Choose from {', '.join(labels)}.")
@@ -57,16 +59,16 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
         converter,
         partial(_shards, table, labels[kind], kind, converter),
         (f"labels are from {labels[kind].name}",),
-        files=(table.path, *(source.path for source in labels.values())),
+        [labels[kind], table],
+        files=(table.path, *(file.path for file in labels.values())),
         size=table.size,
-        encoding=labels[kind].encoding,
         tokenizer=None if kind == "wrd" else "words",
         media_folders=(root, ""),
         storage=FairseqPair(table, tuple(labels.values())),
     )
 
 
-def _check_counts(table: Source, labels: Source) -> None:
+def _check_counts(table: InputFile, labels: InputFile) -> None:
     clips = max(_line_counts(table)[0] - 1, 0)
     least, most = _line_counts(labels)
     if not least <= clips <= most:
@@ -77,17 +79,19 @@ def _check_counts(table: Source, labels: Source) -> None:
         )
 
 
-def _line_counts(source: Source) -> tuple[int, int]:
+def _line_counts(file: InputFile) -> tuple[int, int]:
     """Without and with the blank lines at the end."""
     filled = total = 0
-    for block in source.blocks():
-        if text := block.data.rstrip():
+    for chunk in file.chunks():
+        if text := chunk.data.rstrip():
             filled = total + count_lines(text)
-        total += block.line_count
+        total += chunk.line_count
     return filled, total
 
 
-def _shards(table: Source, labels: Source, kind: str, converter: Converter) -> Iterator[RowShard]:
+def _shards(
+    table: InputFile, labels: InputFile, kind: str, converter: Converter
+) -> Iterator[Shard]:
     def rows() -> Iterator[tuple[Row, int]]:
         texts = chain([""], (text for _, text in labels.lines()), repeat(""))
         for (number, line), text in zip(table.lines(), texts, strict=False):
@@ -95,6 +99,6 @@ def _shards(table: Source, labels: Source, kind: str, converter: Converter) -> I
                 audio, tab, samples = line.partition("\t")
                 values = {"audio": audio, "num_samples": samples, kind: text}
                 problem = None if tab else "is not a path, a tab and a number of samples"
-                yield Row(number, values, problem, table.name), len(line) + 1
+                yield Row(number, values, problem, table.name, line), len(line) + 1
 
     return row_shards(rows(), converter)

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from ctcaudit.manifests.formats.delimited import has_columns, is_tsv, no_header
-from ctcaudit.manifests.linefile import open_lines
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.rows import BadRow, parse_lines
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow, parse_lines
 from ctcaudit.wording import counted
 
 _CELL = re.compile(r"((?:[^\t\\]|\\.)*+)\t")
@@ -17,10 +17,12 @@ _SLICE = re.compile(r"(.+):(\d{1,18}):(\d{1,18})", re.ASCII)
 
 
 def is_fairseq_s2t(probe: Probe) -> bool:
+    """By its columns."""
     return has_columns(probe, "id", "audio", "n_frames", "tgt_text") and is_tsv(probe)
 
 
 def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
+    """`n_frames` is used only where `audio` is no file that could be measured."""
     if probe.header is None:
         raise no_header(probe)
     names, skip = probe.header.names, probe.header.lines
@@ -30,7 +32,7 @@ def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
     notes = []
     if audio.partition(".zip:")[1] or audio.endswith(".npy"):
         preferred["audio"] = []  # features, or a place in an archive
-        if role := _unit_of_n_frames(probe.source.folder, audio):
+        if role := _unit_of_n_frames(probe.text.folder, audio):
             preferred[role] = ["n_frames"]
     if "src_text" in names and "text" not in probe.options.roles:
         notes.append("labels are tgt_text; in a translation set, pass --column text=src_text")

@@ -7,20 +7,21 @@ from functools import partial
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.convert import Converter
-from ctcaudit.manifests.formats.jsonrows import json_rows, open_json, reshaped
-from ctcaudit.manifests.linefile import require_a_row
-from ctcaudit.manifests.lookup import Lookup
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.rows import BadRow, RowShard, row_shards, sample_of
-from ctcaudit.manifests.schema import Manifest, ManifestOptions
-from ctcaudit.manifests.source import Source
-from ctcaudit.manifests.storage import JsonDocument, TextFile
+from ctcaudit.manifests.formats.json_objects import json_rows, open_json, reshaped
+from ctcaudit.manifests.formats.line_files import require_a_row
+from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.lookup import Lookup
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow, first_values, row_shards
+from ctcaudit.manifests.writing.storage import JsonDocument, TextFile
 
 _SHAPE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError)
 
 
 def is_lhotse(probe: Probe) -> bool:
+    """By the keys of a cut, a supervision or a recording."""
     keys = probe.json_keys
     return (
         ("type" in keys and bool(keys & {"supervisions", "tracks"}))
@@ -30,6 +31,7 @@ def is_lhotse(probe: Probe) -> bool:
 
 
 def open_lhotse(probe: Probe, format: str) -> Manifest:
+    """Cuts or supervisions. Recordings alone are refused."""
     if "sources" in probe.json_keys:
         raise InputError(
             f"{probe.name} lists Lhotse recordings, which have no transcripts",
@@ -44,7 +46,7 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
     )
     notes = ("the texts of a cut's supervisions are joined with spaces",) if several else ()
     manifest = open_json(probe, format, reshape=_flatten_cut, late={}, notes=notes)
-    return replace(manifest, roles={})  # the flattened names are not the user's
+    return replace(manifest, roles={}, needs_paths=False)  # the flat names are not the user's
 
 
 def _flatten_cut(cut: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -95,27 +97,28 @@ def _recording(recording: Mapping[str, Any]) -> dict[str, Any]:
     audio = None
     # After a change of speed or rate, the cut's times are no longer those of the file.
     if recording.get("sources") and not recording.get("transforms"):
-        source = recording["sources"][0]
-        if source["type"] in ("file", "url", "command"):
-            audio = source["source"] + (" |" if source["type"] == "command" else "")
+        origin = recording["sources"][0]
+        if origin["type"] in ("file", "url", "command"):
+            audio = origin["source"] + (" |" if origin["type"] == "command" else "")
     return {"audio": audio, "sample_rate": recording.get("sampling_rate")}
 
 
 def _open_supervisions(probe: Probe, format: str) -> Manifest:
-    source, layout = probe.source, probe.json_layout
-    path = source.path.with_name(source.path.name.replace("supervisions", "recordings"))
+    file, layout = probe.text, probe.json_layout
+    path = file.path.with_name(file.path.name.replace("supervisions", "recordings"))
     rows = [reshaped(row, partial(_flatten_supervision, None)) for row in probe.json_rows]
     require_a_row(probe.name, format, rows)
-    converter = Converter.bind(probe.name, sample_of(rows), probe.options)
-    recordings = str(path) if path != source.path and path.is_file() else None
+    converter = Converter.bind(probe.name, first_values(rows), probe.options)
+    recordings = str(path) if path != file.path and path.is_file() else None
     return probe.manifest(
         format,
         converter,
-        partial(_supervision_shards, source, layout, recordings, converter),
+        partial(_supervision_shards, file, layout, recordings, converter),
         (f"recordings are from {path}" if recordings else "no recordings file lies beside it",),
-        files=(source.path, path) if recordings else (source.path,),
-        encoding=source.encoding,
-        storage=TextFile(source) if layout == "lines" else JsonDocument(source),
+        files=(file.path, path) if recordings else (file.path,),
+        texts=[file],
+        needs_paths=False,
+        storage=TextFile(file) if layout == "lines" else JsonDocument(file),
     )
 
 
@@ -126,17 +129,17 @@ def _flatten_supervision(recordings: Lookup | None, row: Mapping[str, Any]) -> M
 
 
 def _supervision_shards(
-    source: Source, layout: str | None, recordings: str | None, converter: Converter
-) -> Iterator[RowShard]:
+    file: InputFile, layout: str | None, recordings: str | None, converter: Converter
+) -> Iterator[Shard]:
     lookup = Lookup(recordings, _recording_pairs(recordings)) if recordings else None
     reshape = partial(_flatten_supervision, lookup)
-    rows = ((reshaped(row, reshape), size) for row, size in json_rows(source, layout))
+    rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
     return row_shards(rows, converter)
 
 
 def _recording_pairs(name: str) -> Iterator[tuple[str, str]]:
     probe = Probe(name, ManifestOptions())
-    for row, _ in json_rows(probe.source, probe.json_layout):
+    for row, _ in json_rows(probe.text, probe.json_layout):
         try:
             yield str(row.values["id"]), json.dumps(_recording(row.values))
         except _SHAPE_ERRORS:

@@ -3,15 +3,16 @@
 from collections import Counter
 from functools import partial
 
-from ctcaudit.manifests.linefile import open_lines
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.roles import media_kind
-from ctcaudit.manifests.rows import BadRow
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.wording import counted
 
 
 def is_ljspeech(probe: Probe) -> bool:
+    """An id and one or two transcripts on most lines."""
     rows = [fields for _, line in probe.lines if len(fields := line.split("|")) == 3]
     raw, normalised = (sum(len(fields[column]) for fields in rows) for column in (1, 2))
     if 2 * normalised < raw:  # column 3 is a speaker or a language, not the same words again
@@ -32,6 +33,7 @@ def _fits(line: str) -> bool:
 
 
 def open_ljspeech(probe: Probe, format: str) -> Manifest:
+    """The label is the normalised transcript, where there is one."""
     widths = Counter(line.count("|") + 1 for _, line in probe.lines)
     width = 3 if widths[3] >= widths[2] else 2
     notes: tuple[str, ...] = ()

@@ -7,34 +7,34 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError, import_extra
-from ctcaudit.manifests.convert import Converter
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.rows import Row, RowShard, row_shards
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.manifest import Manifest, Shard
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import Row, row_shards
 
 _FILE = "data.mdb"
 
 
 def is_lmdb(probe: Probe) -> bool:
+    """By the files' names."""
     return bool(probe.files_ending(_FILE))
 
 
 def open_lmdb(probe: Probe, format: str) -> Manifest:
+    """The images are embedded."""
     paths = probe.files_ending(_FILE)
     if not paths:
         raise InputError(f"{probe.name} has no {_FILE}", "Name the database's folder.")
     import_extra("lmdb", "lmdb", "Reading LMDB")
-    sample: dict[str, list[str]] = {"key": [], "label": [], "image": []}
-    converter = Converter.bind(probe.name, sample, probe.options)
+    seen: dict[str, list[str]] = {"key": [], "label": [], "image": []}
+    converter = Converter.bind(probe.name, seen, probe.options)
     converter = converter.with_embedded("media" if probe.options.load_media else None)
     shards = partial(_shards, paths, probe.path, probe.options.encoding or "utf-8", converter)
     size = sum(path.stat().st_size for path in paths)
     return probe.manifest(format, converter, shards, files=tuple(paths), size=size)
 
 
-def _shards(
-    paths: list[Path], root: Path, encoding: str, converter: Converter
-) -> Iterator[RowShard]:
+def _shards(paths: list[Path], root: Path, encoding: str, converter: Converter) -> Iterator[Shard]:
     lmdb = import_extra("lmdb", "lmdb", "Reading LMDB")
     for path in paths:
         prefix = f"{Path(os.path.relpath(path.parent, root)).as_posix()}/" if len(paths) > 1 else ""

@@ -7,40 +7,42 @@ from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import read_text, split_lines
-from ctcaudit.manifests.formats.jsonrows import open_json
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.rows import BadRow
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.formats.json_objects import open_json
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
 _PREFERRED = {"audio": ["audio_filepath"], "text": ["text"], "ids": ["token_labels"]}
 
 
 def is_nemo(probe: Probe) -> bool:
+    """By a key for the audio and one for the label."""
     keys = probe.json_keys
     return bool(keys & {"audio_filepath", "audio_filename"} and keys & _LABEL_KEYS)
 
 
 def open_nemo(probe: Probe, format: str) -> Manifest:
-    reshape = partial(_fill_in, probe.source.folder)
+    """A row without `text` takes it from the other keys, in NeMo's order."""
+    reshape = partial(_fill_in, probe.text.folder, probe.options.encoding or "utf-8")
     return open_json(probe, format, _PREFERRED, reshape, only_fills_gaps=True)
 
 
-def _fill_in(folder: Path, row: Mapping[str, Any]) -> Mapping[str, Any]:
+def _fill_in(folder: Path, encoding: str, row: Mapping[str, Any]) -> Mapping[str, Any]:
     filled = dict(row)
     if row.get("audio_filepath") is None:
         filled["audio_filepath"] = row.get("audio_filename")
     if row.get("text") is None:
         path = row.get("text_filepath")
-        filled["text"] = _read(folder, path) if path else row.get("normalized_text") or ""
+        filled["text"] = _read(folder, path, encoding) if path else row.get("normalized_text") or ""
     return filled
 
 
-def _read(folder: Path, name: object) -> str:
+def _read(folder: Path, name: object, encoding: str) -> str:
     try:
         for path in (folder / str(name), Path(str(name)).expanduser()):
             if path.is_file():
-                return "".join(split_lines(read_text(path)[0]))
+                return "".join(split_lines(read_text(path, encoding)[0]))
     except InputError as error:
         raise BadRow(f"has a text_filepath that cannot be read: {error.message}") from error
     except (OSError, ValueError, RuntimeError):  # not a possible path, or an unknown ~user

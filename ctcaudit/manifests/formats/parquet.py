@@ -1,72 +1,45 @@
 """Parquet, also with embedded media as Hugging Face datasets have it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
-from ctcaudit.errors import InputError
-from ctcaudit.manifests import columnar
-from ctcaudit.manifests.convert import Converter
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.rows import SAMPLE_ROWS
-from ctcaudit.manifests.schema import Manifest
-from ctcaudit.manifests.source import BLOCK_BYTES, Source
-from ctcaudit.manifests.storage import ParquetFile
+from ctcaudit.manifests.manifest import Manifest, Shard
+from ctcaudit.manifests.parsing import arrow_tables
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.parquet_files import batch_rows, parquet_reader
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
+from ctcaudit.manifests.writing.storage import ParquetFile
 
 
 def is_parquet(probe: Probe) -> bool:
+    """By its first bytes."""
     return probe.raw_head.startswith(b"PAR1") and b"\0" in probe.raw_head
 
 
 def open_parquet(probe: Probe, format: str) -> Manifest:
-    with parquet_reader(probe.binary) as file:
-        schema = file.schema_arrow
-        wanted = columnar.columns_to_sample(schema, probe.options)
-        batch = next(file.iter_batches(SAMPLE_ROWS, columns=wanted, use_threads=False), None)
+    """Only the columns that have a role are read."""
+    with parquet_reader(probe.binary) as reader:
+        schema = reader.schema_arrow
+        wanted = arrow_tables.telling_columns(schema, probe.options)
+        batch = next(reader.iter_batches(FIRST_ROWS, columns=wanted, use_threads=False), None)
         first_rows = pa.table(batch) if batch else schema.empty_table()
-        converter = columnar.bind_columns(
-            probe.name, schema, columnar.select(first_rows, wanted), probe.options
+        converter = arrow_tables.bind_columns(
+            probe.name, schema, arrow_tables.select(first_rows, wanted), probe.options
         )
     shards = partial(_shards, probe.binary, converter)
     return probe.manifest(format, converter, shards, storage=ParquetFile(probe.binary))
 
 
-@contextmanager
-def parquet_reader(source: Source) -> Iterator[Any]:
-    from pyarrow import parquet
-
-    try:
-        # A buffered stream reads a page at a time, so a huge row group costs no more memory.
-        with (
-            open(source.path, "rb") as stream,
-            parquet.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False) as file,
-        ):
-            yield file
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(
-            f"{source.name} cannot be read as Parquet: {error}",
-            "If it was cut short, copy or download it again. A gzipped one must be unpacked.",
-        ) from error
-
-
-def batch_rows(file: Any, with_media: bool) -> int:
-    """How many rows make a few megabytes."""
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    row_bytes = max(
-        (group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1
-    )
-    if not with_media:
-        row_bytes = min(row_bytes, 4096)
-    return min(max(4 * BLOCK_BYTES // max(row_bytes, 1), 1), columnar.BATCH_ROWS)
-
-
-def _shards(source: Source, converter: Converter) -> Iterator[columnar.TableShard]:
+def _shards(file: InputFile, converter: Converter) -> Iterator[Shard]:
     columns = list(converter.inputs)
-    with parquet_reader(source) as file:
-        rows = batch_rows(file, columnar.reads_media(converter))
-        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-            size = source.size * batch.num_rows // max(file.metadata.num_rows, 1)
-            yield columnar.TableShard(columnar.select(pa.table(batch), columns), converter, size)
+    with parquet_reader(file) as reader:
+        rows = batch_rows(reader, arrow_tables.reads_media(converter))
+        for batch in reader.iter_batches(rows, columns=columns, use_threads=False):
+            size = file.size * batch.num_rows // max(reader.metadata.num_rows, 1)
+            yield arrow_tables.table_shard(
+                arrow_tables.select(pa.table(batch), columns), converter, size
+            )

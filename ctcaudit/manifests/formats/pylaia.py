@@ -1,9 +1,10 @@
 """PyLaia tables: an image's id, then its tokens."""
 
-from ctcaudit.manifests.linefile import open_lines, split_id
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.roles import media_kind
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import split_id
+from ctcaudit.manifests.parsing.roles import media_kind
 
 _SUFFIXES = (".jpg", ".png", ".jpeg", ".pbm", ".pgm", ".ppm", ".bmp")
 
@@ -20,6 +21,7 @@ def is_pylaia(probe: Probe) -> bool:
 
 
 def open_pylaia(probe: Probe, format: str) -> Manifest:
+    """The ids name the images, with or without their extension."""
     has_suffix = any(media_kind(split_id(line)[0]) for _, line in probe.lines)
     return open_lines(
         probe,

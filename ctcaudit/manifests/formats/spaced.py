@@ -3,18 +3,20 @@
 from functools import partial
 
 from ctcaudit.manifests.formats.delimited import no_header
-from ctcaudit.manifests.linefile import open_lines
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.rows import BadRow
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.wording import counted
 
 
 def is_spaced(probe: Probe) -> bool:
+    """`--columns` was given, and no delimiter fits it."""
     return bool(probe.options.header) and probe.header is None
 
 
 def open_spaced(probe: Probe, format: str) -> Manifest:
+    """The last column takes the rest of the line."""
     names = probe.options.header
 
     def fits(line: str) -> bool:

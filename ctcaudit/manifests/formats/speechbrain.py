@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ctcaudit.manifests.formats.delimited import Table
-from ctcaudit.manifests.formats.jsonrows import open_json
-from ctcaudit.manifests.probe import Probe
-from ctcaudit.manifests.schema import Manifest
+from ctcaudit.manifests.formats.delimited import DelimitedFile
+from ctcaudit.manifests.formats.json_objects import open_json
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
 
 _RANGE = {"start_samples": "start", "stop_samples": "stop"}
 _PREFERRED = {"duration": ["duration", "length"], "audio": ["wav"]}
@@ -14,6 +14,7 @@ _WITH_RANGE = _PREFERRED | {role: [key] for role, key in _RANGE.items()}
 
 
 def is_speechbrain(probe: Probe) -> bool:
+    """JSON keyed by id with `wav`, or a CSV with `ID`, `duration` and one more of its habits."""
     if probe.json_layout:
         return probe.json_layout == "keyed" and "wav" in probe.json_keys
     names = set(probe.header.names if probe.header else ())
@@ -22,9 +23,10 @@ def is_speechbrain(probe: Probe) -> bool:
 
 
 def open_speechbrain(probe: Probe, format: str) -> Manifest:
+    """Either layout."""
     if probe.json_layout:
         return open_json(probe, format, _WITH_RANGE, _flatten, late=_RANGE)
-    table = Table.open(probe, spaced=True)
+    table = DelimitedFile.open(probe, spaced=True)
     has_range = table.header.plain_names >= {"start", "stop"}
     converter = table.bind(probe, _WITH_RANGE if has_range else _PREFERRED | {"start": []})
     notes = ("start and stop count samples",) if "stop_samples" in converter.roles else ()

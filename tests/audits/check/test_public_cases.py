@@ -68,11 +68,13 @@ def test_an_id_equal_to_the_vocabulary_size(tmp_path):
     assert codes(report) == [(1, "label-out-of-range")]
 
 
-def test_a_dictionary_in_another_order_cannot_be_seen_in_the_data(tmp_path):
-    path = write_jsonl(tmp_path / "m.jsonl", {"text": "AB", "frames": 2})
-    for order in ("A 9\nB 8\n", "B 9\nA 8\n"):
-        (tmp_path / "dict.ltr.txt").write_text(order)
-        assert codes(check(path, "--vocab", tmp_path / "dict.ltr.txt")) == []
+@pytest.mark.parametrize(("order", "fault"), [("A 9\nB 8\n", 1), ("B 9\nA 8\n", 0)])
+def test_a_dictionary_in_another_order_gives_other_ids(order, fault, tmp_path):
+    # fairseq numbers the lines from 4, so the blank 4 is whichever letter comes first.
+    (tmp_path / "dict.ltr.txt").write_text(order)
+    path = write_csv(tmp_path / "m.csv", "text,frames", ("B", 2), ("A", 2))
+    report = check(path, "--vocab", tmp_path / "dict.ltr.txt", "--blank", 4)
+    assert codes(report) == [(fault, "blank-in-label")]
 
 
 def test_lower_casing_against_an_alphabet_of_capitals(tmp_path):

@@ -1,0 +1,150 @@
+"""Lists of a path and its text: PaddleOCR, ICDAR, EasyOCR, and the same with a space between."""
+
+import re
+from functools import partial
+from typing import Any
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.json_text import parse_json
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES, IMAGE_SUFFIXES, media_kind
+
+_SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES + IMAGE_SUFFIXES))
+_PATH_AND_TEXT = re.compile(rf"([^\t|]+?(?:{_SUFFIX}))(?:[ \t](.*))?", re.IGNORECASE)
+_ICDAR = re.compile(r'([^,\t]+),\s*"(.*)"\s*')
+_ICDAR_BOX = re.compile(r"(-?\d+, ?){8}.")
+_SIZES = re.compile(r"\d+\t\d+")
+_LEXICON_NUMBER = re.compile(r".*_(\d+)\.jpg \1")
+
+
+def is_paddleocr(probe: Probe) -> bool:
+    """An image, a tab and its text on most lines, perhaps with a width and a height."""
+
+    def fits(line: str) -> bool:
+        path, *rest = line.split("\t", 2)
+        rest = rest[:1] if rest[1:] == [""] else rest
+        is_image = media_kind(path.rstrip('"] ') if path.startswith("[") else path) == "image"
+        return is_image and (len(rest) == 1 or bool(rest and _SIZES.fullmatch(rest[1])))
+
+    return probe.most_lines(fits)
+
+
+def open_paddleocr(probe: Probe, format: str) -> Manifest:
+    """A list for text detection is refused."""
+    if probe.most_lines(lambda line: "\t[{" in line and '"points"' in line):
+        raise _detection_list(probe)
+    notes = []
+    if any(line.startswith('["') for _, line in probe.lines):
+        notes.append("where a row lists several images, the first is measured")
+    return open_lines(probe, format, _parse_paddleocr, tuple(notes), delimiter="\t")
+
+
+def _parse_paddleocr(line: str) -> dict[str, Any]:
+    path, *fields = line.split("\t")
+    if not fields:
+        raise BadRow("has no tab between the path and the text")
+    if "." not in path and not fields[0]:
+        raise BadRow("has neither an image nor a text")
+    if path.startswith('["') and path.endswith("]"):
+        path = parse_json(path)[0]
+    row = {"image": path, "text": fields[0]}
+    if _SIZES.fullmatch("\t".join(fields[1:])):
+        row |= {"width": fields[1], "height": fields[2]}
+    return row
+
+
+def is_icdar(probe: Probe) -> bool:
+    """`word_1.png, "text"` on most lines, or the boxes of a detection list."""
+
+    def fits(line: str) -> bool:
+        match = _ICDAR.fullmatch(line)
+        # Doubled quotes, or a second quoted field, belong to CSV.
+        is_csv = match and ', "' not in line and '"' in match[2].replace('\\"', "")
+        return bool(match and media_kind(match[1]) == "image" and not is_csv)
+
+    has_csv_quotes = any(
+        ',"' in line and '""' in line.partition(",")[2][1:-2] for _, line in probe.lines
+    )
+    return (probe.most_lines(fits) and not has_csv_quotes) or probe.most_lines(_ICDAR_BOX.match)
+
+
+def open_icdar(probe: Probe, format: str) -> Manifest:
+    """A list for text detection is refused."""
+    if probe.most_lines(_ICDAR_BOX.match):
+        raise _detection_list(probe)
+    return open_lines(probe, format, _parse_icdar, delimiter=",")
+
+
+def _parse_icdar(line: str) -> dict[str, str]:
+    path, text = _split_at_comma(line)
+    text = text.strip(" \t")
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        text = text[1:-1].replace('\\"', '"')
+    return {"image": path.strip(), "text": text}
+
+
+def is_easyocr(probe: Probe) -> bool:
+    """By its header, with images below it."""
+    names = [line.partition(",")[0] for _, line in probe.lines[1:10]]
+    has_header = bool(probe.lines) and probe.lines[0][1] == "filename,words"
+    return has_header and "image" in map(media_kind, names)
+
+
+def open_easyocr(probe: Probe, format: str) -> Manifest:
+    """The first comma splits a line, and quotes are text."""
+    notes = []
+    if b'"' in probe.head:
+        notes.append("quotes are part of the text; --manifest-format csv reads them as in CSV")
+    skip = next((n for n, line in probe.lines[:1] if line.startswith("filename,")), 0)
+    preferred = {"image": ["filename"]}
+    return open_lines(probe, format, _parse_easyocr, tuple(notes), preferred, skip, delimiter=",")
+
+
+def _parse_easyocr(line: str) -> dict[str, str] | None:
+    path, text = _split_at_comma(line)
+    return {"filename": path, "words": text} if path or text else None
+
+
+def is_path_list(probe: Probe) -> bool:
+    """The path of an image or a clip, a space and its text on most lines."""
+
+    def fits(line: str) -> bool:
+        match = _PATH_AND_TEXT.fullmatch(line)
+        if not match or match[2] is None or "\t" in match[2] or _LEXICON_NUMBER.fullmatch(line):
+            return False
+        # A clip with a number is a length, and one with a second path is a list of pairs.
+        is_length = media_kind(match[1]) == "audio" and re.fullmatch(r"[\d.]+", match[2])
+        return not is_length and not media_kind(match[2]) and "," not in match[1]
+
+    return probe.most_lines(fits) and not probe.has_more_fields
+
+
+def open_path_list(probe: Probe, format: str) -> Manifest:
+    """The first path says whether the media is audio or images."""
+    matches = (_PATH_AND_TEXT.fullmatch(line) for _, line in probe.lines)
+    kind = next((media_kind(match[1]) for match in matches if match), None) or "image"
+    notes = ("each line is read as a path and its text",)
+    return open_lines(probe, format, partial(_parse_path_and_text, kind), notes)
+
+
+def _parse_path_and_text(kind: str, line: str) -> dict[str, str]:
+    if not (match := _PATH_AND_TEXT.fullmatch(line)):
+        raise BadRow(f"does not start with the path of an {kind} file")
+    return {kind: match[1], "text": match[2] or ""}
+
+
+def _split_at_comma(line: str) -> tuple[str, str]:
+    path, comma, text = line.partition(",")
+    if not comma:
+        raise BadRow("has no comma between the path and the text")
+    return path, text
+
+
+def _detection_list(probe: Probe) -> InputError:
+    return InputError(
+        f"{probe.name} lists boxes for text detection, not cropped lines for recognition",
+        "Name the recognition list: an image and its text on each line.",
+    )

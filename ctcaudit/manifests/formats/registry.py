@@ -1,0 +1,87 @@
+"""The table of formats."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ctcaudit.manifests.formats import (
+    common_voice,
+    delimited,
+    fairseq,
+    fairseq_s2t,
+    gt_pairs,
+    iam,
+    json_objects,
+    kaldi,
+    lhotse,
+    librispeech,
+    ljspeech,
+    lmdb_folders,
+    nemo,
+    ocr_lists,
+    parquet,
+    pylaia,
+    spaced,
+    speechbrain,
+    webdataset,
+    xml_pages,
+)
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+
+
+class Format(NamedTuple):
+    """A format's name for `--manifest-format`, and its two functions."""
+
+    name: str
+    recognises: Callable[[Probe], bool]
+    open: Callable[[Probe, str], Manifest]
+
+
+# The first format that recognises the input reads it, so the special comes before the general.
+FOLDER_FORMATS = (  # a folder, or files of it
+    Format("kaldi", kaldi.is_kaldi_folder, kaldi.open_kaldi),
+    Format("lmdb", lmdb_folders.is_lmdb, lmdb_folders.open_lmdb),
+    Format("librispeech", librispeech.is_librispeech, librispeech.open_librispeech),
+    Format("gt-pairs", gt_pairs.is_gt_pairs, gt_pairs.open_gt_pairs),
+    Format("page", xml_pages.is_page, xml_pages.open_xml),
+    Format("alto", xml_pages.is_alto, xml_pages.open_xml),
+)
+BINARY_FORMATS = (
+    Format("parquet", parquet.is_parquet, parquet.open_parquet),
+    Format("webdataset", webdataset.is_webdataset, webdataset.open_webdataset),
+)
+TABLE_FORMATS = (  # the only ones that --columns applies to
+    Format("tsv", delimited.is_tsv, delimited.open_delimited),
+    Format("csv", delimited.is_csv, delimited.open_delimited),
+    Format("spaced", spaced.is_spaced, spaced.open_spaced),
+)
+TEXT_FORMATS = (
+    Format("lhotse", lhotse.is_lhotse, lhotse.open_lhotse),
+    Format("nemo", nemo.is_nemo, nemo.open_nemo),
+    Format("wenet", json_objects.is_wenet, json_objects.open_json),
+    Format("speechbrain", speechbrain.is_speechbrain, speechbrain.open_speechbrain),
+    Format("jsonl", json_objects.is_jsonl, json_objects.open_json),
+    Format("json", json_objects.is_json, json_objects.open_json),
+    Format("fairseq", fairseq.is_fairseq, fairseq.open_fairseq),
+    Format("fairseq-s2t", fairseq_s2t.is_fairseq_s2t, fairseq_s2t.open_fairseq_s2t),
+    Format("common-voice", common_voice.is_common_voice, common_voice.open_common_voice),
+    Format("deepspeech", delimited.is_deepspeech, delimited.open_delimited),
+    Format("easyocr", ocr_lists.is_easyocr, ocr_lists.open_easyocr),
+    Format("iam", iam.is_iam, iam.open_iam),
+    *TABLE_FORMATS,
+    Format("paddleocr", ocr_lists.is_paddleocr, ocr_lists.open_paddleocr),
+    Format("icdar", ocr_lists.is_icdar, ocr_lists.open_icdar),
+    Format("ljspeech", ljspeech.is_ljspeech, ljspeech.open_ljspeech),
+    Format("pylaia", pylaia.is_pylaia, pylaia.open_pylaia),
+    Format("path-list", ocr_lists.is_path_list, ocr_lists.open_path_list),
+    Format("kaldi", kaldi.is_kaldi_text, kaldi.open_kaldi),
+)
+BY_NAME = {format.name: format for format in FOLDER_FORMATS + BINARY_FORMATS + TEXT_FORMATS}
+FORMAT_NAMES = tuple(sorted(BY_NAME))
+
+SET_SUFFIXES = (gt_pairs.SUFFIX, librispeech.SUFFIX, xml_pages.SUFFIX)
+MANIFESTS_IN_A_FOLDER = (
+    r"metadata\.(csv|jsonl|parquet)|labels\.csv|gt\.txt",
+    r".*\.parquet",
+    r".*\.tar(\.gz)?",
+)

@@ -1,0 +1,83 @@
+"""What every reader yields: an opened `Manifest`, its shards, and their Arrow columns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+# A table has `line`, `problem`, one of `text` and `ids`, and only those others that its rows
+# state. Each column is one chunk. A null means "not stated"; a label is null only in a bad row.
+SCHEMA = pa.schema(
+    {
+        "line": pa.int64(),  # the physical line where the row starts, from 1
+        "problem": pa.string(),  # why the row cannot be judged; null for a sound row
+        "raw": pa.string(),  # a bad row as it stands in the file, cut short; absent if none is bad
+        "file": pa.string(),  # where `line` is, if that is not the manifest itself
+        "id": pa.string(),
+        "text": pa.string(),
+        "ids": pa.list_(pa.int64()),
+        "frames": pa.int64(),  # the model's output length
+        "audio": pa.string(),  # a path, a URL, or a command that ends in "|"
+        "image": pa.string(),
+        "media": pa.large_binary(),  # an embedded file; `audio` or `image` is then only its name
+        "duration": pa.float64(),  # seconds: of the segment if there is an `offset`
+        "duration_step": pa.float64(),  # `duration` may be off by half of this; 0 if exact
+        "offset": pa.float64(),  # seconds; makes the row a segment, to the end without `duration`
+        "offset_samples": pa.int64(),  # the same pair, in samples at the media's own rate
+        "segment_samples": pa.int64(),
+        "samples": pa.int64(),
+        "rate": pa.int64(),
+        "features": pa.int64(),  # feature frames, before the model subsamples them
+        "width": pa.int64(),
+        "height": pa.int64(),
+        "crop_width": pa.int64(),  # the input is a box of this size, cut from `image`
+        "crop_height": pa.int64(),
+    }
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifestOptions:
+    """What the user said about reading."""
+
+    format: str | None = None  # --manifest-format
+    roles: Mapping[str, str] = field(default_factory=dict)  # --column ROLE=NAME
+    header: tuple[str, ...] = ()  # --columns
+    encoding: str | None = None
+    tokenizer: str | None = None  # --tokenizer as typed: decides between text and ids
+    load_media: bool = True  # False leaves out the `media` column, for --media skip
+
+
+class Shard(Protocol):
+    """A few megabytes of a manifest, not parsed yet. Picklable."""
+
+    @property
+    def size(self) -> int:
+        """Its share of `Manifest.size`, for progress."""
+
+    def read(self) -> pa.Table:
+        """Parse it into columns of `SCHEMA`. There may be no rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """An opened dataset: what was inferred about it, and a way to its rows."""
+
+    name: str  # as typed
+    format: str
+    shards: Callable[[], Iterator[Shard]]  # in order; may be called again
+    columns: frozenset[str]  # of SCHEMA, judging by the first rows; later rows may add a segment
+    size: int  # the shards' sizes add up to about this
+    folder: Path  # "beside the manifest", for relative media paths
+    files: tuple[Path, ...] = ()  # what it consists of, so that no output replaces one
+    roles: Mapping[str, str] = field(default_factory=dict)  # role: the user's name for the column
+    encoding: str | None = None
+    delimiter: str | None = None
+    notes: tuple[str, ...] = ()  # for the report's header
+    tokenizer: str | None = None  # the default, where the text is tokens already
+    media_folders: tuple[str, ...] = ("",)  # to try in order, joined to the base folder
+    media_suffixes: tuple[str, ...] = ()  # paths lack their extension: try these in order
+    needs_paths: bool = True  # False if a row may be padding, features or a place in an archive
+    storage: object = None  # a `writing.storage.Storage`; None if the rows cannot be written again

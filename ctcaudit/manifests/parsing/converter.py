@@ -1,0 +1,242 @@
+"""From a manifest's own columns to those of the schema. Every format ends here."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.ctc.counting import rows_of
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.manifest import SCHEMA, ManifestOptions
+from ctcaudit.manifests.parsing import number_columns
+from ctcaudit.manifests.parsing.number_columns import to_numbers, true_rows
+from ctcaudit.manifests.parsing.roles import (
+    FirstValues,
+    PreferredColumns,
+    assign_roles,
+    looks_split,
+)
+from ctcaudit.wording import quoted, visible
+
+Problems = dict[int, str]  # by row; the first one found stays
+
+NUMBER_ROLES = {
+    **dict.fromkeys(("duration", "duration_ms", "offset", "start", "end"), number_columns.SECONDS),
+    **dict.fromkeys(("frames", "samples", "features", "width", "height"), number_columns.COUNT),
+    **dict.fromkeys(
+        ("start_samples", "stop_samples", "crop_width", "crop_height"), number_columns.COUNT
+    ),
+    "rate": number_columns.RATE,
+}
+_NOT_SIZES = {"id", "text", "ids", "rate", "height"}
+_PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Turns a manifest's cells into a table of `SCHEMA`, by each column's role."""
+
+    name: str
+    roles: Mapping[str, str]  # role: column
+    twins: tuple[tuple[str, str], ...] = ()  # (role, another column that must equal the role's)
+    late: frozenset[str] = frozenset()  # roles that the first rows lack, but later ones may have
+    decimal_comma: bool = False
+    decimals: int = 0  # of the durations
+    placeholder: bool = False
+    embedded: bool = False  # the media is in the manifest, so a row needs no path
+    split_text: bool = False  # the transcripts look like tokens with spaces between
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def bind(
+        cls,
+        name: str,
+        seen: FirstValues,
+        options: ManifestOptions,
+        preferred: PreferredColumns | None = None,
+        decimal_comma: bool = False,
+    ) -> "Converter":
+        """Settle the roles and the style of numbers from the first rows."""
+        found, notes = assign_roles(name, seen, options, preferred or {})
+        roles = {role: columns[0] for role, columns in found.items()}
+        twins = tuple((role, twin) for role, columns in found.items() for twin in columns[1:])
+        values = {role: list(seen[column]) for role, column in roles.items()}
+        written = (str(value) for role in roles.keys() & NUMBER_ROLES for value in values[role])
+        paths = (str(value) for value in values.get("audio", values.get("image", [])))
+        placeholder = next(filter(None, (re.match(_PLACEHOLDER, path) for path in paths)), None)
+        if placeholder:
+            notes.append(f"{placeholder[1]} in paths stands for the folder that --root names")
+        return cls(
+            name,
+            roles,
+            twins,
+            decimal_comma=decimal_comma or any(map(number_columns.shows_decimal_comma, written)),
+            decimals=number_columns.written_decimals(
+                values.get("duration", values.get("duration_ms", []))
+            ),
+            placeholder=bool(placeholder),
+            split_text=looks_split(values.get("text", [])),
+            notes=tuple(notes),
+        )
+
+    def with_embedded(self, column: str | None) -> "Converter":
+        """For media that is in the manifest itself. `column` has its bytes, if they are wanted."""
+        media = {"media": column} if column else {}
+        return replace(self, roles={**self.roles, **media}, embedded=True)
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The columns to parse, each with its role."""
+        return {column: role for role, column in (*self.twins, *self.roles.items())}
+
+    @property
+    def columns(self) -> frozenset[str]:
+        """The names that `convert` gives."""
+        empty = {column: pa.nulls(0, pa.string()) for column in self.inputs}
+        return frozenset(self.convert(empty, pa.nulls(0, pa.int64()), {}).column_names)
+
+    def convert(
+        self, cells: Mapping[str, pa.Array], lines: pa.Array, problems: Problems
+    ) -> pa.Table:
+        """`cells` has the columns of `inputs`, as strings or in their own types."""
+        columns = {
+            role: self._convert(role, column, cells[column], problems)
+            for role, column in self.roles.items()
+            if role not in self.late or cells[column].null_count < len(lines)
+        }
+        for role, twin in self.twins:
+            self._compare(
+                role, twin, columns[role], self._convert(role, twin, cells[twin], {}), lines
+            )
+        self._require_values(columns, problems)
+        self._settle_seconds(columns, problems)
+        _settle_sample_range(columns, problems)
+        columns |= {"line": lines, "problem": _problem_column(problems, len(lines))}
+        return pa.table({name: columns[name] for name in SCHEMA.names if name in columns})
+
+    def _convert(self, role: str, column: str, values: pa.Array, problems: Problems) -> pa.Array:
+        if role in NUMBER_ROLES:
+            converted, faults = to_numbers(values, NUMBER_ROLES[role], self.decimal_comma)
+            for row, fault in faults.items():
+                value = str(values[row].as_py()).removesuffix(".0")  # Arrow reads JSON's 7 as 7.0
+                problems.setdefault(row, f"{column} {shown(value)} {fault}")
+            return converted
+        if role == "ids":
+            return _token_ids(column, values, problems)
+        if role == "media":
+            return values.cast(pa.large_binary())
+        values = values.cast(pa.string())
+        if role == "text":
+            return values
+        if self.placeholder and role != "id":
+            values = pc.replace_substring_regex(values, _PLACEHOLDER, "")
+        return _empty_as_null(values)
+
+    def _compare(
+        self, role: str, twin: str, first: pa.Array, second: pa.Array, lines: pa.Array
+    ) -> None:
+        if first.equals(second):
+            return
+        pairs = zip(first.to_pylist(), second.to_pylist(), lines.to_pylist(), strict=True)
+        for one, other, line in pairs:
+            if one != other and None not in (one, other):
+                column = self.roles[role]
+                raise InputError(
+                    f"{self.name}{f':{line}' if line else ''}: columns {column} and {twin} could "
+                    f"both be the {role}, and they differ: {shown(one)} and {shown(other)}",
+                    f"Choose one: --column {role}={column} or --column {role}={twin}.",
+                )
+
+    def _require_values(self, columns: Mapping[str, pa.Array], problems: Problems) -> None:
+        """A row needs its label, and its length if only one column could give it."""
+        sizes = [role for role in self.roles if role not in _NOT_SIZES | self.late]
+        only_size = sizes if len(sizes) == 1 and not self.embedded else []
+        for role in ["text" if "text" in columns else "ids", *only_size]:
+            if columns[role].null_count:
+                for row in true_rows(columns[role].is_null()):
+                    problems.setdefault(row, f"has no value for {self.roles[role]}")
+
+    def _settle_seconds(self, columns: dict[str, pa.Array], problems: Problems) -> None:
+        """Reduce the ways to write times to `offset`, `duration` and `duration_step`."""
+        if "duration_ms" in columns:
+            steps = number_columns.rounding_steps(columns["duration_ms"], self.decimals) / 1000
+            columns["duration"] = pc.divide(columns["duration_ms"], 1000.0)
+        elif "duration" in columns:
+            steps = number_columns.rounding_steps(columns["duration"], self.decimals)
+        else:
+            steps = None
+        if starts := [columns[role] for role in ("offset", "start") if role in columns]:
+            columns["offset"] = pc.coalesce(*starts)
+        if "end" in columns and starts:
+            span = pc.round(pc.subtract(columns["end"], columns["offset"]), 9)
+            span = _drop_negative(span, problems)
+            columns["duration"] = pc.coalesce(span, columns.get("duration", span))
+        if steps is not None:
+            if starts:  # a trainer cuts a segment just as it is written
+                steps[columns["offset"].is_valid().to_numpy(zero_copy_only=False)] = 0
+            columns["duration_step"] = pa.array(steps)
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and cut short for a message."""
+    return quoted(visible(str(value)[:100]), 40)
+
+
+def _settle_sample_range(columns: dict[str, pa.Array], problems: Problems) -> None:
+    if "start_samples" in columns and "stop_samples" in columns:
+        span = pc.subtract(columns["stop_samples"], columns["start_samples"])
+        span = _drop_negative(span, problems)
+        columns["offset_samples"] = columns["start_samples"]
+        columns["segment_samples"] = pc.if_else(pc.equal(span, 0), None, span)  # 0: to the end
+
+
+def _drop_negative(span: pa.Array, problems: Problems) -> pa.Array:
+    negative = pc.less(span, 0)
+    for row in true_rows(negative):
+        problems.setdefault(row, "ends before it starts")
+    return pc.if_else(negative, None, span)
+
+
+def _empty_as_null(values: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(values, ""), None, values) if has_empty(values) else values
+
+
+def has_empty(values: pa.Array) -> bool:
+    """Whether a string column has an empty value or a null."""
+    offsets = np.frombuffer(values.buffers()[1], np.int32)[values.offset :][: len(values) + 1]
+    return bool((offsets[1:] == offsets[:-1]).any())
+
+
+def _problem_column(problems: Problems, count: int) -> pa.Array:
+    if not problems:
+        return pa.nulls(count, pa.string())
+    return pa.array([problems.get(row) for row in range(count)], pa.string())
+
+
+def _token_ids(column: str, values: pa.Array, problems: Problems) -> pa.Array:
+    """Lists of integers, or strings such as `1 2 3` and `[1, 2, 3]`."""
+    if not pa.types.is_nested(values.type):
+        text = pc.replace_substring(values.cast(pa.string()), ",", " ")
+        text = pc.ascii_trim(text, "[]() \t\r\n\v\f")
+        values = pc.ascii_split_whitespace(text)
+        if has_empty(text):
+            values = pc.if_else(pc.equal(text, ""), pa.scalar([], values.type), values)
+    items = pc.list_flatten(values)
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    offsets = np.concatenate(([0], np.cumsum(lengths)))
+    ids, faults = to_numbers(items, number_columns.TOKEN_ID)
+    missing = np.array(values.is_null().to_numpy(zero_copy_only=False))
+    if ids.null_count:
+        bad_items = np.array(true_rows(ids.is_null()))
+        rows, first = np.unique(rows_of(bad_items, offsets), return_index=True)
+        for row, item in zip(rows.tolist(), bad_items[first].tolist(), strict=True):
+            fault = faults.get(item, "is not a number")
+            problems.setdefault(row, f"{shown(items[item].as_py())} in {column} {fault}")
+        kept = ~np.isin(np.arange(len(values)), rows)
+        ids = ids.filter(pa.array(np.repeat(kept, lengths)))
+        offsets = np.concatenate(([0], np.cumsum(lengths * kept)))
+        missing |= ~kept
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), ids, mask=pa.array(missing))

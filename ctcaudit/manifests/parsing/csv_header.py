@@ -1,0 +1,138 @@
+"""Finding a table's header, delimiter and quoting in its first lines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ctcaudit.files.text import split_lines
+from ctcaudit.manifests.manifest import ManifestOptions
+from ctcaudit.manifests.parsing.csv_chunks import Dialect, is_empty_row
+from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, media_kind, plain_name
+
+DELIMITERS = "\t,;|"
+_HEADER_WITHIN = 30  # lines
+_ROWS_SEEN = 200
+
+
+@dataclass(frozen=True)
+class Header:
+    """A delimited file's column names, and where its rows begin."""
+
+    names: tuple[str, ...]  # a repeated name is told apart as text#2
+    dialect: Dialect
+    lines: int  # before the first row
+    title_lines: int = 0  # with text in them, above the names
+
+    @property
+    def plain_names(self) -> set[str]:
+        """The names as `plain_name` spells them."""
+        return set(map(plain_name, self.names))
+
+
+def find_header(head: bytes, options: ManifestOptions) -> Header | None:
+    """The first record that names known columns, read with the delimiter that finds the most."""
+    if options.header:
+        return _given_header(head, options.header)
+    known = KNOWN_NAMES | {plain_name(name) for name in options.roles.values() if name}
+    found = filter(None, (_header_with(delimiter, head, known) for delimiter in DELIMITERS))
+    return max(
+        found,
+        key=lambda header: (
+            len(header.plain_names & known),
+            len(header.names),
+            -header.lines,
+            header.dialect.delimiter == ",",
+        ),
+        default=None,
+    )
+
+
+def settle_dialect(header: Header, head: bytes, quoted: bool | None) -> Header:
+    """Look at the rows too. `quoted` is None where the format leaves quoting open."""
+    body = b"".join(head.splitlines(keepends=True)[header.lines :]) if b'"' in head else b""
+    dialect = replace(header.dialect, most_fields=len(header.names) + 100)
+    if quoted is None:
+        quoted = dialect.delimiter in ",;" or _shows_quoting(body, dialect, len(header.names))
+    dialect = replace(dialect, quoted=quoted)
+    records = islice(dialect.records(head, 1), _ROWS_SEEN)
+    rows = [cells for line, cells, _ in records if line > header.lines and cells and any(cells)]
+    names = header.names
+    widths = {len(cells) for cells in rows}
+    if len(widths) == 1 and not any(any(cells[len(names) :]) for cells in rows):
+        names = _distinct([*names, *[""] * (widths.pop() - len(names))])  # rows end in a delimiter
+    return replace(header, names=names, dialect=dialect)
+
+
+def _header_with(delimiter: str, head: bytes, known: frozenset[str]) -> Header | None:
+    above: list[int] = []  # how many cells each title line fills
+    lone = None  # one known word by itself: the header, unless a wider one follows
+    for line, cells, _ in islice(Dialect(delimiter, True).records(head, 1), _HEADER_WITHIN):
+        if cells is not None and is_empty_row(cells):
+            continue
+        names = [cell.strip(' "') for cell in cells or []]
+        if any(map(media_kind, names)):
+            break
+        filled, hits = sum(map(bool, names)), len(known & set(map(plain_name, names)))
+        if cells and (
+            hits > 1 or (hits and filled > max(above, default=0) and not _is_id(names[0]))
+        ):
+            spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+            last_line = line + len(split_lines("x".join(cells) + "x")) - 1
+            header = Header(
+                _distinct(names), Dialect(delimiter, True, spaced), last_line, len(above)
+            )
+            if filled > 1:
+                return header
+            lone = header
+        above.append(max(filled, 1))
+    return lone
+
+
+def _is_id(cell: str) -> bool:
+    """`u1|text` is a row whose transcript happens to be a column's name."""
+    return bool(re.search(r"\d", cell)) and not cell.startswith("Unnamed")
+
+
+def _given_header(head: bytes, names: tuple[str, ...]) -> Header | None:
+    def fitting_rows(delimiter: str) -> float:
+        dialect = Dialect(delimiter, quoted=delimiter in ",;")
+        records = islice(dialect.records(head, 1), _ROWS_SEEN)
+        widths = Counter(len(cells) for _, cells, _ in records if cells and any(cells))
+        return widths[len(names)] / max(widths.total(), 1)
+
+    delimiter = max(DELIMITERS, key=fitting_rows)
+    if fitting_rows(delimiter) < 0.5:
+        return None
+    dialect = Dialect(delimiter, True)
+    _, first, _ = next(dialect.records(head, 1))
+    repeated = list(map(plain_name, first or [])) == list(map(plain_name, names))
+    return Header(_distinct(list(names)), dialect, int(repeated))
+
+
+def _shows_quoting(body: bytes, dialect: Dialect, width: int) -> bool:
+    """Whether a CSV writer made this TSV, rather than quotes being part of the transcripts.
+
+    A writer leaves no quote outside a quoted field, and quotes only where it must, or everywhere.
+    """
+    quotes = dialect.regular_quotes(body)
+    if quotes is None or len(quotes) < 2:
+        return False
+    if (quotes[2::2] - quotes[1:-1:2] == 1).any() or b'"""' in body:
+        return True
+    lines = [line for line in body.splitlines() if line]
+    delimiter = dialect.delimiter.encode()
+    if any(b'"' in line and line.count(delimiter) + 1 != width for line in lines):
+        return len(quotes) % 2 == 0
+    first_cell = re.compile(b'"[^"]*"' + re.escape(delimiter))
+    return all(line.count(b'"') >= 4 or first_cell.match(line) for line in lines)
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        name = name.strip().encode("utf-8", "replace").decode()
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return tuple(distinct)

@@ -1,0 +1,238 @@
+"""One file of a manifest as a stream: unpacked, turned into UTF-8, and cut into chunks of lines."""
+
+import atexit
+import codecs
+import gzip
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ctcaudit.errors import InputError
+from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
+from ctcaudit.support import limits
+
+CHUNK_BYTES = 2 * limits.MIB
+HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its encoding and its quoting
+LF, CR = b"\n\r"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole records, as UTF-8."""
+
+    data: bytes
+    first_line: int
+    line_count: int
+    size: int  # bytes of the file on disk
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Numbered lines, without their ends. Bad bytes become lone surrogates."""
+        return enumerate(decode_lines(self.data), self.first_line)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file that can be read any number of times, gzipped or not."""
+
+    name: str  # for messages
+    path: Path
+    size: int
+    gzipped: bool
+    piped: bool  # `path` is a temporary copy
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    @classmethod
+    def open(cls, name: str) -> "InputFile":
+        """A pipe is copied to a file first, because a manifest is read more than once."""
+        try:
+            piped = name == "-" or not stat.S_ISREG(os.stat(name).st_mode)
+            path = _spool(name) if piped else Path(name)
+            with open(path, "rb") as handle:
+                gzipped = handle.read(2) == b"\x1f\x8b"
+            return cls(name, path, path.stat().st_size, gzipped, piped)
+        except OSError as error:
+            raise unreadable(name, error) from error
+
+    @classmethod
+    def open_text(cls, path: Path, encoding: str | None) -> "InputFile":
+        """Open a file and settle its encoding."""
+        file = cls.open(str(path))
+        return file.as_text(file.head(), encoding)
+
+    @property
+    def folder(self) -> Path:
+        """Where its side files and its media are looked for."""
+        return Path() if self.piped else self.path.parent
+
+    def as_text(self, head: bytes, encoding: str | None) -> "InputFile":
+        """The same file with its encoding settled: the one given, or what `head` shows."""
+        encoding = detect_encoding(head, self.name, encoding)
+        return replace(self, encoding=encoding, mark=byte_order_mark(head, encoding))
+
+    def head(self) -> bytes:
+        """The first bytes, unpacked."""
+        return next(self.unpacked_pieces(HEAD_BYTES), (b"", 0))[0]
+
+    def unpacked_pieces(self, size: int) -> Iterator[tuple[bytes, int]]:
+        """Unpacked bytes, each piece with the position reached in the file."""
+        try:
+            with open(self.path, "rb") as handle:
+                stream = gzip.GzipFile(fileobj=handle) if self.gzipped else handle
+                while piece := stream.read(size):
+                    self.check_unpacked(stream.tell(), handle.tell())
+                    yield piece, handle.tell()
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{self.name} is a damaged or cut gzip file: {error}", "Copy or download it again."
+            ) from error
+        except OSError as error:
+            raise unreadable(self.name, error) from error
+
+    def check_unpacked(self, unpacked: int, packed: int) -> None:
+        """Refuse a gzip file that unpacks out of all proportion."""
+        limit = max(limits.MIN_UNPACKED_BYTES, limits.MAX_UNPACKED_RATIO * packed)
+        if self.gzipped and unpacked > limit:
+            raise InputError(
+                f"{self.name} unpacks to more than {limits.MAX_UNPACKED_RATIO} times its size",
+                "If that is right, unpack it first.",
+            )
+
+    def utf8_pieces(self) -> Iterator[tuple[bytes, int]]:
+        """Like `unpacked_pieces`, as UTF-8. What cannot be decoded comes out as invalid UTF-8."""
+        decoder = codecs.getincrementaldecoder(self.encoding)(self._error_handler)
+        mark = self.mark
+        try:
+            for piece, position in self.unpacked_pieces(CHUNK_BYTES):
+                piece, mark = piece.removeprefix(mark), b""
+                if self.encoding != "utf-8":
+                    piece = decoder.decode(piece).encode("utf-8", "surrogatepass")
+                yield piece, position
+            if rest := decoder.decode(b"", True):
+                yield rest.encode("utf-8", "surrogatepass"), self.size
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.name} is cut short, or is not {self.encoding}", ENCODING_HINT
+            ) from error
+
+    def encode(self, data: bytes) -> bytes:
+        """Undo `utf8_pieces`, for whole lines."""
+        if self.encoding == "utf-8":
+            return data
+        return data.decode("utf-8", "surrogatepass").encode(self.encoding, self._error_handler)
+
+    @property
+    def _error_handler(self) -> str:
+        wide = self.encoding.startswith(("utf-16", "utf-32"))
+        return "surrogatepass" if wide else "surrogateescape"
+
+    def chunks(self, skip: int = 0, record_end: Callable[[bytes], int] = len) -> Iterator[Chunk]:
+        """Cut the text into chunks, leaving out the first `skip` lines.
+
+        `record_end` is given whole lines, and says where the last whole record among them ends.
+        """
+        line, done = 1, 0
+        pending = b""
+        for lines, position in self._whole_lines():
+            if lines is None:
+                raise row_too_long(self.name, line + count_lines(pending))
+            if line <= skip:
+                head = lines.splitlines(keepends=True)[: skip - line + 1]
+                lines, line = lines[sum(map(len, head)) :], line + len(head)
+            pending += lines
+            end = record_end(pending)
+            if not end and len(pending) > limits.MAX_ROW_BYTES:
+                end = len(pending.splitlines(keepends=True)[0])  # a quote that never closes
+            if end:
+                data, pending = pending[:end], pending[end:]
+                chunk = Chunk(data, line, count_lines(data), position - done)
+                line, done = line + chunk.line_count, position
+                yield chunk
+        if pending:
+            yield Chunk(pending, line, count_lines(pending), self.size - done)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Numbered lines, without their ends. Bad bytes become lone surrogates."""
+        for chunk in self.chunks():
+            yield from chunk.lines()
+
+    def _whole_lines(self) -> Iterator[tuple[bytes | None, int]]:
+        """None stands for a line that is too long."""
+        rest = b""
+        for piece, position in self.utf8_pieces():
+            # A CR at the very end may be half of a CRLF.
+            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield b"".join((rest, memoryview(piece)[:end])), position
+            rest = piece[end:] if end else rest + piece
+            if len(rest) > limits.MAX_ROW_BYTES:
+                yield None, position
+        if rest:
+            yield rest, self.size
+
+
+def row_too_long(name: str, line: int) -> InputError:
+    """The error for a row past the limit."""
+    return InputError(
+        f"{name}:{line}: a row is longer than {limits.size_in_words(limits.MAX_ROW_BYTES)}",
+        "Check that this is a manifest, with a line for each sample.",
+    )
+
+
+def count_lines(data: bytes) -> int:
+    """Count lines that end in LF, CRLF or CR, and a last one with no end."""
+    return int(np.count_nonzero(_line_end_mask(data))) + (data[-1:] not in b"\r\n")
+
+
+def line_spans(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Where each line starts, and where it stops before its LF, CRLF or CR."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(_line_end_mask(data))
+    starts = np.concatenate(([0], ends + 1))
+    stops = ends - ((codes[ends] == LF) & (codes[np.maximum(ends - 1, 0)] == CR))
+    if starts[-1] == len(data):
+        return starts[:-1], stops
+    return starts, np.append(stops, len(data))
+
+
+def decode_lines(data: bytes) -> list[str]:
+    """Split UTF-8 into lines. Bad bytes become lone surrogates."""
+    return [line.decode("utf-8", "surrogateescape") for line in data.splitlines()]
+
+
+def _line_end_mask(data: bytes) -> np.ndarray:
+    codes = np.frombuffer(data, np.uint8)
+    mask = codes == LF
+    if b"\r" in data:
+        lone = codes == CR
+        lone[:-1] &= ~mask[1:]
+        mask |= lone
+    return mask
+
+
+def _spool(name: str) -> Path:
+    if name == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("nothing is piped to standard input", "Pipe a manifest, or name one.")
+        return _copy_to_temporary(sys.stdin.buffer)
+    if stat.S_ISCHR(os.stat(name).st_mode):
+        raise InputError(f"{name} is a device", "Name a file, or pipe the manifest to -.")
+    with open(name, "rb") as pipe:
+        return _copy_to_temporary(pipe)
+
+
+def _copy_to_temporary(stream: BinaryIO) -> Path:
+    with tempfile.NamedTemporaryFile(prefix="ctcaudit-", delete=False) as copy:
+        path = Path(copy.name)
+        atexit.register(path.unlink, missing_ok=True)
+        shutil.copyfileobj(stream, copy)
+    return path

@@ -1,0 +1,206 @@
+"""A first look at a file or folder, shared by all the formats that might recognise it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.files.text import encoding_notes
+from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.csv_header import Header, find_header
+from ctcaudit.manifests.parsing.input_file import HEAD_BYTES, InputFile, decode_lines
+from ctcaudit.manifests.parsing.json_text import JsonEntry, JsonWalker, parse_object
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, parse_lines
+from ctcaudit.manifests.parsing.roles import media_kind
+
+_FIRST_BYTES = 1 << 18
+_TIME = re.compile(r"\d+\.\d+")
+_SPLIT_TEXT = (
+    "the transcripts look like tokens with spaces between, yet are read as plain text, spaces "
+    "included: if they are tokens, pass --tokenizer words, or --tokenizer ids"
+)
+
+
+@dataclass
+class Probe:
+    """Each view is worked out on first use. An opened manifest must not keep its probe alive."""
+
+    name: str
+    options: ManifestOptions
+    siblings: tuple[Path, ...] = ()  # more files of a format that has a file for each page or line
+
+    @cached_property
+    def path(self) -> Path:
+        """What the user named."""
+        return Path(self.name)
+
+    @cached_property
+    def is_folder(self) -> bool:
+        """Whether that is a folder."""
+        return self.name != "-" and self.path.is_dir()
+
+    @cached_property
+    def file_name(self) -> str:
+        """In lower case, without `.gz`."""
+        return self.path.name.lower().removesuffix(".gz")
+
+    @cached_property
+    def tree(self) -> list[str]:
+        """All files below the folder, in order, without the hidden ones."""
+        paths, visited = [], set()
+        for folder, folders, files in os.walk(self.name, followlinks=True):
+            is_new = (real := os.path.realpath(folder)) not in visited  # links may form a loop
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if is_new and name[0] != ".")
+            if is_new:
+                paths += [os.path.join(folder, name) for name in sorted(files) if name[0] != "."]
+        return paths
+
+    def files_ending(self, suffix: str) -> list[Path]:
+        """Those in the folder, or those that were named."""
+        names = self.tree if self.is_folder else [self.name, *map(str, self.siblings)]
+        return [Path(name) for name in names if name.lower().endswith(suffix)]
+
+    @cached_property
+    def binary(self) -> InputFile:
+        """The file, before its encoding is known."""
+        return InputFile.open(self.name)
+
+    @cached_property
+    def raw_head(self) -> bytes:
+        """Its first bytes, unpacked."""
+        return self.binary.head()
+
+    @cached_property
+    def text(self) -> InputFile:
+        """The file, with its encoding settled."""
+        return self.binary.as_text(self.raw_head, self.options.encoding)
+
+    @cached_property
+    def start(self) -> bytes:
+        """The first text that is not white space, as UTF-8."""
+        starts = (piece.lstrip()[:_FIRST_BYTES] for piece, _ in self.text.utf8_pieces())
+        return next(filter(None, starts), b"")
+
+    @cached_property
+    def head(self) -> bytes:
+        """Whole lines from the start, as UTF-8."""
+        head = b""
+        for chunk in self.text.chunks():
+            head += chunk.data
+            if len(head) >= HEAD_BYTES - _FIRST_BYTES:
+                break
+        return head
+
+    @cached_property
+    def lines(self) -> list[tuple[int, str]]:
+        """The first lines that are not blank, with their numbers."""
+        end = self.head.find(b"\n", _FIRST_BYTES) + 1 or len(self.head)
+        lines = enumerate(decode_lines(self.head[:end]), 1)
+        return list(islice(((n, line) for n, line in lines if line.strip()), FIRST_ROWS))
+
+    def most_lines(self, fits: Callable[[str], object]) -> bool:
+        """Whether a format fits, allowing for bad rows."""
+        lines = [line for _, line in self.lines[:100]]
+        return 2 * sum(bool(fits(line)) for line in lines) > len(lines)
+
+    @cached_property
+    def has_more_fields(self) -> bool:
+        """Whether a path or a time follows the first word, as in `u1 a.wav 1.5 good morning`."""
+
+        def fits(line: str) -> bool:
+            if len(words := line.split(maxsplit=2)) < 3:
+                return False
+            if media_kind(words[1]):  # an id has a digit; `my scans/a.jpg` is one path
+                return any(map(str.isdigit, words[0]))
+            return bool(_TIME.fullmatch(words[1])) and media_kind(words[0]) != "image"
+
+        return self.most_lines(fits)
+
+    @cached_property
+    def header(self) -> Header | None:
+        """Its header, if it is a delimited file."""
+        return find_header(self.head, self.options)
+
+    @cached_property
+    def json_layout(self) -> str | None:
+        """`lines`, `array` or `keyed`."""
+        if self.start.startswith(b"["):
+            return "array" if self.start[1:].lstrip()[:1] in (b"{", b"]") else None
+        if not self.start.startswith(b"{"):
+            return "lines" if self.file_name.endswith((".jsonl", ".ndjson")) else None
+        lines = enumerate(decode_lines(self.start)[:20])
+        objects = [row for row in parse_lines(lines, parse_object) if not row.problem]
+        is_flat = any(
+            not isinstance(value, dict) for row in objects for value in row.values.values()
+        )
+        if len(objects) > 1 or is_flat or self.file_name.endswith((".jsonl", ".ndjson")):
+            return "lines" if self.start.splitlines()[0].strip() != b"{" else "keyed"
+        first = next(JsonWalker(self.text).entries(), None)
+        return "keyed" if first is None or isinstance(first.value, dict) else "lines"
+
+    @cached_property
+    def json_rows(self) -> list[Row]:
+        """The first objects, in any of the layouts."""
+        if self.json_layout is None:
+            return []
+        if self.json_layout == "lines":
+            return list(parse_lines(self.lines, parse_object))
+        rows, held = [], 0
+        for entry in islice(JsonWalker(self.text).entries(), FIRST_ROWS):
+            rows.append(entry_row(entry))
+            if (held := held + len(entry.text)) > HEAD_BYTES:
+                break
+        return rows
+
+    @cached_property
+    def json_keys(self) -> set[str]:
+        """The keys of the first objects."""
+        return {key for row in self.json_rows for key in row.values}
+
+    def manifest(
+        self,
+        format: str,
+        converter: Converter,
+        shards: Callable[[], Iterator[Shard]],
+        notes: tuple[str, ...] = (),
+        texts: Sequence[InputFile] = (),
+        **details: Any,
+    ) -> Manifest:
+        """Fill in what follows from the file and the converter; `details` win.
+
+        `texts` are the files that are read as text, starting with the one that has the labels.
+        """
+        for file in texts:
+            details.setdefault("encoding", file.encoding)
+            notes += encoding_notes(file.name, file.encoding, self.options.encoding, has_flag=True)
+        if self.is_folder:
+            details = {"folder": self.path, **details}
+        else:
+            file = self.binary
+            details = {"folder": file.folder, "files": (file.path,), "size": file.size, **details}
+        roles = {role: name for role, name in converter.roles.items() if role not in converter.late}
+        if converter.split_text and not (self.options.tokenizer or details.get("tokenizer")):
+            notes += (_SPLIT_TEXT,)
+        return Manifest(
+            name=self.name,
+            format=format,
+            shards=shards,
+            columns=converter.columns,
+            roles=roles,
+            notes=(*notes, *converter.notes),
+            **details,
+        )
+
+
+def entry_row(entry: JsonEntry) -> Row:
+    """An entry of a JSON document as a row. Its key, if it has one, is the id."""
+    if not isinstance(entry.value, dict):
+        return Row(entry.line, {}, "is not a JSON object", raw=entry.text.strip())
+    values = entry.value if entry.key is None else entry.value | {"id": entry.key}
+    return Row(entry.line, values, raw=entry.text.strip())

@@ -1,0 +1,156 @@
+"""The plain Python way to a table: a row at a time, for odd formats and for chunks with faults."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from ctcaudit.manifests.manifest import Shard
+from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter, Problems, shown
+from ctcaudit.manifests.parsing.input_file import CHUNK_BYTES, Chunk
+from ctcaudit.manifests.parsing.number_columns import true_rows
+
+FIRST_ROWS = 1000  # how many rows decide the roles
+SHARD_ROWS = 10_000
+RAW_CHARACTERS = 200
+_SPACES = re.compile("[ \t]+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+LineParser = Callable[[str], Mapping[str, Any] | None]  # None for a line that is no sample
+
+
+class BadRow(Exception):
+    """Raised with a clause that says what is wrong, such as "has no tab"."""
+
+
+class Row(NamedTuple):
+    """One sample as a format's parser gives it."""
+
+    line: int | None
+    values: Mapping[str, Any]  # by the format's own column names
+    problem: str | None = None
+    file: str | None = None
+    raw: str | None = None  # as it stands in the file
+
+
+class DeferredShard(NamedTuple):
+    """A `Shard` whose work is a picklable function."""
+
+    read: Callable[[], pa.Table]
+    size: int
+
+
+def read_lines(chunk: Chunk, parse: LineParser, converter: Converter) -> pa.Table:
+    """The table of a chunk that has a sample on each line."""
+    return rows_to_table(list(parse_lines(chunk.lines(), parse)), converter)
+
+
+def split_id(line: str) -> tuple[str, str]:
+    """`id rest of line`, as Kaldi and its heirs read it: without the white space at either end."""
+    key, *rest = _SPACES.split(line.strip(" \t"), maxsplit=1)
+    return key, "".join(rest)
+
+
+def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator[Row]:
+    """A row for each numbered line that is a sample."""
+    for number, line in lines:
+        if not line or line.isspace():
+            continue
+        try:
+            if (values := parse(line)) is not None:
+                yield Row(number, values, raw=line)
+        except BadRow as error:
+            yield Row(number, {}, str(error), raw=line)
+
+
+def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterator[Shard]:
+    """Gather rows, each with its share of the manifest's size."""
+    batch: list[Row] = []
+    size = held = 0
+    columns = list(converter.inputs)
+    for row, row_size in rows:
+        values = {name: row.values.get(name) for name in columns}
+        row = Row(row.line, values, row.problem, row.file, row.raw and row.raw[:RAW_CHARACTERS])
+        batch.append(row)
+        size += row_size
+        held += sum(len(value) for value in row.values.values() if isinstance(value, str | bytes))
+        if len(batch) == SHARD_ROWS or held > 4 * CHUNK_BYTES:
+            yield DeferredShard(partial(rows_to_table, batch, converter), size)
+            batch, size, held = [], 0, 0
+    if batch:
+        yield DeferredShard(partial(rows_to_table, batch, converter), size)
+
+
+def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, list[Any]]:
+    """The values of each column in these rows, starting with the `columns` that must be there."""
+    seen: dict[str, list[Any]] = {column: [] for column in columns}
+    for row in rows:
+        for column, value in row.values.items():
+            if not _SURROGATE.search(column):
+                seen.setdefault(column, []).append(value)
+    return seen
+
+
+def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
+    """The rows in the columns of `SCHEMA`."""
+    problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
+    cells = {
+        column: _column(column, role, [row.values.get(column) for row in rows], problems)
+        for column, role in converter.inputs.items()
+    }
+    table = converter.convert(cells, pa.array([row.line for row in rows], pa.int64()), problems)
+    if any(row.file for row in rows):
+        files = [row.file and _SURROGATE.sub("\ufffd", row.file) for row in rows]
+        table = table.append_column("file", pa.array(files, pa.string()))
+    return with_raw(table, lambda index: rows[index].raw)
+
+
+def with_raw(table: pa.Table, text_of: Callable[[int], str | None]) -> pa.Table:
+    """Add the column `raw` if a row is bad. `text_of` is given the index of each such row."""
+    if table["problem"].null_count == table.num_rows:
+        return table
+    texts: list[str | None] = [None] * table.num_rows
+    for index in true_rows(table["problem"].is_valid()):
+        if text := text_of(index):
+            texts[index] = _SURROGATE.sub("\ufffd", text[:RAW_CHARACTERS])
+    return table.append_column("raw", pa.array(texts, pa.string()))
+
+
+def _column(column: str, role: str, values: list[Any], problems: Problems) -> pa.Array:
+    if role == "media":
+        return pa.array(values, pa.large_binary())
+    if all(value is None or type(value) is str for value in values):
+        try:
+            return pa.array(values, pa.string())
+        except UnicodeError:
+            pass
+    texts: list[str | None] = []
+    for index, value in enumerate(values):
+        try:
+            texts.append(_as_text(value, role))
+        except BadRow as error:
+            problems.setdefault(index, f"{column} {error}")
+            texts.append(None)
+    return pa.array(texts, pa.string())
+
+
+def _as_text(value: Any, role: str) -> str | None:
+    if role in ("audio", "image") and isinstance(value, dict) and "path" in value:
+        value = value["path"]
+    if value is None:
+        return None
+    if isinstance(value, str):
+        if _SURROGATE.search(value):
+            raise BadRow("has bytes that are not valid text (see --encoding)")
+        return value
+    if type(value) in (int, float) and (role in NUMBER_ROLES or role == "id"):
+        return repr(value)
+    if role == "ids" and isinstance(value, list):
+        if all(type(item) in (int, float) for item in value):
+            return " ".join(map(repr, value))
+    elif role == "ids" and type(value) is int:
+        return repr(value)
+    wanted = "a number" if role in NUMBER_ROLES else "integers" if role == "ids" else "a string"
+    raise BadRow(f"is {shown(value)}, not {wanted}")

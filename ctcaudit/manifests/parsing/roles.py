@@ -1,0 +1,274 @@
+"""Which column plays which role, judged from the names and the first rows."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.manifest import ManifestOptions
+from ctcaudit.wording import quoted, visible
+
+FirstValues = Mapping[str, Sequence[Any]]  # the first values of each column
+PreferredColumns = Mapping[
+    str, Sequence[str]
+]  # a toolkit's columns for a role: the first present wins
+
+ROLE_NAMES: dict[str, tuple[str, ...]] = {
+    "id": ("id", "utt_id", "key", "uid"),
+    "text": (
+        *("text", "transcript", "transcription", "sentence", "label"),
+        *("words", "wrd", "tgt_text", "txt"),
+    ),
+    "ids": ("labels", "token_ids", "targets"),
+    "frames": ("frames", "output_length", "output_frames", "logit_length"),
+    "audio": ("audio", "audio_filepath", "wav", "wav_filename"),
+    "image": ("image", "image_path", "img"),
+    "duration": ("duration",),
+    "duration_ms": ("duration_ms",),
+    "offset": ("offset",),
+    "start": ("start",),
+    "end": ("end",),
+    "samples": ("num_samples",),
+    "rate": ("sample_rate", "sampling_rate"),
+    "features": ("feature_frames",),
+    "width": ("width",),
+    "height": ("height",),
+}
+PATH_NAMES = ("path", "filename", "file_name")  # audio or image, by the values' extensions
+UNCLEAR_LENGTHS = ("n_frames", "num_frames", "length", "input_length")
+KNOWN_NAMES = frozenset(PATH_NAMES + UNCLEAR_LENGTHS).union(*ROLE_NAMES.values())
+
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".webm", ".mp4", ".sph"),
+    *(".aif", ".aiff", ".au", ".caf", ".w64", ".wma", ".amr"),
+)
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm"),
+    *(".jp2", ".avif", ".jfif"),
+)
+
+_ID_LIST = re.compile(r"[\[(]?[\d\s,.+-]*[\])]?", re.ASCII)
+_TIME_UNIT = r"(_?(time|s|secs?|seconds?|ms|samples?))*"
+_STARTS = re.compile(rf"(seg(ment)?_)?(start|begin|offset){_TIME_UNIT}")
+_ENDS = re.compile(rf"(seg(ment)?_)?(end|stop){_TIME_UNIT}")
+_ORIGINS = ({"x", "y"}, {"left", "top"})
+_OTHER_BOXES = {"w", "right", "x0", "x1", "x2", "xmin", "x_min", "xmax", "x_max", "box", "bbox"}
+_ID_SEPARATOR = re.compile(r"\d[\s,]+[+-]?\d|\[")
+
+
+def parse_roles(pairs: Iterable[str]) -> dict[str, str]:
+    """`--column ROLE=NAME` values as a mapping. An empty NAME leaves the role unused."""
+    roles = {}
+    for pair in pairs:
+        role, equals, column = pair.partition("=")
+        if not equals:
+            raise InputError(f"--column {pair} is not ROLE=NAME", "Write --column text=sentence.")
+        roles[role.strip().lower()] = column
+    return roles
+
+
+def plain_name(column: str) -> str:
+    """A column's name in lower case, with underscores for spaces and dashes."""
+    return re.sub(r"[\s-]+", "_", column.strip().lower())
+
+
+def media_kind(path: object) -> str | None:
+    """`audio` or `image`, by extension."""
+    path = path.get("path") if isinstance(path, dict) else path
+    name = path.rstrip().lower() if isinstance(path, str) else ""
+    if name.endswith(AUDIO_SUFFIXES):
+        return "audio"
+    return "image" if name.endswith(IMAGE_SUFFIXES) else None
+
+
+def assign_roles(
+    name: str, seen: FirstValues, options: ManifestOptions, preferred: PreferredColumns
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Each role's columns (several must turn out equal), and notes on what was passed over."""
+    chosen = _chosen_columns(name, seen, options)
+    free = [column for column in seen if column not in chosen.values()]
+    roles = _recognised_columns(free, seen, preferred, by_role=bool(options.header))
+    roles |= {role: [column] if column else [] for role, column in chosen.items()}
+    roles = {role: columns for role, columns in roles.items() if columns}
+    notes = _choose_label(name, roles, seen, options, chosen)
+    _choose_times(roles, chosen)
+    used = {column for columns in roles.values() for column in columns}
+    notes += _unread_segments(name, seen, roles, chosen, preferred)
+    notes += _choose_crop(seen, roles, chosen)
+    if not roles.keys() & {"frames", "samples", "features", "duration"}:
+        notes += [
+            f"column {column} is not used, as its unit differs between toolkits: say which with "
+            f"--column frames={column}, features={column} or samples={column}"
+            for column in seen
+            if plain_name(column) in UNCLEAR_LENGTHS and column not in used
+        ]
+    return roles, notes
+
+
+def _chosen_columns(name: str, seen: FirstValues, options: ManifestOptions) -> dict[str, str]:
+    chosen = {}
+    for role, wanted in options.roles.items():
+        if role not in ROLE_NAMES:
+            raise InputError(
+                f"--column {role}={wanted}: there is no role {role}",
+                f"The roles are {', '.join(ROLE_NAMES)}.",
+            )
+        alike = [column for column in seen if plain_name(column) == plain_name(wanted)]
+        if wanted and not alike:
+            raise InputError(
+                f"{name} has no column {quoted(wanted)}", f"Its columns are {listed(seen)}."
+            )
+        chosen[role] = wanted if not wanted or wanted in seen else alike[0]
+    return chosen
+
+
+def _recognised_columns(
+    columns: list[str], seen: FirstValues, preferred: PreferredColumns, by_role: bool
+) -> dict[str, list[str]]:
+    first_named = {plain_name(column): column for column in reversed(columns)}
+    fixed = {
+        role: [first_named[name] for name in names if name in first_named][:1]
+        for role, names in preferred.items()
+    }
+    taken = {column for found in fixed.values() for column in found}
+    roles: dict[str, list[str]] = {role: [] for role in ROLE_NAMES}
+    for column in columns:
+        if column not in taken and (role := _role_of(column, seen[column], by_role)):
+            roles[role].append(column)
+    return roles | {role: found for role, found in fixed.items() if found or not preferred[role]}
+
+
+def _role_of(column: str, values: Sequence[Any], by_role: bool) -> str | None:
+    name = plain_name(column).partition("#")[0]  # a repeated name is told apart as text#2
+    if name in PATH_NAMES or name.endswith("_file_name"):
+        return next(filter(None, map(media_kind, values)), None)
+    if by_role and name in ROLE_NAMES:
+        return name
+    return next((role for role, names in ROLE_NAMES.items() if name in names), None)
+
+
+def _choose_label(
+    name: str,
+    roles: dict[str, list[str]],
+    seen: FirstValues,
+    options: ManifestOptions,
+    chosen: Mapping[str, str],
+) -> list[str]:
+    """Leave exactly one of `text` and `ids` in `roles`."""
+    text, ids = roles.pop("text", []), roles.pop("ids", [])
+    wants_text = options.tokenizer not in (None, "ids")
+    named = text
+    if "text" not in chosen:
+        text = [column for column in text if _may_hold_text(seen[column])]
+    if not text and not ids:
+        why = f" ({named[0]} does not hold strings)" if named else ""
+        raise InputError(
+            f"{name} has no transcript column{why}; its columns are {listed(seen)}",
+            "Name it with --column text=NAME, or --column ids=NAME for token ids.",
+        )
+    if text and ids and ("text" in chosen) != ("ids" in chosen):
+        text, ids = (text, []) if "text" in chosen else ([], ids)
+    if text and (wants_text or not ids):
+        roles["text"] = text
+        return []
+    if "ids" in chosen or options.tokenizer == "ids" or _holds_ids(seen[ids[0]]):
+        roles["ids"] = ids
+        if not text:
+            return []
+        return [f"labels are the ids in {ids[0]}; with --tokenizer they come from {text[0]}"]
+    if wants_text:
+        roles["text"] = ids
+        return []
+    raise InputError(
+        f"{name}: column {ids[0]} may hold text or token ids, as no row has a list of integers",
+        f"Say which: --column text={(text or ids)[0]} or --column ids={ids[0]}.",
+    )
+
+
+def _may_hold_text(values: Sequence[Any]) -> bool:
+    """Not so a `label` of classes, or a `words` that lists each word's times."""
+    present = [value for value in values if value is not None]
+    return not present or not all(isinstance(value, int | list | dict) for value in present)
+
+
+def looks_split(texts: Sequence[Any]) -> bool:
+    """Whether transcripts are tokens with spaces between: characters, pieces or ids."""
+    rows = [text.split() for text in texts[:100] if isinstance(text, str)]
+    tokens = [token for row in rows for token in row]
+    if len(tokens) < 3 * len(rows) or not tokens:
+        return False
+    plain = sum(len(token) == 1 or token.isdecimal() or token[0] == "<" for token in tokens)
+    return plain >= 0.9 * len(tokens) or all(row[0][0] == "▁" for row in rows if row)
+
+
+def _holds_ids(values: Sequence[Any]) -> bool:
+    if not values or any(isinstance(value, list) for value in values):
+        return True
+    texts = [value for value in values if isinstance(value, str)]
+    numeric = [text for text in texts if _ID_LIST.fullmatch(text.strip())]
+    return 2 * len(numeric) >= len(texts) and any(map(_ID_SEPARATOR.search, numeric))
+
+
+def _choose_times(roles: dict[str, list[str]], chosen: Mapping[str, str]) -> None:
+    for first, second in (("duration", "duration_ms"), ("offset", "start")):
+        if first in roles and second in roles:
+            del roles[first if second in chosen else second]
+    if "start" not in roles and "offset" not in roles:
+        roles.pop("end", None)
+
+
+def _unread_segments(
+    name: str,
+    seen: FirstValues,
+    roles: Mapping[str, list[str]],
+    chosen: Mapping[str, str],
+    preferred: PreferredColumns,
+) -> list[str]:
+    """A segment that is taken for its whole recording fits any label."""
+    if "audio" not in roles or preferred.keys() & {"start", "start_samples"} or "end" in chosen:
+        return []
+    start = next((column for column in seen if _STARTS.fullmatch(plain_name(column))), None)
+    end = next((column for column in seen if _ENDS.fullmatch(plain_name(column))), None)
+    if start is None or end is None or "end" in roles:
+        return []
+    if not roles.keys() & {"start", "offset"}:
+        return [
+            f"columns {start} and {end} are not used, so each row is its whole audio file. If they "
+            f"are a segment's seconds, pass --column start={start} --column end={end}"
+        ]
+    if roles.keys() & {"duration", "duration_ms"}:
+        return []
+    raise InputError(
+        f"{name}: a segment's start is in column {start}, but column {end} is not known as its end",
+        f"If both are seconds, pass --column end={end}. If segments run to the end of their "
+        "files, pass --column end=.",
+    )
+
+
+def _choose_crop(
+    seen: FirstValues, roles: dict[str, list[str]], chosen: Mapping[str, str]
+) -> list[str]:
+    """A line that is taken for its whole page gets the wrong frames."""
+    if "image" not in roles or chosen.get("width") == "":
+        return []
+    names = set(map(plain_name, seen))
+    origin = next((sorted(pair) for pair in _ORIGINS if pair <= names), [])
+    others = sorted(names & _OTHER_BOXES)  # beside these, width and height may be the page's
+    if not origin and not others:
+        return []
+    if roles.keys() >= {"width", "height"} and ("width" in chosen or not others):
+        roles["crop_width"], roles["crop_height"] = roles.pop("width"), roles.pop("height")
+        return [
+            f"each row is a crop of its image, of {roles['crop_width'][0]} by "
+            f"{roles['crop_height'][0]}. For the whole image, pass --column width="
+        ]
+    return [
+        f"the box in {', '.join(origin + others)} is not used, so each row is its whole image. If "
+        "it is a crop, name its size with --column width=NAME --column height=NAME"
+    ]
+
+
+def listed(columns: Iterable[str]) -> str:
+    """The first column names, for a message."""
+    names = [quoted(visible(column), 30) for column in columns]
+    return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "") or "none"

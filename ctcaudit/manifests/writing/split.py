@@ -1,0 +1,117 @@
+"""Splitting a manifest in two, so that no output appears until all are complete."""
+
+import gzip
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.errors import InputError
+from ctcaudit.files.outputs import atomic_path
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.writing.storage import IdList, Selection, Storage
+
+_FAMILIES = {".csv": "CSV", ".tsv": "CSV", ".json": "JSON", ".jsonl": "JSON", ".parquet": "Parquet"}
+_RELATIVE = re.compile(r"(?![/\\~]|\w+:[/\\]).*[^|]")
+
+
+def check_split_targets(
+    manifest: Manifest, clean: Path | None, rejected: Path | None, inputs: Iterable[Path] = ()
+) -> None:
+    """Refuse places that cannot be written or would replace an input, before any work is done."""
+    targets = [path for path in (clean, rejected) if path is not None]
+    for target in targets:
+        _check_name(manifest, target)
+    _storage_of(manifest).check_targets(targets, [*manifest.files, *inputs])
+
+
+def _storage_of(manifest: Manifest) -> Storage:
+    return manifest.storage if isinstance(manifest.storage, Storage) else IdList()
+
+
+def _check_name(manifest: Manifest, target: Path) -> None:
+    if str(target) == "-":
+        raise InputError("rows cannot be written to standard output", "Name a file.")
+    own, wanted = (
+        _FAMILIES.get(Path(str(name).lower().removesuffix(".gz")).suffix)
+        for name in (manifest.name, target)
+    )
+    if own and wanted and own != wanted:
+        raise InputError(
+            f"{target} is named as {wanted}, but rows are written as they are in {manifest.name}",
+            "Give it the same extension as the manifest.",
+        )
+
+
+def split_manifest(
+    manifest: Manifest,
+    keep: np.ndarray,
+    clean: Path | None,
+    rejected: Path | None,
+    inputs: Iterable[Path] = (),
+) -> list[str]:
+    """Write the samples where `keep` is true to `clean`, and the others to `rejected`.
+
+    No file appears until all are written. Returns notes for the user.
+    """
+    check_split_targets(manifest, clean, rejected, inputs)
+    keep = np.asarray(keep, bool)
+    storage, lines = _storage_of(manifest), cache(partial(_first_lines, manifest))
+    folders = {}
+
+    def create(path: Path) -> BinaryIO:
+        return files.enter_context(_writer(renames.enter_context(atomic_path(path)), path))
+
+    with ExitStack() as renames:
+        for target, mask in ((clean, keep), (rejected, ~keep)):
+            if target is not None:
+                folders[target] = renames.enter_context(storage.prepared(target))
+                with ExitStack() as files:
+                    storage.write(Selection(manifest, mask, target, create, lines))
+    if isinstance(storage, IdList):
+        return [
+            f"{manifest.format} cannot be rewritten, so the samples' ids are written, one a line"
+        ]
+    return [*storage.notes(), *_broken_paths(manifest, folders)]
+
+
+@contextmanager
+def _writer(scratch: Path, path: Path) -> Iterator[BinaryIO]:
+    with open(scratch, "wb") as file:
+        if path.suffix != ".gz":
+            yield file
+        else:
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+                yield packed  # type: ignore[misc]
+
+
+def _first_lines(manifest: Manifest) -> np.ndarray:
+    parts = [shard.read()["line"].to_numpy() for shard in manifest.shards()]
+    return np.concatenate([np.empty(0, np.int64), *parts])
+
+
+def _broken_paths(manifest: Manifest, folders: dict[Path, Path]) -> Iterator[str]:
+    """Paths that are relative to the manifest's folder are not rewritten."""
+    shard = next(manifest.shards(), None)
+    table = shard.read().slice(0, 100) if shard else pa.table({})
+    if "media" in table.column_names or os.path.isabs(manifest.media_folders[0]):
+        return
+    kinds = [kind for kind in ("audio", "image") if kind in table.column_names]
+    names = [name for kind in kinds for name in table[kind].to_pylist() if name]
+    relative = [name for name in names if _RELATIVE.fullmatch(name)]
+    if all(
+        os.path.exists(name) and not os.path.exists(manifest.folder / name) for name in relative
+    ):
+        return  # there are none, or they start from the working directory
+    for target, folder in folders.items():
+        if os.path.realpath(folder) != os.path.realpath(manifest.folder):
+            yield (
+                f"{target} has relative media paths, which will not be found from its folder: "
+                f"move it to {manifest.folder}, or give that as the root (--root)"
+            )
