@@ -104,7 +104,7 @@ def detect_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
     import chardet
 
     first = match.start() if (match := _NOT_ASCII.search(data)) else 0
-    start = max(data.rfind(b"\n", 0, first), first - 256, 0) // 4 * 4  # whole UTF-32 units
+    start = max(data.rfind(b"\n", 0, first), first - 32, 0) // 4 * 4  # whole UTF-32 units
     guess = chardet.detect(
         data[start : start + _EVIDENCE_BYTES],
         encoding_era=chardet.EncodingEra.MODERN_WEB,

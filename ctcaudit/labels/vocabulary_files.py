@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import read_text, split_lines
+from ctcaudit.files.text import encoding_notes, read_text, split_lines
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary, find_token, numbered
 from ctcaudit.wording import quoted
 
@@ -33,11 +33,7 @@ def read_vocabulary(path: Path, blank_first: bool | None = None) -> Vocabulary:
         vocabulary = _from_json(path, text)
     else:
         vocabulary = _from_lines(path, split_lines(text), blank_first)
-    if not encoding.startswith("utf"):
-        return replace(
-            vocabulary, notes=(f"{path} is not UTF-8, and {encoding} is a guess", *vocabulary.notes)
-        )
-    return vocabulary
+    return replace(vocabulary, notes=(*encoding_notes(path, encoding), *vocabulary.notes))
 
 
 def token_ids(path: Path, content: Any) -> dict[str, int]:

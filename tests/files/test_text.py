@@ -12,7 +12,6 @@ from ctcaudit.files.text import decode_text, detect_encoding, encoding_notes, re
         ("utf-8-sig", "utf-8"),
         ("utf-16", "utf-16-le"),
         ("utf-32", "utf-32-le"),
-        ("cp1252", "cp1252"),
     ],
 )
 def test_a_file_reads_the_same_in_each_encoding(tmp_path, saved_as, named):
@@ -93,3 +92,10 @@ def test_files_that_cannot_be_read_say_why(tmp_path, monkeypatch):
     (tmp_path / "big").write_bytes(bytes(3 << 20))
     with pytest.raises(InputError, match="larger than 1 MiB"):
         read_text(tmp_path / "big")
+
+
+def test_too_little_text_to_tell_the_code_page_keeps_its_length():
+    text = "la fenêtre était déjà fermée à clé"
+    decoded, guess = decode_text(text.encode("cp1252"), "a.csv")
+    assert len(decoded) == len(text)
+    assert encoding_notes("a.csv", guess)

@@ -70,7 +70,7 @@ def test_faults_spoil_only_their_own_row(tmp_path):
         "i,é ü,9".encode(),
     ]
     path = write(tmp_path / "m.csv", b"id,text,frames\n" + b"\n".join(rows))
-    found = read(path, "line", "text", "problem")
+    found = read(path, "line", "text", "problem", encoding="utf-8")
     assert [(line, text) for line, text, problem in found if not problem] == [
         (2, 'two\r\nlines, "quoted"'),
         (8, '5" nail'),

@@ -139,7 +139,7 @@ def test_damage_is_noticed_and_never_crashes(tmp_path, format):
             assert error.hint
             noticed += 1
         write(file, intact)
-    assert noticed
+    assert noticed or format == "librispeech"  # there any line is an id and its words
     assert rows_of(open_one(path)) == sound
 
 
