@@ -59,7 +59,7 @@ def test_a_baseline_does_not_make_a_row_clean_but_ignoring_its_code_does(tmp_pat
 
 
 def test_skipped_rows_are_rejected_in_step(tmp_path, monkeypatch):
-    monkeypatch.setattr("ctcaudit.manifests.source.BLOCK_BYTES", 32)
+    monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 32)
     rows = [("?", 9)] * 12 + [("a", 9), ("aa", 1), ("a?", 9), ("aaa", 9)] * 3
     path = write_csv(tmp_path / "m.csv", "text,frames", *rows)
     flags = ["--vocab", write_vocab(tmp_path / "v.json", "<pad>", "a"), "--unknown", "skip-sample"]

@@ -26,7 +26,7 @@ def workers():
 @pytest.fixture
 def manifests(tmp_path, monkeypatch):
     """Lengths in many shards, files to read in several tasks, and embedded audio."""
-    monkeypatch.setattr("ctcaudit.manifests.source.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 2000)
     monkeypatch.setattr(cluster, "FILES_PER_TASK", 16)
     stated = [(f"u{n % 900}", "hello?"[: n % 7] * 3, 400 + 7 * n) for n in range(1000)]
     write_csv(tmp_path / "stated.csv", "id,text,num_samples", *stated)

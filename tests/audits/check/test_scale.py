@@ -35,7 +35,7 @@ def test_blocks_threads_and_spilling_do_not_change_the_report(tmp_path, monkeypa
 
     whole, blocks = document(1)
     assert (blocks, len(whole["summary"]["by_code"])) == (1, 7)
-    monkeypatch.setattr("ctcaudit.manifests.source.BLOCK_BYTES", 4000)
+    monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 4000)
     monkeypatch.setattr("ctcaudit.results.samples.MEMORY_BYTES", 20_000)
     for workers in (1, 5):
         cut, blocks = document(workers)
