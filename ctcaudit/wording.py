@@ -1,9 +1,13 @@
 """Small helpers for messages."""
 
+import re
 import unicodedata
 
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _JOINERS = "\u200c\u200d"  # ordinary spelling in Persian, Indic scripts and emoji
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# GitHub and Azure runners obey `##[error]` and `##vso[...]` anywhere in a line.
+RUNNER_COMMAND = re.compile(r"(?<=#)#(?=(?:vso)?\[)")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -30,3 +34,24 @@ def _visible_character(character: str) -> str:
 def quoted(text: str, limit: int = 60) -> str:
     """A user's value inside a message: in quotes, and cut if it is long."""
     return f"'{text}'" if len(text) <= limit else f"'{text[: limit - 3]}...'"
+
+
+def inert(text: str) -> str:
+    """Users' text as one line that neither a terminal nor a CI runner acts on.
+
+    Runners also obey `::` after any indentation, so something else must begin the line.
+    """
+    return RUNNER_COMMAND.sub(r"\\x23", visible(text))
+
+
+def width(text: str) -> int:
+    """Terminal columns: two for a wide character, none for a combining mark or a colour."""
+    text = _COLOUR.sub("", text)
+    return len(text) if text.isascii() else sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> int:
+    joins_a_syllable = "\u1160" <= character <= "\u11ff"  # decomposed Hangul
+    if joins_a_syllable or unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

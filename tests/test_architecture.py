@@ -26,7 +26,6 @@ LAYERS = [
 ]
 MAY_IMPORT = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}
 ENTRANCES = {"ctcaudit", "ctcaudit.__main__"}
-EXCEPTIONS = {("ctcaudit.results.report", "ctcaudit.writers.notebook")}
 
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -57,7 +56,7 @@ def imports_of(module):
             assert not node.level, f"{module} has a relative import"
             names = {f"{node.module}.{alias.name}" for alias in node.names}
             found |= {name if name in MODULES else node.module for name in names}
-    return {name for name in found & MODULES.keys() if (module, name) not in EXCEPTIONS}
+    return found & MODULES.keys()
 
 
 def test_each_part_imports_only_those_above_it():

@@ -33,8 +33,7 @@ class OutputFlags:
         typer.Option(
             "--format",
             metavar="NAME",
-            help="text (default), json, sarif, junit, github or html; or jsonl, csv or parquet "
-            "for one row per sample.",
+            help=formats.HELP,
         ),
     ] = None
     json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ctcaudit.cli import streams
 from ctcaudit.support.progress import Progress
-from ctcaudit.writers.layout import inert
+from ctcaudit.wording import inert
 
 if TYPE_CHECKING:
     import rich.progress

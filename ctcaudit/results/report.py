@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ctcaudit.results.documents import Summary
 from ctcaudit.results.envelope import envelope, strict
 from ctcaudit.results.findings import Finding, worst_first
 from ctcaudit.results.samples import SampleStore
@@ -28,7 +29,7 @@ class Report:
     command: str
     settings: dict[str, Any]
     notes: list[str]
-    summary: dict[str, Any]
+    summary: Summary
     findings: list[Finding] = field(repr=False)
     store: SampleStore = field(repr=False, compare=False)
     lists_samples: bool = field(default=False, repr=False)
@@ -52,9 +53,9 @@ class Report:
         return pa.concat_tables(self.store.tables())
 
     def _repr_html_(self) -> str:
-        from ctcaudit.writers.notebook import render
+        from ctcaudit.results.notebook import render
 
-        return render(self)
+        return render(self.summary, self.findings, self.settings, self.notes)
 
     def head(self) -> dict[str, Any]:
         """The document up to its list of samples, which writers stream."""

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from ctcaudit.results.baseline import Allowance, Baseline, dataset_key, fingerprints
 from ctcaudit.results.codes import CODES
+from ctcaudit.results.documents import Summary
 from ctcaudit.results.findings import Finding, Flags, worst_first
 from ctcaudit.results.report import DEFAULT_MAX_FINDINGS, Report
 from ctcaudit.results.samples import SampleBlock, SampleStore
@@ -122,7 +123,7 @@ class Tally:
             command,
             settings,
             notes,
-            counts | summary,
+            cast(Summary, counts | summary),
             findings,
             self.samples,
             lists_samples=self._selection.list_samples,

@@ -4,22 +4,30 @@ import math
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import groupby
-from typing import Any
 
+from ctcaudit.results.documents import (
+    BestPathEntry,
+    DecodingEntry,
+    ExplainBody,
+    FixEntry,
+    PathStepEntry,
+    SampleEntry,
+    StageEntry,
+    TokenEntry,
+)
 from ctcaudit.results.findings import Finding
-from ctcaudit.wording import counted
+from ctcaudit.results.phrases import number
+from ctcaudit.wording import counted, inert, width
 from ctcaudit.writers import text
-from ctcaudit.writers.layout import Palette, header, inert, table, width
-from ctcaudit.writers.phrases import number
-
-Fields = dict[str, Any]
+from ctcaudit.writers.layout import Palette, header, table
 
 MOST_ROWS = 80  # of the best path
 _COLUMNS = 88
 _UNITS = {"features": "feature frame", "pixels": "pixel"}
 
 
-def render(body: Fields, findings: list[Finding], paint: Palette) -> str:
+def render(body: ExplainBody, findings: list[Finding], paint: Palette) -> str:
+    """The label, its frames or its best path, its findings and the verdict."""
     paragraphs = [
         header("explain", body["settings"], body["notes"], paint),
         _tokens(body["sample"], body["tokens"], paint),
@@ -32,11 +40,11 @@ def render(body: Fields, findings: list[Finding], paint: Palette) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def verdict(body: Fields) -> str:
+def verdict(body: ExplainBody) -> str:
     """One sentence, which the picture carries too."""
     sample = body["sample"]
     opening = f"Sample {inert(sample['id'])}"
-    if sample["feasible"] is None:
+    if sample["feasible"] is None or sample["min_frames"] is None:
         return f"{opening} cannot be judged."
     if not sample["frames"] and not sample["feasible"]:
         return f"{opening} is infeasible: it has no frames."
@@ -53,13 +61,12 @@ def verdict(body: Fields) -> str:
     return f"{opening} is feasible: {counts}.{outcome[sample.get('status')]}"
 
 
-def _tokens(sample: Fields, tokens: list[Fields], paint: Palette) -> list[str]:
-    if sample["min_frames"] is None:
+def _tokens(sample: SampleEntry, tokens: list[TokenEntry], paint: Palette) -> list[str]:
+    length, repeats = sample["label_length"], sample["repeats"]
+    if length is None or repeats is None or sample["min_frames"] is None:
         return []
-    parts = f"{counted(sample['label_length'], 'token')} + {counted(sample['repeats'], 'repeat')}"
-    legend = " (^ equals the token before it, so a blank must come between)" * bool(
-        sample["repeats"]
-    )
+    parts = f"{counted(length, 'token')} + {counted(repeats, 'repeat')}"
+    legend = " (^ equals the token before it, so a blank must come between)" if repeats else ""
     lines = [f"{paint.bold('Label')}: {parts} = {counted(sample['min_frames'], 'frame')}{legend}"]
     gap = "" if all(len(entry["token"]) == 1 for entry in tokens) else " "
     cells = [(inert(entry["token"]), entry["repeat"]) for entry in tokens]
@@ -90,14 +97,14 @@ def _wrapped(
         yield row
 
 
-def _stages(stages: list[Fields] | None, paint: Palette) -> list[str]:
+def _stages(stages: list[StageEntry] | None, paint: Palette) -> list[str]:
     if not stages:
         return []
     rows = [(f"{step['size']:,}", inert(step["stage"])) for step in stages]
     return [paint.bold("Size after each stage"), *table((), rows, "><", paint)]
 
 
-def _decoding(decoding: Fields | None, paint: Palette) -> list[str]:
+def _decoding(decoding: DecodingEntry | None, paint: Palette) -> list[str]:
     if decoding is None:
         return []
     wanted, heard = decoding["label_text"].split(), decoding["text"].split()
@@ -113,11 +120,11 @@ def _decoding(decoding: Fields | None, paint: Palette) -> list[str]:
     ]
 
 
-def _alignment(alignment: Fields | None, paint: Palette) -> list[list[str]]:
+def _alignment(alignment: BestPathEntry | None, paint: Palette) -> list[list[str]]:
     if alignment is None:
         return []
     spans = [span for span in alignment["spans"] if span["token"] is not None]
-    best = [f"{paint.bold('Best path')}: it alone has the loss {number(alignment['loss'])}"]
+    best = [f"{paint.bold('Best path')}: it alone has the loss {number(alignment['loss'] or 0.0)}"]
     if spans:
         best += _span_table(spans[:MOST_ROWS], paint)
     if spans[MOST_ROWS:]:
@@ -127,7 +134,7 @@ def _alignment(alignment: Fields | None, paint: Palette) -> list[list[str]]:
     return [best, [paint.bold("What costs most"), *_span_table(alignment["costliest"], paint)]]
 
 
-def _span_table(spans: list[Fields], paint: Palette) -> list[str]:
+def _span_table(spans: list[PathStepEntry], paint: Palette) -> list[str]:
     rows = []
     for span in spans:
         token, first, last = span["token"], span["start"], span["stop"] - 1
@@ -152,16 +159,14 @@ def _name(token: str) -> str:
     return "(space)" if token == " " else inert(token)
 
 
-def _fix(fix: Fields | None, paint: Palette) -> list[str]:
+def _fix(fix: FixEntry | None, paint: Palette) -> list[str]:
     if fix is None:
         return []
     frames, label = counted(fix["frames"], "more frame"), paint.hint("Smallest fix:")
-    if fix["unit"] is None:
+    if fix["unit"] is None or fix["add"] is None:
         return [f"{label} {frames} from the model, or a shorter label."]
-    if fix["unit"] == "samples":
-        seconds = (
-            math.ceil(round(fix["seconds"] * 1000, 6)) / 1000
-        )  # rounded down, it is too little
+    if fix["seconds"] is not None:
+        seconds = math.ceil(round(fix["seconds"] * 1000, 6)) / 1000  # less would be too little
         amount = f"{seconds:.3f} s ({counted(fix['add'], 'sample')})"
     else:
         amount = counted(fix["add"], _UNITS[fix["unit"]]) + " of width" * (fix["unit"] == "pixels")

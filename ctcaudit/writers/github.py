@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import BinaryIO
 
+from ctcaudit.results import phrases
 from ctcaudit.results.codes import CODES
 from ctcaudit.results.findings import Finding
 from ctcaudit.results.report import Report
-from ctcaudit.writers import phrases
+from ctcaudit.wording import inert
 from ctcaudit.writers.formats import View
-from ctcaudit.writers.layout import inert, setting_rows
+from ctcaudit.writers.repository import repository_path
 
 MOST_PER_SEVERITY = 10  # GitHub shows no more for one step
 MOST_IN_SUMMARY = 100
@@ -17,6 +18,7 @@ _MARKUP = {ord(character): f"&#{ord(character)};" for character in "&<>\\`*_[]|~
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write a notice with the totals, then the workflow commands of the worst findings."""
     shown = [
         finding
         for severity in ("error", "warning")
@@ -24,7 +26,11 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
             (each for each in report.findings if each.severity == severity), MOST_PER_SEVERITY
         )
     ]
-    opening = [phrases.totals(report), phrases.reduced_loss(report), view.exit_reason]
+    opening = [
+        f"{phrases.verdict(report.summary)} in {phrases.census(report.summary)}.",
+        phrases.reduced_loss(report.summary),
+        view.exit_reason,
+    ]
     if hidden := sum(report.summary["by_code"].values()) - len(shown):
         opening.append(f"The worst {len(shown)} are annotated; {hidden:,} more are left out.")
     lines = [_command("notice", {"title": f"ctcaudit {report.command}"}, *opening)]
@@ -34,16 +40,17 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
 
 def job_summary(report: Report, view: View) -> str:
     """Markdown for the file that GITHUB_STEP_SUMMARY names."""
+    verdict, census = phrases.verdict(report.summary), phrases.census(report.summary)
     paragraphs = [
         f"### ctcaudit {report.command}",
-        f"**{phrases.verdict(report)}** in {phrases.census(report)}. {view.exit_reason}".rstrip(),
-        phrases.reduced_loss(report),
+        f"**{verdict}** in {census}. {view.exit_reason}".rstrip(),
+        phrases.reduced_loss(report.summary),
     ]
     counts = report.summary["by_code"]
     if counts:
         by_code = [
             (f"{counts[code]:,}", CODES[code].severity, code, CODES[code].hint)
-            for code in phrases.codes_found(report)
+            for code in phrases.codes_found(report.summary)
         ]
         shown = phrases.worst(report.findings, MOST_IN_SUMMARY)
         listed = [(phrases.place(each), each.code, phrases.sentence(each)) for each in shown]
@@ -51,7 +58,7 @@ def job_summary(report: Report, view: View) -> str:
         paragraphs.append(_table(("Where", "Code", "Finding"), listed))
         if hidden := sum(counts.values()) - len(shown):
             paragraphs.append(f"These are the worst; {hidden:,} more are left out.")
-    settings = setting_rows(report.settings) + [("note", note) for note in report.notes]
+    settings = phrases.setting_rows(report.settings, report.notes)
     table = _table(("Setting", "Value"), settings)
     paragraphs.append(f"<details><summary>Settings</summary>\n\n{table}\n\n</details>")
     return "\n\n".join(filter(None, paragraphs)) + "\n\n"
@@ -59,7 +66,7 @@ def job_summary(report: Report, view: View) -> str:
 
 def _annotation(finding: Finding, view: View) -> str:
     properties = {
-        "file": phrases.repository_path(finding.file or view.source),
+        "file": repository_path(finding.file or view.source),
         "line": str(finding.line or 1),
         "title": finding.code,
     }

@@ -12,17 +12,19 @@ if TYPE_CHECKING:
 
 
 def error_document(command: str | None, error: CtcAuditError) -> str:
+    """The document of a command that could not run."""
     failure = {"message": error.message, "hint": error.hint}
     return dumps(envelope(command, ok=False) | {"error": failure})
 
 
 def write(report: "Report", view: View, stream: BinaryIO) -> None:
+    """Write the document, streaming its samples a block at a time."""
     head = dumps(report.head())
     if not report.lists_samples:
         stream.write(head.encode())
         return
     from ctcaudit.results.report import listed_columns
-    from ctcaudit.writers.rows import json_objects
+    from ctcaudit.writers.sample_rows import json_objects
 
     stream.write(head.removesuffix("\n}\n").encode() + b',\n  "samples": [')
     opening = b"\n    "

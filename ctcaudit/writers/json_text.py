@@ -4,14 +4,16 @@ import json
 from typing import Any
 
 from ctcaudit.results.envelope import strict
-from ctcaudit.writers.layout import RUNNER_COMMAND
+from ctcaudit.wording import RUNNER_COMMAND
 
 
 def dumps(document: Any) -> str:
+    """An indented document that ends with a newline."""
     return _unheard(json.dumps(strict(document), indent=2, allow_nan=False)) + "\n"
 
 
 def one_line(value: Any) -> str:
+    """A value with no line break in it."""
     return _unheard(json.dumps(strict(value), allow_nan=False))
 
 

@@ -4,13 +4,12 @@ from collections import Counter
 from typing import BinaryIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ctcaudit.results import phrases
 from ctcaudit.results.codes import CODES
 from ctcaudit.results.findings import Finding
 from ctcaudit.results.report import Report
-from ctcaudit.wording import counted
-from ctcaudit.writers import phrases
+from ctcaudit.wording import counted, inert
 from ctcaudit.writers.formats import View
-from ctcaudit.writers.layout import inert
 from ctcaudit.writers.text import describe
 
 MOST_PER_CASE = 50
@@ -24,11 +23,12 @@ _ALWAYS_CHECKED = {
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write the suites. Errors fail their case, and so do warnings under --fail-on warning."""
     counts_by_file: dict[str, Counter[str]] = {}
     for file, counts in (report.by_file or {None: Counter()}).items():
         counts_by_file.setdefault(file or view.source, Counter()).update(counts)
     listed: dict[tuple[str, str], list[Finding]] = {}
-    for code, findings in phrases.by_code(report).items():
+    for code, findings in phrases.by_code(report.findings, report.summary).items():
         for finding in findings:
             listed.setdefault((finding.file or view.source, code), []).append(finding)
     always = _ALWAYS_CHECKED.get(report.command, ("too-few-frames",))

@@ -1,16 +1,15 @@
 """The table that `plan` prints, from its JSON body."""
 
 import shlex
-from typing import Any
 
-from ctcaudit.wording import counted
-from ctcaudit.writers.layout import Palette, header, inert, table
-from ctcaudit.writers.phrases import duration
-
-Row = dict[str, Any]
+from ctcaudit.results.documents import CandidateEntry, PlanBody
+from ctcaudit.results.phrases import duration
+from ctcaudit.wording import counted, inert
+from ctcaudit.writers.layout import Palette, header, table
 
 
-def render(plan: dict[str, Any], paint: Palette) -> str:
+def render(plan: PlanBody, paint: Palette) -> str:
+    """The settings, a line for each candidate, and the recommendation."""
     paragraphs = [
         header("plan", plan["settings"], plan["notes"], paint),
         _table(plan["candidates"], plan["recommended"], paint),
@@ -19,7 +18,7 @@ def render(plan: dict[str, Any], paint: Palette) -> str:
     return "\n\n".join(map("\n".join, paragraphs))
 
 
-def _table(rows: list[Row], best: Row | None, paint: Palette) -> list[str]:
+def _table(rows: list[CandidateEntry], best: CandidateEntry | None, paint: Palette) -> list[str]:
     """A line per cell. The frames come first, so that no user's text begins a line."""
     columns = {
         "mean frames": [_or_dash(row["mean_frames"], ",.1f") for row in rows],
@@ -40,14 +39,14 @@ def _table(rows: list[Row], best: Row | None, paint: Palette) -> list[str]:
     return table(list(columns), list(zip(*columns.values(), strict=True)), align, paint)
 
 
-def _verdict(plan: dict[str, Any], paint: Palette) -> list[str]:
+def _verdict(plan: PlanBody, paint: Palette) -> list[str]:
     percent = f"{100 * plan['max_loss']:g}%"
     limit = f"at most {percent}" if plan["max_loss"] else "nothing"
     if best := plan["recommended"]:
         opening = paint.good(f"The coarsest setting that loses {limit}")
         return [f"{opening} is {_describe(best)}.", *_check_line(best)]
     measured = [row for row in plan["candidates"] if row["lost_share"] is not None]
-    least = min(measured, key=lambda row: row["lost_share"])
+    least = min(measured, key=lambda row: row["lost_share"] or 0.0)
     failure = (
         f"Every setting loses over {percent}" if plan["max_loss"] else "Every setting loses samples"
     )
@@ -58,14 +57,14 @@ def _verdict(plan: dict[str, Any], paint: Palette) -> list[str]:
     ]
 
 
-def _describe(row: Row) -> str:
+def _describe(row: CandidateEntry) -> str:
     judged = counted(
         row["feasible"] + row["lost"], "judged sample" if row["unjudged"] else "sample"
     )
     return f"{inert(row['name'])} with {inert(row['tokenizer'])}: {row['lost']:,} of {judged} lost"
 
 
-def _check_line(row: Row) -> list[str]:
+def _check_line(row: CandidateEntry) -> list[str]:
     flags = inert(shlex.join(row["arguments"]))
     return (
         [f"For the details, run 'ctcaudit check' with your common flags and {flags}"]

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctcaudit.results import phrases
+from ctcaudit.results.excerpt_window import window
 from ctcaudit.results.findings import Excerpt
 from ctcaudit.results.report import Report
 from ctcaudit.results.samples import COLUMNS
-from ctcaudit.writers import phrases
-from ctcaudit.writers.excerpts import window
-from ctcaudit.writers.layout import Palette, inert, table
+from ctcaudit.wording import inert
+from ctcaudit.writers.layout import Palette, table
 
 WHOLE_BATCH = 32  # a batch up to this size is listed in full
 HIGHEST = 10  # of a larger one: this many that are not finite, and this many that are
@@ -20,6 +21,7 @@ _COUNTS = {"label_length": "labels", "min_frames": "needs", "frames": "frames"}
 
 
 def sample_table(report: Report, every_sample: bool, paint: Palette) -> list[str]:
+    """The table's lines, or none if there is nothing to list."""
     total = report.summary["samples"]
     if not total or not (every_sample or has_losses(report)):
         return []
@@ -34,12 +36,13 @@ def sample_table(report: Report, every_sample: bool, paint: Palette) -> list[str
     lines = table(list(columns.values()), cells, align, paint)
     if len(rows) < total:
         lines.append(paint.dim(f"  ... the worst {len(rows)} of {total:,}; --all lists them all"))
-    if loss := phrases.reduced_loss(report):
+    if loss := phrases.reduced_loss(report.summary):
         lines.append(f"  {paint.bold(loss)}")
     return lines
 
 
 def has_losses(report: Report) -> bool:
+    """Whether the report's samples were scored."""
     return _has(report, "loss")
 
 
@@ -76,10 +79,12 @@ def worst_samples(report: Report, count: int) -> pa.Table:
 
 
 def is_number(kind: pa.DataType) -> bool:
+    """Whether a column of this type is aligned to the right."""
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def cell(name: str, row: dict[str, Any], paint: Palette) -> str:
+    """The value of one column of a sample, as inert text."""
     value = row[name]
     if name == "loss" and row.get("status", "ok") != "ok":
         return paint.error(row["status"] if value is None else f"{row['status']} -> {value:g}")

@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
+from ctcaudit.results import phrases
 from ctcaudit.results.codes import CODES, Code
 from ctcaudit.results.findings import Finding
 from ctcaudit.results.report import Report
 from ctcaudit.support.version import __version__
-from ctcaudit.wording import counted
-from ctcaudit.writers import phrases
+from ctcaudit.wording import counted, inert
 from ctcaudit.writers.formats import View
 from ctcaudit.writers.json_text import dumps
-from ctcaudit.writers.layout import inert
+from ctcaudit.writers.repository import repository_path
 
 MOST_RESULTS = 5000  # GitHub keeps no more
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write one run, with a rule for every code and a result for each of the worst findings."""
     findings = phrases.worst(report.findings, MOST_RESULTS)
     omitted = report.summary["omitted"] + len(report.findings) - len(findings)
     notes = list(report.notes)
@@ -76,7 +77,7 @@ def _result(finding: Finding, view: View, seen: Counter[str]) -> dict[str, Any]:
 
 
 def _uri(file: str) -> str:
-    path = phrases.repository_path(file)
+    path = repository_path(file)
     return (
         Path(path).as_uri() if Path(path).is_absolute() else quote(path, errors="surrogateescape")
     )
@@ -86,7 +87,7 @@ def _identity(finding: Finding, uri: str) -> str:
     """It holds no line or index, so an alert keeps its history when rows move."""
     subject = finding.id
     if subject is None or subject == str(finding.index):
-        subject = finding.excerpt.text if finding.excerpt else finding.message
+        subject = finding.excerpt.text if finding.excerpt else finding.details.get("token", "")
     text = f"{finding.code}\n{uri}\n{subject}"
     return blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
 

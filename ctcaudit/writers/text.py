@@ -3,14 +3,14 @@
 import re
 from typing import BinaryIO
 
+from ctcaudit.results import phrases
 from ctcaudit.results.codes import CODES
+from ctcaudit.results.excerpt_window import window
 from ctcaudit.results.findings import Excerpt, Finding
 from ctcaudit.results.report import Report
-from ctcaudit.wording import counted
-from ctcaudit.writers import phrases
-from ctcaudit.writers.excerpts import window
+from ctcaudit.wording import counted, inert, width
 from ctcaudit.writers.formats import View
-from ctcaudit.writers.layout import PLAIN, Palette, header, inert, labelled, table, width
+from ctcaudit.writers.layout import PLAIN, Palette, header, labelled, table
 from ctcaudit.writers.sample_table import sample_table
 
 _EXCERPT_COLUMNS = 72
@@ -19,15 +19,17 @@ _SENTENCE_BREAK = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write the report without colour."""
     stream.write(render(report, view).encode())
 
 
 def render(report: Report, view: View, paint: Palette = PLAIN) -> str:
+    """The whole report as one string."""
     paragraphs = [
         header(report.command, report.settings, report.notes, paint),
         sample_table(report, view.every_sample, paint),
     ]
-    for code, findings in phrases.by_code(report).items():
+    for code, findings in phrases.by_code(report.findings, report.summary).items():
         lines = describe(findings, paint)
         if hidden := report.summary["by_code"][code] - len(findings):
             lines.append(
@@ -76,7 +78,7 @@ def _counts(report: Report, paint: Palette) -> list[str]:
     if len(counts) < 2 or sum(counts.values()) <= _FEW_FINDINGS:
         return []
     rows = []
-    for code in phrases.codes_found(report):
+    for code in phrases.codes_found(report.summary):
         severity = CODES[code].severity
         noun = counted(counts[code], severity).split()
         rows.append((noun[0], getattr(paint, severity)(noun[1]), code))
@@ -84,6 +86,6 @@ def _counts(report: Report, paint: Palette) -> list[str]:
 
 
 def _verdict(report: Report, view: View, paint: Palette) -> list[str]:
-    colour = getattr(paint, phrases.mood(report))
-    lines = [f"{colour(phrases.verdict(report))} in {phrases.census(report)}."]
-    return [*lines, *filter(None, [phrases.split(report), inert(view.exit_reason)])]
+    colour = getattr(paint, phrases.mood(report.summary))
+    lines = [f"{colour(phrases.verdict(report.summary))} in {phrases.census(report.summary)}."]
+    return [*lines, *filter(None, [phrases.split(report.summary), inert(view.exit_reason)])]

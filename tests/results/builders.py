@@ -59,7 +59,7 @@ def add_rows(tally, rows, file="train.csv", media=None):
     empty = np.flatnonzero([not text for text in texts])
     flags = [
         Flags("too-few-frames", failing, describe, short[failing]),
-        Flags("empty-label", empty, lambda row: Finding("empty-label", "has an empty label")),
+        Flags("empty-label", empty, lambda row: Finding("empty-label", "the label is empty")),
     ]
     tally.add_block(SampleBlock(table, file), flags)
 

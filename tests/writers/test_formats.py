@@ -15,9 +15,9 @@ from sarif_pydantic import Sarif
 
 from ctcaudit.results.findings import Finding
 from ctcaudit.results.tally import Selection, Tally
-from ctcaudit.writers import github, notebook, sarif
+from ctcaudit.writers import github, sarif
 from ctcaudit.writers.formats import View
-from ctcaudit.writers.rows import json_objects
+from ctcaudit.writers.sample_rows import json_objects
 from tests.results.builders import (
     HOSTILE,
     add_rows,
@@ -191,7 +191,7 @@ def test_hostile_text_stays_text_in_markup():
     summary = github.job_summary(report, View())
     assert not re.search(r"<script|<img|\[link\]|`|\x1b", summary)
     assert all(line.count("|") in (0, 3, 4, 5) for line in summary.splitlines())
-    assert not re.search(r"<script|<img|\" onmouseover", notebook.render(report))
+    assert not re.search(r"<script|<img|\" onmouseover", report._repr_html_())
     messages = [
         r["message"]["text"] for r in json.loads(written("sarif", report))["runs"][0]["results"]
     ]

@@ -13,7 +13,8 @@ from PIL import Image
 from ctcaudit.results.findings import Media
 from ctcaudit.results.samples import SampleBlock
 from ctcaudit.results.tally import Selection, Tally
-from ctcaudit.writers import charts, html_report
+from ctcaudit.writers.html import charts
+from ctcaudit.writers.html.page import PREVIEW_BYTES
 from tests.results.builders import (
     HOSTILE,
     add_rows,
@@ -170,5 +171,5 @@ def test_a_million_samples_with_large_findings_stay_under_10_mb():
     columns = {"label_length": needed, "repeats": needed * 0, "frames": frames}
     tally.add_block(SampleBlock(pa.table(columns | {"feasible": frames >= needed})), [])
     page = written("html", tally.report("check", {}, []))
-    assert html_report.PREVIEW_BYTES < len(page) < 10_000_000
+    assert PREVIEW_BYTES < len(page) < 10_000_000
     assert b"of 3,000 findings" in page

@@ -32,7 +32,7 @@ def test_a_whole_report():
         "    |   ^^ a blank must separate these\n"
         "... and 1 more too-few-frames; --max-findings 0 lists them all\n"
         "\n"
-        "train.csv:3: warning[empty-label] b has an empty label\n"
+        "train.csv:3: warning[empty-label] b: the label is empty\n"
         "    hint: Restore the transcript, or drop the sample unless it really holds nothing.\n"
         "\n"
         "Found 3 errors and 1 warning in 5 samples: 2 feasible, 3 infeasible.\n"

@@ -30,7 +30,7 @@ class Explanation:
     def ok(self) -> bool:
         return all(finding.severity != "error" for finding in self.findings)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Any:
         return {
             "settings": self.settings,
             "notes": self.notes,

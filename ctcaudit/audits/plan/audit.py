@@ -56,7 +56,7 @@ def run(
     tokenizers: Sequence[str],
     max_loss: Fraction,
     progress: Progress,
-) -> dict[str, Any]:
+) -> Any:
     """The document's body. With no candidates, every preset that fits the data is one."""
     names: list[str | None] = [*dict.fromkeys(tokenizers)] or [None]
     if "ids" in names and len(names) > 1:

@@ -3,8 +3,7 @@
 from itertools import groupby
 
 from ctcaudit.results.findings import Excerpt
-from ctcaudit.wording import visible
-from ctcaudit.writers.layout import RUNNER_COMMAND, width
+from ctcaudit.wording import RUNNER_COMMAND, visible, width
 
 _CUT = "..."
 

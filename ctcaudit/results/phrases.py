@@ -1,29 +1,39 @@
 """The order and the wording that all formats share."""
 
-import os
 from collections import Counter
-from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ctcaudit.results.codes import CODES
+from ctcaudit.results.documents import Summary
 from ctcaudit.results.findings import Finding, worst_first
-from ctcaudit.results.report import Report
 from ctcaudit.wording import counted
 
 _LONGEST_ID = 200
+# These codes' messages read on from the sample's name: `utt4 needs 6 frames`. Others get a colon.
+_PREDICATES = {
+    "too-few-frames",
+    "input-too-short",
+    "tight-fit",
+    "label-too-long",
+    "duplicate-id",
+    "rate-outlier",
+    "suspect-label",
+    "backend-limit",
+}
 
 
-def by_code(report: Report) -> dict[str, list[Finding]]:
+def by_code(findings: Iterable[Finding], summary: Summary) -> dict[str, list[Finding]]:
     """The listed findings of each code, worst first. Errors come before warnings."""
-    groups: dict[str, list[Finding]] = {code: [] for code in codes_found(report)}
-    for finding in sorted(report.findings, key=worst_first):
+    groups: dict[str, list[Finding]] = {code: [] for code in codes_found(summary)}
+    for finding in sorted(findings, key=worst_first):
         groups[finding.code].append(finding)
     return groups
 
 
-def codes_found(report: Report) -> list[str]:
-    return sorted(report.summary["by_code"], key=lambda code: CODES[code].severity != "error")
+def codes_found(summary: Summary) -> list[str]:
+    """The codes that have findings, errors first."""
+    return sorted(summary["by_code"], key=lambda code: CODES[code].severity != "error")
 
 
 def worst(findings: Iterable[Finding], count: int) -> list[Finding]:
@@ -51,36 +61,35 @@ def sentence(finding: Finding) -> str:
     name = f"sample {finding.id}" if finding.id == str(finding.index) else finding.id
     if len(name) > _LONGEST_ID:
         name = f"...{name[-_LONGEST_ID:]}"  # the end of a path says the most
-    reads_on = finding.message.startswith(("needs ", "has ", "is ", "fits "))
-    return f"{name}{' ' if reads_on else ': '}{finding.message}"
+    return f"{name}{' ' if finding.code in _PREDICATES else ': '}{finding.message}"
 
 
-def verdict(report: Report) -> str:
+def verdict(summary: Summary) -> str:
     """`Found 2 errors and 1 warning`, or `No errors`."""
-    errors, warnings = report.summary["errors"], report.summary["warnings"]
+    errors, warnings = summary["errors"], summary["warnings"]
     if errors:
         also = f" and {counted(warnings, 'warning')}" if warnings else ""
         return f"Found {counted(errors, 'error')}{also}"
-    none = "No errors to report" if report.summary.get("suppressed") else "No errors"
+    none = "No errors to report" if summary.get("suppressed") else "No errors"
     return f"{none}, {counted(warnings, 'warning')}" if warnings else none
 
 
-def mood(report: Report) -> str:
+def mood(summary: Summary) -> str:
     """`error`, `warning` or `good`: the name of the verdict's colour."""
-    if report.summary["errors"]:
+    if summary["errors"]:
         return "error"
-    return "warning" if report.summary["warnings"] else "good"
+    return "warning" if summary["warnings"] else "good"
 
 
-def census(report: Report) -> str:
+def census(summary: Summary) -> str:
     """`12 samples: 9 feasible, 3 infeasible`."""
-    summary = report.summary
-    kinds = [kind for kind in ("feasible", "infeasible", "unjudged") if summary[kind]]
+    counts: Mapping[str, Any] = summary
+    kinds = [kind for kind in ("feasible", "infeasible", "unjudged") if counts[kind]]
     text = counted(summary["samples"], "sample") if summary["samples"] else "the input as a whole"
     if kinds == ["feasible"]:
         text += ", all feasible" if summary["samples"] > 1 else ", feasible"
     elif kinds:
-        text += ": " + ", ".join(f"{summary[kind]:,} {kind}" for kind in kinds)
+        text += ": " + ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds)
     if summary.get("skipped"):
         text += f"; {counted(summary['skipped'], 'more row')} skipped"
     if summary.get("suppressed"):
@@ -88,35 +97,32 @@ def census(report: Report) -> str:
     return text
 
 
-def totals(report: Report) -> str:
-    return f"{verdict(report)} in {census(report)}."
-
-
-def split(report: Report) -> str:
+def split(summary: Summary) -> str:
     """What --write-clean and --write-rejected did, or nothing."""
-    done = report.summary.get("split")
+    done = summary.get("split")
     if not done:
         return ""
-    sides = [
-        f"{side.capitalize()}: {counted(done[side], 'sample')}"
-        + ("." if (hours := done[f"{side}_hours"]) is None else f", {duration(hours)}.")
-        for side in ("clean", "rejected")
-    ]
-    return " ".join(sides)
+    clean = _amount(done["clean"], done["clean_hours"])
+    return f"Clean: {clean}. Rejected: {_amount(done['rejected'], done['rejected_hours'])}."
+
+
+def _amount(samples: int, hours: float | None) -> str:
+    return counted(samples, "sample") + ("" if hours is None else f", {duration(hours)}")
 
 
 def duration(hours: float) -> str:
+    """`1.5 hours`, in the largest unit that gives at least 1."""
     if hours >= 1:
         return f"{hours:,.1f} hours"
     return f"{hours * 60:.1f} minutes" if hours * 60 >= 1 else f"{hours * 3600:.1f} seconds"
 
 
-def reduced_loss(report: Report) -> str:
+def reduced_loss(summary: Summary) -> str:
     """`loss (mean): 1.2314`, or nothing for an audit that reduces none."""
-    reduction = report.summary.get("reduction", "none")
-    if reduction == "none" or "loss" not in report.summary:
+    reduction = summary.get("reduction", "none")
+    if reduction == "none" or "loss" not in summary:
         return ""
-    loss = report.summary["loss"]
+    loss = summary["loss"]
     return f"loss ({reduction}): {'not finite' if loss is None else number(loss)}"
 
 
@@ -125,13 +131,17 @@ def number(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.4e}"
 
 
-def repository_path(file: str) -> str:
-    """A file as CI services want it: from the root of the working directory's repository."""
-    path, root = Path(os.path.abspath(file)), _repository_root(Path.cwd())
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+def setting_rows(settings: Mapping[str, Any], notes: Iterable[str]) -> list[tuple[str, str]]:
+    """The settings that have a value, in words, and then the notes."""
+    rows = [(name.replace("_", " "), _in_words(value)) for name, value in settings.items()]
+    return [(name, value) for name, value in rows if value] + [("note", note) for note in notes]
 
 
-@cache
-def _repository_root(folder: Path) -> Path:
-    roots = (each for each in (folder, *folder.parents) if os.path.exists(each / ".git"))
-    return next(roots, folder)
+def _in_words(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={_in_words(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_in_words, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else str(value)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.results.report import Report
+from ctcaudit.wording import inert
 from ctcaudit.writers.formats import View
 from ctcaudit.writers.json_text import one_line
-from ctcaudit.writers.layout import inert
 
 _PLAIN_IN_JSON = r"^[ !$-\[\]-~]*$"  # printable ASCII, less the quote, # and the backslash
 _PLAIN_IN_CSV = r'^[\pL\pM\pN !"$-~]*$'
@@ -19,6 +19,7 @@ _NUMBER = r"^[+\-][0-9.]+$"
 
 
 def write_jsonl(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write a JSON object for each sample."""
     for table in report.store.tables():
         if table.num_rows:
             stream.write(json_objects(table, separator="\n"))
@@ -26,6 +27,7 @@ def write_jsonl(report: Report, view: View, stream: BinaryIO) -> None:
 
 
 def write_csv(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write a header, then a row for each sample."""
     from pyarrow import csv
 
     for number, table in enumerate(report.store.tables()):
@@ -36,6 +38,7 @@ def write_csv(report: Report, view: View, stream: BinaryIO) -> None:
 
 
 def write_parquet(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write a row group for each block of samples."""
     from pyarrow import parquet
 
     tables = report.store.tables()

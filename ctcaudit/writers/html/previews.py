@@ -4,6 +4,8 @@ import base64
 import io
 import os
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -18,15 +20,24 @@ _LARGEST_COPY_BYTES = 500_000
 _WAVE_BARS = 40
 
 
-def preview(media: Media) -> str:
-    """HTML that plays or shows the sample, or nothing if its file cannot be decoded."""
+@dataclass(frozen=True)
+class Preview:
+    """A sound or a picture as a data URL. `levels` is a sound's loudness over time, from 0 to 1."""
+
+    url: str
+    caption: str
+    levels: Sequence[float] = ()
+
+
+def preview(media: Media) -> Preview | None:
+    """The sample's sound or picture, or None if its file cannot be decoded."""
     if isinstance(media.source, str) and not os.path.isfile(media.source):
-        return ""
+        return None
     try:
         with _opened(media) as file:
             return _sound(file, media) if media.kind == "audio" else _picture(file, media)
     except Exception:  # these files are the suspect ones, and decoders fail in many ways
-        return ""
+        return None
 
 
 def _opened(media: Media) -> IO[bytes]:
@@ -40,7 +51,7 @@ def _opened(media: Media) -> IO[bytes]:
         return io.BytesIO(archive.read(size))
 
 
-def _sound(file: IO[bytes], media: Media) -> str:
+def _sound(file: IO[bytes], media: Media) -> Preview | None:
     import soundfile
 
     if file.read(8)[4:] == b"ftyp":
@@ -54,7 +65,7 @@ def _sound(file: IO[bytes], media: Media) -> str:
         wanted = round(min(end - start, LONGEST_SECONDS) * rate)
         wave = sound.read(max(wanted, 0), dtype="float32", always_2d=True)
     if not len(wave):
-        return ""
+        return None
     wave = np.clip(np.nan_to_num(wave), -1, 1).mean(axis=1)
     encoded = io.BytesIO()
     compress = len(wave) > _SMALL_WAV_SAMPLES and rate in _MP3_RATES
@@ -66,33 +77,21 @@ def _sound(file: IO[bytes], media: Media) -> str:
         kind = "audio/wav"
     seconds = len(wave) / rate
     length = f"first {LONGEST_SECONDS} s" if seconds >= LONGEST_SECONDS else f"{seconds:.2f} s"
-    return _player(_data_url(kind, encoded.getvalue()), _waveform(wave), length)
+    peaks = np.array([part.max(initial=0) for part in np.array_split(np.abs(wave), _WAVE_BARS)])
+    levels = peaks / max(peaks.max(), 1e-4)
+    return Preview(_data_url(kind, encoded.getvalue()), length, levels.tolist())
 
 
-def _copied_mp4(file: IO[bytes], media: Media) -> str:
+def _copied_mp4(file: IO[bytes], media: Media) -> Preview | None:
     """libsndfile cannot decode AAC, but browsers can."""
     file.seek(0)
     data = file.read(_LARGEST_COPY_BYTES + 1)
     if media.segment_seconds or len(data) > _LARGEST_COPY_BYTES:
-        return ""
-    return _player(_data_url("audio/mp4", data), "", "play")
+        return None
+    return Preview(_data_url("audio/mp4", data), "play")
 
 
-def _waveform(wave: np.ndarray) -> str:
-    peaks = np.array([part.max(initial=0) for part in np.array_split(np.abs(wave), _WAVE_BARS)])
-    heights = np.round(peaks / max(peaks.max(), 1e-4) * 10).astype(int)
-    bars = "".join(f"M{2 * n + 1} {11 - height}v{2 * height}" for n, height in enumerate(heights))
-    return f'<svg viewBox="0 0 {2 * _WAVE_BARS} 22" aria-hidden="true"><path d="{bars}"/></svg>'
-
-
-def _player(url: str, waveform: str, length: str) -> str:
-    return (
-        f'<button class="play" aria-label="Play" aria-pressed="false">{waveform}{length}</button>'
-        f'<audio preload="none" src="{url}"></audio>'
-    )
-
-
-def _picture(file: IO[bytes], media: Media) -> str:
+def _picture(file: IO[bytes], media: Media) -> Preview | None:
     from PIL import Image, ImageOps
 
     with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
@@ -108,8 +107,7 @@ def _picture(file: IO[bytes], media: Media) -> str:
     image.thumbnail(LARGEST_IMAGE)
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=85)
-    url = _data_url("image/jpeg", encoded.getvalue())
-    return f'<img alt="The sample" src="{url}"><small>{size}</small>'
+    return Preview(_data_url("image/jpeg", encoded.getvalue()), size)
 
 
 def _data_url(kind: str, data: bytes) -> str:

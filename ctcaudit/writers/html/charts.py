@@ -26,6 +26,7 @@ class Fits:
 
 
 def collect(samples: SampleStore) -> Fits:
+    """Count the judged samples, a block at a time."""
     keys, counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
     for _, block in samples.blocks():
         judged = block.table.select(["label_length", "repeats", "frames", "feasible"]).drop_null()

@@ -1,0 +1,1 @@
+"""The HTML report: its page, templates, charts and embedded media."""
