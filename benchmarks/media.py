@@ -1,9 +1,9 @@
-"""Time the reading of media headers beside loops over soundfile.info and PIL.Image.open.
+"""Time the reading of media beside plain loops over soundfile and Pillow that find a cut too.
 
     python benchmarks/media.py [--files 20000] [--runs 3] [--folder DIR]
 
 The files are in the page cache. "check" is the whole audit of a manifest that names them, in
-this process. Unlike the loops, it also tests each file for truncation.
+this process.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -56,14 +57,10 @@ def write_dataset(folder, role, make, formats, count):
     return manifest, paths
 
 
-def best(work, runs):
-    """The least wall time and CPU time, and the result."""
-    times = []
-    for _ in range(runs):
-        start, cpu_start = time.perf_counter(), time.process_time()
-        result = work()
-        times.append((time.perf_counter() - start, time.process_time() - cpu_start))
-    return *map(min, zip(*times, strict=True)), result
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
 
 
 def frames_by_check(manifest, model, cache=None):
@@ -73,33 +70,41 @@ def frames_by_check(manifest, model, cache=None):
 
 
 def frames_by_soundfile(paths):
-    return [(soundfile.info(path).frames - 80) // 320 for path in paths]
+    frames = []
+    for path in paths:
+        with soundfile.SoundFile(path) as sound:
+            if sound.format == "WAV":
+                assert "should be" not in sound.extra_info
+            else:
+                sound.seek(sound.frames - 1)
+                assert len(sound.read(1)) == 1
+            frames.append((sound.frames - 80) // 320)
+    return frames
 
 
 def frames_by_pillow(paths):
     frames = []
     for path in paths:
         with Image.open(path) as image:
+            image.load()
             frames.append(image.width // 8)
     return frames
 
 
 def compare(peer_name, peer, manifest, model, paths, runs):
-    def show(name, seconds, cpu_seconds, frames):
-        assert frames == expected
-        each = f"{seconds / len(paths) * 1e6:6.1f} us a file"
-        ratios = (
-            f"{peer_seconds / seconds:5.1f}x ({peer_cpu_seconds / cpu_seconds:.1f}x by CPU time)"
-        )
-        print(f"  {name:<26}{seconds:6.2f} s  {each}  {ratios}", flush=True)
-
-    cache = manifest.parent / "cache"
-    shutil.rmtree(cache, ignore_errors=True)
-    peer_seconds, peer_cpu_seconds, expected = best(partial(peer, paths), runs)
-    show(peer_name, peer_seconds, peer_cpu_seconds, expected)
-    show("check", *best(partial(frames_by_check, manifest, model), runs))
-    show("check, filling the cache", *best(partial(frames_by_check, manifest, model, cache), 1))
-    show("check, from the cache", *best(partial(frames_by_check, manifest, model, cache), runs))
+    """Each run times the loop and then ctcaudit, so that a busy moment slows both."""
+    cache, times = manifest.parent / "cache", defaultdict(list)
+    for _ in range(runs):
+        shutil.rmtree(cache, ignore_errors=True)
+        peer_seconds, expected = timed(partial(peer, paths))
+        times[peer_name].append((peer_seconds, 1))
+        for name, folder in [("check", None), ("filling the cache", cache), ("from it", cache)]:
+            seconds, frames = timed(partial(frames_by_check, manifest, model, folder))
+            assert frames == expected
+            times[name].append((seconds, seconds / peer_seconds))
+    for name, pairs in times.items():
+        seconds, ratio = np.median(pairs, axis=0)
+        print(f"  {name:<24}{seconds / len(paths) * 1e6:6.0f} us a file  {ratio:.2f}x the time")
 
 
 def main():
@@ -111,13 +116,15 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        print(f"{os.cpu_count()} cores, best of {options.runs}")
-        print(f"{options.files:,} WAV and FLAC files (target: 3x)")
+        print(f"{os.cpu_count()} cores, median of {options.runs}")
+        print(f"{options.files:,} WAV and FLAC files")
         manifest, paths = write_dataset(folder, "audio", clip, ["WAV", "FLAC"], options.files)
-        compare("soundfile.info", frames_by_soundfile, manifest, "wav2vec2", paths, options.runs)
-        print(f"{options.files:,} PNG and JPEG files (target: 1x)")
+        compare(
+            "a loop over soundfile", frames_by_soundfile, manifest, "wav2vec2", paths, options.runs
+        )
+        print(f"{options.files:,} PNG and JPEG files")
         manifest, paths = write_dataset(folder, "image", line, ["PNG", "JPEG"], options.files)
-        compare("PIL.Image.open", frames_by_pillow, manifest, "pylaia", paths, options.runs)
+        compare("a loop over Pillow", frames_by_pillow, manifest, "pylaia", paths, options.runs)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,15 @@
 """The length of audio as a decoder will deliver it, whatever its header claims."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import re
 from threading import Event
 
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.media.decoders import Stream, ffmpeg_format, open_stream
-from ctcaudit.media.headers import Header, fewer_samples, missing_part, read_flac, read_wav
-from ctcaudit.media.mp3 import DECODER_DELAY, read_mp3, skip_id3
+from ctcaudit.media.containers import after_id3, fewer_bytes, is_placeholder, missing_part
+from ctcaudit.media.decoders import XING, Stream, open_stream
 from ctcaudit.media.stored import (
+    HEAD_BYTES,
     Measurement,
     MediaBytes,
     MediaFault,
@@ -22,22 +21,22 @@ from ctcaudit.media.stored import (
 SHORTEST_SILENCE_SECONDS = 0.05
 CONTAINER_SLACK_SECONDS = 0.25  # a container's duration includes the codec's padding
 
-_SNDFILE_MAGIC = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"OggS", b"NIST", b".snd", b"caff")
 _IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*")
+# libsndfile's log is the only place where it gives the size that a WAV declares for its data.
+_WAV_DATA = re.compile(r"\ndata : (\d+)(?: \(should be (\d+)\))?")
+_WAV_BLOCK = re.compile(r"Block Align +: ([1-9]\d*)")
 
 
-def measure_audio(blob: MediaBytes, decode: bool, stop: Event) -> Measurement:
-    header = _read_header(blob)
-    if header is None:
-        return _measure_with_decoder(blob, decode, stop)
-    found = header.measurement
-    if header.doubtful and not _last_sample_decodes(blob, found):
-        raise cut_short(f"it ends before the {found.samples / found.rate:.3f} s that it promises")
-    if not decode or found.code or not found.samples:
-        return found
-    with _open(blob, header) as stream:
-        decoded = _scan(stream, stop)
-    return fewer_samples(decoded, found.samples) if decoded.samples < found.samples else decoded
+def measure_audio(media: MediaBytes, decode: bool, stop: Event) -> Measurement:
+    """The length of a recording. Without `decode`, it is decoded only if no header is exact."""
+    _refuse_other_content(media)
+    try:
+        found = None if decode else _from_header(media)
+        return found or _by_decoding(media, stop, note_signal=decode)
+    except MediaFault:
+        if missing := missing_part(media) or _missing_frames(media):
+            raise cut_short(missing) from None
+        raise
 
 
 def load_audio(
@@ -46,7 +45,7 @@ def load_audio(
     """Mono float32 samples and their rate. A segment is (start, end), and its end may be inf."""
     start, end = segment_seconds or (0.0, np.inf)
     try:
-        with closing(MediaBytes(source)) as blob, _open(blob, _read_header(blob), start) as stream:
+        with MediaBytes(source) as media, open_stream(media, start) as stream:
             wanted = np.round((end - start) * stream.rate)
             blocks, count = [np.zeros(0, np.float32)], 0
             for block in stream.blocks:
@@ -62,91 +61,95 @@ def load_audio(
     return np.concatenate(blocks)[: int(min(count, max(wanted, 0)))], stream.rate
 
 
-def _read_header(blob: MediaBytes) -> Header | None:
-    """The length of the formats that need no decoder for it."""
-    magic = blob.head[:4]
-    if magic == b"RIFF":
-        return read_wav(blob) if blob.head[8:12] == b"WAVE" else None
-    if magic == b"fLaC":
-        return read_flac(blob, 0)
-    refuse_stand_in(blob.head)
-    if magic.startswith(_IMAGE_MAGIC):
+def _refuse_other_content(media: MediaBytes) -> None:
+    refuse_stand_in(media.head)
+    if media.head.startswith(_IMAGE_MAGIC):
         raise MediaFault("is an image, not audio")
-    if magic == b"\x93NUM":
+    if media.head.startswith(b"\x93NUM"):
         raise MediaFault("is a NumPy array, not an audio file", "length-unknown")
-    start = skip_id3(blob)
-    if start >= blob.size:
+    if after_id3(media) >= media.size:
         raise cut_short("it ends inside its ID3 tag")
-    if blob.read(start, 4) == b"fLaC":
-        return read_flac(blob, start)
-    if magic in _SNDFILE_MAGIC or _needs_ffmpeg(blob):
-        return None
-    if start or magic[0] in (0, 0xFF) or not _sndfile_opens(blob):
-        return read_mp3(blob, start)
-    return None
 
 
-def _needs_ffmpeg(blob: MediaBytes) -> tuple[str, str] | None:
-    return ffmpeg_format(blob.read(skip_id3(blob), 1024))
+def _from_header(media: MediaBytes) -> Measurement | None:
+    """None where only decoding gives the length. FFmpeg's durations are never exact."""
+    with open_stream(media) as stream:
+        sound = stream.sound
+        if sound is None or stream.promised_samples != sound.frames:
+            return None
+        if stream.format == "FLAC" and not _last_sample_decodes(stream):
+            return None
+        if stream.format == "MP3" and not 0 < _mp3_size(media) <= media.size:
+            return None
+        return _judged(media, stream, Measurement(sound.frames, stream.rate))
 
 
-def _sndfile_opens(blob: MediaBytes) -> bool:
-    try:
-        with open_stream(blob.file()):
-            return True
-    except MediaFault:
-        return False
+def _by_decoding(media: MediaBytes, stop: Event, note_signal: bool) -> Measurement:
+    with open_stream(media) as stream:
+        found = _scan(stream, stop)
+        if not found.samples and stream.promised_samples is None:
+            raise cut_short("it ends before its first sample")
+        return _judged(media, stream, found if note_signal else Measurement(*found[:2]))
 
 
-def _last_sample_decodes(blob: MediaBytes, promised: Measurement) -> bool:
-    try:
-        with open_stream(blob.file(), None, (promised.samples - 1) / promised.rate) as stream:
-            return any(len(block) for block in stream.blocks)
-    except MediaFault:
-        return False
-
-
-def _measure_with_decoder(blob: MediaBytes, decode: bool, stop: Event) -> Measurement:
-    missing, ffmpeg = missing_part(blob), _needs_ffmpeg(blob)
-    try:
-        with _open(blob, None) as stream:
-            promised = stream.promised_samples
-            # The durations in FFmpeg's containers are off by the codec's padding, or are guesses.
-            if decode or ffmpeg or promised is None:
-                found = _scan(stream, stop)
-            else:
-                found = Measurement(promised, stream.rate)
-    except MediaFault:
-        if missing:
-            raise cut_short(missing) from None
-        raise
-    if not decode:
-        found = found._replace(silent=(), not_finite=())
-    if missing:
+def _judged(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
+    """`found`, marked as cut short if the file promises more."""
+    log = stream.sound.extra_info if stream.format in ("WAV", "WAVEX") else ""
+    if found.samples and (data := _WAV_DATA.search(log)):
+        declared, present = int(data[1]), int(data[2] or data[1])
+        # Some writers put the size of the file, or of the RIFF chunk, where the data's belongs.
+        if declared <= present or is_placeholder(declared) or media.size - declared in (0, 8):
+            return found
+        if (block := _WAV_BLOCK.search(log)) and present // int(block[1]) == found.samples:
+            return _compared(found, declared // int(block[1]))
+        return found.truncated(fewer_bytes(media.size, media.size + declared - present))
+    if stream.format != "FLAC" and (missing := missing_part(media)):
         return found.truncated(missing)
-    slack = CONTAINER_SLACK_SECONDS * found.rate if ffmpeg else 0
-    if promised is not None and found.samples < promised - slack:
-        return fewer_samples(found, promised)
-    return found
+    slack = 0 if stream.sound else CONTAINER_SLACK_SECONDS * found.rate
+    return _compared(found, stream.promised_samples or 0, slack)
 
 
-@contextmanager
-def _open(blob: MediaBytes, header: Header | None, start_seconds: float = 0.0) -> Iterator[Stream]:
-    if header is None or header.repair is None:
-        with open_stream(blob.file(), _needs_ffmpeg(blob), start_seconds) as stream:
-            yield stream
-        return
-    # Behind a new Xing frame the decoder drops its delay, which the file as it is would keep.
-    lead = DECODER_DELAY if b"Xing" in header.repair.replacement else 0
-    rate = header.measurement.rate
-    first = round(start_seconds * rate)
-    with open_stream(blob.file(header.repair), None, max(first - lead, 0) / rate) as stream:
-        yield stream._replace(blocks=_after_zeros(max(lead - first, 0), stream.blocks))
+def _compared(found: Measurement, promised: int, slack: float = 0) -> Measurement:
+    if found.samples >= promised - slack:
+        return found
+    return found.truncated(
+        f"its header promises {promised / found.rate:.3f} s ({promised:,} samples), "
+        f"but it holds {found.samples / found.rate:.3f} s ({found.samples:,})"
+    )
 
 
-def _after_zeros(count: int, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    yield np.zeros((count, 1), np.float32)
-    yield from blocks
+def _last_sample_decodes(stream: Stream) -> bool:
+    try:
+        stream.sound.seek(stream.sound.frames - 1)  # libFLAC decodes the frame that it lands in
+    except RuntimeError:  # soundfile's errors
+        return False
+    return True
+
+
+def _mp3_size(media: MediaBytes) -> int:
+    """The size of the file according to its Xing tag, or 0 without one."""
+    start = after_id3(media)
+    tag = XING.search(media.read_at(start, 64))
+    return start + int.from_bytes(tag["bytes"]) if tag else 0
+
+
+def _missing_frames(media: MediaBytes) -> str | None:
+    """How a FLAC or MP3 file that its decoder gave up on is cut, if that is the cause."""
+    if (declared := _mp3_size(media)) > media.size:
+        return fewer_bytes(media.size, declared)
+    if media.read_at(after_id3(media), 4) != b"fLaC":
+        return None
+    try:
+        with open_stream(media) as stream:
+            if stream.promised_samples is None:
+                return "its FLAC header states no length, and one of its frames is incomplete"
+            if _last_sample_decodes(stream):
+                return None
+            return (
+                f"it ends before the {stream.promised_samples / stream.rate:.3f} s that it promises"
+            )
+    except MediaFault:
+        return "it ends inside its FLAC header" if media.size < HEAD_BYTES else None
 
 
 def _scan(stream: Stream, stop: Event) -> Measurement:

@@ -1,16 +1,29 @@
 """Audio decoding: libsndfile, and FFmpeg through PyAV for what that lacks."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from importlib.util import find_spec
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from ctcaudit.errors import install_command
-from ctcaudit.media.quiet import quiet_decoders
-from ctcaudit.media.stored import MediaFault
+from ctcaudit.media.containers import after_id3
+from ctcaudit.media.stored import HEAD_BYTES, MediaBytes, MediaFault
 
 BLOCK_VALUES = 1 << 18
+# The tag in an MP3's first frame that states its length.
+XING = re.compile(
+    rb"(?:Xing|Info)\0\0\0[\3\7\13\17](?!\0{4})(?P<frames>.{4})(?P<bytes>.{4})", re.DOTALL
+)
+
+_FORMATS = {b"RIFF": "WAV", b"fLaC": "FLAC"}  # soundfile is slow to name a format
+_MP3_SYNC = re.compile(rb"\xff[\xe0-\xff]")
+_UNSIZED_WAV_DATA = re.compile(rb"data\0\0\0\0(?!LIST|id3 |ID3 |cue |JUNK)")  # written to a pipe
 
 # Offset, magic bytes, name, demuxer. FFmpeg is always told the demuxer: left to itself it would
 # take a playlist for audio, and open the URLs in it.
@@ -35,16 +48,25 @@ _SNDFILE_WAV_CODINGS = (0x01, 0x02, 0x03, 0x06, 0x07, 0x11, 0x31, 0x38, 0x40, 0x
 
 
 class Stream(NamedTuple):
-    """`blocks` yields float32 (samples, channels) arrays, from the sample that was asked for."""
+    """Open audio.
+
+    blocks: float32 (samples, channels) arrays, from the sample that was asked for.
+    sound:  the soundfile.SoundFile, unless FFmpeg is the decoder.
+    format: soundfile's name for the container.
+    """
 
     rate: int
     promised_samples: int | None
     blocks: Iterator[np.ndarray]
+    sound: Any = None
+    format: str = ""
 
 
-def ffmpeg_format(head: bytes) -> tuple[str, str] | None:
+def _ffmpeg_format(head: bytes) -> tuple[str, str] | None:
     """The name and demuxer of a format that libsndfile does not read."""
-    if head.startswith(b"NIST") and b"shorten" in head[:1024]:
+    if head.startswith(b"fLaC"):
+        return None
+    if head.startswith(b"NIST") and b"shorten" in head:
         return "a compressed SPHERE file", "nistsphere"
     if head[8:16] == b"WAVEfmt " and head.startswith(b"RIFF") and len(head) > 36:
         coding = int.from_bytes(head[20:22], "little")
@@ -55,43 +77,81 @@ def ffmpeg_format(head: bytes) -> tuple[str, str] | None:
     return None
 
 
-def open_stream(
-    file: BinaryIO, ffmpeg: tuple[str, str] | None = None, start_seconds: float = 0.0
-) -> AbstractContextManager[Stream]:
-    """A failure, on opening or among the blocks, is a MediaFault."""
-    if ffmpeg:
-        return _open_ffmpeg(file, *ffmpeg, start_seconds)
-    return _open_sndfile(file, start_seconds)
+def open_stream(media: MediaBytes, start_seconds: float = 0.0) -> AbstractContextManager[Stream]:
+    """Open audio with the decoder it needs. A failure, then or later, is a MediaFault."""
+    start = media.read_at(offset, HEAD_BYTES) if (offset := after_id3(media)) else media.head
+    if ffmpeg := _ffmpeg_format(start):
+        return _open_ffmpeg(media.buffered(), *ffmpeg, start_seconds)
+    # Without a Xing tag libsndfile estimates an MP3's length, and never reads past its estimate.
+    xing = XING.search(start, 0, 64) if start.startswith(b"\xff") else None
+    if not xing and _MP3_SYNC.match(start) and find_spec("av"):
+        return _open_ffmpeg(media.buffered(), "an MP3 file", "mp3", start_seconds)
+    return _open_sndfile(media, xing, start_seconds)
 
 
 @contextmanager
-def _open_sndfile(file: BinaryIO, start_seconds: float) -> Iterator[Stream]:
+def _open_sndfile(
+    media: MediaBytes, xing: re.Match[bytes] | None, start_seconds: float
+) -> Iterator[Stream]:
     import soundfile
 
-    def blocks(sound: Any) -> Iterator[np.ndarray]:
-        start = round(start_seconds * sound.samplerate)
-        if start >= sound.frames:
+    def blocks() -> Iterator[np.ndarray]:
+        skip = round(start_seconds * sound.samplerate)
+        if skip >= sound.frames:
             return
-        if start and sound.seekable():
-            start -= sound.seek(start)
+        # Seeking in an MP3 makes its decoder print errors, though nothing is wrong.
+        if skip and promised and format != "MP3" and soundfile.SoundFile.seekable(sound):
+            skip -= sound.seek(skip)
         count = max(BLOCK_VALUES // sound.channels, 1)
         while len(block := sound.read(count, "float32", always_2d=True)):
-            yield block[start:]
-            start = max(start - len(block), 0)
+            yield block[skip:]
+            skip = max(skip - len(block), 0)
 
-    with quiet_decoders():
+    try:
+        sound = _forward_reader()(_sndfile_input(media))
+    except soundfile.LibsndfileError as error:
+        if error.code in (1, 7):  # "not recognised", and what the MP3 decoder says instead
+            raise MediaFault("is not audio in any known format") from None
+        raise MediaFault(f"cannot be opened: {_reason(error.error_string)}") from None
+    with sound:
+        promised = sound.frames if 0 <= sound.frames < 1 << 48 else None
+        if (format := _FORMATS.get(media.head[:4]) or sound.format) == "MP3":
+            promised = _promised_by_mp3(sound, xing)
         try:
-            sound = soundfile.SoundFile(file)
+            yield Stream(sound.samplerate, promised, blocks(), sound, format)
         except soundfile.LibsndfileError as error:
-            if error.code in (1, 7):  # "not recognised", and what the MP3 decoder says instead
-                raise MediaFault("is not audio in any known format") from None
-            raise MediaFault(f"cannot be opened: {_reason(error.error_string)}") from None
-        with sound:
-            try:
-                known = 0 <= sound.frames < 1 << 48
-                yield Stream(sound.samplerate, sound.frames if known else None, blocks(sound))
-            except soundfile.LibsndfileError as error:
-                raise MediaFault(f"cannot be decoded: {_reason(error.error_string)}") from None
+            raise MediaFault(f"cannot be decoded: {_reason(error.error_string)}") from None
+
+
+def _promised_by_mp3(sound: Any, xing: re.Match[bytes] | None) -> int | None:
+    """libsndfile's count, unless it has passed over a damaged tag and estimated too little."""
+    if xing is None:
+        return None
+    frames = int.from_bytes(xing["frames"]) - 5  # the encoder's delay and padding are dropped
+    return int(max(sound.frames, frames * (1152 if sound.samplerate >= 32_000 else 576)))
+
+
+def _sndfile_input(media: MediaBytes) -> bytes | BinaryIO:
+    """A path or a file from which libsndfile reads every sample."""
+    if media.head.startswith(b"RIFF") and _UNSIZED_WAV_DATA.search(media.head):
+        content = _UNSIZED_WAV_DATA.sub(b"data\xff\xff\xff\xff", media.read_at(0, media.size), 1)
+        return MediaBytes(content).buffered()
+    if media.path and media.path.lower().endswith((".wav", ".flac", ".mp3", ".ogg", ".opus")):
+        return os.fsencode(media.path)  # the fastest way, but other names can pass for raw samples
+    return media.buffered()
+
+
+@cache
+def _forward_reader() -> type:
+    import soundfile
+
+    class ForwardReader(soundfile.SoundFile):
+        """soundfile seeks after each read, which fails at the end of a FLAC of unknown length."""
+
+        def seekable(self) -> bool:
+            return False
+
+    return ForwardReader
 
 
 @contextmanager
@@ -105,10 +165,18 @@ def _open_ffmpeg(file: BinaryIO, name: str, demuxer: str, start_seconds: float) 
             f"Run {install_command('av')}",
         ) from None
 
+    def decode(packet: Any) -> list[Any]:
+        try:
+            return list(packet.decode())
+        except av.InvalidDataError:
+            if demuxer == "mp3":  # decoders pass over tags and junk between its frames
+                return []
+            raise
+
     def blocks(container: Any, stream: Any, rate: int) -> Iterator[np.ndarray]:
         to_float = av.AudioResampler(format="fltp", rate=rate)
         skip = round(start_seconds * rate)
-        for decoded in container.decode(stream):
+        for decoded in chain.from_iterable(map(decode, container.demux(stream))):
             for frame in to_float.resample(decoded):
                 yield frame.to_ndarray().T[skip:]
                 skip = max(skip - frame.samples, 0)

@@ -1,16 +1,19 @@
 """Measuring many files at once."""
 
 import os
-import sys
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median
 from threading import Event
 from typing import TypeVar
 
+from ctcaudit.files.store import Store
 from ctcaudit.media.audio import measure_audio
+from ctcaudit.media.cache import FILE_NAME, cache_key, pack, unpack
 from ctcaudit.media.images import measure_image
 from ctcaudit.media.stored import (
     Measurement,
@@ -26,7 +29,7 @@ from ctcaudit.support.progress import ignore
 BATCH = 64
 MAX_DECODERS = 16
 SLOW_DISK_WORKERS = 32
-SLOW_DISK_SECONDS = 200e-6  # of waiting per file
+SLOW_FILE_SECONDS = 1e-3
 
 _T = TypeVar("_T")
 _NEVER = Event()
@@ -41,13 +44,10 @@ def measure(
 ) -> Measurement:
     """The size of one file. What is wrong with it is part of the answer, not an exception."""
     try:
-        blob = MediaBytes(source, status)
-        try:
+        with MediaBytes(source, status) as media:
             if kind == "audio":
-                return measure_audio(blob, decode, stop)
-            return measure_image(blob, decode)
-        finally:
-            blob.close()
+                return measure_audio(media, decode, stop)
+            return measure_image(media, decode)
     except MediaFault as fault:
         return fault.measurement
     except OSError as error:
@@ -61,7 +61,7 @@ class Measurer:
     """How files are measured.
 
     workers: files read at once. None: one while the disk keeps up, and many when it does not.
-             Parsing a header holds the GIL, so more threads help only to wait.
+             Opening a file holds a lock, so more threads help only to wait.
     advance: told what further share of the files is done.
     stop:    once it is set, the work ends with KeyboardInterrupt.
     """
@@ -74,6 +74,7 @@ class Measurer:
     stop: Event = field(default_factory=Event)
 
     def measure_all(self, kind: MediaKind, sources: Sequence[StoredMedia]) -> list[Measurement]:
+        """The measurement of each source, in order."""
         if self.cache is not None:
             return self._measure_with_cache(kind, sources, self.cache)
         decode, stop = self.decode, self.stop
@@ -86,47 +87,47 @@ class Measurer:
     def _measure_with_cache(
         self, kind: MediaKind, sources: Sequence[StoredMedia], folder: Path
     ) -> list[Measurement]:
-        from ctcaudit.media.cache import Cache, pack, unpack
-
-        cache, here = Cache(folder, self.notice), os.getcwd()
-        keys = [_cache_key(kind, source, self.decode, here) for source in sources]
-        entries = cache.read([key for key in keys if key])
-        fresh: list[tuple[bytes, bytes]] = []
+        store, here = Store(folder / FILE_NAME, self.notice), os.getcwd()
+        keys = [cache_key(kind, source, self.decode, here) for source in sources]
+        entries = store.read([key for key in keys if key])
+        fresh: dict[bytes, bytes] = {}
 
         def look_up(number: int) -> Measurement:
             source, key = sources[number], keys[number]
             status = _status(source)
-            if status and key in entries and (found := unpack(key, status, entries[key])):
+            if status and key in entries and (found := unpack(status, entries[key])):
                 return found
             found = measure(kind, source, self.decode, status, self.stop)
             if status and not found.transient:
-                fresh.append((key, pack(key, status, found)))
+                fresh[key] = pack(status, found)
             return found
 
         measurements = self._map(look_up, len(sources))
-        cache.write(fresh)
+        store.write(fresh)
         return measurements
 
     def _map(self, work: Callable[[int], _T], count: int) -> list[_T]:
+        seconds: deque[float] = deque(maxlen=BATCH)
+
+        def timed(number: int) -> _T:
+            start = time.perf_counter()
+            result = work(number)
+            seconds.append(time.perf_counter() - start)
+            return result
+
         def run(numbers: range) -> list[_T]:
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            results = list(map(work, numbers))
+            results = list(map(timed, numbers))
             self.advance(len(numbers) / count)
             return results
 
         results: list[_T] = []
         workers = self.workers or (min(available_threads(), MAX_DECODERS) if self.decode else 1)
-        slow_batches = 0
         while workers == 1 and len(results) < count:
-            batch = range(len(results), min(len(results) + BATCH, count))
-            seconds, sleeps = _seconds_waited(), _times_slept()
-            results += run(batch)
-            slow = _seconds_waited() - seconds > SLOW_DISK_SECONDS * BATCH
-            if sleeps is not None:  # a thread on a busy machine waits too, but does not sleep
-                slow &= (_times_slept() or 0) - sleeps > BATCH // 2
-            slow_batches = slow_batches + 1 if slow else 0
-            if slow_batches == 3 and self.workers is None:  # one may be a hiccup
+            results += run(range(len(results), min(len(results) + BATCH, count)))
+            # A slow disk delays every file, and a busy machine only a few.
+            if self.workers is None and median(seconds) > SLOW_FILE_SECONDS:
                 workers = SLOW_DISK_WORKERS
         left = range(len(results), count)
         if left:
@@ -143,19 +144,6 @@ class Measurer:
         return results
 
 
-def _seconds_waited() -> float:
-    return time.perf_counter() - time.thread_time()
-
-
-def _times_slept() -> int | None:
-    """How often this thread has given up its core, where the system counts that."""
-    if sys.platform != "linux":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-
-
 def _status(source: StoredMedia) -> os.stat_result | None:
     if isinstance(source, bytes):
         return None
@@ -163,11 +151,3 @@ def _status(source: StoredMedia) -> os.stat_result | None:
         return stat_file(source if isinstance(source, str) else source.path)
     except (MediaFault, OSError):
         return None
-
-
-def _cache_key(kind: MediaKind, source: StoredMedia, decode: bool, working_folder: str) -> bytes:
-    if isinstance(source, bytes):
-        return b""
-    path, *span = (source,) if isinstance(source, str) else source
-    absolute = path if os.path.isabs(path) else f"{working_folder}{os.sep}{path}"
-    return f"{kind} {decode:d} {span} {absolute}".encode(errors="surrogatepass")

@@ -13,7 +13,6 @@ Runs = tuple[tuple[int, int], ...]
 HEAD_BYTES = 1024
 UNKNOWN = -1
 
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _KALDI_PLACE = re.compile(r"\.ark:\d+(\[.*\])?$")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
@@ -26,7 +25,7 @@ class ByteRange(NamedTuple):
     size: int
 
 
-StoredMedia = str | bytes | ByteRange
+StoredMedia = str | bytes | ByteRange  # a path, embedded content, or part of a file
 
 
 class Measurement(NamedTuple):
@@ -53,15 +52,8 @@ class Measurement(NamedTuple):
     not_finite: Runs = ()
 
     def truncated(self, problem: str) -> "Measurement":
+        """The same sizes, for a file that is cut short."""
         return self._replace(code="truncated-media", problem=f"is cut short: {problem}")
-
-
-class Repair(NamedTuple):
-    """Bytes to put in place of [start, stop), after which a decoder reads the whole file."""
-
-    start: int
-    stop: int
-    replacement: bytes
 
 
 class MediaFault(Exception):
@@ -75,6 +67,7 @@ class MediaFault(Exception):
 
 
 def cut_short(problem: str) -> MediaFault:
+    """The fault of a file that ends before it gives any size."""
     return MediaFault(f"is cut short: {problem}", "truncated-media")
 
 
@@ -111,96 +104,79 @@ def stat_file(path: str) -> os.stat_result:
     return status
 
 
-class MediaBytes:
-    """Random access to the bytes of a source. `head` holds at least the first thousand."""
+class MediaBytes(io.RawIOBase):
+    """Stored media as an open file. It has no name, so a decoder cannot follow it to others.
 
-    __slots__ = ("_descriptor", "_start", "head", "read_error", "size")
+    head: its first bytes.
+    path: where it is, if it is a whole file.
+    """
 
     def __init__(self, source: StoredMedia, status: os.stat_result | None = None) -> None:
-        self._descriptor, self._start = -1, 0
-        self.read_error: OSError | None = None
+        self._file: BinaryIO = io.BytesIO(source if isinstance(source, bytes) else b"")
+        self._start = self._position = 0
+        self._buffer: BinaryIO | None = None
+        self._read_error: OSError | None = None
+        self.path = source if isinstance(source, str) else None
         if isinstance(source, bytes):
-            self.head, self.size = source, len(source)
-            return
-        path = source if isinstance(source, str) else source.path
-        self.size = (status or stat_file(path)).st_size
-        if not isinstance(source, str):
-            if min(source.offset, source.size) < 0 or source.offset + source.size > self.size:
-                raise cut_short(f"it lies past the end of its archive, at byte {self.size:,}")
-            self._start, self.size = source.offset, source.size
-        self._descriptor = os.open(path, _OPEN_FLAGS)
-        try:
-            self.head = _read_at(self._descriptor, min(HEAD_BYTES, self.size), self._start)
-        except OSError:
-            self.close()
-            raise
+            self.size = len(source)
+        else:
+            path = source if isinstance(source, str) else source.path
+            self.size = (status or stat_file(path)).st_size
+            if isinstance(source, ByteRange):
+                if min(source.offset, source.size) < 0 or source.offset + source.size > self.size:
+                    raise cut_short(f"it lies past the end of its archive, at byte {self.size:,}")
+                self._start, self.size = source.offset, source.size
+            self._file = io.FileIO(path)
+        self.head = self.read_at(0, HEAD_BYTES)
 
-    def read(self, offset: int, count: int) -> bytes:
+    def read_at(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes: fewer at the end."""
-        stop = offset + count
-        if stop > self.size:  # called for every chunk of every file, where min() shows
-            stop = self.size
-        if stop <= len(self.head) or stop <= offset:
-            return self.head[offset:stop]
-        return _read_at(self._descriptor, stop - offset, self._start + offset)
+        if offset >= self.size:
+            return b""
+        self._file.seek(self._start + offset)
+        return self._file.read(min(count, self.size - offset))
 
     def tail(self, count: int) -> bytes:
-        return self.read(max(self.size - count, 0), count)
+        """The last `count` bytes."""
+        return self.read_at(max(self.size - count, 0), count)
 
-    def file(self, repair: Repair | None = None) -> BinaryIO:
-        """A file object for a decoder, valid until the blob is closed. It has no name, so the
-        decoder goes by the content and cannot follow it to other files."""
-        return io.BufferedReader(_DecoderFile(self, repair or Repair(0, 0, b"")), 1 << 16)
-
-    def close(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
-        if self.read_error:
-            raise self.read_error
-
-
-class _DecoderFile(io.RawIOBase):
-    def __init__(self, blob: MediaBytes, repair: Repair) -> None:
-        self._blob, self._repair, self._position = blob, repair, 0
-        self._growth = len(repair.replacement) - (repair.stop - repair.start)
+    def buffered(self) -> BinaryIO:
+        """The same file from its start, for a decoder that makes many small reads."""
+        self._buffer = self._buffer or io.BufferedReader(self, 1 << 16)
+        self._buffer.seek(0)
+        return self._buffer
 
     def readable(self) -> bool:
+        """Always."""
         return True
 
     def seekable(self) -> bool:
+        """Always."""
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        # Decoders follow damaged offsets anywhere, and an exception here would only be printed.
-        position = (0, self._position, self._blob.size + self._growth)[whence] + offset
+        """Move, and never fail: decoders follow damaged offsets anywhere."""
+        position = (0, self._position, self.size)[whence] + offset
         self._position = min(max(position, 0), 1 << 62)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        """Fill `buffer`. An error cannot be raised through a decoder, so it waits for `close`."""
         try:
-            data = self._read_some(len(buffer))
-        except OSError as error:  # it cannot be raised through the decoder
-            self._blob.read_error = error
-            return 0
+            data = self.read_at(self._position, len(buffer))
+        except OSError as error:
+            self._read_error, data = error, b""
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
 
-    def _read_some(self, count: int) -> bytes:
-        start, _, replacement = self._repair
-        if self._position < start:
-            return self._blob.read(self._position, min(count, start - self._position))
-        inside = replacement[self._position - start :][:count]
-        return inside or self._blob.read(self._position - self._growth, count)
-
-
-def _seek_and_read(descriptor: int, count: int, offset: int) -> bytes:
-    os.lseek(descriptor, offset, os.SEEK_SET)
-    return os.read(descriptor, count)
-
-
-_read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread
+    def close(self) -> None:
+        """Close the file, and raise the error that a read met."""
+        self._file.close()
+        super().close()
+        self._buffer = None
+        if self._read_error:
+            raise self._read_error
 
 
 def refuse_stand_in(head: bytes) -> None:

@@ -10,7 +10,7 @@ from ctcaudit.ctc.alignment import (
     posterior,
     quickest_path,
 )
-from ctcaudit.ctc.decoding import collapse, edit_distance, greedy_decoding
+from ctcaudit.ctc.decoding import collapse, greedy_decoding
 from tests.ctc.oracles import every_path
 
 
@@ -66,16 +66,3 @@ def test_the_band_holds_exactly_the_cells_that_some_path_uses():
 def test_greedy_decoding_merges_runs_and_then_drops_blanks():
     assert greedy_decoding(np.eye(4)[[1, 1, 3, 1, 0, 0, 3, 3]], blank=3).tolist() == [1, 1, 0]
     assert collapse(np.zeros(0, int), 0).tolist() == []
-
-
-def test_edit_distance_is_that_of_the_recursive_definition():
-    def recursive(a, b):
-        if not a or not b:
-            return len(a) + len(b)
-        rest = recursive(a[1:], b[1:]) + (a[0] != b[0])
-        return min(rest, recursive(a[1:], b) + 1, recursive(a, b[1:]) + 1)
-
-    rng = np.random.default_rng(1)
-    for _ in range(200):
-        a, b = (rng.integers(0, 3, rng.integers(0, 6)).tolist() for _ in range(2))
-        assert edit_distance(a, b) == recursive(a, b)

@@ -1,5 +1,4 @@
 import io
-import subprocess
 import sys
 
 import numpy as np
@@ -140,9 +139,18 @@ def test_an_mp3_without_xing_is_counted(loud, decode):
     assert len(load_audio(content)[0]) == decoded_by_ffmpeg(content) == 49_536
 
 
-def test_mp3_files_joined_end_to_end_are_counted():
-    content = encode(signal(), "MP3")
-    assert measure("audio", content + content).samples == pytest.approx(2 * SAMPLES, rel=0.04)
+@BOTH_MODES
+def test_without_pyav_such_an_mp3_has_the_length_that_soundfile_reads(decode, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    data = np.concatenate([np.zeros((40_000, 1), np.float32), signal(8123)])
+    content = without_xing(encode(data, "MP3", bitrate_mode="VARIABLE", compression_level=0.1))
+    assert soundfile.info(io.BytesIO(content)).frames > 49_536
+    assert_whole(content, len(decoded_by_soundfile(content)), decode)
+
+
+def test_mp3_files_joined_end_to_end_have_the_length_that_soundfile_reads():
+    content = encode(signal(), "MP3") * 2
+    assert_whole(content, len(decoded_by_soundfile(content)), False)
 
 
 @pytest.mark.parametrize(
@@ -205,18 +213,13 @@ def test_decoding_finds_damage_inside_a_flac():
     assert measure("audio", bytes(content), decode=True).code != ""
 
 
-def test_the_mp3_decoder_prints_nothing(tmp_path):
-    content = encode(signal(), "MP3")
-    (tmp_path / "a.mp3").write_bytes(content[:3000] + b"junk" * 50 + content[3000:])
-
-    def chatter(code):
-        command = [sys.executable, "-c", code]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stderr
-
-    theirs = "import soundfile; soundfile.read('a.mp3')"
-    ours = "from ctcaudit.media.measure import measure; measure('audio', 'a.mp3', True)"
-    assert chatter(ours) == b""
-    assert chatter(f"{ours}; {theirs}") != b""  # and the stream is given back afterwards
+def test_an_intact_mp3_is_read_in_silence(capfd):
+    content = encode(signal(600_000), "MP3")
+    assert measure("audio", content) == measure("audio", content, decode=True)
+    np.testing.assert_array_equal(
+        load_audio(content, (20, 21))[0], decoded_by_soundfile(content)[320_000:336_000]
+    )
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(("format", "subtype"), [("WAV", "FLOAT"), ("FLAC", None), ("OGG", None)])

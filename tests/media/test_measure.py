@@ -84,7 +84,7 @@ def test_a_slow_disk_gets_more_threads(clips, monkeypatch):
 
     def slow(*args):
         threads.add(threading.get_ident())
-        time.sleep(0.001)
+        time.sleep(0.002)
         return blob(*args)
 
     monkeypatch.setattr(measuring, "MediaBytes", slow)
@@ -129,7 +129,7 @@ def test_a_cached_header_does_not_stand_in_for_decoding(tmp_path):
         lambda content: b"junk" * 2000,
         lambda content: content[: len(content) // 2],
         lambda content: content[:5000] + b"\xff" * 9000 + content[14_000:],
-        lambda content: content.replace(b"[150,", b"[151,"),
+        lambda content: content.replace(b",150,", b",151,"),
         lambda content: content.replace(b"entry BLOB", b"other BLOB"),
     ],
 )
@@ -157,7 +157,7 @@ def test_runs_share_a_cache(clips, opened, tmp_path):
 
 
 def test_a_locked_cache_does_not_stop_the_run(clips, tmp_path, monkeypatch):
-    monkeypatch.setattr("ctcaudit.media.cache.LOCK_SECONDS", 0)
+    monkeypatch.setattr("ctcaudit.files.store.LOCK_SECONDS", 0)
     other, notices = sqlite3.connect(tmp_path / FILE_NAME), []
     other.execute("BEGIN EXCLUSIVE")
     assert lengths(Measurer(cache=tmp_path, notice=notices.append), clips) == [*range(100, 400)]

@@ -1,10 +1,9 @@
 """Opens one array of a .npy, .npz or .safetensors file, memory-mapped. Nothing is unpickled."""
 
-import json
 import math
 import os
+import re
 import shutil
-import struct
 import tempfile
 import tokenize
 import zipfile
@@ -17,10 +16,11 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+from safetensors import SafetensorError, safe_open
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import unreadable
-from ctcaudit.support.limits import MAX_ROW_BYTES, MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
+from ctcaudit.support.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
 from ctcaudit.wording import quoted
 
 # Two opaque bytes: how NumPy saves a bfloat16, for which it has no type.
@@ -48,6 +48,7 @@ class ArrayFile:
 
     @classmethod
     def parse(cls, text: str) -> "ArrayFile":
+        """Read FILE or FILE:NAME."""
         file, _, member = text.rpartition(":")
         if file.lower().endswith((".npz", ".safetensors")) and not os.path.exists(text):
             return cls(Path(file), member)
@@ -98,14 +99,14 @@ def companion(source: ArrayFile, usual_names: Sequence[str]) -> ArrayFile | None
     """Another array of the same .npz or .safetensors file, if there is one with a usual name."""
     names: list[str] = []
     # A damaged file is reported when its own array is opened.
-    with suppress(OSError, ValueError, RuntimeError, zipfile.BadZipFile):
+    with suppress(OSError, ValueError, RuntimeError, zipfile.BadZipFile, SafetensorError):
         if source.path.is_file() and source.holds_arrays():
             with open(source.path, "rb") as file:
                 start = file.read(16)
                 if start.startswith(_ZIP_MAGIC):
                     names = list(_npz_members(zipfile.ZipFile(file)))
                 elif _is_safetensors(start):
-                    names = list(_safetensors_header(file)[0])
+                    names = safe_open(source.path, "numpy").keys()
     found = [name for usual in usual_names for name in names if name.lower() == usual]
     return ArrayFile(source.path, found[0]) if found else None
 
@@ -116,15 +117,6 @@ def _is_safetensors(start: bytes) -> bool:
 
 def _npz_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     return {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-
-
-def _safetensors_header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
-    """Each array's entry, and where the data starts."""
-    file.seek(0)
-    (size,) = struct.unpack("<Q", file.read(8))
-    entries = json.loads(file.read(min(size, MAX_ROW_BYTES)))
-    entries.pop("__metadata__", None)
-    return entries, 8 + size
 
 
 def _pickled(name: str) -> InputError:
@@ -218,21 +210,24 @@ def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) ->
 
 
 def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
-    """The library copies into memory and has no bfloat16 for NumPy; the format is one JSON map."""
+    """The library would copy the array into memory, so it is mapped where the library finds it."""
     try:
-        entries, data_start = _safetensors_header(file)
-        key = _choose(list(entries), source, usual_names)
-        kind, shape = str(entries[key]["dtype"]), tuple(entries[key]["shape"])
-        begin, end = map(int, entries[key]["data_offsets"])
-        if not 0 <= begin <= end:
-            raise ValueError("impossible offsets")
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        with safe_open(source.path, "numpy") as opened:
+            tensors = {key: opened.get_slice(key) for key in opened.offset_keys()}
+    except SafetensorError as error:
         raise InputError(
-            f"{source.path} has a damaged or truncated safetensors header", _SAVE_AGAIN
+            f"{source.path} is a damaged or truncated safetensors file: {error}", _SAVE_AGAIN
         ) from error
-    name = f"{source.path}:{key}"
+    key = _choose(list(tensors), source, usual_names)
+    name, kind, shape = f"{source.path}:{key}", tensors[key].get_dtype(), tensors[key].get_shape()
     if kind not in _SAFETENSORS_TYPES:
         raise InputError(f"{name} has type {kind}, which is not supported", "Save it as float32.")
-    return _map(file, data_start + begin, end - begin, shape, _SAFETENSORS_TYPES[kind], False, name)
+    # The format allows no gaps, so this array and those after it end the file.
+    sizes = [_stored_bytes(tensor) for tensor in tensors.values()][list(tensors).index(key) :]
+    start = file.seek(0, os.SEEK_END) - sum(sizes)
+    return _map(file, start, sizes[0], tuple(shape), _SAFETENSORS_TYPES[kind], False, name)
+
+
+def _stored_bytes(tensor: Any) -> int:
+    bits = re.search(r"\d+", tensor.get_dtype())  # as in F32 or F8_E4M3; BOOL takes a byte
+    return int(math.prod(tensor.get_shape()) * (int(bits[0]) if bits else 8) // 8)

@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from ctcaudit.ctc.batch import Backend, Batch
 from ctcaudit.ctc.counting import offsets_of
-from ctcaudit.ctc.decoding import edit_distance, greedy_decoding
+from ctcaudit.ctc.decoding import greedy_decoding
 from ctcaudit.labels import Labeler
 
 # Midway between the sound and the faulty samples in the tuning set of benchmarks/score_quality.py.
@@ -83,7 +84,7 @@ def error_rate(
 ) -> float:
     """Edits per character of the label, or per id without a vocabulary. Empty counts as one."""
     wanted, heard = (_characters(ids, labeler, ending) for ids in (label, decoding))
-    return edit_distance(wanted, heard) / max(len(wanted), 1)
+    return Levenshtein.distance(wanted, heard) / max(len(wanted), 1)
 
 
 def _characters(ids: np.ndarray, labeler: Labeler, ending: int | None) -> list[int]:

@@ -166,7 +166,7 @@ def test_a_damaged_journal_costs_only_time(work):
     journal.write_bytes(b"not a database" * 100)
     second = score(work)
     assert second.stdout == first.stdout
-    assert "cannot be resumed" in second.stderr
+    assert "is being rebuilt" in second.stderr
 
 
 def test_loss_reads_the_saved_logits_whatever_the_ids(work, heard):
