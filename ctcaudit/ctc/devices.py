@@ -46,6 +46,7 @@ def choose_backend(device: str, threads: int | None, lattice_cells: int, notice:
 
 @lru_cache(maxsize=4)
 def cpu_backend(threads: int | None, notice: Notice) -> AligningBackend:
+    """The CPU's back end. Its kernels are imported only now, as that takes a while."""
     from ctcaudit.ctc.cpu.backend import CpuBackend
 
     return CpuBackend(threads, notice)
@@ -53,13 +54,14 @@ def cpu_backend(threads: int | None, notice: Notice) -> AligningBackend:
 
 @cache
 def open_card(index: int) -> "CudaBackend":
+    """The process's one back end for this card. Raises DeviceError if the card does not work."""
     from ctcaudit.ctc import cuda
 
     return cuda.open_cuda(index)
 
 
 def trusted_card(index: int, notice: Notice) -> "CudaBackend | None":
-    """The card, if it passes the self-test. A pass is remembered per card and version."""
+    """The card, if it passes the self-test. A pass is remembered per card, version and kernels."""
     card = open_card(index)
     if card not in _verdicts:
         _verdicts[card] = _test_once(card, notice)
@@ -78,6 +80,7 @@ def card_mismatch(card: "CudaBackend") -> str | None:
     mismatch: str | None
     try:
         mismatch = self_test(card)
+        card.release_memory()  # a trainer could not use what CuPy keeps
     except Exception as error:  # whatever a broken card or driver raises, it is not to be trusted
         mismatch = f"{type(error).__name__}: {error}"
     with suppress(OSError):  # with nowhere to remember it, the test runs again
@@ -99,5 +102,8 @@ def _test_once(card: "CudaBackend", notice: Notice) -> str | None:
 
 
 def _pass_marker(card: "CudaBackend") -> Path:
-    digest = hashlib.sha256(f"{__version__} {card.identity}".encode()).hexdigest()[:16]
+    from ctcaudit.ctc.cuda.programs import source_digest
+
+    tested = f"{__version__} {source_digest()} {card.identity}"
+    digest = hashlib.sha256(tested.encode()).hexdigest()[:16]
     return cache_folder() / f"self-test-passed-{digest}"

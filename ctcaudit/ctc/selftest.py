@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ctcaudit.ctc.batch import Backend, Batch, Gradient
+from ctcaudit.ctc.batch import BFLOAT16, Backend, Batch, Gradient, Result, widen
 from ctcaudit.ctc.counting import offsets_of
+from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.reference import ReferenceBackend
 
 
 def self_test(backend: Backend) -> str | None:
     """The first disagreement, in words, or None."""
     for name, batch in _cases():
-        gradient = Gradient(np.linspace(0.5, 1, len(batch)))
+        gradient = Gradient(_weights(batch))
         expected = ReferenceBackend().compute(batch, gradient)
         actual = backend.compute(batch, gradient)
         per_frame = 1e-7 * batch.frames
@@ -24,7 +25,26 @@ def self_test(backend: Backend) -> str | None:
         assert actual.gradient is not None and expected.gradient is not None
         if not np.allclose(actual.gradient, expected.gradient, 0, 2e-5, equal_nan=True):
             return f"{name}: the gradient differs from the reference's"
+        if isinstance(backend, CudaBackend) and not _trains_alike(backend, batch, expected):
+            return f"{name}: a training step differs from the reference's"
     return None
+
+
+def _trains_alike(card: CudaBackend, batch: Batch, expected: Result) -> bool:
+    """A card also reduces the loss, and scales and rounds the gradient, for a trainer."""
+    weights, upstream = _weights(batch), np.array(3.0)
+    loss, cells = card.compute_as_trainer(batch, Gradient(weights, zero_infinity=True), upstream)
+    infinite = expected.losses == np.inf
+    assert expected.gradient is not None
+    wanted = upstream * np.where(infinite[:, None, None], 0, expected.gradient)
+    rounding = 2**-8 if cells.itemsize == 2 else 0
+    return np.allclose(
+        loss, weights.dot(np.where(infinite, 0, expected.losses)), 1e-5, equal_nan=True
+    ) and np.allclose(widen(cells, np.float64), wanted, rounding, 6e-5, equal_nan=True)
+
+
+def _weights(batch: Batch) -> np.ndarray:
+    return np.linspace(0.5, 1, len(batch))
 
 
 def _cases() -> Iterator[tuple[str, Batch]]:
@@ -36,9 +56,13 @@ def _cases() -> Iterator[tuple[str, Batch]]:
         return Batch(scores.astype(dtype), np.array(frames), labels, offsets_of(np.array(lengths)))
 
     yield "ragged", batch([50, 31, 4, 9, 0], [20, 7, 6, 0, 0], 29, np.float32)
+    yield "label of several warps", batch([120], [90], 40, np.float32)
     yield "long label", batch([700], [600], 40, np.float32)
     yield "large vocabulary", batch([12, 9], [4, 3], 5000, np.float32)
     yield "float16", batch([20, 17], [5, 8], 13, np.float16)
+    narrow = batch([20, 17], [5, 8], 13, np.float32)
+    narrow.scores = (narrow.scores.view(np.uint32) >> 16).astype(BFLOAT16)
+    yield "bfloat16", narrow
     yield "float64", batch([40, 25], [15, 3], 11, np.float64)
     broken = batch([10] * 4, [3] * 4, 9, np.float32)
     broken.scores[0, 4, 2] = np.nan

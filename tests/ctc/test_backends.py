@@ -9,7 +9,6 @@ import pytest
 
 from ctcaudit.ctc.batch import Gradient
 from ctcaudit.ctc.reference import ReferenceBackend
-from ctcaudit.errors import DeviceError
 from tests.ctc.oracles import (
     assert_losses_match,
     confident_scores,
@@ -19,6 +18,7 @@ from tests.ctc.oracles import (
     random_batch,
     torch_float64,
 )
+from tests.cuda.host_backend import card_backend, host_backend
 from tests.support import shared_file
 
 INF, NAN = math.inf, math.nan
@@ -35,16 +35,7 @@ def backend(request):
         from ctcaudit.ctc.cpu.backend import CpuBackend
 
         return CpuBackend()
-    if request.param == "cuda-on-host":
-        from tests.cuda.host_backend import host_backend
-
-        return host_backend()
-    from ctcaudit.ctc.cuda import open_cuda
-
-    try:
-        return open_cuda()
-    except DeviceError as error:
-        pytest.skip(error.message)
+    return host_backend() if request.param == "cuda-on-host" else card_backend()
 
 
 @pytest.fixture

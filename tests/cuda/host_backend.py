@@ -1,6 +1,7 @@
 """The CUDA back end for tests: on the host under the sanitizers, or on a card if there is one."""
 
 import functools
+import os
 
 import pytest
 
@@ -8,6 +9,7 @@ from ctcaudit.ctc.cuda import CudaBackend, open_cuda
 from ctcaudit.ctc.cuda.card import Card
 from ctcaudit.errors import DeviceError
 from tests.cuda.host_cupy import HostCupy
+from tests.cuda.host_device import HostDevice
 
 
 @functools.cache
@@ -21,8 +23,28 @@ def host_backend(cupy=None):
 
 
 def card_backend():
-    """A new back end on the first card; skips without one."""
+    """A new back end on the first card."""
     try:
         return open_cuda()
     except DeviceError as error:
-        pytest.skip(f"no working card: {error.message}")
+        no_card(f"no working card: {error.message}")
+
+
+def no_card(reason):
+    """Skip the test. Where a card is known to be there, losing it must not look like a pass."""
+    (pytest.fail if os.environ.get("CTCAUDIT_REQUIRE_CARD") else pytest.skip)(reason)
+
+
+def cupy_with_bug(kernel, right, wrong, new_device=HostDevice):
+    """A stand-in that replaces some text in the source of one kernel."""
+    cupy = HostCupy(new_device)
+    honest = cupy.RawModule
+
+    def planted(*, code, options):
+        if f'"{kernel}.cu"' in code:
+            assert right in code
+            code = code.replace(right, wrong)
+        return honest(code=code, options=options)
+
+    cupy.RawModule = planted
+    return cupy

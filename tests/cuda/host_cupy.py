@@ -1,14 +1,15 @@
 """The few parts of CuPy that the product calls, on top of a HostDevice, and stricter than CuPy."""
 
 import contextlib
+import ctypes
 import math
 import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
-from ctcaudit.ctc.cuda.programs import SAMPLE
-from tests.cuda.host_device import HostDevice, KernelFault, build_kernel
+from ctcaudit.ctc.cuda.programs import JOB, SAMPLE
+from tests.cuda.host_device import HostDevice, KernelFault
 
 
 class CUDARuntimeError(RuntimeError):
@@ -62,7 +63,7 @@ class DeviceArray:
             self._memory.device.write(self.data.ptr, array.tobytes())
 
     def get(self, out=None):
-        self._cupy.downloads += 1
+        self._cupy.wait()
         if out is None:
             out = np.empty(self.shape, self.dtype)
         assert (out.shape, out.dtype, out.flags.c_contiguous) == (self.shape, self.dtype, True)
@@ -99,29 +100,54 @@ class HostKernel:
         if threads > int(self._macros["THREADS"]):
             raise KernelFault(f"{threads} threads exceed the launch bounds of {self._name}")
         (job,) = arguments
-        if (device, job.dtype) not in self._loaded:
-            library = build_kernel(*self._recipe, {"Job": job.dtype, "Sample": SAMPLE})
-            self._loaded[device, job.dtype] = device.load(library)
+        if job.dtype != np.dtype((np.void, JOB.itemsize)):
+            raise KernelFault(f"{self._name} takes the bytes of a Job, not {job.dtype}")
+        if device not in self._loaded:
+            self._loaded[device] = device.load(*self._recipe, {"Job": JOB, "Sample": SAMPLE})
         self._cupy.launches.append(self._name)
         flush = self._macros.get("SCORE") != "Float64"
-        kernel = self._loaded[device, job.dtype]
+        kernel = self._loaded[device]
         device.launch(kernel, blocks, threads, job.tobytes(), self._cupy.reverse, flush)
 
 
+class Event:
+    """Done once the stand-in has caught up with what was queued before it."""
+
+    def __init__(self, cupy):
+        self._cupy, self.done = cupy, True
+
+    def record(self, stream):
+        self.done = False
+        self._cupy.unfinished.append(lambda: setattr(self, "done", True))
+
+    def synchronize(self):
+        self._cupy.wait()
+
+
 class HostCupy:
-    """Passed where the product expects the module `cupy`. It also counts what the product does."""
+    """Passed where the product expects the module `cupy`. It also counts what the product does.
+
+    Like a busy card, it leaves copies to the host unfinished until it is waited for or told to
+    `catch_up`.
+    """
 
     __version__ = "14.0.host"
 
-    def __init__(self):
+    def __init__(self, new_device=HostDevice):
         self.reverse = False  # run blocks, warps and lanes from last to first
         self.capacity = math.inf
-        self.bytes_in_use = self.peak_bytes = self.downloads = 0
-        self.launches = []
-        self._device = HostDevice()
+        self.bytes_in_use = self.peak_bytes = self.waits = 0
+        self.launches, self.unfinished = [], []
+        self._new_device = new_device
+        self._device = new_device()
         card = {"name": b"Host", "major": 9, "minor": 0, "totalGlobalMem": 16 << 30}
         self.cuda = SimpleNamespace(
             Device=lambda index: contextlib.nullcontext(),
+            Event=lambda disable_timing: Event(self),
+            Stream=SimpleNamespace(from_external=lambda stream: contextlib.nullcontext()),
+            alloc=self._allocate,
+            alloc_pinned_memory=lambda size: bytearray(b"\xff" * size),
+            get_current_stream=lambda: SimpleNamespace(ptr=0),
             compiler=SimpleNamespace(CompileException=CompileException),
             driver=SimpleNamespace(CUDADriverError=CUDADriverError),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
@@ -130,6 +156,9 @@ class HostCupy:
                 CUDARuntimeError=CUDARuntimeError,
                 getDeviceCount=lambda: 1,
                 getDeviceProperties=lambda index: card,
+                memcpyAsync=self._copy,
+                memcpyDeviceToHost=2,
+                memcpyHostToDevice=1,
                 runtimeGetVersion=lambda: 13000,
             ),
         )
@@ -138,7 +167,7 @@ class HostCupy:
     def device(self):
         """A new one after a fault, so that one failing test does not fail the rest."""
         if not self._device.alive:
-            self._device = HostDevice()
+            self._device = self._new_device()
         return self._device
 
     def release(self, device, address, size):
@@ -150,7 +179,7 @@ class HostCupy:
         memory = Memory(self, math.prod(shape) * np.dtype(dtype).itemsize)
         return DeviceArray(self, memory, memory.address, shape, dtype)
 
-    def ndarray(self, shape, dtype, memptr, strides):
+    def ndarray(self, shape, dtype, memptr, strides=None):
         return DeviceArray(self, memptr.mem, memptr.ptr, shape, dtype, strides)
 
     def asarray(self, array, order="C"):
@@ -158,6 +187,28 @@ class HostCupy:
         uploaded = self.empty(array.shape, array.dtype)
         uploaded.set(array)
         return uploaded
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_all_blocks=lambda: None)
+
+    def catch_up(self):
+        while self.unfinished:
+            self.unfinished.pop(0)()
+
+    def wait(self):
+        self.waits += 1
+        self.catch_up()
+
+    def _allocate(self, size):
+        memory = Memory(self, size)
+        return SimpleNamespace(ptr=memory.address, mem=memory)
+
+    def _copy(self, target, source, size, kind, stream):
+        if kind == self.cuda.runtime.memcpyHostToDevice:
+            self.device.write(target, ctypes.string_at(source, size))
+        else:
+            data = self.device.read(source, size)
+            self.unfinished.append(lambda: ctypes.memmove(target, data, size))
 
     def RawModule(self, *, code, options):
         return SimpleNamespace(get_function=lambda name: HostKernel(self, code, options, name))

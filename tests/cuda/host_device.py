@@ -1,6 +1,7 @@
 """Builds kernels with g++ and the sanitizers, and runs them in host_device.cpp's process."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -17,9 +18,11 @@ import pytest
 from tests.support import ROOT
 
 HERE = Path(__file__).parent
+SCHEDULER = HERE / "host_device.cpp"
 BUILDS = ROOT / ".pytest_cache" / "d" / "cuda-on-host"
 FLAGS = ("-std=c++17", "-O2", "-g1", "-U_FORTIFY_SOURCE", f"-I{HERE}")
 SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+LIBRARY = ("-shared", "-Wl,-Bsymbolic")
 ALLOCATE, RELEASE, WRITE, READ, LOAD, LAUNCH = range(6)
 
 
@@ -48,7 +51,7 @@ def build(source, compile_options, link_options):
         with tempfile.TemporaryDirectory(dir=BUILDS) as folder:
             for command in (
                 ["g++", *compile_options, "-fPIC", "-c", "-xc++", "-", "-o", "part.o"],
-                ["g++", "part.o", *SANITIZERS, *link_options, "-o", "whole"],
+                ["g++", "part.o", *link_options, "-o", "whole"],
             ):
                 run = subprocess.run(
                     command, input=source, cwd=folder, capture_output=True, text=True
@@ -82,7 +85,7 @@ def build_kernel(source, options, name, structs):
         'extern "C" void run_kernel(const void* job) { kernel(*static_cast<const Job*>(job)); }\n'
     )
     # Each library must keep its own copy of the inline functions, and of their shared arrays.
-    return build(glue, [*SANITIZERS, "-fno-gnu-unique", *options], ["-shared", "-Wl,-Bsymbolic"])
+    return build(glue, [*SANITIZERS, "-fno-gnu-unique", *options], [*SANITIZERS, *LIBRARY])
 
 
 class HostDevice:
@@ -90,7 +93,7 @@ class HostDevice:
 
     def __init__(self):
         # The scheduler itself is not instrumented; linking the sanitizers' runtime is enough.
-        program = build((HERE / "host_device.cpp").read_text(), [], ["-rdynamic", "-ldl"])
+        program = build(SCHEDULER.read_text(), [], [*SANITIZERS, "-rdynamic", "-ldl"])
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
         self._process = subprocess.Popen(
             [program],
@@ -121,8 +124,8 @@ class HostDevice:
     def read(self, address, size):
         return self._ask(READ, address, size, reply_size=size)
 
-    def load(self, library):
-        path = os.fsencode(library) + b"\0"
+    def load(self, source, options, name, structs):
+        path = os.fsencode(build_kernel(source, options, name, structs)) + b"\0"
         return self._ask_address(LOAD, 0, len(path), payload=path)
 
     def launch(self, kernel, blocks, threads, argument, reverse, flush_subnormals):
@@ -148,6 +151,42 @@ class HostDevice:
 
     def _send(self, *fields):
         self._process.stdin.write(struct.pack("7Q", *fields, *[0] * (7 - len(fields))))
+
+
+class SharedDevice:
+    """Runs kernels in this process, with no sanitizer, so that they can use torch's CPU tensors."""
+
+    alive = True
+
+    def __init__(self):
+        self._blocks = {}
+
+    def allocate(self, size):
+        block = ctypes.create_string_buffer(b"\xff" * size, size)
+        self._blocks[ctypes.addressof(block)] = block
+        return ctypes.addressof(block)
+
+    def release(self, address, size):
+        self._blocks.pop(address, None)
+
+    def write(self, address, data):
+        ctypes.memmove(address, data, len(data))
+
+    def read(self, address, size):
+        return ctypes.string_at(address, size)
+
+    def load(self, source, options, name, structs):
+        glue = f"""{SCHEDULER.read_text()}\n{source}
+            extern "C" void launch(unsigned blocks, unsigned threads, const void* job) {{
+              static const bool started = (shim::start_fibers(), true);
+              shim::kernel = [](const void* job) {{ {name}(*static_cast<const Job*>(job)); }};
+              shim::argument = job;
+              shim::launch(blocks, threads);
+            }}"""
+        return ctypes.CDLL(build(glue, ["-O0", "-fno-gnu-unique", *options], LIBRARY)).launch
+
+    def launch(self, kernel, blocks, threads, argument, reverse, flush_subnormals):
+        kernel(blocks, threads, argument)
 
 
 def _stop(process, errors):

@@ -55,11 +55,19 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 
-// One instruction on a card.
+// These two are one instruction each on a card.
 inline float half_to_float(unsigned short bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
   const float size = exponent == 31 ? (fraction ? NAN : INFINITY)
                      : exponent     ? ldexpf(1024 + fraction, exponent - 25)
                                     : ldexpf(fraction, -24);
   return bits >> 15 ? -size : size;
+}
+
+inline unsigned short float_to_half(float value) {
+  const float size = fabsf(value);
+  const int sign = signbit(value) ? 0x8000 : 0;
+  if (!(size < 65520)) return size == size ? sign | 0x7c00 : 0x7fff;
+  const int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
+  return sign | (((exponent + 14) << 10) + int(rintf(ldexpf(size, 10 - exponent))));
 }

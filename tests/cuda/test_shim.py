@@ -3,36 +3,26 @@
 import numpy as np
 import pytest
 
-from ctcaudit.ctc.cuda import backend, programs
-from tests.cuda.cases import assert_matches_torch, tight_batch, with_gradient
-from tests.cuda.host_backend import host_backend
-from tests.cuda.host_cupy import HostCupy
-from tests.cuda.host_device import KernelFault
+from ctcaudit.ctc.cuda import programs
+from tests.ctc.cuda.cases import assert_matches_torch, tight_batch, with_gradient
+from tests.cuda.host_backend import cupy_with_bug, host_backend
+from tests.cuda.host_device import KernelFault, build_kernel
 
-BARRIER = "__syncthreads();\n    Number wrapped"
+BARRIER = "__syncthreads();\n      if (warp > 0)"
 
 
-def cupy_with_bug(kernel, right, wrong):
-    cupy = HostCupy()
-    honest = cupy.RawModule
-
-    def planted(*, code, options):
-        if f'"{kernel}.cu"' in code:
-            assert right in code
-            code = code.replace(right, wrong)
-        return honest(code=code, options=options)
-
-    cupy.RawModule = planted
-    return cupy
+@pytest.fixture
+def rng():
+    return np.random.default_rng(11)
 
 
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong"),
     [
-        ("walk_lattice", BARRIER, "Number wrapped"),
-        ("walk_lattice", "handed_on[step & 1]", "handed_on[0]"),
+        ("walk_lattice", BARRIER, "if (warp > 0)"),
+        ("walk_lattice", "handed_on[parity]", "handed_on[0]"),
         ("write_gradient", "  sync_team();", "  if (TEAM == WARP) sync_team();"),
-        ("write_gradient", "return fill(cells, job.classes, team.member, 0);", "return;"),
+        ("write_gradient", "return row.fill(team.member, 0);", "return;"),
     ],
     ids=["missing barrier", "one buffer for two", "late fill", "unwritten padding"],
 )
@@ -74,8 +64,8 @@ def test_a_fault_is_reported(rng, kernel, right, wrong, report):
     ],
     ids=str,
 )
-def test_an_argument_of_the_wrong_type_is_refused(rng, monkeypatch, change):
+def test_an_argument_of_the_wrong_type_is_refused(change):
     fields = {name: programs.JOB[name] for name in programs.JOB.names} | change
-    monkeypatch.setattr(backend, "JOB", np.dtype(list(fields.items()), align=True))
-    with pytest.raises(KernelFault, match="Job differs in NumPy"):
-        host_backend().compute(tight_batch(rng, [3]))
+    job, program = np.dtype(list(fields.items()), align=True), programs.SORT_LABELS
+    with pytest.raises(KernelFault, match="Job differs in NumPy|decomposes into"):
+        build_kernel(program.source, program.options, program.name, {"Job": job})

@@ -1,17 +1,14 @@
-"""The CUDA back end: moves a batch to the card, and chooses each sample's number format."""
+"""The CUDA back end: moves a batch to the card, and brings the results back."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ctcaudit.ctc.batch import FAST_FRAMES_PER_PAIR, FAST_LOSS_LIMIT, Array, Batch, Gradient, Result
-from ctcaudit.ctc.counting import count_repeats
-from ctcaudit.ctc.cuda.card import Card, address
-from ctcaudit.ctc.cuda.groups import Planner
-from ctcaudit.ctc.cuda.launches import GroupLaunches
-from ctcaudit.ctc.cuda.programs import JOB, KINDS, SAMPLE, choose_programs
+from ctcaudit.ctc.batch import Array, Batch, Gradient, Result
+from ctcaudit.ctc.cuda.card import Card, DeviceView, view_of
+from ctcaudit.ctc.cuda.computation import Computation
 
-# CuPy stages each upload in pinned host memory, and keeps that memory.
+# Host scores go to the card in chunks of at most this many bytes, with their gradient.
 LARGEST_CHUNK = 256 << 20
 
 
@@ -27,15 +24,47 @@ class CudaBackend:
         self.name = card.name
         self.identity = identity
         self.budget = budget
-        self._card = card
+        self.card = card
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
         """NumPy scores get a NumPy gradient. CuPy scores are read in place, and get a CuPy one."""
-        with self._card.selected():
+        with self.card.selected():
             if isinstance(batch.scores, np.ndarray):
                 return self._compute_in_chunks(batch, gradient)
-            self._card.require_here(batch.scores)
+            self.card.require_here(batch.scores)
             return self._compute_on_card(batch, gradient)
+
+    def compute_as_trainer(
+        self, batch: Batch, gradient: Gradient, upstream: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take host scores through the steps of a trainer's call, so that those can be checked.
+
+        `upstream` multiplies the gradient. If it is (N,), each sample's loss comes back; if it has
+        no axes, their weighted sum. The gradient has the type of the scores.
+        """
+        card, loss_type = self.card, batch.gradient_type
+        with card.selected():
+            scores = card.upload(batch.scores)
+            factors = card.upload(upstream.astype(loss_type).reshape(-1))
+            loss, cells = (
+                card.empty(factors.shape, loss_type),
+                card.empty(scores.shape, scores.dtype),
+            )
+            viewed = replace(batch, scores=view_of(scores))
+            computation = Computation(
+                card, card.allocate, self.budget, viewed, gradient, float(np.finfo(loss_type).max)
+            )
+            computation.queue_losses(gradient_follows=True)
+            computation.queue_reduction(loss.data.ptr, per_sample=upstream.ndim > 0)
+            stride = loss_type.itemsize * upstream.ndim
+            each = DeviceView(factors.data.ptr, (len(batch),), (stride,), loss_type)
+            computation.queue_gradient(viewed.scores, view_of(cells), each)
+            return card.download(loss).reshape(upstream.shape), card.download(cells)
+
+    def release_memory(self) -> None:
+        """Give the blocks that CuPy's pool is not using back to the driver."""
+        with self.card.selected():
+            self.card.free_unused()
 
     def _compute_in_chunks(self, batch: Batch, gradient: Gradient | None) -> Result:
         losses = np.empty(len(batch))
@@ -55,92 +84,28 @@ class CudaBackend:
     def _compute_chunk(
         self, batch: Batch, gradient: Gradient | None, cells: np.ndarray | None
     ) -> np.ndarray:
-        uploaded = replace(batch, scores=self._card.upload(batch.scores))
+        uploaded = replace(batch, scores=self.card.upload(batch.scores))
         result = self._compute_on_card(uploaded, gradient)
         if cells is not None and cells.size:
-            self._card.download(result.gradient, out=cells)
+            self.card.download(result.gradient, out=cells)
         return result.losses
 
     def _compute_on_card(self, batch: Batch, gradient: Gradient | None) -> Result:
         cells = self._empty_gradient(batch) if gradient else None
         if not len(batch):
             return Result(np.empty(0), cells)
-        samples = describe_samples(batch, gradient)
-        result = Result(np.empty(len(batch)), cells)
-        exact = batch.kind == "probs" or batch.scores.dtype.itemsize == 8
-        self._fill(result, batch, gradient, samples, exact)
-        if not exact and (doubtful := find_doubtful(samples, result.losses)).any():
-            self._fill(result, batch, gradient, samples[doubtful], exact=True)
-        return result
-
-    def _fill(
-        self,
-        result: Result,
-        batch: Batch,
-        gradient: Gradient | None,
-        samples: np.ndarray,
-        exact: bool,
-    ) -> None:
-        """Write the losses and gradient rows of `samples`, with one upload and one wait."""
-        card, (_, frames, classes) = self._card, batch.scores.shape
-        samples, groups = Planner(classes, gradient is not None, self.budget).split(samples)
-        labels = np.ascontiguousarray(batch.labels, np.int32)
-        tables = card.upload(np.concatenate([samples.view(np.uint8), labels.view(np.uint8)]))
-        losses = card.empty(len(samples), np.float64)
-        for group in groups:
-            job = describe_batch(batch, gradient, result.gradient)
-            job["labels"] = address(tables) + samples.nbytes
-            job["samples"] = address(tables) + group.start * SAMPLE.itemsize
-            job["losses"] = address(losses) + group.start * result.losses.itemsize
-            programs = choose_programs(batch.scores.dtype, classes, group.pairs, exact)
-            if gradient:
-                GroupLaunches(card, programs, group, job).queue_losses_and_gradient(frames)
-            else:
-                GroupLaunches(card, programs, group, job).queue_losses()
-        result.losses[samples["index"]] = card.download(losses)
+        viewed = replace(batch, scores=view_of(batch.scores))
+        computation = Computation(self.card, self.card.allocate, self.budget, viewed, gradient)
+        if cells is None:
+            computation.queue_losses()
+        else:
+            computation.queue_gradient(viewed.scores, view_of(cells))
+        return Result(computation.fetch_losses().wait(), cells)
 
     def _empty_gradient(self, batch: Batch) -> Array:
         """Time-major if the scores are, which spares autograd a copy."""
         count, frames, classes = batch.scores.shape
         if count > 1 and 0 < batch.scores.strides[0] < batch.scores.strides[1]:
-            time_major = self._card.empty((frames, count, classes), batch.gradient_type)
+            time_major = self.card.empty((frames, count, classes), batch.gradient_type)
             return time_major.transpose(1, 0, 2)
-        return self._card.empty((count, frames, classes), batch.gradient_type)
-
-
-def find_doubtful(samples: np.ndarray, losses: np.ndarray) -> np.ndarray:
-    """Which samples float32 cannot settle. A NaN, or too few frames, is settled in any format."""
-    lengths = samples["length"]
-    lingers = (lengths > 0) & (samples["frames"] // FAST_FRAMES_PER_PAIR > lengths)
-    return (samples["feasible"] == 1) & ((losses > FAST_LOSS_LIMIT) | lingers)
-
-
-def describe_samples(batch: Batch, gradient: Gradient | None) -> np.ndarray:
-    lengths = batch.label_lengths
-    feasible = 2 * lengths <= batch.frames  # enough whatever the repeats, and quicker to test
-    if not feasible.all():
-        feasible = lengths + count_repeats(batch.labels, batch.offsets) <= batch.frames
-    samples = np.zeros(len(batch), SAMPLE)
-    samples["index"] = np.arange(len(batch))
-    samples["label_start"] = batch.offsets[:-1]
-    samples["frames"] = batch.frames
-    samples["length"] = lengths * feasible
-    samples["feasible"] = feasible
-    if gradient:
-        samples["weight"] = gradient.weights
-    return samples
-
-
-def describe_batch(batch: Batch, gradient: Gradient | None, cells: Array) -> np.ndarray:
-    job = np.zeros(1, JOB)
-    job["scores"] = address(batch.scores)
-    job["sample_stride"], job["frame_stride"], job["class_stride"] = batch.scores.strides
-    job["classes"] = batch.scores.shape[2]
-    job["blank"] = batch.blank
-    job["kind"] = KINDS.index(batch.kind)
-    if gradient:
-        job["gradient"] = address(cells)
-        job["gradient_sample_stride"], job["gradient_frame_stride"], _ = cells.strides
-        job["zero_infinity"] = gradient.zero_infinity
-        job["add_probs"] = gradient.add_probs
-    return job
+        return self.card.empty((count, frames, classes), batch.gradient_type)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctcaudit.ctc.cuda.programs import NUMBER_BYTES, OCCURRENCE_BYTES, ROW_BYTES
+from ctcaudit.ctc.cuda.programs import NUMBER_BYTES, OCCURRENCE_BYTES, ROW_BYTES, SPARE_ROWS
 
 # Per frame: two directions, each with the two edge columns that tiles alternate between.
 EDGE_BYTES = 4 * NUMBER_BYTES
@@ -25,6 +25,8 @@ class Group(NamedTuple):
 
 
 class Planner(NamedTuple):
+    """Forms the groups for scores of `classes` classes, within `budget` bytes each."""
+
     classes: int
     with_gradient: bool
     budget: int
@@ -43,7 +45,9 @@ class Planner(NamedTuple):
         return samples, groups
 
     def sample_bytes(self, frames: int, pairs: int) -> int:
-        return frames * self._frame_bytes(pairs) + pairs * OCCURRENCE_BYTES
+        """The workspace that one sample of a group takes."""
+        per_pair = OCCURRENCE_BYTES + 2 * SPARE_ROWS * NUMBER_BYTES
+        return frames * self._frame_bytes(pairs) + pairs * per_pair
 
     def _frame_bytes(self, pairs: int) -> int:
         lattice = 4 * pairs if self.with_gradient else 0

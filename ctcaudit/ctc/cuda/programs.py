@@ -1,9 +1,15 @@
 """The kernels as Python sees them: their variants, their source and the structs they take."""
 
+import ctypes
+import hashlib
+from ctypes import c_double, c_int32, c_int64, c_uint64
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
+
+from ctcaudit.ctc.batch import FAST_FRAMES_PER_PAIR, FAST_LOSS_LIMIT
 
 WARP = 32
 ROW_THREADS = 128
@@ -16,29 +22,53 @@ SHORT_LABEL_PAIRS = 256
 LONG_LABEL_PAIRS_PER_THREAD = 4
 
 KINDS = ("logits", "log-probs", "probs")
-SCORE_TYPES = {"e": "Float16", "H": "BFloat16", "f": "Float32", "d": "Float64"}  # by dtype.char
+FLOAT_TYPES = {"e": "Float16", "H": "BFloat16", "f": "Float32", "d": "Float64"}  # by dtype.char
 NUMBER_BYTES = 8
 ROW_BYTES = 16
 OCCURRENCE_BYTES = 16
+# Rows on either side of the emissions, into which walk_lattice may fetch ahead.
+SPARE_ROWS = 4
 
 
-def _struct(*runs: tuple[type, str]) -> np.dtype:
-    return np.dtype([(name, kind) for kind, names in runs for name in names.split()], align=True)
+def _fields(*runs: tuple[type, str]) -> list[tuple[str, type]]:
+    return [(name, kind) for kind, names in runs for name in names.split()]
 
 
-# These two mirror kernels/job.cuh, which explains the fields. uint64 stands for a pointer.
-SAMPLE = _struct(
-    (np.int64, "index label_start"), (np.float64, "weight"), (np.int32, "frames length feasible")
+class Job(ctypes.Structure):
+    """The one argument of every kernel. kernels/job.cuh explains the fields."""
+
+    __slots__ = ()
+    _fields_ = _fields(  # c_uint64 stands for a pointer
+        (c_uint64, "scores"),
+        (c_int64, "sample_stride frame_stride class_stride"),
+        (c_uint64, "gradient"),
+        (c_int64, "gradient_sample_stride gradient_frame_stride"),
+        (c_uint64, "upstream"),
+        (c_int64, "upstream_stride"),
+        (c_uint64, "reduced"),
+        (c_double, "largest_loss"),
+        (c_uint64, "labels samples losses doubts rows emissions lattice edges occurrences"),
+        (c_uint64, "alpha_in alpha_out beta_in beta_out"),
+        (c_int32, "count classes blank kind pairs columns first_frame window span"),
+        (c_int32, "adds_to_loss zero_infinity add_probs per_sample"),
+    )
+
+
+JOB = np.dtype(Job)
+SAMPLE = np.dtype(
+    _fields(
+        (np.int64, "index label_start"),
+        (np.float64, "weight"),
+        (np.int32, "frames length feasible"),
+    ),
+    align=True,
 )
-JOB = _struct(
-    (np.uint64, "scores"),
-    (np.int64, "sample_stride frame_stride class_stride"),
-    (np.uint64, "gradient"),
-    (np.int64, "gradient_sample_stride gradient_frame_stride"),
-    (np.uint64, "labels samples losses rows emissions lattice edges occurrences"),
-    (np.uint64, "alpha_in alpha_out beta_in beta_out"),
-    (np.int32, "count classes blank kind pairs columns first_frame window span"),
-    (np.int32, "adds_to_loss zero_infinity add_probs"),
+
+_KERNELS = files("ctcaudit.ctc.cuda") / "kernels"
+_CONSTANTS = (
+    f"#define FAST_LOSS_LIMIT {FAST_LOSS_LIMIT}\n"
+    f"#define FAST_FRAMES_PER_PAIR {FAST_FRAMES_PER_PAIR}\n"
+    f"#define SPARE_ROWS {SPARE_ROWS}\n"
 )
 
 
@@ -49,43 +79,71 @@ class Program(NamedTuple):
     threads: int  # the most that a block may have
     number: str = "Scaled"
     score: str | None = None
+    output: str | None = None  # the type of the gradient, or of the reduced loss
     team: int = 0  # threads that share a row of scores
     pairs: int = 0  # pairs of states in a thread
+    reach: str | None = None  # whether a label takes one warp, one tile or several
 
     @property
     def options(self) -> tuple[str, ...]:
+        """The compiler's options."""
         macros = [(key, value) for key, value in self._asdict().items() if value and key != "name"]
         return ("--std=c++17", *(f"-D{key.upper()}={value}" for key, value in macros))
 
     @property
     def source(self) -> str:
         """The headers are pasted in: CuPy's cache would not notice a change to an included file."""
-        headers = ["numbers.cuh", "job.cuh", "warps.cuh", *(["scores.cuh"] if self.score else [])]
-        folder = files("ctcaudit.ctc.cuda") / "kernels"
-        return "".join(
-            f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}'
-            for name in [*headers, f"{self.name}.cu"]
-        )
+        headers = ["numbers.cuh", "floats.cuh", "job.cuh", "warps.cuh"]
+        names = [*headers, *(["scores.cuh"] if self.score else []), f"{self.name}.cu"]
+        texts = (f'#line 1 "{name}"\n{(_KERNELS / name).read_text("utf-8")}' for name in names)
+        return _CONSTANTS + "".join(texts)
+
+
+def source_digest() -> str:
+    """A hash of every kernel's source."""
+    texts = sorted(file.read_text("utf-8") for file in _KERNELS.iterdir())
+    return hashlib.sha256("".join([_CONSTANTS, *texts]).encode()).hexdigest()
+
+
+SORT_LABELS = Program("sort_labels", SORT_THREADS)
 
 
 class Programs(NamedTuple):
-    """The four kernels that one group of samples goes through."""
+    """The kernels that a group of samples goes through in one number format."""
 
-    sort_labels: Program
     read_rows: Program
     walk_lattice: Program
     write_gradient: Program
 
 
-def choose_programs(dtype: np.dtype, classes: int, pairs: int, exact: bool) -> Programs:
+def choose_programs(
+    scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, exact: bool
+) -> Programs:
     """`pairs` is the longest label's length plus 1; `exact` asks for float64 log space."""
-    number = "Log" if exact else "Scaled"
-    score = SCORE_TYPES[dtype.char]
+    if exact:  # its logarithms dwarf what a shorter reach would save
+        per_thread, reach = 1, "MANY_TILES"
+    elif pairs <= SHORT_LABEL_PAIRS:
+        per_thread, reach = 1, "ONE_WARP" if pairs <= WARP else "ONE_TILE"
+    else:
+        per_thread = LONG_LABEL_PAIRS_PER_THREAD
+        reach = "ONE_TILE" if pairs <= per_thread * LATTICE_THREADS else "MANY_TILES"
     team = ROW_THREADS if classes > WIDE_ROW else WARP
-    per_thread = 1 if exact or pairs <= SHORT_LABEL_PAIRS else LONG_LABEL_PAIRS_PER_THREAD
+    return _programs("Log" if exact else "Scaled", scores, gradient, team, per_thread, reach)
+
+
+@cache
+def _programs(
+    number: str, scores: np.dtype, gradient: np.dtype, team: int, pairs: int, reach: str
+) -> Programs:
+    score, output = FLOAT_TYPES[scores.char], FLOAT_TYPES[gradient.char]
     return Programs(
-        Program("sort_labels", SORT_THREADS),
-        Program("read_rows", ROW_THREADS, number, score, team),
-        Program("walk_lattice", LATTICE_THREADS, number, pairs=per_thread),
-        Program("write_gradient", ROW_THREADS, number, score, team),
+        Program("read_rows", ROW_THREADS, number, score, team=team),
+        Program("walk_lattice", LATTICE_THREADS, number, pairs=pairs, reach=reach),
+        Program("write_gradient", ROW_THREADS, number, score, output, team),
     )
+
+
+@cache
+def reduction_program(loss: np.dtype) -> Program:
+    """The kernel that leaves a trainer's loss, of float32 or float64, on the card."""
+    return Program("reduce_losses", WARP, output=FLOAT_TYPES[loss.char])

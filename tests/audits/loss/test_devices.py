@@ -6,6 +6,7 @@ import pytest
 from ctcaudit.audits import doctor
 from ctcaudit.ctc import devices
 from ctcaudit.ctc.cpu.backend import CpuBackend
+from ctcaudit.ctc.cuda import programs
 from ctcaudit.ctc.selftest import self_test
 from ctcaudit.errors import DeviceError
 from tests.audits.loss.reading import refusal
@@ -31,6 +32,9 @@ class Card:
         if self.flaw == "gradient" and gradient:
             result.gradient[0, 0, 0] += 1e-4
         return result
+
+    def release_memory(self):
+        pass
 
 
 @pytest.fixture
@@ -60,6 +64,9 @@ def test_auto_takes_a_card_only_for_large_batches_and_tests_it_once(loss, instal
     same_card = install(Card())
     assert (loss(SCORES, [[1]]).stderr, same_card.calls) == ("", 1)
     install(Card(identity="another driver"))
+    assert "testing cuda:0" in loss(SCORES, [[1]]).stderr
+    install(Card())
+    monkeypatch.setattr(programs, "source_digest", lambda: "edited kernels")
     assert "testing cuda:0" in loss(SCORES, [[1]]).stderr
 
 

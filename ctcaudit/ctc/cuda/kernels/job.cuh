@@ -33,13 +33,18 @@ struct Job {
   i64 sample_stride, frame_stride, class_stride;  // in bytes
   char* gradient;                                 // its classes are adjacent
   i64 gradient_sample_stride, gradient_frame_stride;
+  const char* upstream;  // what multiplies each sample's gradient, in the loss's type; null for 1
+  i64 upstream_stride;
+  char* reduced;        // the trainer's loss: one number, or one per sample
+  double largest_loss;  // a loss above this counts as infinite
 
   const int* labels;
   const Sample* samples;  // [count]
   double* losses;         // [count]
+  int* doubts;            // [count] whether Log must repeat Scaled's work; null if Log does it all
 
   Row* rows;                // [count][window]
-  Number* emissions;        // [count][window][columns]
+  Number* emissions;        // [count][window][columns], with SPARE_ROWS before and after
   Number* lattice;          // [count][direction][window][blank or label][pairs]; null keeps nothing
   Number* edges;            // [direction][count][tile parity][window]; null with a single tile
   Occurrence* occurrences;  // [count][pairs]
@@ -62,6 +67,14 @@ struct Job {
   int adds_to_loss;  // 0 when a window is walked a second time
   int zero_infinity;
   int add_probs;
+  int per_sample;  // whether `reduced` holds each sample's loss
+
+  __device__ bool is_infinite(double loss) const {
+    return loss > largest_loss || loss == infinity();
+  }
+
+  // Log's kernels are always queued behind Scaled's, and leave at once where this is false.
+  __device__ bool needs_log(int slot) const { return !doubts || doubts[slot]; }
 
   __device__ i64 row_index(int slot, int step) const { return i64(slot) * window + step; }
 

@@ -67,7 +67,7 @@ __device__ inline Row summarize(const ScoreRow& scores, int kind, int member) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) read_rows(const Job job) {
   const Team team(job);
-  if (team.slot >= job.count) return;
+  if (team.slot >= job.count || (Number::EXACT && !job.needs_log(team.slot))) return;
   const Sample sample = job.samples[team.slot];
   const int frame = job.first_frame + team.step;
   if (frame >= sample.frames) return;

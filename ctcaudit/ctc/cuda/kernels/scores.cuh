@@ -1,45 +1,5 @@
 // Reading rows of scores. A team of TEAM threads, one warp or the whole block, takes one row.
 
-#ifdef __CUDACC__
-__device__ inline float half_to_float(unsigned short bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
-}
-#endif
-
-// CuPy compiles with -ftz, so a plain cast would turn a probability of 1e-40 into 0.
-__device__ inline Real widen(float value) {
-  const int bits = __float_as_int(value);
-  if (!Number::EXACT || (bits & 0x7f800000)) return value;
-  return Real((bits & 0x007fffff) * (bits < 0 ? -0x1p-149 : 0x1p-149));
-}
-
-// Stored is a score in memory, and Slope a cell of the gradient.
-struct Float16 {
-  typedef unsigned short Stored;
-  typedef float Slope;
-  __device__ static Real value(Stored bits) { return half_to_float(bits); }
-};
-
-struct BFloat16 {
-  typedef unsigned short Stored;
-  typedef float Slope;
-  __device__ static Real value(Stored bits) { return widen(__uint_as_float(unsigned(bits) << 16)); }
-};
-
-struct Float32 {
-  typedef float Stored;
-  typedef float Slope;
-  __device__ static Real value(Stored score) { return widen(score); }
-};
-
-struct Float64 {
-  typedef double Stored;
-  typedef double Slope;
-  __device__ static Real value(Stored score) { return Real(score); }
-};
-
 typedef SCORE Score;
 
 // A thread asks for this many scores before it uses one, to keep the memory bus busy.

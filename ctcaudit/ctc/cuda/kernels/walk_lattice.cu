@@ -11,8 +11,13 @@
 // shared memory from the warp before, and through job.edges from the tile before.
 // Threads past the label's end compute values that nothing reads: the barriers need them all.
 
+// How far the group's longest label reaches. A shorter reach leaves work out of every frame.
+enum Reach { ONE_WARP, ONE_TILE, MANY_TILES };
+constexpr bool CROSSES_WARPS = REACH != ONE_WARP, CROSSES_TILES = REACH == MANY_TILES;
+
 // Frames whose emissions are fetched together, while the frames before them are computed.
 constexpr int AHEAD = PAIRS == 1 && !Number::EXACT ? 4 : 2;
+static_assert(AHEAD <= SPARE_ROWS, "the last fetch reads this far past the sample's rows");
 
 // What a thread reads from global memory for one frame.
 struct Inputs {
@@ -56,8 +61,8 @@ struct Tile {
     const int size = blockDim.x * PAIRS;
     first_pair = index * size + threadIdx.x / WARP * (WARP * PAIRS) + lane();
     last_pair = walk.sample.length;
-    reads_edge = threadIdx.x == 0 && index > 0;
-    writes_edge = threadIdx.x == blockDim.x - 1 && (index + 1) * size <= last_pair;
+    reads_edge = CROSSES_TILES && threadIdx.x == 0 && index > 0;
+    writes_edge = CROSSES_TILES && threadIdx.x == blockDim.x - 1 && (index + 1) * size <= last_pair;
     const i64 edges = 2 * i64(blockIdx.x);
     edge_in = reads_edge ? job.edges + (edges + (index + 1) % 2) * job.window : nullptr;
     edge_out = writes_edge ? job.edges + (edges + index % 2) * job.window : nullptr;
@@ -75,15 +80,6 @@ struct Tile {
     }
   }
 
-  __device__ Inputs fetch(const Number* emissions, int step) const {
-    Inputs inputs;
-    inputs.blank = emissions[blank_column];
-#pragma unroll
-    for (int p = 0; p < PAIRS; p++) inputs.label[p] = emissions[column[p]];
-    inputs.edge = reads_edge ? edge_in[step] : Number::zero();
-    return inputs;
-  }
-
   // `states` points at the thread's first blank.
   __device__ void save(Number* states, int pairs) const {
 #pragma unroll
@@ -91,7 +87,7 @@ struct Tile {
       if (pair(p) <= last_pair) states[p * WARP] = blank[p], (states + pairs)[p * WARP] = label[p];
   }
 
-  __device__ void advance(int step, const Inputs& inputs) {
+  __device__ void advance(int step, int parity, const Inputs& inputs) {
     // Frames alternate between two rows, so one barrier a frame keeps writers and readers apart.
     __shared__ Number handed_on[2][THREADS / WARP];
     const int warp = threadIdx.x / WARP;
@@ -102,11 +98,13 @@ struct Tile {
       label[p] = (label[p] * inputs.label[p]).normalized();
       rotated[p] = from_lane(label[p], (lane() + WARP - 1) % WARP);
     }
-    if (lane() == WARP - 1) handed_on[step & 1][warp] = label[PAIRS - 1];
-    if (writes_edge) edge_out[step] = label[PAIRS - 1];
-    __syncthreads();
     Number wrapped = inputs.edge;  // what lies to the left of lane 0
-    if (warp > 0) wrapped = handed_on[step & 1][warp - 1];
+    if (CROSSES_WARPS) {
+      if (lane() == WARP - 1) handed_on[parity][warp] = label[PAIRS - 1];
+      if (writes_edge) edge_out[step] = label[PAIRS - 1];
+      __syncthreads();
+      if (warp > 0) wrapped = handed_on[parity][warp - 1];
+    }
 #pragma unroll
     for (int p = 0; p < PAIRS; p++) {
       const Number left = lane() == 0 ? Number(wrapped) : Number(rotated[p]);
@@ -118,37 +116,54 @@ struct Tile {
   }
 
   // Pointers move by a stride: working each address out anew would cost more than the arithmetic.
+  // Nor does a fetch test for the last frame. It runs on into rows whose values are never used.
+  template <bool KEEPS_LATTICE>
   __device__ void walk_window(const Job& job, const Walk& walk) {
-    if (walk.steps == 0) return;
     const Number* emissions = job.emissions_at(walk.slot, walk.first_row());
+    const Number *blank_emission = emissions + blank_column, *label_emission[PAIRS];
+#pragma unroll
+    for (int p = 0; p < PAIRS; p++) label_emission[p] = emissions + column[p];
     const int emissions_stride = walk.direction() * job.columns;
     const int kept_stride = walk.direction() * 2 * job.pairs;
     Number* kept = nullptr;
-    if (job.lattice) kept = job.lattice_at(walk.slot, walk.backward, walk.first_row()) + first_pair;
+    if (KEEPS_LATTICE)
+      kept = job.lattice_at(walk.slot, walk.backward, walk.first_row()) + first_pair;
 
     Inputs now[AHEAD], next[AHEAD];
-    int fetched = 0;
-    const auto fetch_next = [&] {  // past the last frame, that frame again
+    const auto fetch = [&](int first) {
 #pragma unroll
       for (int k = 0; k < AHEAD; k++) {
-        next[k] = fetch(emissions, fetched);
-        if (fetched + 1 < walk.steps) fetched++, emissions += emissions_stride;
+        next[k].blank = *blank_emission, blank_emission += emissions_stride;
+#pragma unroll
+        for (int p = 0; p < PAIRS; p++)
+          next[k].label[p] = *label_emission[p], label_emission[p] += emissions_stride;
+        next[k].edge = reads_edge && first + k < walk.steps ? edge_in[first + k] : Number::zero();
       }
     };
-    fetch_next();
-    for (int first = 0; first < walk.steps; first += AHEAD) {
+    const auto take = [&](int first, int k, const Inputs& inputs) {
+      if (KEEPS_LATTICE) save(kept, job.pairs), kept += kept_stride;
+      advance(first + k, k % 2, inputs);
+    };
+
+    int first = 0;
+    for (fetch(0); first + AHEAD <= walk.steps; first += AHEAD) {
 #pragma unroll
       for (int k = 0; k < AHEAD; k++) now[k] = next[k];
-      fetch_next();
+      fetch(first + AHEAD);
 #pragma unroll
-      for (int k = 0; k < AHEAD; k++) {
-        if (first + k == walk.steps) return;
-        if (job.lattice) save(kept, job.pairs), kept += kept_stride;
-        advance(first + k, now[k]);
-      }
+      for (int k = 0; k < AHEAD; k++) take(first, k, now[k]);
     }
+#pragma unroll
+    for (int k = 0; k < AHEAD - 1; k++)
+      if (first + k < walk.steps) take(first, k, next[k]);
   }
 };
+
+// Whether float32 cannot settle the sample. A NaN, or too few frames, is settled in any format.
+__device__ inline bool is_doubtful(const Sample& sample, double loss) {
+  const bool lingers = sample.length > 0 && sample.frames / FAST_FRAMES_PER_PAIR > sample.length;
+  return sample.feasible && (loss > FAST_LOSS_LIMIT || lingers);
+}
 
 // The first warp adds this window's costs to the loss, and completes it after the last frame.
 __device__ inline void add_to_loss(const Job& job, const Walk& walk, Number total) {
@@ -162,6 +177,7 @@ __device__ inline void add_to_loss(const Job& job, const Walk& walk, Number tota
   if (job.first_frame + walk.steps == walk.sample.frames) {
     loss += walk.sample.feasible ? -total.logarithm() : infinity();
     if (job.kind == LOGITS && loss < 0) loss = 0;  // rounding
+    if (!Number::EXACT) job.doubts[walk.slot] = is_doubtful(walk.sample, loss);
   }
   job.losses[walk.slot] = loss;
 }
@@ -169,10 +185,12 @@ __device__ inline void add_to_loss(const Job& job, const Walk& walk, Number tota
 extern "C" __global__ void __launch_bounds__(THREADS, 1) walk_lattice(const Job job) {
   __shared__ Number total;
   const Walk walk(job);
-  const int tiles = walk.sample.length / int(blockDim.x * PAIRS) + 1;
+  if (Number::EXACT && !job.needs_log(walk.slot)) return;
+  const int tiles = CROSSES_TILES ? walk.sample.length / int(blockDim.x * PAIRS) + 1 : 1;
   for (int index = 0; index < tiles; index++) {
     Tile tile(job, walk, index);
-    tile.walk_window(job, walk);
+    if (walk.steps > 0 && job.lattice) tile.walk_window<true>(job, walk);
+    else if (walk.steps > 0) tile.walk_window<false>(job, walk);
     Number* checkpoint = walk.backward ? job.beta_out : job.alpha_out;
     if (checkpoint) tile.save(checkpoint + tile.first_pair, job.pairs);
 #pragma unroll

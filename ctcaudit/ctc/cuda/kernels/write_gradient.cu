@@ -1,7 +1,52 @@
 // Writes each row of the gradient. The team fills the row with the softmax's term, or with 0. Then
-// its first warp subtracts, class by class, the share of all paths that emit the class there.
+// its first warp writes the label's classes again, less the share of all paths that emit them.
 
-typedef Score::Slope Slope;
+typedef OUTPUT Output;
+
+// One row of the gradient: weight * (softmax's term - share). A cell is rounded once, after the
+// subtraction: for a confident frame the two nearly cancel, and 16 bits would leave only noise.
+struct GradientRow {
+  Output::Stored* cells;
+  ScoreRow scores;
+  bool adds_probs;
+  Real weight, top = 0, cost = 0;
+
+  __device__ GradientRow(const Job& job, const Sample& sample, int frame)
+      : cells(reinterpret_cast<Output::Stored*>(job.gradient +
+                                                sample.index * job.gradient_sample_stride +
+                                                frame * job.gradient_frame_stride)),
+        scores(job, sample, frame),
+        adds_probs(job.kind == LOGITS || (job.kind == LOG_PROBS && job.add_probs)),
+        weight(Real(sample.weight)) {
+    if (!job.upstream) return;
+    const char* upstream = job.upstream + sample.index * job.upstream_stride;
+    weight *= *reinterpret_cast<const Output::Wide*>(upstream);
+  }
+
+  // In this order: top may be too large to add the cost to.
+  __device__ Real probability(Real score) const { return exponential(score - top - cost); }
+
+  __device__ void fill(int member, Output::Wide value) const {
+    const Output::Stored cell = Output::stored(value);
+    for (int id = member; id < scores.classes; id += TEAM) cells[id] = cell;
+  }
+
+  __device__ void fill_with_probs(int member) const {
+    for (int first = member; first < scores.classes; first += BUNCH * TEAM) {
+      Real bunch[BUNCH];
+      scores.read(first, 0, bunch);
+#pragma unroll
+      for (int k = 0; k < BUNCH; k++) {
+        const Output::Stored cell = Output::stored(weight * probability(bunch[k]));
+        if (scores.classes - first > k * TEAM) (cells + first)[k * TEAM] = cell;
+      }
+    }
+  }
+
+  __device__ void write(int id, Real share) const {
+    cells[id] = Output::stored(weight * ((adds_probs ? probability(scores[id]) : 0) - share));
+  }
+};
 
 // One frame of both walks. Backwards, the states are in mirror order.
 struct Crossing {
@@ -72,11 +117,11 @@ __device__ inline Real sum_run(Real value, int earlier) {
 
 // The derivative by a probability leaves out the emission itself, so it need not be 0 at p = 0.
 __device__ inline void subtract_paths(const Job& job, const Team& team, const Sample& sample,
-                                      Slope* cells) {
+                                      const GradientRow& row) {
   const Crossing crossing(job, team, sample);
   const Total total = add_up(job, crossing, job.labels + sample.label_start);
-  const Real factor = Real(sample.weight) / total.sum;
-  if (lane() == 0) cells[job.blank] -= factor * total.blanks;
+  const Real factor = 1 / total.sum;
+  if (lane() == 0) row.write(job.blank, factor * total.blanks);
 
   const Occurrence* sorted = job.occurrences + i64(team.slot) * job.pairs;
   Real carried = 0;  // from the last lane of the round before, whose class may go on
@@ -92,51 +137,30 @@ __device__ inline void subtract_paths(const Job& job, const Team& team, const Sa
     }
     share = sum_run(share, mine.earlier);
     if (mine.earlier > lane()) share += carried;
-    if (present && mine.later == 0) cells[mine.id] -= factor * share;
+    if (present && mine.later == 0) row.write(mine.id, factor * share);
     carried = from_lane(share, WARP - 1);
-  }
-}
-
-__device__ inline void fill(Slope* cells, int classes, int member, Slope value) {
-  for (int id = member; id < classes; id += TEAM) cells[id] = value;
-}
-
-// weight * exp(score - top - cost), in that order: top may be too large to add the cost to.
-__device__ inline void fill_with_probs(Slope* cells, const ScoreRow& scores, int member, Row row,
-                                       Real weight) {
-  const Real top = Real(row.top), cost = Real(row.cost);
-  for (int first = member; first < scores.classes; first += BUNCH * TEAM) {
-    Real bunch[BUNCH];
-    scores.read(first, 0, bunch);
-#pragma unroll
-    for (int k = 0; k < BUNCH; k++) {
-      const Slope cell = Slope(weight * exponential(bunch[k] - top - cost));
-      if (scores.classes - first > k * TEAM) (cells + first)[k * TEAM] = cell;
-    }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 write_gradient(const Job job) {
   const Team team(job);
-  if (team.slot >= job.count) return;
+  if (team.slot >= job.count || job.needs_log(team.slot) != Number::EXACT) return;
   const Sample sample = job.samples[team.slot];
   const double loss = job.losses[team.slot];
   const int frame = job.first_frame + team.step;
-  Slope* cells = reinterpret_cast<Slope*>(job.gradient + sample.index * job.gradient_sample_stride +
-                                          frame * job.gradient_frame_stride);
+  GradientRow row(job, sample, frame);
 
-  if (frame >= sample.frames || (job.zero_infinity && loss == infinity()))
-    return fill(cells, job.classes, team.member, 0);
-  if (!(fabs(loss) < infinity())) return fill(cells, job.classes, team.member, not_a_number());
+  if (frame >= sample.frames || (job.zero_infinity && job.is_infinite(loss)))
+    return row.fill(team.member, 0);
+  if (job.is_infinite(loss) || !(loss > -infinity())) return row.fill(team.member, not_a_number());
 
-  if (job.kind == LOGITS || (job.kind == LOG_PROBS && job.add_probs)) {
-    Row row = {0, 0};
-    if (job.kind == LOGITS) row = job.rows[job.row_index(team.slot, team.step)];
-    fill_with_probs(cells, ScoreRow(job, sample, frame), team.member, row, Real(sample.weight));
-  } else {
-    fill(cells, job.classes, team.member, 0);
+  if (job.kind == LOGITS) {
+    const Row summary = job.rows[job.row_index(team.slot, team.step)];
+    row.top = Real(summary.top), row.cost = Real(summary.cost);
   }
-  sync_team();  // a cell is about to be changed by another thread than the one that filled it
-  if (team.member < WARP) subtract_paths(job, team, sample, cells);
+  if (row.adds_probs) row.fill_with_probs(team.member);
+  else row.fill(team.member, 0);
+  sync_team();  // a cell is about to be written by another thread than the one that filled it
+  if (team.member < WARP) subtract_paths(job, team, sample, row);
 }

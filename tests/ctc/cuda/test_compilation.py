@@ -6,19 +6,24 @@ import re
 import numpy as np
 import pytest
 
-from ctcaudit.ctc.cuda.programs import SCORE_TYPES, choose_programs
-from tests.cuda.nvrtc import compile_for
+from ctcaudit.ctc.batch import BFLOAT16
+from ctcaudit.ctc.cuda.programs import FLOAT_TYPES, SORT_LABELS, choose_programs, reduction_program
+from tests.ctc.cuda.nvrtc import compile_for
+
+HALF, SINGLE, DOUBLE = map(np.dtype, "efd")
+OTHERS = [SORT_LABELS, reduction_program(SINGLE), reduction_program(DOUBLE)]
 
 
-def variants(score_types):
-    choices = itertools.product(score_types, (2, 10**6), (1, 10**6), (False, True))
+def variants():
+    types = [(np.dtype(char),) * 2 for char in FLOAT_TYPES] + [(HALF, SINGLE), (BFLOAT16, SINGLE)]
+    choices = itertools.product(types, (2, 10**6), (1, 100, 1000, 10**6), (False, True))
     found = {
         program
-        for char, classes, pairs, exact in choices
-        if exact or char != "d"
-        for program in choose_programs(np.dtype(char), classes, pairs, exact)
+        for (scores, gradient), classes, pairs, exact in choices
+        if exact or scores != DOUBLE
+        for program in choose_programs(scores, gradient, classes, pairs, exact)
     }
-    return sorted(found, key=str)
+    return sorted(found, key=str) + OTHERS
 
 
 def describe(program):
@@ -33,7 +38,7 @@ def clean_log(program, target):
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("program", variants(SCORE_TYPES), ids=describe)
+@pytest.mark.parametrize("program", variants(), ids=describe)
 def test_no_variant_spills(program, target):
     log = clean_log(program, target)
     in_memory = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", log)
@@ -42,7 +47,7 @@ def test_no_variant_spills(program, target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_120"])
 @pytest.mark.parametrize(
-    "program", choose_programs(np.dtype("e"), 10**6, 10**6, False), ids=describe
+    "program", [*choose_programs(HALF, HALF, 10**6, 10**6, False), *OTHERS], ids=describe
 )
 def test_the_oldest_and_newest_cards_of_cuda_13(program, target):
     clean_log(program, target)
@@ -51,5 +56,5 @@ def test_the_oldest_and_newest_cards_of_cuda_13(program, target):
 def test_the_compiler_reports_errors_and_spills():
     cubin, log = compile_for("sm_90", "float x = INFINITY;", ())
     assert not cubin and "INFINITY" in log
-    program = choose_programs(np.dtype("f"), 2, 10**6, False).walk_lattice._replace(pairs=12)
+    program = choose_programs(SINGLE, SINGLE, 2, 10**6, False).walk_lattice._replace(pairs=12)
     assert re.search(r"[1-9]\d* bytes spill stores", clean_log(program, "sm_90"))

@@ -20,7 +20,7 @@ def host():
     """The stand-in for CuPy behind host_backend(), with its counters at 0."""
     stand_in = host_cupy()
     stand_in.launches.clear()
-    stand_in.downloads, stand_in.peak_bytes = 0, stand_in.bytes_in_use
+    stand_in.waits, stand_in.peak_bytes = 0, stand_in.bytes_in_use
     yield stand_in
     stand_in.reverse, stand_in.capacity = False, np.inf
 

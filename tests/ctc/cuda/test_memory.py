@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ctcaudit.ctc.batch import Gradient, Result
+from ctcaudit.ctc.batch import Batch, Gradient, Result
 from ctcaudit.ctc.cuda.groups import Planner
 from ctcaudit.ctc.cuda.programs import SAMPLE
 from ctcaudit.errors import DeviceError
+from tests.ctc.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
 from tests.ctc.oracles import assert_losses_match, make_batch, random_batch, torch_float64
-from tests.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
 from tests.cuda.host_backend import card_backend, host_backend
+
+ONE_FRAME_ONE_LABEL = np.array([1]), np.array([1], np.int32), np.array([0, 1])
 
 
 def on_card(cupy, batch):
@@ -155,17 +157,23 @@ def test_offsets_past_32_bits(backend, cupy, rng, axis):
     assert_matches_torch(fetched(with_gradient(backend, replace(batch, scores=scores))), batch)
 
 
-def test_an_ordinary_batch_takes_four_launches_and_one_wait(host, rng):
-    """Too few frames and NaN are ordinary here: neither needs a second look in float64."""
+def test_a_batch_takes_one_wait_even_if_a_sample_is_repeated_in_float64(host, rng):
     scores = rng.standard_normal((3, 20, 9), np.float32)
-    scores[2, 5, 5] = np.nan
-    batch = on_card(host, make_batch(scores, [[1, 2], [3] * 11, [4]]))
-    with_gradient(host_backend(), batch)
-    assert host.launches == ["read_rows", "walk_lattice", "sort_labels", "write_gradient"]
-    assert host.downloads == 1
-    host.launches.clear()
-    host_backend().compute(batch)
-    assert host.launches == ["read_rows", "walk_lattice"]
+    scores[2, :, 4] = -1e9
+    batch = make_batch(scores, [[1, 2], [3], [4]])
+    assert_matches_torch(fetched(with_gradient(host_backend(), on_card(host, batch))), batch)
+    assert host.waits == 2  # the second is this test's, for the gradient
+
+
+@pytest.mark.gpu
+def test_the_pool_does_not_grow_with_every_new_size(rng):
+    backend, cupy = card_backend(), pytest.importorskip("cupy")
+    scores = cupy.asarray(rng.standard_normal((1, 80, 20_000), np.float32))
+    backend.release_memory()
+    before = cupy.get_default_memory_pool().total_bytes()
+    for frames in range(20, 81, 2):  # their gradients add up to 124 MB
+        with_gradient(backend, Batch(scores[:, :frames], *ONE_FRAME_ONE_LABEL))
+    assert cupy.get_default_memory_pool().total_bytes() - before < 20e6
 
 
 def test_scores_on_another_card_are_refused(host, rng):

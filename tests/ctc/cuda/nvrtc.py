@@ -18,7 +18,11 @@ def library():
     found = [path for folder in folders for path in Path(folder).glob("*/lib/libnvrtc.so.1[23]")]
     if not found:
         pytest.skip("the nvidia-cuda-nvrtc wheel is not installed")
-    return ctypes.CDLL(str(max(found, key=lambda path: path.name)))
+    newest = max(found, key=lambda path: path.name)
+    # The build of 13.0 that torch installs does not look beside itself for its builtins.
+    for builtins in newest.parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(str(builtins))
+    return ctypes.CDLL(str(newest))
 
 
 def compile_for(target, source, options):

@@ -123,7 +123,7 @@ def test_a_kernel_does_not_compile(installed, error):
 
 
 def test_a_busy_card_is_not_blamed_on_the_install(installed):
-    installed.asarray = raises(CUDARuntimeError(46))
+    installed.cuda.alloc = raises(CUDARuntimeError(46))
     with pytest.raises(DeviceError, match="cuda:0 failed: CUDA status 46") as raised:
         open_cuda()
     assert "pip" not in raised.value.hint
@@ -134,9 +134,10 @@ def test_the_stand_in_has_only_names_that_cupy_has():
     names = ["__version__", "empty", "asarray", "ndarray.get", "RawModule.get_function"]
     for name, part in vars(stand_in.cuda).items():
         names += [f"cuda.{name}", *(f"cuda.{name}.{member}" for member in vars(part))]
+    names += ["cuda.Event.done", "cuda.Event.record", "get_default_memory_pool"]
     assert "cuda.nvrtc.getVersion" in names
     for name in names:
-        assert functools.reduce(getattr, name.split("."), cupy)
+        assert functools.reduce(getattr, name.split("."), cupy) is not None
 
 
 @pytest.mark.gpu

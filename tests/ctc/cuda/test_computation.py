@@ -1,0 +1,80 @@
+"""A trainer's steps on the card: the reduced loss first, and the scaled gradient later."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from ctcaudit.ctc.batch import BFLOAT16, Gradient, widen
+from ctcaudit.ctc.selftest import self_test
+from tests.ctc.cuda.cases import tight_batch
+from tests.ctc.oracles import confident_scores, log_softmax, make_batch, torch_float64
+from tests.cuda.host_backend import cupy_with_bug, host_backend
+
+NARROW = {"float16": (np.float16, np.float16), "bfloat16": (ml_dtypes.bfloat16, BFLOAT16)}
+
+
+@pytest.mark.parametrize("budget", [1, 100_000, 2 << 30], ids=["windows", "groups", "kept"])
+@pytest.mark.parametrize("upstream", [-3.0, [1, -2, 0, 0.5, 7]], ids=["reduced", "per sample"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_weights_and_upstream_scale_the_gradient(backend, rng, dtype, upstream, budget):
+    batch, upstream = tight_batch(rng, [5, 40, 0, 33, 12], dtype=dtype), np.array(upstream)
+    batch.scores[4, :, batch.label(4)[3]] = -2e6  # repeated in float64
+    weights, backend.budget = rng.uniform(0.5, 1, 5), budget
+    loss, cells = backend.compute_as_trainer(batch, Gradient(weights), upstream)
+    losses, gradient = torch_float64(batch)
+    assert loss.dtype == cells.dtype == dtype
+    np.testing.assert_allclose(loss, losses if upstream.ndim else weights @ losses, rtol=1e-6)
+    np.testing.assert_allclose(cells, (weights * upstream)[:, None, None] * gradient, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_a_narrow_gradient_is_rounded_once(backend, rng, name):
+    """Confident frames cancel to far less than 16 bits could hold beside the probability."""
+    (rounded, stored), label = NARROW[name], rng.integers(1, 9, 6)
+    scores = np.stack([confident_scores(rng, label, 20, 9, margin=8) for _ in range(3)])
+    scores[1, :, 8], scores[2, 3, 3] = 60_000, np.nan
+    batch = make_batch(scores.astype(rounded).view(stored), [np.minimum(label, 7)] * 3, [20, 20, 9])
+    _, cells = backend.compute_as_trainer(batch, Gradient(np.ones(3)), np.array(1024.0))
+    wide = backend.compute(batch, Gradient(np.full(3, 1024.0))).gradient
+    np.testing.assert_array_equal(widen(cells, np.float32), wide.astype(rounded).astype(np.float32))
+    batch.scores = widen(batch.scores, np.float64)
+    np.testing.assert_allclose(wide[:2] / 1024, torch_float64(batch)[1][:2], atol=2e-5)
+
+
+def test_a_float16_gradient_overflows_to_inf_for_a_loss_scaler_to_see(backend):
+    batch = make_batch(np.zeros((1, 1, 2), np.float16), [[1]])
+    _, cells = backend.compute_as_trainer(batch, Gradient(np.ones(1)), np.array(2.0**17))
+    assert cells.ravel().tolist() == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("zero_infinity", [False, True])
+def test_a_loss_past_float32_is_infinite_to_a_trainer(backend, zero_infinity):
+    scores = np.zeros((4, 3, 3), np.float32)
+    scores[0, :, 2], scores[1, :, 1], scores[3, 0, 0] = 3e38, -np.inf, np.nan
+    batch = make_batch(scores, [[1], [1], [1, 1, 1], [1]])
+    gradient = Gradient(np.ones(4), zero_infinity)
+    losses, cells = backend.compute_as_trainer(batch, gradient, np.ones(4))
+    np.testing.assert_array_equal(losses, [0 if zero_infinity else np.inf] * 3 + [np.nan])
+    np.testing.assert_array_equal(cells[:3], 0 if zero_infinity else np.nan)
+    assert np.isnan(cells[3]).all()
+
+
+def test_rounding_gives_no_negative_loss_but_unnormalised_scores_do(backend):
+    scores = log_softmax(np.float32([[[0, 30], [0, 30]]] * 2))
+    scores[0] += np.float32(5e-8)
+    scores[1] += 1
+    batch = make_batch(scores, [[1], [1]], kind="log-probs")
+    assert backend.compute(batch).losses[0] < 0
+    losses, _ = backend.compute_as_trainer(batch, Gradient(np.ones(2)), np.ones(2))
+    assert losses.tolist() == [0, pytest.approx(-2)]
+
+
+def test_the_kept_lattice_is_not_walked_again(host, rng):
+    host_backend().compute_as_trainer(tight_batch(rng, [4]), Gradient(np.ones(1)), np.array(1.0))
+    forward = ["read_rows", "walk_lattice"] * 2 + ["reduce_losses"]
+    assert host.launches == [*forward, "sort_labels", "write_gradient", "write_gradient"]
+
+
+def test_the_self_test_sees_a_bug_that_only_a_trainer_meets():
+    cupy = cupy_with_bug("reduce_losses", "sample.weight * loss", "loss")
+    assert "a training step differs" in self_test(host_backend(cupy))
