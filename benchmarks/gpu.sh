@@ -1,25 +1,29 @@
 #!/usr/bin/env bash
-# On a machine with a card: the GPU tests, compute-sanitizer on them, and the GPU benchmark.
+# On a machine with a card: the GPU tests, the GPU benchmark, and compute-sanitizer on the tests.
 #
-#   benchmarks/gpu.sh [tests] [memcheck] [racecheck] [benchmark]     (default: all four)
+#   benchmarks/gpu.sh [tests] [benchmark] [memcheck] [racecheck]     (default: all, in this order)
 #
 # Needs ctcaudit's cuda12 or cuda13 extra, pytest, and a CUDA build of torch. PYTHON names the
-# interpreter. Every step runs even if an earlier one failed; the exit code is 1 if any did.
+# interpreter, and STEP_SECONDS is each step's time limit (default 300). Every step runs even if an
+# earlier one failed. The exit code is 1 if any did, and 2 if there is no working card at the start.
 set -uo pipefail
 cd "$(dirname "$0")/.."
-export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
+export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
+export CTCAUDIT_REQUIRE_CARD=1  # a test that finds no card then fails instead of skipping
 python=${PYTHON:-python3}
+seconds=${STEP_SECONDS:-300}
 
 steps=("$@")
-[ $# -gt 0 ] || steps=(tests memcheck racecheck benchmark)
+[ $# -gt 0 ] || steps=(tests benchmark memcheck racecheck)
 for step in "${steps[@]}"; do
   case $step in
-    tests | memcheck | racecheck | benchmark) ;;
-    *) echo "error: no step '$step'. Give tests, memcheck, racecheck or benchmark." >&2; exit 2 ;;
+    tests | benchmark | memcheck | racecheck) ;;
+    *) echo "error: no step '$step'. Give tests, benchmark, memcheck or racecheck." >&2; exit 2 ;;
   esac
 done
 
-# Without a card the tests would skip, and so look like a pass.
+limited() { timeout --verbose --kill-after 10 "$seconds" "$@" </dev/null; }
+
 require_card='
 import sys
 from ctcaudit.ctc.cuda import open_cuda
@@ -29,7 +33,7 @@ try:
 except DeviceError as error:
     sys.exit(f"error: {error}")
 '
-"$python" -c "$require_card" || exit 2
+limited "$python" -c "$require_card" || exit 2
 
 # The CUDA toolkit's copy, or else that of the wheel nvidia-cuda-sanitizer-api.
 find_sanitizer() {
@@ -49,9 +53,12 @@ find_sanitizer() {
 sanitize() {
   local sanitizer
   sanitizer=$(find_sanitizer) || return
-  "$sanitizer" --tool "$1" --error-exitcode 1 --report-api-errors no "$python" -c "$require_card
+  limited "$sanitizer" --tool "$1" --error-exitcode 1 --report-api-errors no "$python" -c "
+$require_card
 import cupy, pytest
+import ctcaudit.ctc.cuda.card
 cupy.cuda.set_allocator(None)
+ctcaudit.ctc.cuda.card.rounded_size = int
 sys.exit(pytest.main(sys.argv[1:]))" -q -m gpu "${@:2}"
 }
 
@@ -59,22 +66,24 @@ sys.exit(pytest.main(sys.argv[1:]))" -q -m gpu "${@:2}"
 tests() {
   local files
   mapfile -t files < <(grep -rl --include='test_*.py' --exclude-dir=cuda 'mark\.gpu' tests)
-  "$python" -m pytest -q -m gpu tests/cuda "${files[@]}"
+  limited "$python" -m pytest -q -m gpu tests/ctc/cuda "${files[@]}"
 }
 
-memcheck() { sanitize memcheck tests/cuda tests/ctc/test_backends.py -k "not current_stream"; }
+benchmark() { limited "$python" benchmarks/gpu.py; }
+
+memcheck() {
+  sanitize memcheck tests/ctc/cuda tests/ctc/test_backends.py -k "not (current_stream or pool)"
+}
 
 # racecheck is far slower, and watches shared memory, which these tests use in every way.
 racecheck() {
-  sanitize racecheck tests/cuda/test_boundaries.py -k \
+  sanitize racecheck tests/ctc/cuda/test_boundaries.py -k \
     "vocabulary_sizes or prefetch or short_labels or (label_lengths and not (4095 or 4096 or 5000))"
 }
 
-benchmark() { "$python" benchmarks/loss.py --device cuda; }
-
 failed=()
 for step in "${steps[@]}"; do
-  echo "== $step"
+  echo "== $step (at $SECONDS s)"
   "$step" || failed+=("$step")
 done
 [ ${#failed[@]} -eq 0 ] || { echo "failed: ${failed[*]}"; exit 1; }
