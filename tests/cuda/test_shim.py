@@ -67,5 +67,5 @@ def test_a_fault_is_reported(rng, kernel, right, wrong, report):
 def test_an_argument_of_the_wrong_type_is_refused(change):
     fields = {name: programs.JOB[name] for name in programs.JOB.names} | change
     job, program = np.dtype(list(fields.items()), align=True), programs.SORT_LABELS
-    with pytest.raises(KernelFault, match="Job differs in NumPy|decomposes into"):
+    with pytest.raises(KernelFault, match=r"Job differs in NumPy|decomposes into"):
         build_kernel(program.source, program.options, program.name, {"Job": job})

@@ -140,10 +140,10 @@ class Card:
         return self._copy(pinned.ctypes.data, address, pinned, kind)
 
     def launch(self, program: Program, blocks: int, threads: int, job: Job) -> None:
-        """Queue a kernel. CuPy passes the job by value, so it may be changed at once."""
+        """Queue a kernel. CuPy passes an array of size 1 by value."""
         if (kernel := self._kernels.get(program)) is None:
             kernel = self._kernels[program] = self._compile(program)
-        kernel((blocks,), (threads,), (np.frombuffer(job, _JOB_BYTES),))
+        kernel((blocks,), (threads,), (np.frombuffer(bytes(job), _JOB_BYTES),))
 
     def _pinned(self, size: int) -> np.ndarray:
         """A copy from or to ordinary host memory may wait for all that is queued before it."""
