@@ -20,8 +20,7 @@ import numpy as np
 import soundfile
 from PIL import Image, ImageDraw
 
-from ctcaudit.audits.check import CheckOptions, run
-from ctcaudit.results.tally import Selection
+import ctcaudit
 
 DISTINCT = 100  # files are copies of this many
 
@@ -64,7 +63,7 @@ def timed(work):
 
 
 def frames_by_check(manifest, model, cache=None):
-    report = run(manifest, CheckOptions(model=model, cache=cache), Selection())
+    report = ctcaudit.check(manifest, model=model, cache=cache)
     assert report.ok
     return report.to_arrow()["frames"].to_pylist()
 

@@ -11,8 +11,8 @@ from ctcaudit.errors import CtcAuditError, DeviceError, InfiniteLossError, Input
 from ctcaudit.support.version import __version__
 
 if TYPE_CHECKING:
-    from ctcaudit.api.datasets import check
-    from ctcaudit.api.losses import ctc_loss, ctc_loss_and_grad
+    from ctcaudit.audits.check import check
+    from ctcaudit.audits.losses import ctc_loss, ctc_loss_and_grad
     from ctcaudit.ctc.counting import min_frames
     from ctcaudit.results.findings import Finding
     from ctcaudit.results.report import Report
@@ -34,9 +34,9 @@ __all__ = [
 _HOMES = {
     "Finding": "results.findings",
     "Report": "results.report",
-    "check": "api.datasets",
-    "ctc_loss": "api.losses",
-    "ctc_loss_and_grad": "api.losses",
+    "check": "audits.check",
+    "ctc_loss": "audits.losses",
+    "ctc_loss_and_grad": "audits.losses",
     "min_frames": "ctc.counting",
 }
 

@@ -38,11 +38,8 @@ class Result:
 
 def run_cli(*args, cwd=None):
     """Run the command line in this process. A crash fails the test, with its traceback."""
-    import pyarrow as pa
-
     from ctcaudit.cli.main import main
 
-    pa.array([0])  # pyarrow meets pandas now; after the command line it never would
     stdout, stderr = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
     with chdir(cwd) if cwd else nullcontext(), redirect_stdout(stdout), redirect_stderr(stderr):
         code = main([str(arg) for arg in args])

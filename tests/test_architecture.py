@@ -12,7 +12,7 @@ PACKAGE = ROOT / "ctcaudit"
 # A part may import itself and the layers before its own. "core" is the loose modules.
 LAYERS = [
     {"core"},
-    {"support"},
+    {"support", "options"},
     {"files"},
     {"results"},
     {"ctc", "writers"},
@@ -21,7 +21,6 @@ LAYERS = [
     {"sources"},
     {"checks"},
     {"audits"},
-    {"api"},
     {"torch", "cli"},
 ]
 MAY_IMPORT = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}

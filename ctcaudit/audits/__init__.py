@@ -1,1 +1,1 @@
-"""The audits: options in, a report out."""
+"""One module per command. Its `run` takes the options, and returns a report or a document."""

@@ -1,30 +1,33 @@
 """`ctcaudit doctor`: what is installed, and whether each back end computes the right numbers."""
 
 import platform
-from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
-from typing import Literal
 
+from ctcaudit.audits.pipeline import Caller, Document
 from ctcaudit.ctc.devices import card_mismatch, open_card
 from ctcaudit.ctc.selftest import self_test
 from ctcaudit.errors import DeviceError
+from ctcaudit.options.commands import DoctorOptions
+from ctcaudit.results.documents import BackendEntry, DoctorBody
 from ctcaudit.support.cores import available_threads
 from ctcaudit.support.progress import Progress
 from ctcaudit.support.version import __version__
+from ctcaudit.writers import doctor_text
 
 _REQUIRED = ("numpy", "numba", "pyarrow", "soundfile", "pillow", "typer", "rich")
 _OPTIONAL = ("cupy-cuda12x", "cupy-cuda13x", "cupy", "torch", "transformers", "tokenizers")
 
 
-@dataclass(frozen=True)
-class BackendState:
-    name: str
-    status: Literal["ok", "unavailable", "failed"]
-    message: str
-    hint: str | None = None
+def run(options: DoctorOptions, caller: Caller) -> Document:
+    """It is ok unless a back end gives a wrong number."""
+    backends = _backends(caller.progress)
+    body = DoctorBody(versions=_versions(), threads=available_threads(), backends=backends)
+    ok = all(backend["status"] != "failed" for backend in backends)
+    return Document(body, partial(doctor_text.render, body), ok)
 
 
-def versions() -> dict[str, str]:
+def _versions() -> dict[str, str]:
     found = {"ctcaudit": __version__, "python": platform.python_version()}
     for name in (*_REQUIRED, *_OPTIONAL):
         try:
@@ -35,7 +38,7 @@ def versions() -> dict[str, str]:
     return found
 
 
-def backends(progress: Progress) -> list[BackendState]:
+def _backends(progress: Progress) -> list[BackendEntry]:
     """The CPU, then every card, or why there is none."""
     states = [_cpu(progress)]
     while True:
@@ -43,24 +46,28 @@ def backends(progress: Progress) -> list[BackendState]:
         try:
             card = open_card(index)
         except DeviceError as error:
-            none = BackendState("cuda", "unavailable", error.message, error.hint)
+            none = BackendEntry(
+                name="cuda", status="unavailable", message=error.message, hint=error.hint
+            )
             return states if index else [*states, none]
         hint = "Use --device cpu, and report this output."
         states.append(_tested(card.name, card.identity, card_mismatch(card), hint))
 
 
-def _cpu(progress: Progress) -> BackendState:
+def _cpu(progress: Progress) -> BackendEntry:
     try:
         from ctcaudit.ctc.cpu.backend import CpuBackend
     except ImportError as error:
         hint = "Run pip install --upgrade numba, which also picks a NumPy that it supports."
-        return BackendState("cpu", "failed", f"numba cannot be imported: {error}", hint)
+        message = f"numba cannot be imported: {error}"
+        return BackendEntry(name="cpu", status="failed", message=message, hint=hint)
     mismatch = self_test(CpuBackend(notice=progress.notice))
     what = f"{platform.machine()}, {available_threads()} threads"
     return _tested("cpu", what, mismatch, "Trust no loss from it, and report this output.")
 
 
-def _tested(name: str, what: str, mismatch: str | None, hint: str) -> BackendState:
+def _tested(name: str, what: str, mismatch: str | None, hint: str) -> BackendEntry:
     if mismatch:
-        return BackendState(name, "failed", f"{what}; self-test failed: {mismatch}", hint)
-    return BackendState(name, "ok", f"{what}; self-test passed")
+        message = f"{what}; self-test failed: {mismatch}"
+        return BackendEntry(name=name, status="failed", message=message, hint=hint)
+    return BackendEntry(name=name, status="ok", message=f"{what}; self-test passed", hint=None)

@@ -1,1 +1,1 @@
-"""Pure checks: columns in, flags out."""
+"""The checks, a module for each family of findings. Each serves every source."""

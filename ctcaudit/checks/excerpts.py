@@ -5,26 +5,23 @@ from itertools import accumulate
 
 import numpy as np
 
-from ctcaudit.labels import Labeler, Labels
 from ctcaudit.results.findings import Excerpt
+from ctcaudit.sources.block import Block
 
 MAX_TOKENS = 1000
 
 
 def label_excerpt(
-    labeler: Labeler,
-    labels: Labels,
-    row: int,
-    marked: Iterable[tuple[int, int]] = (),
-    caption: str = "",
+    block: Block, row: int, marked: Iterable[tuple[int, int]] = (), caption: str = ""
 ) -> Excerpt:
     """`marked` holds ascending [start, stop) runs of token positions."""
-    marked = list(marked)
+    labeler, labels, marked = block.labeler, block.labels, list(marked)
     begin, end = labels.offsets[row : row + 2].tolist()
     skipped = max(marked[0][0] - MAX_TOKENS // 2, 0) if marked and end - begin > MAX_TOKENS else 0
     codes = labels.pieces.codes[begin + skipped : min(end, begin + skipped + MAX_TOKENS)]
     tokens = list(map(labels.pieces.name, codes.tolist()))
-    spaced = labeler.tokenizer.name in ("words", "ids") or set(map(len, tokens)) != {1}
+    are_numbers = labeler.tokenizer.name == "ids" and labeler.vocabulary is None
+    spaced = are_numbers or labeler.tokenizer.name == "words" or set(map(len, tokens)) != {1}
     gap = " " if spaced else ""
     starts: Sequence[int] = range(len(tokens) + 1)
     if spaced:
@@ -37,8 +34,9 @@ def label_excerpt(
     return Excerpt(gap.join(tokens), marks, caption if marks else "")
 
 
-def repeats_excerpt(labeler: Labeler, labels: Labels, row: int) -> Excerpt:
+def repeats_excerpt(block: Block, row: int) -> Excerpt:
     """The label, with each run of equal ids marked."""
+    labels = block.labels
     ids = labels.row_ids(row)
     pairs = np.flatnonzero(ids[1:] == ids[:-1])[:MAX_TOKENS]
     runs: list[tuple[int, int]] = []
@@ -49,4 +47,4 @@ def repeats_excerpt(labeler: Labeler, labels: Labels, row: int) -> Excerpt:
     caption = "a blank must separate these"
     if (written[pairs] != written[pairs + 1]).any():
         caption += ": they have the same id"
-    return label_excerpt(labeler, labels, row, runs, caption)
+    return label_excerpt(block, row, runs, caption)

@@ -1,18 +1,26 @@
 """Labels that are far too many or too few for their input: the mark of a swapped transcript."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from ctcaudit.checks.measured import Measured
+from ctcaudit.checks.check import Check, Conclusion, Note
+from ctcaudit.results.findings import Excerpt, Finding, Flags, Media
+from ctcaudit.results.samples import SampleStore
+from ctcaudit.results.spool import Spool
+from ctcaudit.sources.manifest.block import ManifestBlock
 
 FEWEST_SAMPLES = 5
 DEVIATIONS = 3.5
 FACTOR_RANGE = (2.0, 5.0)
 
 
-class Usual(NamedTuple):
+class UsualRate(NamedTuple):
     """The median rate, and the factor from it past which a rate is an outlier."""
 
     median: float
@@ -23,7 +31,74 @@ class Usual(NamedTuple):
         return np.maximum(rates / self.median, self.median / rates)
 
 
-def label_rates(block: Measured) -> tuple[str, np.ndarray] | None:
+class RateCheck(Check[ManifestBlock]):
+    """Outliers are known only at the end, so what their findings show is kept until then."""
+
+    def __init__(self) -> None:
+        self._kept = Spool()
+        self._blocks: list[tuple[int, str]] = []  # the first index and the unit of each kept table
+        self._samples = 0
+
+    def block(self, block: ManifestBlock) -> list[Flags]:
+        """Only keeps each sample's rate, label and media."""
+        if rated := _label_rates(block):
+            self._blocks.append((self._samples, rated[0]))
+            self._kept.append(pa.table({"rate": rated[1], **_evidence(block)}))
+        self._samples += len(block)
+        return []
+
+    def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
+        """The outliers among the samples of each unit."""
+        rates: defaultdict[str, bytearray] = defaultdict(bytearray)
+        for (_, unit), table in zip(self._blocks, self._kept, strict=True):
+            values = table["rate"].to_numpy()
+            rates[unit] += values[~np.isnan(values)].data
+        usual = {unit: _usual_rate(np.frombuffer(rates[unit], np.float32)) for unit in rates}
+        del rates
+        if not any(usual.values()):
+            yield Note(
+                f"--outliers needs at least {FEWEST_SAMPLES} samples of known size, so it is off"
+            )
+        for (start, unit), table in zip(self._blocks, self._kept, strict=True):
+            if norm := usual[unit]:
+                distance = norm.distance(table["rate"].to_numpy())
+                rows = np.flatnonzero(distance > norm.factor)
+                describe = partial(_outlier, table, start, unit, norm)
+                yield Flags("rate-outlier", start + rows, describe, distance[rows])
+
+
+def _evidence(block: ManifestBlock) -> dict[str, object]:
+    """Each sample's label, and the path and segment of its media."""
+    columns, files = {"text": block.label_texts}, block.inputs.files
+    if files is not None and "crop_width" not in block.rows.column_names:
+        paths = [
+            source if isinstance(source, str) and not found.code else None
+            for source, found in zip(files.sources, files.found, strict=True)
+        ]
+        columns[files.kind] = pa.array(paths, pa.string()).take(files.index % len(paths))
+        if (clips := block.inputs.clips) and block.seconds is not None:
+            columns |= {"start": clips.start, "end": clips.start + block.seconds}
+    return columns
+
+
+def _outlier(table: pa.Table, start: int, unit: str, usual: UsualRate, index: int) -> Finding:
+    [cells] = table.slice(index - start, 1).to_pylist()
+    rate, media = cells["rate"], None
+    if cells.get("audio"):
+        segment = None if math.isnan(cells["start"]) else (cells["start"], cells["end"])
+        media = Media("audio", cells["audio"], segment)
+    elif cells.get("image"):
+        media = Media("image", cells["image"])
+    return Finding(
+        "rate-outlier",
+        f"has {rate:.3g} labels per {unit}, where the median is {usual.median:.3g}",
+        details={"rate": round(rate, 4), "median_rate": round(usual.median, 4)},
+        excerpt=Excerpt(cells["text"][:2000]),
+        media=media,
+    )
+
+
+def _label_rates(block: ManifestBlock) -> tuple[str, np.ndarray] | None:
     """The unit of input, and each row's labels per unit: NaN if it has no labels or no size."""
     inputs = block.inputs
     if block.seconds is not None and not np.isnan(block.seconds).all():
@@ -37,11 +112,11 @@ def label_rates(block: Measured) -> tuple[str, np.ndarray] | None:
         unit, extent = "frame", inputs.frames
     else:
         return None
-    usable = (extent > 0) & (block.labels.lengths > 0) & ~block.bad
+    usable = (extent > 0) & (block.labels.lengths > 0) & ~block.unreadable
     return unit, (block.labels.lengths / np.where(usable, extent, np.nan)).astype(np.float32)
 
 
-def usual_rate(rates: np.ndarray) -> Usual | None:
+def _usual_rate(rates: np.ndarray) -> UsualRate | None:
     """Overwrites `rates`. The spread is the median deviation, which the outliers cannot widen."""
     if len(rates) < FEWEST_SAMPLES:
         return None
@@ -50,4 +125,4 @@ def usual_rate(rates: np.ndarray) -> Usual | None:
     deviations = np.abs(np.log(rates, out=rates), out=rates)
     spread = 1.4826 * float(np.median(deviations, overwrite_input=True))
     least, most = FACTOR_RANGE
-    return Usual(median, max(math.exp(min(DEVIATIONS * spread, math.log(most))), least))
+    return UsualRate(median, max(math.exp(min(DEVIATIONS * spread, math.log(most))), least))

@@ -5,79 +5,104 @@ that command alone, and wins.
 """
 
 import os
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
+import tomllib
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
-import typer
-from typer.core import TyperCommand, TyperOption
-
+from ctcaudit.cli.flags import flags_of
 from ctcaudit.errors import InputError
+from ctcaudit.options.commands import COMMANDS
+from ctcaudit.options.declaring import Declared
 from ctcaudit.wording import quoted
 
 # In a file, --write-baseline would make every run pass.
 _COMMAND_LINE_ONLY = ("config", "debug", "help", "write-baseline")
-# Other commands have flags of these names too, but cannot write an audit's formats.
-_AUDIT_OUTPUT = ("format", "json", "output")
-# These take a file or something else, such as a preset, so only a file that exists is one.
-_FILE_OR_NAME = ("model", "tokenizer", "vocab", "lengths", "label-lengths")
-# A flag also displaces the keys that are other ways to say the same thing.
-_ALTERNATIVES = ({"format", "json"}, {"model", "frames", "stride", "frame-ms"})
+# Other commands have flags of these names too, but cannot write a report's formats.
+_FOR_REPORTS = ("format", "json", "output")
+# An option also displaces those that are other ways to say the same thing.
+_ALTERNATIVES = ({"format", "json"}, {"model", "frames", "stride", "frame_ms"})
 
 
-class InUse(NamedTuple):
-    """The file that gave this run defaults, and the parameters that took them."""
+@dataclass
+class Configuration:
+    """What a file gives one command, by option. `used` are those that typer has asked for."""
 
     path: Path | None = None
-    values: Mapping[str, Any] = {}
+    values: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Declared] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+
+    def default_map(self) -> dict[str, Callable[[], Any]]:
+        """For typer, which calls an entry only if its flag was not typed."""
+        return {name: partial(self._as_typed, name) for name in self.values}
+
+    def without_displaced(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The parsed options, less the configured ones for which an alternative was typed."""
+        displaced = _displaced_by(given.keys() - self.used) & self.used
+        return {name: value for name, value in given.items() if name not in displaced}
+
+    def _as_typed(self, name: str) -> Any:
+        each, value, place = self.options[name], self.values[name], f"{self.path}: "
+        self.used.add(name)
+        if each.type is bool:
+            if not isinstance(value, bool):
+                raise InputError(f"{place}{each.key} must be true or false, without quotes")
+            return value
+        if isinstance(value, dict) and each.option.repeats:
+            value = [f"{left}={right}" for left, right in value.items()]
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(item, bool | dict | list) for item in items):
+            raise InputError(
+                f"{place}{each.key} takes what --{each.key} takes, not {quoted(str(value))}"
+            )
+        if len(items) != 1 and not each.option.repeats and each.option.path not in (None, "maybe"):
+            raise InputError(f"{place}{each.key} takes one path, not a list")
+        words = [self._rebased(each, str(item)) for item in items]
+        typed = words if each.option.repeats else ",".join(words)
+        try:
+            each.checked(typed)
+        except InputError as error:
+            raise InputError(
+                f"{place}bad value for {each.key}: {value!r:.60}", error.hint
+            ) from error
+        return typed
+
+    def _rebased(self, each: Declared, word: str) -> str:
+        """Paths start from the folder of the file."""
+        assert self.path is not None
+        beside = str(self.path.parent / os.path.expanduser(word))
+        if each.option.path == "maybe":
+            return beside if word and os.path.exists(beside) else word
+        return beside if each.option.path else word
 
 
-in_use = ContextVar("configuration", default=InUse())  # noqa: B039
+def configuration_for(command: str, named: str | None) -> Configuration:
+    """From the file that --config names, else the nearest from the working directory upward."""
+    path, table = (Path(named), _read(Path(named), required=True)) if named else _find()
+    if path is None or not table:
+        return Configuration()
+    _refuse_unknown_keys(path, table)
+    options = _configurable(command)
+    if COMMANDS[command].shows != "report":
+        table = {key: value for key, value in table.items() if key not in _FOR_REPORTS}
+    shared = {options[key].name: value for key, value in table.items() if key in options}
+    own = {options[key].name: value for key, value in table.get(command, {}).items()}
+    values = {name: value for name, value in shared.items() if name not in _displaced_by(own)}
+    return Configuration(path, values | own, {each.name: each for each in options.values()})
 
 
-@dataclass(frozen=True)
-class ConfigFile:
-    path: Path
-    table: dict[str, Any]
-
-
-def find(named: str | None) -> ConfigFile | None:
-    """The file that --config names, else the nearest from the working directory upward."""
-    if named is not None:
-        return ConfigFile(Path(named), _read(Path(named), required=True) or {})
+def _find() -> tuple[Path | None, dict[str, Any] | None]:
     for folder in (Path.cwd(), *Path.cwd().parents):
         for path in (folder / "ctcaudit.toml", folder / "pyproject.toml"):
             if os.path.isfile(path):
                 near = Path(os.path.relpath(path))
                 if (table := _read(near, required=False)) is not None:
-                    return ConfigFile(near, table)
-    return None
-
-
-def defaults(
-    file: ConfigFile,
-    name: str,
-    given: Mapping[str, Any],
-    loaders: Mapping[str, Callable[[], TyperCommand]],
-) -> dict[str, Any]:
-    """The file's values for command `name`, by parameter, less those `given` as flags."""
-    command = loaders[name]()
-    options = _options(command)
-    _refuse_unknown_keys(file, name, loaders)
-    chosen = {key: value for key, value in file.table.items() if key in options}
-    if "fail-on" not in options:
-        chosen = {key: value for key, value in chosen.items() if key not in _AUDIT_OUTPUT}
-    own = file.table.get(name, {})
-    chosen = _without(chosen, set(own)) | own
-    flags = {key for key, option in options.items() if given.get(option.name or "") is not None}
-    context = typer.Context(command)
-    return {
-        options[key].name or "": _converted(file, key, value, options[key], context)
-        for key, value in _without(chosen, flags).items()
-    }
+                    return near, table
+    return None, None
 
 
 def _read(path: Path, required: bool) -> dict[str, Any] | None:
@@ -89,8 +114,6 @@ def _read(path: Path, required: bool) -> dict[str, Any] | None:
     shared = path.name == "pyproject.toml"
     if shared and not required and b"ctcaudit" not in data:
         return None  # not ours, so its faults are not ours either
-    import tomllib
-
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
         document = tomllib.loads(data.decode(encoding))
@@ -112,77 +135,30 @@ def _read(path: Path, required: bool) -> dict[str, Any] | None:
     return None if shared else document
 
 
-def _options(command: TyperCommand) -> dict[str, TyperOption]:
-    return {
-        flag[2:]: option
-        for option in command.params
-        if isinstance(option, TyperOption)
-        for flag in option.opts
-        if flag.startswith("--") and flag[2:] not in _COMMAND_LINE_ONLY
-    }
+def _configurable(command: str) -> dict[str, Declared]:
+    flags = (each for each in flags_of(command) if not each.option.positional)
+    return {each.key: each for each in flags if each.key not in _COMMAND_LINE_ONLY}
 
 
-def _refuse_unknown_keys(
-    file: ConfigFile, name: str, loaders: Mapping[str, Callable[[], TyperCommand]]
-) -> None:
-    def flags_of(command: str) -> list[str]:
-        return list(_options(loaders[command]()))
-
-    for key, value in file.table.items():
-        if key in loaders:
+def _refuse_unknown_keys(path: Path, table: dict[str, Any]) -> None:
+    every = [key for command in COMMANDS for key in _configurable(command)]
+    for key, value in table.items():
+        if key in COMMANDS:
             if not isinstance(value, dict):
-                raise InputError(f"{file.path}: {key} is a command", f"Put its keys under [{key}].")
-            for inner in value.keys() - flags_of(key):
-                raise _unknown(file, inner, flags_of(key), f" for {key}")
-        elif not any(key in flags_of(command) for command in (name, *loaders)):
-            every = [flag for command in loaders for flag in flags_of(command)]
-            raise _unknown(file, key, [*every, *loaders], "")
+                raise InputError(f"{path}: {key} is a command", f"Put its keys under [{key}].")
+            for inner in value.keys() - _configurable(key):
+                raise _unknown(path, inner, list(_configurable(key)), f" for {key}")
+        elif key not in every:
+            raise _unknown(path, key, [*every, *COMMANDS], "")
 
 
-def _unknown(file: ConfigFile, key: str, known: list[str], scope: str) -> InputError:
+def _unknown(path: Path, key: str, known: list[str], scope: str) -> InputError:
     if key in _COMMAND_LINE_ONLY:
-        return InputError(f"{file.path}: {key} cannot be configured", f"Pass --{key} when needed.")
+        return InputError(f"{path}: {key} cannot be configured", f"Pass --{key} when needed.")
     close = get_close_matches(key.lower(), known, 1)
     hint = f"Did you mean '{close[0]}'?" if close else "Keys are the names of the long flags."
-    return InputError(f"{file.path}: unknown key {quoted(key)}{scope}", hint)
+    return InputError(f"{path}: unknown key {quoted(key)}{scope}", hint)
 
 
-def _without(table: dict[str, Any], winners: set[str]) -> dict[str, Any]:
-    displaced = winners.union(*(group for group in _ALTERNATIVES if group & winners))
-    return {key: value for key, value in table.items() if key not in displaced}
-
-
-def _converted(
-    file: ConfigFile, key: str, value: Any, option: TyperOption, context: typer.Context
-) -> Any:
-    """The value as if it had been typed, so that one parser judges both."""
-    if option.is_flag:
-        if not isinstance(value, bool):
-            raise InputError(f"{file.path}: {key} must be true or false, without quotes")
-        return value
-    if isinstance(value, dict) and option.multiple:
-        value = [f"{left}={right}" for left, right in value.items()]
-    items = value if isinstance(value, list) else [value]
-    if any(isinstance(item, bool | dict | list) for item in items):
-        raise InputError(f"{file.path}: {key} takes what --{key} takes, not {quoted(str(value))}")
-    words = [_rebased(file, key, str(item), option) for item in items]
-    typed = words if option.multiple else ",".join(words)
-    if len(words) != 1 and not option.multiple and _takes_paths(option):
-        raise InputError(f"{file.path}: {key} takes one path, not a list")
-    try:
-        option.process_value(context, typed)
-    except typer.BadParameter as error:
-        cause = error.message.removeprefix("Value error, ")
-        raise InputError(f"{file.path}: bad value for {key}: {cause}") from error
-    return typed
-
-
-def _rebased(file: ConfigFile, key: str, word: str, option: TyperOption) -> str:
-    beside = str(file.path.parent / os.path.expanduser(word))
-    is_path = _takes_paths(option) or (key in _FILE_OR_NAME and word and os.path.exists(beside))
-    return beside if is_path else word
-
-
-def _takes_paths(option: TyperOption) -> bool:
-    kind = option.type_descriptor.annotation
-    return Path in (kind, *get_args(kind))
+def _displaced_by(winners: Collection[str]) -> set[str]:
+    return set().union(*(group for group in _ALTERNATIVES if not group.isdisjoint(winners)))

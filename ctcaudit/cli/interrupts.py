@@ -20,6 +20,7 @@ _received: int | None = None
 
 
 def install() -> None:
+    """Take over the signals of this process."""
     listener, sender = socket.socketpair()
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach(), warn_on_full_buffer=False)
@@ -32,6 +33,7 @@ def install() -> None:
 
 
 def happened() -> bool:
+    """Whether a signal has come."""
     return _received is not None
 
 

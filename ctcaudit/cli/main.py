@@ -1,56 +1,22 @@
 """The entry point: finds the command, runs it, and owns the exit code."""
 
-import atexit
-import gc
 import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from difflib import get_close_matches
-from typing import Any
+from itertools import pairwise
 
 from ctcaudit.cli import interrupts, streams
+from ctcaudit.cli.config import Configuration, configuration_for
+from ctcaudit.cli.parsing import Invocation, parse
 from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.support.version import __version__
-from ctcaudit.wording import quoted
-
-# Command NAME is the function NAME in ctcaudit/cli/NAME.py. Only the one that runs is imported.
-COMMANDS = {
-    "check": "Find the samples of a dataset that CTC cannot align, and why.",
-    "models": "List the model presets, with their stages and frames per second.",
-    "loss": "Compute the losses of a saved batch, and name the cause of each broken one.",
-    "plan": "Compare model settings by the samples and hours that each would lose.",
-    "explain": "Show one sample in full: its tokens, its frames, its best path.",
-    "score": "Run a trained model, and rank the transcripts by how badly they fit.",
-    "doctor": "Show versions and devices, and test each back end.",
-    "schema": "Print the JSON Schema of the reports.",
-}
-
-_AUDITS = ("check", "loss", "score")
+from ctcaudit.options.commands import COMMANDS
+from ctcaudit.wording import inert, quoted
+from ctcaudit.writers import json_report, layout
 
 CANNOT_RUN = 2
-
-_HELP = """\
-Usage: ctcaudit COMMAND [OPTIONS] [ARGUMENTS]
-
-  Find the samples that make a CTC loss infinite, and why, before training.
-
-Commands:
-{commands}
-
-Options:
-  --version   Print the version.
-  -h, --help  Show this help. After a command, show that command's.
-
-Examples:
-  ctcaudit check manifest.csv                 # it has transcripts and output lengths
-  ctcaudit check train.jsonl --model wav2vec2 # work the lengths out from the audio
-  ctcaudit loss logits.npy labels.txt --json  # each sample's loss, for a program
-
-Exit codes:
-  0 no error found    1 errors found    2 could not run    130 interrupted
-"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,15 +24,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
         interrupts.install()
-        # Collections during the imports and at exit free little, and cost a tenth of a small run.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
-    flags = list(argv[: argv.index("--")] if "--" in argv else argv)
-    name = _command_word(flags)
-    configured: dict[str, Any] = {}
+    words = _command_first(list(argv))
+    flags = words[: words.index("--")] if "--" in words else words
+    command = words[0] if words and words[0] in COMMANDS else None
+    config = Configuration()
     streams.begin()
     try:
-        return _dispatch(name, list(argv), configured)
+        if command is None:
+            return _without_command(words)
+        if not {"--help", "-h"} & set(flags):
+            config = configuration_for(command, _value_of("--config", flags))
+        parsed = parse(words, config)
+        if not isinstance(parsed, Invocation):
+            return parsed
+        from ctcaudit.cli.running import run
+
+        return run(parsed)
     except KeyboardInterrupt:
         return interrupts.exit_code()
     except Exception as error:
@@ -74,42 +47,57 @@ def main(argv: Sequence[str] | None = None) -> int:
             return interrupts.exit_code()
         if "--debug" in flags:
             streams.tell(traceback.format_exc())
-        command = name if name in COMMANDS else None
-        _report_failure(_explained(error), command, _json_on_stdout(command, flags, configured))
+        _report_failure(_explained(error), command, _json_on_stdout(command, flags, config))
         return CANNOT_RUN
 
 
-def _command_word(flags: list[str]) -> str | None:
-    if flags and not flags[0].startswith("-"):
-        return flags[0]
-    return next((word for word in flags if word in COMMANDS), None)
+def _command_first(words: list[str]) -> list[str]:
+    """Flags may stand before the command, and `help NAME` is `NAME --help`."""
+    if words[:1] == ["help"]:
+        return [*words[1:2], "--help"]
+    if words and words[0].startswith("-"):
+        for place, word in enumerate(words):
+            if word in COMMANDS and "--" not in words[:place]:
+                return [word, *words[:place], *words[place + 1 :]]
+    return words
 
 
-def _dispatch(name: str | None, argv: list[str], configured: dict[str, Any]) -> int:
-    if name in COMMANDS:
-        from ctcaudit.cli.command import run_command
-
-        argv.remove(name)
-        return run_command(name, argv, list(COMMANDS), configured)
-    if name == "help":
-        return _dispatch(argv[1] if argv[1:] else None, [*argv[1:2], "--help"], configured)
-    if name is not None:
+def _without_command(words: list[str]) -> int:
+    if not words and "_CTCAUDIT_COMPLETE" not in os.environ:
+        with redirect_stdout(sys.stderr):
+            parse(["--help"], Configuration())
+        return CANNOT_RUN
+    if words and not words[0].startswith("-"):
+        name = words[0]
         close = get_close_matches(name, COMMANDS, 1)
         hint = f"Did you mean '{close[0]}'?" if close else f"Commands: {', '.join(COMMANDS)}."
         if not close and os.path.exists(name):
             hint = f"To check that file, run 'ctcaudit check {name}'."
         raise InputError(f"there is no command {quoted(name)}", hint)
-    if "--version" in argv:
-        streams.show(f"ctcaudit {__version__}\n")
-        return 0
-    rows = "\n".join(f"  {command:<8} {summary}" for command, summary in COMMANDS.items())
-    if "--help" in argv or "-h" in argv:
-        streams.show(_HELP.format(commands=rows))
-        return 0
-    if not argv:
-        streams.tell(_HELP.format(commands=rows))
-        return CANNOT_RUN
-    raise InputError("no command was given", "Run 'ctcaudit --help' to see them.")
+    code = parse(words, Configuration())
+    assert isinstance(code, int)
+    return code
+
+
+def _value_of(flag: str, flags: list[str]) -> str | None:
+    """Read from the raw words, for what must be known before they are parsed, or if that fails."""
+    words = [
+        part for word in flags for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    ]
+    return dict(pairwise(words)).get(flag)
+
+
+def _json_on_stdout(command: str | None, flags: list[str], config: Configuration) -> bool:
+    typed_format = "json" if "--json" in flags else _value_of("--format", flags)
+    if typed_format:
+        wanted = typed_format == "json"
+        outputs = sum(word.split("=")[0] in ("--output", "-o") for word in flags)
+    else:
+        wanted = config.values.get("json") is True or config.values.get("format") == "json"
+        named = config.values.get("output", [])
+        outputs = len(named) if isinstance(named, list) else 1
+    gives_report = command is not None and COMMANDS[command].shows == "report"
+    return wanted and not (outputs == 1 and gives_report)  # a single output takes the format
 
 
 def _explained(error: Exception) -> CtcAuditError:
@@ -125,26 +113,11 @@ def _explained(error: Exception) -> CtcAuditError:
     )
 
 
-def _json_on_stdout(command: str | None, flags: list[str], configured: dict[str, Any]) -> bool:
-    """Read from the raw words, because a usage error leaves no parsed options."""
-    words = [part for word in flags for part in word.split("=", 1)]
-    given = dict(zip(words, [*words[1:], ""], strict=False))
-    if "--json" in given or "--format" in given:
-        wanted = "--json" in given or given["--format"] == "json"
-        outputs = words.count("--output") + words.count("-o")
-    else:
-        wanted = bool(configured.get("json")) or configured.get("format") == "json"
-        outputs = len(configured.get("output", ()))
-    return wanted and (outputs != 1 or command not in _AUDITS)  # an only output takes the format
-
-
 def _report_failure(error: CtcAuditError, command: str | None, as_json: bool) -> None:
-    from ctcaudit.writers import json_report, layout
-
     paint = streams.palette(sys.stderr)
     first, *rest = error.message.split("\n")
-    lines = [f"{paint.error('error:')} {layout.inert(first)}"]
-    lines += [f"     | {layout.inert(line)}" for line in rest]
+    lines = [f"{paint.error('error:')} {inert(first)}"]
+    lines += [f"     | {inert(line)}" for line in rest]
     if error.hint:
         lines += layout.labelled(paint.hint("hint: "), error.hint, paint)
     streams.tell("\n".join(lines) + "\n")

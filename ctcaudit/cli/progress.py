@@ -21,6 +21,7 @@ REDRAW_SECONDS = 0.1
 
 @contextmanager
 def progress_on_stderr() -> Iterator[Progress]:
+    """Notices are always shown, and the bar is gone when the block ends."""
     bar = _Bar()
     if not streams.is_terminal(sys.stderr) or os.getenv("TERM") == "dumb":
         yield Progress(notice=bar.notice)

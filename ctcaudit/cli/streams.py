@@ -16,6 +16,7 @@ _stdout_used = False
 
 
 def begin() -> None:
+    """Start a new run, as tests do many times in one process."""
     global _stdout_used
     _stdout_used = False
 
@@ -26,10 +27,12 @@ def stdout_was_used() -> bool:
 
 
 def is_terminal(stream: TextIO | None) -> bool:
+    """A stream is None if it was closed when the process started."""
     return stream is not None and stream.isatty()
 
 
 def palette(stream: TextIO | None) -> Palette:
+    """The colours and the width that suit a stream."""
     terminal = is_terminal(stream)
     forced = os.environ.get("FORCE_COLOR", "0") not in ("", "0")
     wanted = forced or (terminal and os.getenv("TERM") != "dumb")

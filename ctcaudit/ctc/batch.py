@@ -139,3 +139,19 @@ def widen(scores: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
         scores = (scores.astype(np.uint32) << 16).view(np.float32)
     with np.errstate(invalid="ignore"):  # signalling NaNs in the padding
         return np.ascontiguousarray(scores, dtype)
+
+
+def on_host(array: Array) -> np.ndarray:
+    """A NumPy array as it is, or a copy of a CuPy one."""
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def overflowed(losses: np.ndarray, score_type: np.dtype) -> np.ndarray:
+    """The losses as a trainer holds them: inf past the range of float32, unless it uses float64."""
+    return np.where(losses > np.finfo(computing_type(score_type)).max, np.inf, losses)
+
+
+def without_negative_rounding(losses: np.ndarray, batch: Batch) -> np.ndarray:
+    """Correct log-probabilities, once rounded, can put a certain label's loss just below 0."""
+    noise = np.finfo(batch.gradient_type).eps * batch.frames
+    return np.where((losses < 0) & (losses >= -noise), 0, losses)

@@ -1,14 +1,18 @@
 """Chooses where a loss is computed."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ctcaudit.ctc.batch import AligningBackend, Backend
+import numpy as np
+
+from ctcaudit.ctc.batch import AligningBackend, Backend, Batch, Gradient, Result
 from ctcaudit.errors import DeviceError, InputError
 from ctcaudit.files.outputs import cache_folder
 from ctcaudit.support.version import __version__
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
 GPU_LATTICE_CELLS = 10**9
 
 Notice = Callable[[str], None]
+
+_log = logging.getLogger("ctcaudit").warning
 
 
 def parse_device(device: str) -> int | None:
@@ -42,6 +48,28 @@ def choose_backend(device: str, threads: int | None, lattice_cells: int, notice:
             if card := trusted_card(0, notice):
                 return card
     return cpu_backend(threads, notice)
+
+
+def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int | None) -> Result:
+    """Run a batch from Python on the right back end. The gradient ends up where the scores are."""
+    if isinstance(batch.scores, np.ndarray):
+        size = batch.lattice_cells if device == "auto" else 0
+        return choose_backend(device, threads, size, _log).compute(batch, gradient)
+
+    index = batch.scores.device.id
+    if device not in ("auto", "cpu", "cuda", f"cuda:{index}"):
+        parse_device(device)
+        raise InputError(f"the scores are on cuda:{index}, not {device}", "Leave out `device`.")
+    with batch.scores.device:
+        if device.startswith("cuda"):
+            return open_card(index).compute(batch, gradient)
+        if device == "auto" and (card := trusted_card(index, _log)):
+            return card.compute(batch, gradient)
+        import cupy
+
+        moved = replace(batch, scores=batch.scores.get())
+        losses, cells = cpu_backend(threads, _log).compute(moved, gradient)
+        return Result(losses, None if cells is None else cupy.asarray(cells))
 
 
 @lru_cache(maxsize=4)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,3 +77,15 @@ def remove_unfinished() -> None:
     for scratch in list(_unfinished):
         with suppress(OSError):
             scratch.unlink()
+
+
+@contextmanager
+def temporary_space(purpose: str) -> Iterator[None]:
+    """Blame the temporary folder, and not the input, for an OSError within the block."""
+    try:
+        yield
+    except OSError as error:
+        raise CtcAuditError(
+            f"cannot {purpose} in {tempfile.gettempdir()}: {error.strerror or error}",
+            "Set TMPDIR to a folder with more free space.",
+        ) from error

@@ -1,8 +1,6 @@
 """Turns the label options, and what the model says, into a labeler."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from ctcaudit.errors import InputError
@@ -16,21 +14,10 @@ from ctcaudit.labels.tokenizer import Tokenizer
 from ctcaudit.labels.tokenizer_files import load_tokenizer, saved_tokenizer
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary
 from ctcaudit.labels.vocabulary_files import read_vocabulary
+from ctcaudit.options.groups import LabelOptions
 from ctcaudit.wording import quoted
 
-UNKNOWN_POLICIES = ("unk", "drop", "skip-sample")
 _PLAIN: dict[str, Tokenizer] = {t.name: t for t in (Chars(), Words(), Bytes(), Ids())}
-
-
-@dataclass(frozen=True)
-class LabelOptions:
-    """The flags of the same names, as the user gave them."""
-
-    tokenizer: str | os.PathLike[str] | None = None
-    vocab: str | os.PathLike[str] | None = None
-    unknown: str | None = None
-    normalize: str | Sequence[str] = ()
-    blank: str | int | None = None
 
 
 def make_labeler(
@@ -48,10 +35,6 @@ def make_labeler(
     of the output layer.
     """
     unknown = options.unknown or "unk"
-    if unknown not in UNKNOWN_POLICIES:
-        raise InputError(
-            f"--unknown {quoted(unknown)} is not a policy", "Give unk, drop or skip-sample."
-        )
     wanted, source = parse_blank(options.blank), "from --blank"
     if wanted is None:
         wanted, source = model_blank, "the model's"

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.ctc.counting import count_repeats, rows_of
+from ctcaudit.ctc.validation import first_blank, first_out_of_range
 from ctcaudit.labels.id_lists import read_ids
 from ctcaudit.labels.normalize import normalize
 from ctcaudit.labels.pieces import Pieces
@@ -106,6 +107,13 @@ class Labeler:
             return self._labels(pieces.codes, pieces, self.has_ids, spellings=spellings)
         return self._label_pieces(pieces, self.vocabulary, spellings)
 
+    def adopt(self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None) -> Labels:
+        """Labels that are ids already. `written` has their tokens, if they were made from text."""
+        if written is None:
+            return self._labels(ids, Pieces(ids, offsets, self.token), True)
+        found = {"unknown": written.unknown, "spellings": written.spellings}
+        return self._labels(ids, written.pieces, True, **found)
+
     def token(self, index: int) -> str:
         """The vocabulary's name for an id."""
         if self.vocabulary is not None and index in self.vocabulary.tokens:
@@ -158,10 +166,9 @@ class Labeler:
         offsets = pieces.offsets
         blank_at = out_of_range_at = np.broadcast_to(np.int64(-1), len(offsets) - 1)
         if real_ids and self.blank is not None:
-            blank_at = _first_in_each_row(ids == self.blank, offsets)
+            blank_at = first_blank(ids, offsets, self.blank)
         if real_ids:
-            outside = ids < 0 if self.classes is None else (ids < 0) | (ids >= self.classes)
-            out_of_range_at = _first_in_each_row(outside, offsets)
+            out_of_range_at = first_out_of_range(ids, offsets, self.classes)
         skipped = np.zeros(len(offsets) - 1, bool)
         return Labels(ids, offsets, pieces, blank_at, out_of_range_at, skipped, **found)
 
@@ -189,11 +196,3 @@ def _look_up(pieces: Pieces, find_id: Callable[[int], int | None]) -> np.ndarray
     table = np.zeros(len(present), np.int32)
     table[codes] = [_UNKNOWN if (index := find_id(code)) is None else index for code in codes]
     return table.take(pieces.codes)
-
-
-def _first_in_each_row(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    positions = np.flatnonzero(mask)
-    rows, first = np.unique(rows_of(positions, offsets), return_index=True)
-    found = np.full(len(offsets) - 1, -1)
-    found[rows] = positions[first] - offsets[rows]
-    return found

@@ -5,7 +5,6 @@ second copy of a known bad row is new.
 """
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from pathlib import Path
@@ -14,7 +13,6 @@ import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.outputs import atomic_path
-from ctcaudit.results.findings import Finding
 
 FORMAT = "ctcaudit-baseline"
 VERSION = 1
@@ -25,15 +23,8 @@ _REWRITE = "Write it again with --write-baseline FILE."
 
 
 def fingerprints(keys: Iterable[bytes]) -> np.ndarray:
+    """A uint64 for each key."""
     return _from_bytes(b"".join([blake2b(key, digest_size=8).digest() for key in keys]))
-
-
-def dataset_key(finding: Finding) -> bytes:
-    """What identifies a finding that has no sample. Its counts change as rows come and go."""
-    subject = finding.details.get("token")
-    if subject is None:
-        subject = re.sub(r"\d[\d,.]*|s\b", "", finding.message)  # numbers and their plurals
-    return str(subject).encode(errors="backslashreplace")
 
 
 class Allowance:
@@ -62,6 +53,7 @@ class Allowance:
         return excused
 
     def unused(self, ignored: frozenset[str]) -> int:
+        """How many of its findings were not met."""
         return sum(int(left.sum()) for code, (_, left) in self._left.items() if code not in ignored)
 
 
@@ -89,6 +81,7 @@ def write(path: Path, baseline: Baseline) -> None:
 
 
 def read(path: Path) -> Baseline:
+    """Raises InputError for anything but a whole baseline."""
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:

@@ -8,6 +8,8 @@ Severity = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Code:
+    """One kind of finding: when it is given, why it matters, and the usual remedy."""
+
     name: str
     severity: Severity
     trigger: str
@@ -242,7 +244,3 @@ _TABLE = (
 )
 
 CODES = {code.name: code for code in _TABLE}
-
-# A sample's codes are kept as bits of one uint32. The bits are never stored or shown.
-CODE_BITS = {code.name: 1 << position for position, code in enumerate(_TABLE)}
-ERROR_BITS = sum(CODE_BITS[code.name] for code in _TABLE if code.severity == "error")

@@ -1,13 +1,12 @@
 """A finding, and the columnar form in which checks hand over many at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from ctcaudit.results.codes import CODES, Severity
-from ctcaudit.wording import counted
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class Finding:
     excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
     media: Media | None = field(default=None, repr=False, compare=False)
     rank: float = field(default=0.0, repr=False, compare=False)
+    # Tells a code's findings about the whole dataset apart. Baselines hash it, so it never changes.
+    subject: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not self.hint:
@@ -56,9 +57,11 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
+        """`error` or `warning`. It depends on the code alone."""
         return CODES[self.code].severity
 
     def to_dict(self) -> dict[str, Any]:
+        """The finding as the JSON report has it."""
         return {
             "code": self.code,
             "severity": self.severity,
@@ -86,20 +89,20 @@ class Flags:
     describe: Callable[[int], Finding]
     rank: np.ndarray | None = None
 
+    def only(self, chosen: np.ndarray | slice) -> "Flags":
+        """The same, for some entries of `rows`."""
+        rank = None if self.rank is None else self.rank[chosen]
+        return Flags(self.code, self.rows[chosen], self.describe, rank)
+
+
+def flags_of(found: Iterable[tuple[int, Finding]]) -> list[Flags]:
+    """Group ready-made findings of single samples by code. Each sample keeps its first."""
+    by_code: dict[str, dict[int, Finding]] = {}
+    for sample, finding in found:
+        by_code.setdefault(finding.code, {}).setdefault(sample, finding)
+    return [Flags(code, np.array(sorted(own)), own.__getitem__) for code, own in by_code.items()]
+
 
 def worst_first(finding: Finding) -> tuple[bool, float, int]:
     """Sort key among the findings of one code. Those about the whole dataset lead."""
     return finding.index is not None, -finding.rank, finding.index or 0
-
-
-def too_few_frames(label_length: int, repeats: int, frames: int, **fields: Any) -> Finding:
-    """The finding that every audit gives in the same words."""
-    needed = label_length + repeats
-    parts = f"{counted(label_length, 'label')} + {counted(repeats, 'repeat')}"
-    counts = {"label_length": label_length, "repeats": repeats, "min_frames": needed}
-    return Finding(
-        "too-few-frames",
-        f"needs {counted(needed, 'frame')} ({parts}), has {frames:,}",
-        details={**counts, "frames": frames, **fields.pop("details", {})},
-        **fields,
-    )

@@ -24,6 +24,9 @@ class Report:
     notes:    caveats that are not faults.
     summary:  exact counts, also where `findings` is capped.
     findings: the worst of each code. Those about the whole dataset first, then by index.
+    passed:   whether the gates let the run pass, as the command's exit code says.
+
+    The other fields serve the report writers, and are not part of the public interface.
     """
 
     command: str
@@ -35,6 +38,9 @@ class Report:
     lists_samples: bool = field(default=False, repr=False)
     by_file: Mapping[str | None, Counter[str]] = field(default_factory=dict, repr=False)
     baseline: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    passed: bool = True
+    exit_reason: str = field(default="", repr=False)  # where the gates made it other than usual
+    first_input: str = field(default="", repr=False)
 
     @property
     def ok(self) -> bool:

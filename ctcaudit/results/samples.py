@@ -1,19 +1,14 @@
-"""One row of facts per sample. Past a size they move to a temporary file, so memory stays flat."""
+"""One row of facts per sample: where it is, its counts, and the codes of its findings."""
 
-import tempfile
-import weakref
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.errors import CtcAuditError
-from ctcaudit.results.codes import CODE_BITS
-
-MEMORY_BYTES = 64 << 20
+from ctcaudit.results.codes import CODES
+from ctcaudit.results.spool import Spool
 
 # The columns of every audit, in order. An audit's own, such as `loss`, follow; then `codes`.
 COLUMNS = pa.schema(
@@ -33,15 +28,18 @@ COLUMNS = pa.schema(
 
 @dataclass(frozen=True)
 class SampleBlock:
-    """Consecutive samples.
+    """Consecutive samples, as a report keeps them.
 
-    `table` has label_length, repeats, frames and feasible, null where unknown. It may have id
-    (the index stands in for a null), line, and file (in place of `file`). Further columns reach
-    the reports unless their names start with an underscore.
+    table: has label_length, repeats, frames and feasible, null where unknown. It may have id (the
+           index stands in for a null), line, and file (in place of `file`). Further columns reach
+           the reports too.
+    keys:  for a baseline, strings that follow each sample when rows move. The first array is
+           today's, and any others are what earlier releases hashed.
     """
 
     table: pa.Table
     file: str | None = None
+    keys: Sequence[pa.Array | pa.ChunkedArray] = ()
 
     def __post_init__(self) -> None:
         if self.file is not None:  # a file's name need not be UTF-8, but Arrow's strings must
@@ -51,13 +49,14 @@ class SampleBlock:
         return self.table.num_rows
 
     def count_by_file(self, rows: np.ndarray) -> dict[str | None, int]:
+        """How many of some rows each file holds."""
         if "file" not in self.table.column_names:
             return {self.file: len(rows)}
         counts = pc.value_counts(self.table["file"].take(rows).cast(pa.string()))
         return {entry["values"]: entry["counts"] for entry in counts.to_pylist()}
 
     def locate(self, rows: np.ndarray, first_index: int) -> pa.Table:
-        """The id, index, file and line of some rows."""
+        """The id, index, file and line of some rows, which must ascend."""
         present = [name for name in ("id", "file", "line") if name in self.table.column_names]
         chosen = self.table.select(present)
         if len(rows) != len(self):
@@ -74,89 +73,100 @@ class SampleBlock:
             columns["id"] = pc.coalesce(columns["id"], index.cast(pa.string()))
         return pa.table(columns)
 
+    def shown(self, first_index: int) -> pa.Table:
+        """The samples as users see them, less their codes."""
+        table = self.locate(np.arange(len(self)), first_index)
+        given = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        given["min_frames"] = pc.add(given["label_length"], given["repeats"])
+        for column in list(COLUMNS)[table.num_columns :]:
+            table = table.append_column(column, given[column.name].cast(column.type))
+        for name in given:
+            if name not in COLUMNS.names:
+                table = table.append_column(name, given[name])
+        return table
+
 
 @dataclass
-class _Entry:
-    first_index: int
-    file: str | None
-    code_bits: np.ndarray
-    content: pa.Table | tuple[int, int]  # or its offset and size in the temporary file
+class _Marks:
+    """Which samples of a block have each code, as a bit per sample."""
+
+    size: int
+    bits: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def having(self, codes: Collection[str]) -> np.ndarray:
+        mask = np.zeros(self.size, bool)
+        for code in self.bits.keys() & codes:
+            mask |= np.unpackbits(self.bits[code], count=self.size).view(bool)
+        return mask
+
+    def as_lists(self) -> pa.Array:
+        present = [code for code in CODES if code in self.bits]
+        marked = np.array([self.having([code]) for code in present], bool).reshape(-1, self.size)
+        offsets = np.concatenate([[0], marked.sum(axis=0).cumsum()]).astype(np.int32)
+        names = pa.array(present, pa.string()).take(np.nonzero(marked.T)[1])
+        return pa.ListArray.from_arrays(offsets, names)
 
 
 class SampleStore:
+    """The blocks of an audit, in order. A sample's index counts from the first of all."""
+
     def __init__(self) -> None:
-        self._entries: list[_Entry] = []
-        self._count = 0
-        self._bytes_held = 0
-        self._spool: IO[bytes] | None = None
+        self._tables, self._keys = Spool(), Spool()
+        self._files: list[str | None] = []
+        self._marks: list[_Marks] = []
+        self._starts = [0]
 
     def __len__(self) -> int:
-        return self._count
+        return self._starts[-1]
 
-    def append(self, block: SampleBlock) -> None:
-        self._bytes_held += block.table.nbytes
-        content = block.table if self._bytes_held <= MEMORY_BYTES else self._spill(block.table)
-        code_bits = np.zeros(len(block), np.uint32)
-        self._entries.append(_Entry(self._count, block.file, code_bits, content))
-        self._count += len(block)
+    def append(self, block: SampleBlock) -> int:
+        """Keep one more block, and return its number."""
+        self._tables.append(block.table)
+        self._keys.append(pa.table({str(n): keys for n, keys in enumerate(block.keys)}))
+        self._files.append(block.file)
+        self._marks.append(_Marks(len(block)))
+        self._starts.append(len(self) + len(block))
+        return len(self._files) - 1
 
-    def mark(self, block_number: int, rows: np.ndarray, code: str) -> None:
-        self._entries[block_number].code_bits[rows] |= CODE_BITS[code]
-
-    def having(self, bits: int) -> np.ndarray:
-        """For every sample, whether it has one of the codes in `bits`."""
-        masks = [(entry.code_bits & bits) != 0 for entry in self._entries]
-        return np.concatenate(masks) if masks else np.zeros(0, bool)
+    def block(self, number: int) -> tuple[int, SampleBlock]:
+        """A block as it was appended, after the index of its first sample."""
+        keys = self._keys[number].columns
+        return self._starts[number], SampleBlock(self._tables[number], self._files[number], keys)
 
     def blocks(self) -> Iterator[tuple[int, SampleBlock]]:
-        """Each block as it was appended, after the index of its first sample."""
-        for entry in self._entries:
-            yield entry.first_index, SampleBlock(self._load(entry.content), entry.file)
+        """Every block in turn."""
+        return map(self.block, range(len(self._files)))
+
+    def by_block(self, indices: np.ndarray) -> Iterator[tuple[int, slice]]:
+        """The number of each block that holds some of the ascending `indices`, and which."""
+        edges = np.searchsorted(indices, self._starts)
+        for number in np.flatnonzero(np.diff(edges)).tolist():
+            yield number, slice(edges[number], edges[number + 1])
+
+    def locate(self, indices: np.ndarray) -> pa.Table:
+        """The id, index, file and line of some samples, whose indices must ascend."""
+        places = []
+        for number, part in self.by_block(indices):
+            start, block = self.block(number)
+            places.append(block.locate(indices[part] - start, start))
+        return pa.concat_tables(places)
+
+    def mark(self, number: int, rows: np.ndarray, code: str) -> np.ndarray:
+        """Give a code to some rows of a block. Returns which of them did not have it yet."""
+        mask = self._marks[number].having([code])
+        new = ~mask[rows]
+        mask[rows] = True
+        self._marks[number].bits[code] = np.packbits(mask)
+        return new
+
+    def with_errors(self) -> np.ndarray:
+        """For every sample, whether it has an error."""
+        errors = [code.name for code in CODES.values() if code.severity == "error"]
+        return np.concatenate([np.zeros(0, bool), *(each.having(errors) for each in self._marks)])
 
     def tables(self) -> Iterator[pa.Table]:
         """The samples as users see them, a block at a time. There is always at least one table."""
-        if not self._entries:
+        if not self._marks:
             yield COLUMNS.append(pa.field("codes", pa.list_(pa.string()))).empty_table()
-        for entry, (first_index, block) in zip(self._entries, self.blocks(), strict=True):
-            table = block.locate(np.arange(len(block)), first_index)
-            given = dict(zip(block.table.column_names, block.table.columns, strict=True))
-            given["min_frames"] = pc.add(given["label_length"], given["repeats"])
-            for field in list(COLUMNS)[table.num_columns :]:
-                table = table.append_column(field, given[field.name].cast(field.type))
-            for name, column in given.items():
-                if name not in COLUMNS.names and not name.startswith("_"):
-                    table = table.append_column(name, column)
-            yield table.append_column("codes", _code_lists(entry.code_bits))
-
-    def _spill(self, table: pa.Table) -> tuple[int, int]:
-        try:
-            if self._spool is None:
-                self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self._spool.close)
-            offset = self._spool.seek(0, 2)
-            with (
-                open(self._spool.fileno(), "wb", closefd=False) as file,
-                pa.ipc.new_stream(file, table.schema) as writer,
-            ):
-                writer.write_table(table)
-            return offset, self._spool.tell() - offset
-        except OSError as error:
-            raise CtcAuditError(
-                f"cannot keep per-sample results in {tempfile.gettempdir()}: {error.strerror}",
-                "Set TMPDIR to a folder with about 100 bytes free per sample.",
-            ) from error
-
-    def _load(self, content: pa.Table | tuple[int, int]) -> pa.Table:
-        if not isinstance(content, tuple):
-            return content
-        assert self._spool is not None
-        offset, size = content
-        with open(self._spool.fileno(), "rb", closefd=False) as file:
-            file.seek(offset)
-            return pa.ipc.open_stream(file.read(size)).read_all()
-
-
-def _code_lists(code_bits: np.ndarray) -> pa.Array:
-    distinct, inverse = np.unique(code_bits, return_inverse=True)
-    names = [[name for name, bit in CODE_BITS.items() if bits & bit] for bits in distinct.tolist()]
-    return pa.array(names, pa.list_(pa.string())).take(inverse)
+        for marks, (first_index, block) in zip(self._marks, self.blocks(), strict=True):
+            yield block.shown(first_index).append_column("codes", marks.as_lists())

@@ -1,4 +1,4 @@
-"""The merge step of every audit: exact counts, the worst findings, and the sample table."""
+"""Adds up what the checks find: exact counts, the worst findings, and the sample table."""
 
 from bisect import bisect
 from collections import Counter, defaultdict
@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.results.baseline import Allowance, Baseline, dataset_key, fingerprints
+from ctcaudit.results.baseline import Allowance, Baseline, fingerprints
 from ctcaudit.results.codes import CODES
 from ctcaudit.results.documents import Summary
 from ctcaudit.results.findings import Finding, Flags, worst_first
+from ctcaudit.results.released_keys import released_keys
 from ctcaudit.results.report import DEFAULT_MAX_FINDINGS, Report
 from ctcaudit.results.samples import SampleBlock, SampleStore
 from ctcaudit.wording import counted
@@ -40,7 +41,7 @@ class Selection:
 
     @property
     def needs_keys(self) -> bool:
-        """Whether blocks must carry `_key`: a string that follows a sample when rows move."""
+        """Whether blocks must carry the keys of their samples."""
         return self.record_baseline or self.baseline is not None
 
 
@@ -59,37 +60,30 @@ class Tally:
         self._recorded: defaultdict[str, list[np.ndarray]] = defaultdict(list)
 
     def add_block(self, block: SampleBlock, flags: Iterable[Flags]) -> None:
+        """Add the next samples, with flags whose rows count from the start of the block."""
         first_index = len(self.samples)
-        self.samples.append(block)
+        number = self.samples.append(block)
         feasible = block.table["feasible"]
         self._verdicts["feasible"] += pc.sum(feasible).as_py() or 0
         self._verdicts["unjudged"] += feasible.null_count
         if block.file is not None:
             self._by_file.setdefault(block.file, Counter())
-        self.add_flags(-1, first_index, block, flags)
-
-    def add_flags(
-        self, block_number: int, first_index: int, block: SampleBlock, flags: Iterable[Flags]
-    ) -> None:
-        """Flag samples of an earlier block, as `enumerate(self.samples.blocks())` gives it."""
         for group in flags:
-            if group.code in self._selection.ignored or not len(group.rows):
-                self._suppressed += len(group.rows)
-                continue
-            self.samples.mark(block_number, group.rows, group.code)
-            if self._selection.needs_keys:
-                group = self._new_only(group, block)
-            if len(group.rows):
-                self._counts[group.code] += len(group.rows)
-                for file, count in block.count_by_file(group.rows).items():
-                    self._by_file[file][group.code] += count
-                self._list(group.code, self._describe_worst(group, block, first_index))
+            self._flag(number, first_index, block, group)
+
+    def add_flags(self, group: Flags) -> None:
+        """Flag samples that were added earlier. Here the rows are their indices."""
+        for number, part in self.samples.by_block(group.rows):
+            first_index, block = self.samples.block(number)
+            self._flag(number, first_index, block, _from_index(first_index, group.only(part)))
 
     def add_finding(self, finding: Finding) -> None:
         """Add a finding about the whole dataset."""
+        keys = [finding.subject, *released_keys(finding.code, finding.subject)]
+        encoded = [[key.encode(errors="backslashreplace")] for key in keys]
         if finding.code in self._selection.ignored:
             self._suppressed += 1
-        elif not self._known(finding.code, [dataset_key(finding)])[0]:
+        elif not self._known(finding.code, encoded)[0]:
             self._counts[finding.code] += 1
             self._by_file[finding.file][finding.code] += 1
             self._list(finding.code, [finding])
@@ -97,6 +91,7 @@ class Tally:
     def report(
         self, command: str, settings: dict[str, Any], notes: list[str], **summary: Any
     ) -> Report:
+        """The report so far. `summary` holds the command's own entries."""
         findings = [finding for code in CODES for finding in self._listed[code]]
         findings.sort(key=lambda finding: -1 if finding.index is None else finding.index)
         by_code = {code: self._counts[code] for code in CODES if self._counts[code]}
@@ -129,22 +124,31 @@ class Tally:
             lists_samples=self._selection.list_samples,
             by_file=dict(self._by_file),
             baseline={code: np.concatenate(parts) for code, parts in self._recorded.items()},
+            passed=not errors,
         )
 
-    def _new_only(self, group: Flags, block: SampleBlock) -> Flags:
-        keys = block.table["_key"].take(group.rows).fill_null("").cast(pa.large_binary())
-        new = ~self._known(group.code, keys.to_pylist())
-        rank = None if group.rank is None else group.rank[new]
-        return replace(group, rows=group.rows[new], rank=rank)
+    def _flag(self, number: int, first_index: int, block: SampleBlock, group: Flags) -> None:
+        if group.code in self._selection.ignored or not len(group.rows):
+            self._suppressed += len(group.rows)
+            return
+        group = group.only(self.samples.mark(number, group.rows, group.code))
+        if self._selection.needs_keys:
+            keys = [each.take(group.rows).cast(pa.large_binary()) for each in block.keys]
+            group = group.only(~self._known(group.code, [each.to_pylist() for each in keys]))
+        if len(group.rows):
+            self._counts[group.code] += len(group.rows)
+            for file, count in block.count_by_file(group.rows).items():
+                self._by_file[file][group.code] += count
+            self._list(group.code, self._describe_worst(group, block, first_index))
 
-    def _known(self, code: str, keys: list[bytes]) -> np.ndarray:
-        """Which of these findings the baseline silences."""
-        found = fingerprints(keys)
+    def _known(self, code: str, keys: list[list[bytes]]) -> np.ndarray:
+        """Which findings the baseline silences. `keys` has today's first, then older ones."""
+        known = np.full(len(keys[0]), self._selection.record_baseline)
         if self._selection.record_baseline:
-            self._recorded[code].append(found)
-            known = np.ones(len(found), bool)
+            self._recorded[code].append(fingerprints(keys[0]))
         else:
-            known = self._allowance.excuse(code, found)
+            for found in map(fingerprints, keys):
+                known[~known] = self._allowance.excuse(code, found[~known])
         self._suppressed += int(known.sum())
         return known
 
@@ -182,6 +186,10 @@ class Tally:
             if outside < len(listed):
                 listed[outside] = _without_large_media(listed[outside])
         del listed[limit:]
+
+
+def _from_index(start: int, group: Flags) -> Flags:
+    return replace(group, rows=group.rows - start, describe=lambda row: group.describe(start + row))
 
 
 def _without_large_media(finding: Finding) -> Finding:

@@ -38,3 +38,11 @@ def bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def is_ascii(data: np.ndarray) -> bool:
     """Whether these bytes are all ASCII, so that each is one character."""
     return bool(data.max(initial=0) < 0x80)
+
+
+def nullable(values: np.ndarray, known: np.ndarray) -> pa.Array:
+    """`values`, null where not `known`. Several times faster than pa.array with a mask."""
+    validity = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(data))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ctcaudit.audits.arrays import on_host
-from ctcaudit.checks.batches import Screening
-from ctcaudit.ctc.batch import BFLOAT16, Array, ScoreKind
+from ctcaudit.ctc.batch import BFLOAT16, Array, ScoreKind, on_host
+from ctcaudit.ctc.validation import Screening
 from ctcaudit.errors import CtcAuditError
 from ctcaudit.files.outputs import atomic_path
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16

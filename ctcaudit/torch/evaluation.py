@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ctcaudit.api.shortcut import ordinary_batch
-from ctcaudit.audits.arrays import compute, without_negative_rounding
-from ctcaudit.checks.scores import overflowed
-from ctcaudit.ctc.batch import Gradient, ScoreKind
+from ctcaudit.ctc.batch import Gradient, ScoreKind, overflowed, without_negative_rounding
+from ctcaudit.ctc.devices import compute
 from ctcaudit.ctc.reductions import Reduction, reduction_weights
+from ctcaudit.ctc.validation import ordinary_batch
 from ctcaudit.torch import tensors
 from ctcaudit.torch.guard import (
     LEAST_ORDINARY_LOSS,

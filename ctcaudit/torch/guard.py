@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ctcaudit.audits.arrays import describe_flags, in_words, on_host, valid_batch
-from ctcaudit.checks.batches import Screening
-from ctcaudit.checks.rows import RowSurvey
-from ctcaudit.checks.scores import broken_loss_flags
-from ctcaudit.ctc.batch import Array, Batch, ScoreKind, computing_type, widen
+from ctcaudit.audits.batch import in_words, sample_errors, valid_batch
+from ctcaudit.ctc.batch import Array, Batch, ScoreKind, computing_type, on_host, widen
+from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.ctc.validation import Screening
 from ctcaudit.errors import InfiniteLossError, InputError
 from ctcaudit.results.findings import Finding
+from ctcaudit.sources.batch import batch_scores
 from ctcaudit.torch.dumps import dump_batch
 from ctcaudit.wording import counted
 
@@ -177,12 +177,11 @@ def warn_at_caller(message: str) -> None:
 def _diagnose(
     scores: Array, screening: Screening, kind: ScoreKind, losses: np.ndarray, ids: list[str] | None
 ) -> list[Finding]:
-    def rows(sample: int) -> np.ndarray:
-        return on_host(scores[sample, : screening.safe_frames[sample]])
-
-    flags = [*screening.flags(), *broken_loss_flags(screening, losses, kind, rows)]
+    survey = None
     if (losses < LEAST_ORDINARY_LOSS).any():
         survey = RowSurvey(len(losses), kind)
         survey.add(screening.batch(widen(on_host(scores), computing_type(scores.dtype)), kind), 0)
-        flags += survey.flags()
-    return describe_flags(flags, ids)
+    measured = batch_scores(
+        screening, losses, kind, scores.dtype, lambda n: on_host(scores[n]), survey=survey
+    )
+    return sample_errors(screening, measured, ids)

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ctcaudit.api.arrays import as_lengths, as_scores, as_targets
-from ctcaudit.audits.arrays import screen
-from ctcaudit.checks.batches import Screening
 from ctcaudit.ctc.batch import Array
+from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
 from ctcaudit.ctc.devices import open_card
+from ctcaudit.ctc.validation import Screening, screen
 from ctcaudit.errors import InputError
 
 Lengths = torch.Tensor | Sequence[int]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ctcaudit.audits.arrays import compute
-from ctcaudit.checks.scores import overflowed
+from ctcaudit.ctc.batch import overflowed
+from ctcaudit.ctc.devices import compute
 from ctcaudit.torch import tensors
 from ctcaudit.torch.guard import (
     LEAST_ORDINARY_LOSS,

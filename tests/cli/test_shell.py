@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from ctcaudit.cli.main import COMMANDS, main
+from ctcaudit.cli.main import main
+from ctcaudit.options.commands import COMMANDS
 from ctcaudit.support.version import __version__
 from tests.results.builders import HOSTILE
 from tests.support import parse_report, run_cli
@@ -26,7 +27,7 @@ def test_version_and_help():
     assert run_cli("--version").stdout == f"ctcaudit {__version__}\n"
     overview = run_cli("--help")
     assert overview.code == 0
-    assert all(f"\n  {name} " in overview.stdout for name in COMMANDS)
+    assert all(f"│ {name} " in overview.stdout for name in COMMANDS)
     assert (run_cli().code, run_cli().stderr) == (2, overview.stdout)
     assert run_cli("help", "check").stdout == run_cli("check", "-h").stdout
 
@@ -35,13 +36,13 @@ def test_version_and_help():
 def test_each_command_has_help_with_examples(name):
     result = run_cli(name, "--help")
     assert result.code == 0
-    assert f"ctcaudit {name}" in result.stdout.partition("\nExamples:\n")[2]
+    assert f"ctcaudit {name}" in result.stdout.partition("Examples:")[2]
 
 
 def test_help_imports_nothing_heavy():
     script = (
         "import sys; from ctcaudit.cli.main import COMMANDS, main\n"
-        "heavy = {'numba', 'cupy', 'torch', 'pandas', 'pydantic'}\n"
+        "heavy = {'numba', 'cupy', 'torch', 'pandas', 'pyarrow'}\n"
         "for name in COMMANDS: main([name, '--help'])\n"
         "sys.exit(' '.join(heavy & set(sys.modules)) or 0)"
     )

@@ -162,7 +162,7 @@ def test_a_blank_that_is_a_letter_is_noted(vocabularies):
     [
         ({"blank": "-1"}, "first, last or an id"),
         ({"tokenizer": "char"}, "Give chars, words"),
-        ({"unknown": "ignore"}, "unk, drop or skip-sample"),
+        ({"unknown": "ignore"}, "Give unk.drop.skip-sample"),
         ({"unknown": "drop"}, "needs a vocabulary"),
         ({"normalize": "lower,trim"}, "'trim' is not a step"),
         ({"vocab": "missing.txt"}, "does not exist"),

@@ -22,7 +22,7 @@ TEXTS = sentences([*WORDS, "Zoo", "字字", "é", "<unk>", " ", "ﬁ"], 1)
 
 
 def labeler(tokenizer, **options):
-    return pickle.loads(pickle.dumps(make_labeler(LabelOptions(tokenizer, **options))))
+    return pickle.loads(pickle.dumps(make_labeler(LabelOptions(tokenizer=tokenizer, **options))))
 
 
 def all_ids(labels):
@@ -64,7 +64,7 @@ def test_the_last_blank_is_one_past_the_pieces(spm):
 
 
 def test_a_presets_blank_does_not_make_unknown_pieces_blanks(spm):
-    made = make_labeler(LabelOptions(spm), model_blank=0)
+    made = make_labeler(LabelOptions(tokenizer=spm), model_blank=0)
     assert made.encode(["字"]).blank_at.tolist() == [-1] and "--vocab" in made.notes[0]
     assert labeler(spm, blank=0).encode(["字"]).blank_at.tolist() == [1]
 

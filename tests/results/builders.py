@@ -5,9 +5,10 @@ import io
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.results.findings import Excerpt, Finding, Flags, too_few_frames
+from ctcaudit.results.findings import Excerpt, Finding, Flags
 from ctcaudit.results.samples import SampleBlock
 from ctcaudit.results.tally import Selection, Tally
+from ctcaudit.wording import counted
 from ctcaudit.writers import formats
 
 HOSTILE = [
@@ -28,6 +29,13 @@ HOSTILE = [
 ]
 
 
+def too_few_frames(length, repeats, frames, **fields):
+    parts = f"{counted(length, 'label')} + {counted(repeats, 'repeat')}"
+    message = f"needs {counted(length + repeats, 'frame')} ({parts}), has {frames:,}"
+    details = {"label_length": length, "repeats": repeats, "min_frames": length + repeats}
+    return Finding("too-few-frames", message, details={**details, "frames": frames}, **fields)
+
+
 def add_rows(tally, rows, file="train.csv", media=None):
     """Add one block of (id, text, frames) rows. The first row of the dataset is on line 2."""
     ids, texts, frames = zip(*rows, strict=True)
@@ -41,7 +49,6 @@ def add_rows(tally, rows, file="train.csv", media=None):
             "repeats": [len(found) for found in pairs],
             "frames": frames,
             "feasible": short <= 0,
-            "_key": [f"{name}\n{text}" for name, text in zip(ids, texts, strict=True)],
         }
     )
 
@@ -61,7 +68,8 @@ def add_rows(tally, rows, file="train.csv", media=None):
         Flags("too-few-frames", failing, describe, short[failing]),
         Flags("empty-label", empty, lambda row: Finding("empty-label", "the label is empty")),
     ]
-    tally.add_block(SampleBlock(table, file), flags)
+    keys = pa.array([f"{name}\n{text}" for name, text in zip(ids, texts, strict=True)])
+    tally.add_block(SampleBlock(table, file, [keys]), flags)
 
 
 def report_of(rows, block_rows=1000, file="train.csv", media=None, **selection):

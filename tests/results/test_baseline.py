@@ -54,10 +54,11 @@ def test_dataset_findings_stay_known_when_their_counts_change():
         return tally.report("check", {}, [])
 
     def unknown(token, count):
-        return Finding("unknown-token", f"'{token}' occurs {count} times", details={"token": token})
+        message = f"'{token}' occurs {count} times"
+        return Finding("unknown-token", message, details={"token": token}, subject=token)
 
     first = [unknown("3", 2), Finding("blank-suspect", "1 label holds id 0")]
-    later = [unknown("4", 2), unknown("3", 9), Finding("blank-suspect", "1,200 labels hold id 0")]
+    later = [unknown("4", 2), unknown("3", 9), Finding("blank-suspect", "in other words")]
     report = run(later, baseline=run(first, record_baseline=True).baseline)
     assert [each.details for each in report.findings] == [{"token": "4"}]
 

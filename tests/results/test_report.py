@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.results import samples
-from ctcaudit.results.codes import CODE_BITS, CODES, ERROR_BITS
+from ctcaudit.results import spool
+from ctcaudit.results.codes import CODES
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.results.report import capped
 from ctcaudit.results.tally import Selection, Tally
@@ -79,11 +79,8 @@ def test_findings_about_the_whole_dataset_come_first():
 def test_a_rank_of_nan_counts_as_the_worst():
     tally = Tally(Selection(max_findings=1))
     add_rows(tally, [("a", "a", 1), ("b", "b", 1)])
-    _, block = next(tally.samples.blocks())
     describe = lambda row: Finding("nan-scores", "x")  # noqa: E731
-    tally.add_flags(
-        0, 0, block, [Flags("nan-scores", np.arange(2), describe, np.array([1, np.nan]))]
-    )
+    tally.add_flags(Flags("nan-scores", np.arange(2), describe, np.array([1, np.nan])))
     assert [each.id for each in tally.report("loss", {}, []).findings] == ["b"]
 
 
@@ -97,16 +94,15 @@ def test_the_index_stands_in_for_a_missing_id():
 def test_samples_that_spill_to_disk_come_back_the_same(monkeypatch):
     rows = random_rows(0)
     in_memory = report_of(rows, 7)
-    monkeypatch.setattr(samples, "MEMORY_BYTES", 500)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 500)
     spilled = report_of(rows, 7)
-    assert spilled.store._spool is not None
     assert spilled.to_arrow().equals(in_memory.to_arrow())
     expected = [shortfall(text, frames) > 0 for _, text, frames in rows]
-    assert spilled.store.having(ERROR_BITS).tolist() == expected
+    assert spilled.store.with_errors().tolist() == expected
 
 
 def test_a_spill_that_fails_names_the_remedy(monkeypatch, tmp_path):
-    monkeypatch.setattr(samples, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
     with pytest.raises(CtcAuditError, match="TMPDIR"):
         report_of([("a", "x", 1)])
@@ -120,5 +116,11 @@ def test_an_ignored_code_leaves_counts_findings_and_rows():
     assert report.to_arrow()["codes"].to_pylist() == [[], ["empty-label"]]
 
 
-def test_every_code_has_a_bit():
-    assert max(CODE_BITS.values()) <= np.iinfo(np.uint32).max
+def test_a_sample_can_have_every_code_and_has_each_once():
+    tally = Tally(Selection())
+    add_rows(tally, [("a", "x", 1), ("b", "y", 1)])
+    for code in [*CODES, *CODES]:
+        tally.add_flags(Flags(code, np.array([1]), lambda row, code=code: Finding(code, "x")))
+    report = tally.report("check", {}, [])
+    assert report.to_arrow()["codes"].to_pylist() == [[], list(CODES)]
+    assert report.summary["by_code"] == dict.fromkeys(CODES, 1)

@@ -1,1 +1,69 @@
 """`ctcaudit explain`: one sample in full, from a manifest or from saved scores."""
+
+from functools import partial
+from pathlib import Path
+
+from ctcaudit.audits.explain.explanation import Explanation
+from ctcaudit.audits.explain.from_manifest import explain_row
+from ctcaudit.audits.explain.from_scores import explain_scores
+from ctcaudit.audits.pipeline import Caller, Document
+from ctcaudit.errors import InputError
+from ctcaudit.files.outputs import atomic_path
+from ctcaudit.options.commands import ExplainOptions
+from ctcaudit.options.declaring import Options, declared
+from ctcaudit.options.groups import ArrayOptions, DatasetOptions
+from ctcaudit.sources.arrays.saved import input_paths, read_batch
+from ctcaudit.sources.manifest.dataset import open_dataset
+from ctcaudit.writers import explain_text
+
+_ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+_USAGE = "Give one manifest (a quoted glob stands for several), or scores and then labels."
+
+
+def run(options: ExplainOptions, caller: Caller) -> Document:
+    """One file is a manifest. Two are scores and labels."""
+    files, picture = list(options.files), Path(options.output) if options.output else None
+    if len(files) > 2 or (len(files) == 1 and files[0].lower().endswith(_ARRAY_SUFFIXES)):
+        raise InputError("explain takes a manifest, or logits and their labels", _USAGE)
+    if picture and picture.suffix.lower() != ".png":
+        raise InputError(
+            f"--output {picture} is not a .png", "For the report, redirect the output."
+        )
+    if len(files) == 1:
+        _refuse_flags(options, caller, ArrayOptions, DatasetOptions, "a manifest")
+        dataset = open_dataset(files, options)
+        caller.protect(dataset.files, options)
+        found = explain_row(dataset, options.sample, caller.progress)
+        caller.protect(found.media, options)
+    else:
+        _refuse_flags(options, caller, DatasetOptions, ArrayOptions, "logits")
+        caller.protect(input_paths(files[0], files[1], options), options)
+        found = explain_scores(read_batch(files[0], files[1], options), options.sample)
+    if picture:
+        _draw(found, picture, caller)
+    ok = all(finding.severity != "error" for finding in found.findings)
+    return Document(found.body, partial(explain_text.render, found.body, found.findings), ok)
+
+
+def _refuse_flags(
+    options: ExplainOptions, caller: Caller, other: type[Options], own: type[Options], source: str
+) -> None:
+    """A typed flag must not be ignored. A configured one may be meant for the other form."""
+    for each in declared(other):
+        is_typed = (
+            getattr(options, each.name) != each.default and each.name not in caller.configured
+        )
+        if is_typed and each not in declared(own):
+            raise InputError(f"--{each.key} does not apply to {source}", _USAGE)
+
+
+def _draw(found: Explanation, path: Path, caller: Caller) -> None:
+    from ctcaudit.writers import lattice_picture
+
+    if found.lattice is None:
+        caller.progress.notice("no picture was drawn, since the label or the frames are not known")
+        return
+    with atomic_path(path) as scratch:
+        lattice_picture.draw(found.lattice, explain_text.verdict(found.body)).save(
+            scratch, "PNG", optimize=True
+        )

@@ -1,13 +1,14 @@
 """The settings to compare. Each is a set of `check` flags, and gets its rule as `check` would."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.models import PRESETS, FrameRule, make_rule
 from ctcaudit.models.stages import Stage, format_stages
+from ctcaudit.options.commands import PlanOptions
 from ctcaudit.wording import quoted
 
 _SIZING_KINDS = ("resize", "fixed")
@@ -20,8 +21,9 @@ class Candidate:
     name: str
     flags: dict[str, Any]
 
-    @property
+    @cached_property
     def rule(self) -> FrameRule | None:
+        """The rule that `check` would make of the flags."""
         return make_rule(**self.flags)
 
 
@@ -35,11 +37,12 @@ def as_arguments(flags: dict[str, Any]) -> list[str]:
     ]
 
 
-def named_candidates(
-    models: Sequence[str], lists: dict[str, str | None], widths: str | None, shared: dict[str, Any]
-) -> list[Candidate]:
-    """`lists` has the comma lists of --frames, --stride and --frame-ms; `shared` applies to all."""
-    found = [Candidate(model, {"model": model, **shared}) for model in dict.fromkeys(models)]
+def named_candidates(options: PlanOptions) -> list[Candidate]:
+    """Those that --model, --stride, --frame-ms and --frames name, each at every --width."""
+    shared = {"height": options.height, "sample_rate": options.sample_rate}
+    lists = {"stride": options.stride, "frame_ms": options.frame_ms, "frames": options.frames}
+    widths = options.width
+    found = [Candidate(model, {"model": model, **shared}) for model in dict.fromkeys(options.model)]
     for flag, text in lists.items():
         for value in _numbers(flag, text, float if flag == "frame_ms" else int):
             found.append(
@@ -56,6 +59,7 @@ def named_candidates(
 
 
 def preset_candidates(shared: dict[str, Any]) -> list[Candidate]:
+    """Every preset, with the `shared` flags."""
     return [Candidate(name, {"model": name, **shared}) for name in PRESETS]
 
 

@@ -10,18 +10,21 @@ import numpy as np
 
 from ctcaudit.files.outputs import cache_folder
 from ctcaudit.files.store import Store
-from ctcaudit.sources.recognition.misfit import Hearing
+from ctcaudit.sources.misfit import LabelFit
 
 FORMAT_VERSION = 2  # raise it when an entry's layout or meaning changes, the misfit's included
 
 
-class Entry(NamedTuple):
+class ScoredSample(NamedTuple):
+    """What the model made of one sample."""
+
     frames: int
-    hearing: Hearing
+    fit: LabelFit
     logits: bytes  # their digest, which tells whether a saved file is still theirs
 
 
 def digest(*arrays: np.ndarray) -> bytes:
+    """16 bytes that change with any type, shape or value."""
     total = hashlib.sha256()
     for array in arrays:
         total.update(f"{array.dtype.str}{array.shape}".encode())
@@ -36,23 +39,20 @@ class Journal:
         self.path = (folder or cache_folder()) / f"score-v{FORMAT_VERSION}-{model[:16]}.sqlite"
         self._store = Store(self.path, notice)
 
-    def get(self, key: bytes) -> Entry | None:
+    def get(self, key: bytes) -> ScoredSample | None:
         """What was kept under `key`, if anything."""
         if not (value := self._store.read([key]).get(key)):
             return None
         frames, loss, misfit, decoding, logits = json.loads(value)
-        hearing = Hearing(loss, misfit, np.array(decoding, np.int32))
-        return Entry(frames, hearing, bytes.fromhex(logits))
+        fit = LabelFit(loss, misfit, np.array(decoding, np.int32))
+        return ScoredSample(frames, fit, bytes.fromhex(logits))
 
-    def put(self, entries: Mapping[bytes, Entry]) -> None:
+    def put(self, entries: Mapping[bytes, ScoredSample]) -> None:
         """Keep all of them or, if the process dies, none."""
         self._store.write({key: _packed(entry) for key, entry in entries.items()})
 
-    def close(self) -> None:
-        """Nothing is held open between calls."""
 
-
-def _packed(entry: Entry) -> bytes:
+def _packed(entry: ScoredSample) -> bytes:
     frames, (loss, misfit, decoding), logits = entry
     fields = [int(frames), float(loss), float(misfit), decoding.tolist(), logits.hex()]
     return json.dumps(fields).encode()

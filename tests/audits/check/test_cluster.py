@@ -7,9 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ctcaudit.audits.check import CheckOptions, cluster, run
+import ctcaudit
 from ctcaudit.errors import InputError
-from ctcaudit.results.tally import Selection
+from ctcaudit.options.groups import DatasetOptions
+from ctcaudit.sources import cluster
+from ctcaudit.sources.manifest.dataset import open_dataset
 from tests.audits.check.datasets import check, refusal, write_csv, write_vocab
 from tests.media.clips import encode, write_wav
 from tests.media.clips import signal as noise
@@ -50,8 +52,8 @@ def test_the_report_equals_that_of_one_machine(workers, manifests, tmp_path):
 
 
 def test_findings_keep_their_embedded_media(workers, manifests, tmp_path):
-    options = CheckOptions(model="wav2vec2", scheduler=workers.scheduler_address)
-    [finding] = run(tmp_path / "embedded.parquet", options, Selection()).findings
+    options = {"model": "wav2vec2", "scheduler": workers.scheduler_address}
+    [finding] = ctcaudit.check(tmp_path / "embedded.parquet", **options).findings
     assert finding.media.source == encode(noise(400))
 
 
@@ -68,19 +70,18 @@ def test_an_error_on_a_worker_reaches_the_user(workers, manifests, tmp_path):
     def model(samples):
         return samples // (320 if os.getpid() == here else 0)
 
-    options = CheckOptions(model=model, scheduler=workers.scheduler_address)
+    options = {"model": model, "scheduler": workers.scheduler_address}
     with pytest.raises(InputError, match="ZeroDivisionError"):
-        run(tmp_path / "stated.csv", options, Selection())
+        ctcaudit.check(tmp_path / "stated.csv", **options)
 
 
 def test_workers_that_cannot_see_the_media_stop_the_run(workers, manifests, tmp_path):
-    from ctcaudit.audits.check import audit, resolve
 
-    options = CheckOptions(model="wav2vec2", scheduler=workers.scheduler_address)
-    dataset = resolve(tmp_path / "files.csv", options)
+    dataset = open_dataset(tmp_path / "files.csv", DatasetOptions(model="wav2vec2"))
+    dataset.scheduler = workers.scheduler_address
     (tmp_path / "0.wav").unlink()
     with pytest.raises(InputError, match="a worker cannot see"):
-        audit(dataset, options, Selection())
+        list(dataset.blocks())
 
 
 def test_a_worker_killed_mid_run_loses_and_doubles_nothing(workers, manifests, tmp_path):
@@ -93,9 +94,9 @@ def test_a_worker_killed_mid_run_loses_and_doubles_nothing(workers, manifests, t
         return samples // 320
 
     def document(scheduler):
-        options = CheckOptions(model=model, scheduler=scheduler)
+        options = {"model": model, "scheduler": scheduler}
         paths = [tmp_path / name for name in manifests]
-        return run(paths, options, Selection(0, list_samples=True)).to_dict()
+        return ctcaudit.check(paths, **options, max_findings=0, all=True).to_dict()
 
     assert document(workers.scheduler_address) == document(None)
     assert marker.exists()

@@ -6,9 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ctcaudit.audits.check import CheckOptions, run
+import ctcaudit
 from ctcaudit.results.findings import Media
-from ctcaudit.results.tally import Selection
 from tests.audits.check.datasets import check, codes, column, has_note, write_csv, write_jsonl
 from tests.media.clips import encode, picture, signal, write_wav
 
@@ -171,7 +170,7 @@ def test_embedded_media(tmp_path):
     audio = [{"bytes": short, "path": "x.flac"}, {"bytes": None, "path": "beside.wav"}]
     audio += [{"bytes": b"junk", "path": None}]
     pq.write_table(pa.table({"audio": audio, "text": ["ab"] * 3}), tmp_path / "m.parquet")
-    report = run(tmp_path / "m.parquet", CheckOptions(model="wav2vec2"), Selection())
+    report = ctcaudit.check(tmp_path / "m.parquet", model="wav2vec2")
     assert report.to_arrow()["frames"].to_pylist() == [1, 2, None]
     assert [finding.code for finding in report.findings] == ["too-few-frames", "unreadable-media"]
     assert report.findings[0].media == Media("audio", short)
@@ -180,14 +179,14 @@ def test_embedded_media(tmp_path):
 def test_only_the_worst_findings_hold_on_to_large_embedded_media():
     audio = [{"bytes": encode(signal(40_000)), "path": None}] * 130
     table = pa.table({"audio": audio, "text": ["a" * (100 + n) for n in range(130)]})
-    findings = run(table, CheckOptions(model="wav2vec2"), Selection()).findings
+    findings = ctcaudit.check(table, model="wav2vec2").findings
     assert [finding.media is not None for finding in findings] == [False] * 30 + [True] * 100
 
 
 def test_a_finding_carries_its_segment(tmp_path):
     clip = write_wav(tmp_path / "a.wav", 16_000)
     path = write_csv(tmp_path / "m.csv", "audio,text,start,end", ("a.wav", "ab" * 9, 0.5, 0.75))
-    [finding] = run(path, CheckOptions(model="wav2vec2"), Selection()).findings
+    [finding] = ctcaudit.check(path, model="wav2vec2").findings
     assert finding.media == Media("audio", str(clip), (0.5, 0.75))
 
 

@@ -5,10 +5,9 @@ import random
 
 import pytest
 
-from ctcaudit.audits.check import CheckOptions, run
+import ctcaudit
 from ctcaudit.errors import InputError
 from ctcaudit.results.codes import CODES
-from ctcaudit.results.tally import Selection
 from tests.audits.check.datasets import write_jsonl, write_vocab
 from tests.media.clips import encode, picture, signal, write_wav
 
@@ -53,8 +52,8 @@ def test_random_manifests(tmp_path):
         options["media"] = chance.choice(["auto", "header", "full", "skip"])
         path = write_jsonl(tmp_path / "m.jsonl", *rows)
         try:
-            selection = Selection(0, record_baseline=chance.random() < 0.1)
-            report = run(path, CheckOptions(**options), selection)
+            known = path.with_name("known.json") if chance.random() < 0.1 else None
+            report = ctcaudit.check(path, **options, max_findings=0, write_baseline=known)
         except InputError:
             continue
         reports += 1

@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 
 def recorded(table, preset):
-    with open(ROOT / "tests" / "frames" / table, newline="") as file:
+    with open(ROOT / "tests" / "models" / table, newline="") as file:
         rows = [row for row in csv.DictReader(file) if row.pop("preset") == preset]
     assert rows
     return [{name: int(value) for name, value in row.items()} for row in rows]

@@ -8,9 +8,8 @@ import sys
 
 import pytest
 
-from ctcaudit.audits.check import CheckOptions, run
-from ctcaudit.audits.check.running import in_order
-from ctcaudit.results.tally import Selection
+import ctcaudit
+from ctcaudit.sources.threads import in_order
 from tests.audits.check.datasets import write_csv, write_vocab
 from tests.support import SAMPLE_DATA
 
@@ -29,14 +28,14 @@ def test_blocks_threads_and_spilling_do_not_change_the_report(tmp_path, monkeypa
     vocab = write_vocab(tmp_path / "v.json", "<pad>", "<unk>", "a", "b")
 
     def document(workers):
-        options = CheckOptions(model="wav2vec2", vocab=vocab, outliers=True, workers=workers)
-        report = run(path, options, Selection(7, list_samples=True))
+        options = {"model": "wav2vec2", "vocab": vocab, "outliers": True, "workers": workers}
+        report = ctcaudit.check(path, **options, max_findings=7, all=True)
         return report.to_dict(), len(list(report.store.blocks()))
 
     whole, blocks = document(1)
     assert (blocks, len(whole["summary"]["by_code"])) == (1, 7)
     monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 4000)
-    monkeypatch.setattr("ctcaudit.results.samples.MEMORY_BYTES", 20_000)
+    monkeypatch.setattr("ctcaudit.results.spool.MEMORY_BYTES", 20_000)
     for workers in (1, 5):
         cut, blocks = document(workers)
         assert blocks > 10
@@ -66,7 +65,7 @@ def test_a_small_check_imports_nothing_heavy(arguments):
     output = subprocess.run(command, cwd=SAMPLE_DATA, capture_output=True, text=True).stdout
     code, *modules = json.loads(output.splitlines()[-1])
     assert code == 1
-    heavy = {"numba", "cupy", "torch", "pandas", "distributed", "av", "soundfile", "PIL"}
+    heavy = {"numba", "cupy", "torch", "distributed", "av", "matplotlib", "jinja2"}
     assert heavy.isdisjoint(modules)
 
 

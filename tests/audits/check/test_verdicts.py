@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from ctcaudit.audits.check import CheckOptions, run
-from ctcaudit.results.tally import Selection
+import ctcaudit
 from tests.audits.check.datasets import (
     check,
     codes,
@@ -63,7 +62,8 @@ def test_the_finding_and_the_summary(tmp_path):
         "file": "manifest.csv",
         "line": 3,
         "message": "needs 6 frames (5 labels + 1 repeat), has 5",
-        "hint": "The input is 1 frame short. Check its transcript, or drop it.",
+        "hint": "The input is 1 frame short. Equal neighbours need a blank between them: pad it, "
+        "subsample less, or drop it.",
         "label_length": 5,
         "repeats": 1,
         "min_frames": 6,
@@ -101,7 +101,7 @@ def test_a_table_and_a_function():
     import pyarrow as pa
 
     table = pa.table({"text": ["hello", "hello"], "num_samples": [599, 600]})
-    report = run(table, CheckOptions(model=lambda samples: samples // 100), Selection())
+    report = ctcaudit.check(table, model=lambda samples: samples // 100)
     assert report.to_arrow()["frames"].to_pylist() == [5, 6]
     assert [finding.index for finding in report.findings] == [0]
 
@@ -131,7 +131,7 @@ def test_the_hinted_width_is_enough_and_a_pixel_less_is_not(tmp_path):
 def test_repeats_are_marked_in_the_excerpt(tmp_path):
     def excerpt(text, **options):
         path = write_csv(tmp_path / "m.csv", "text,frames", (text, 1))
-        found = run(path, CheckOptions(**options), Selection()).findings[-1].excerpt
+        found = ctcaudit.check(path, **options).findings[-1].excerpt
         return [found.text[start:stop] for start, stop in found.marks], found.caption
 
     assert excerpt("a beee, too")[0] == ["eee", "oo"]
@@ -252,7 +252,7 @@ def test_outliers_among_images_carry_their_picture(tmp_path):
     (tmp_path / "a.png").write_bytes(picture())
     rows = [("a.png", "ab" * 10)] * 9 + [("a.png", "a")]
     path = write_csv(tmp_path / "m.csv", "image,text", *rows)
-    [finding] = run(path, CheckOptions(frames=99, outliers=True), Selection()).findings
+    [finding] = ctcaudit.check(path, frames=99, outliers=True).findings
     assert (finding.index, finding.media.source) == (9, str(tmp_path / "a.png"))
 
 

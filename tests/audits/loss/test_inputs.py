@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from ctcaudit.audits.loss import audit
+from ctcaudit.sources.arrays import source
 from tests.audits.loss.reading import codes, finding, losses, refusal, statuses
 from tests.ctc.oracles import make_batch, torch_float64
 from tests.support import run_cli
@@ -43,7 +43,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", ">f8"])
 @pytest.mark.parametrize("order", "CF")
 def test_layouts_types_and_orders(loss, tmp_path, monkeypatch, truth, right, layout, dtype, order):
-    monkeypatch.setattr(audit, "PART_BYTES", 130)  # two parts, or three
+    monkeypatch.setattr(source, "PART_BYTES", 130)  # two parts, or three
     scores = LAYOUTS[layout](SCORES).astype(dtype, order=order)
     flags = ["--layout", layout] * (layout in ("NVT", "flat"))
     result = loss(scores, LABELS, *LENGTHS, *flags, "--grad", "g.npy", "--reduction", "sum")

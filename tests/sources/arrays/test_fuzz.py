@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from ctcaudit.errors import InputError
 from ctcaudit.sources.arrays.files import ArrayFile, open_array
-from ctcaudit.sources.arrays.numbers import parse_numbers
+from ctcaudit.sources.arrays.id_text import parse_numbers
 
 ARRAY = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 

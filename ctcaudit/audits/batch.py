@@ -1,0 +1,52 @@
+"""The findings of one batch in memory, for the Python functions and for the guard in training."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ctcaudit.checks.suites import batch_checks
+from ctcaudit.ctc.batch import Array, Batch, ScoreKind
+from ctcaudit.ctc.validation import Screening
+from ctcaudit.errors import InputError
+from ctcaudit.results.findings import Finding
+from ctcaudit.sources.batch import batch_block
+from ctcaudit.sources.block import Places, Scores
+
+_MOST_NAMED = 5
+
+
+def sample_errors(
+    screening: Screening, scores: Scores | None = None, ids: Sequence[str] | None = None
+) -> list[Finding]:
+    """Every error of every sample, in their order. Without `scores`, those of ids and lengths."""
+    block = batch_block(screening, Places(), scores)
+    flags = [*block.faults, *(group for check in batch_checks() for group in check.block(block))]
+    found = [
+        replace(group.describe(n), index=n, id=ids[n] if ids else str(n))
+        for group in flags
+        for n in group.rows.tolist()
+    ]
+    errors = [finding for finding in found if finding.severity == "error"]
+    return sorted(errors, key=lambda finding: finding.index or 0)
+
+
+def in_words(findings: Sequence[Finding]) -> str:
+    """A line for each of the first few, for an exception or a warning."""
+    lines = []
+    for finding in findings[:_MOST_NAMED]:
+        name = "" if finding.id == str(finding.index) else f" ({finding.id!r})"
+        lines.append(f"sample {finding.index}{name}: {finding.code}: {finding.message}")
+    if more := len(findings) - len(lines):
+        lines.append(f"and {more:,} more")
+    return "\n".join(lines)
+
+
+def valid_batch(
+    scores: Array, screening: Screening, kind: ScoreKind, ids: Sequence[str] | None = None
+) -> Batch:
+    """The batch, or an InputError that names the samples whose ids or lengths are impossible."""
+    if screening.invalid.any():
+        found = [
+            each for each in sample_errors(screening, None, ids) if each.code != "too-few-frames"
+        ]
+        raise InputError(in_words(found), found[0].hint)
+    return screening.batch(scores, kind)

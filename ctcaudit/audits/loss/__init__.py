@@ -1,1 +1,0 @@
-"""`ctcaudit loss`: each sample's loss, and the cause of each that is not finite."""

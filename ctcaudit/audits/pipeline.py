@@ -1,0 +1,111 @@
+"""The one pipeline: a source's blocks go through the checks into a tally, and on to a report."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.checks.check import Check, Figure, Note
+from ctcaudit.files.outputs import check_destinations
+from ctcaudit.options.declaring import Options
+from ctcaudit.options.groups import GateOptions
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.results.gates import Gates
+from ctcaudit.results.report import Report
+from ctcaudit.results.tally import Selection, Tally
+from ctcaudit.sources.block import Block, Source
+from ctcaudit.support.progress import SILENT, Progress
+from ctcaudit.writers.layout import Palette
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the command line adds to an audit: a progress bar, and files of its own.
+
+    `configured` names the options whose values came from a config file.
+    """
+
+    progress: Progress = SILENT
+    configured: frozenset[str] = frozenset()
+    reads: Sequence[Path] = ()
+    writes: Sequence[Path] = ()
+
+    def protect(self, inputs: Iterable[Path], options: Options) -> None:
+        """Refuse outputs that cannot be written, or that would replace an input or each other."""
+        own = [Path(path) for path in options.paths("written")]
+        files = [path for path in own if not path.is_dir()]  # some manifests are folders
+        read = [Path(path) for path in options.paths("read")]
+        if renewed := getattr(options, "write_baseline", None):
+            read = [path for path in read if path.resolve() != Path(renewed).resolve()]
+        check_destinations([*self.writes, *files], [*inputs, *read, *self.reads])
+
+
+PYTHON = Caller()
+
+
+@dataclass(frozen=True)
+class Document:
+    """The result of a command that gives no report: a JSON body, and the same for a person."""
+
+    body: Mapping[str, Any]
+    render: Callable[[Palette], str]
+    ok: bool = True
+
+
+def audit(
+    command: str,
+    source: Source[Block],
+    checks: Sequence[Check[Any]],
+    options: GateOptions,
+    caller: Caller,
+) -> Report:
+    """Run `checks` over all of `source`, and hold the report to the gates."""
+    caller.protect(source.files, options)
+    gates = Gates(options)
+    running = Audit(checks, gates.selection)
+    for block in source.blocks(caller.progress):
+        running.add(block)
+    report = running.report(command, source.settings, source.notes, source.summary)
+    return gates.judge(replace(report, first_input=str(next(iter(source.files), "stdin"))))
+
+
+class Audit:
+    """The pipeline a step at a time, for blocks that arrive by themselves, as in training."""
+
+    def __init__(self, checks: Sequence[Check[Any]], selection: Selection) -> None:
+        self._checks, self._with_keys = checks, selection.needs_keys
+        self._tally = Tally(selection)
+
+    def add(self, block: Block) -> None:
+        """Check the next block. Of two findings with one code for one sample, the first stands."""
+        flags = [group for check in self._checks for group in check.block(block)]
+        if len(block):
+            self._tally.add_block(block.samples(self._with_keys), [*flags, *block.faults])
+
+    def report(
+        self,
+        command: str,
+        settings: Mapping[str, Any],
+        notes: Iterable[str] = (),
+        summary: Mapping[str, Any] | None = None,
+    ) -> Report:
+        """Finish the checks, in their order, and sum up."""
+        tally, settings, notes, summary = (
+            self._tally,
+            dict(settings),
+            list(notes),
+            dict(summary or {}),
+        )
+        for check in self._checks:
+            for conclusion in check.finish(tally.samples):
+                match conclusion:
+                    case Flags():
+                        tally.add_flags(conclusion)
+                    case Finding():
+                        tally.add_finding(conclusion)
+                    case Note(text):
+                        notes.append(text)
+                    case Figure(name, value, shown):
+                        summary[name] = value
+                        settings |= {name: shown} if shown else {}
+        return tally.report(command, settings, notes, **summary)

@@ -1,1 +1,0 @@
-"""`ctcaudit score`: runs a trained model over the audio, and ranks the transcripts by fit."""

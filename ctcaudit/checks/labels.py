@@ -1,0 +1,127 @@
+"""Faults within one label: it is empty or too long, or holds an id that it must not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ctcaudit.checks.check import Check
+from ctcaudit.checks.excerpts import label_excerpt
+from ctcaudit.ctc.targets import MISREAD_HINT, looks_misread
+from ctcaudit.results.codes import CODES
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.sources.block import Block
+from ctcaudit.wording import counted, quoted
+
+
+@dataclass
+class LabelCheck(Check[Block]):
+    """With `max_length`, longer labels get a warning."""
+
+    max_length: int | None = None
+
+    def block(self, block: Block) -> Iterator[Flags]:
+        """The empty labels, those with a bad id, and the long ones."""
+        labels, read = block.labels, ~block.unreadable
+        empty = np.flatnonzero((labels.lengths == 0) & read)
+        yield Flags("empty-label", empty[~block.too_short[empty]], partial(_empty, block))
+        if block.labeler.has_ids:
+            with_blank = np.flatnonzero((labels.blank_at >= 0) & read)
+            if len(with_blank):
+                yield Flags(
+                    "blank-in-label", with_blank, partial(_blank, block, _blank_hint(block))
+                )
+            outside = np.flatnonzero((labels.out_of_range_at >= 0) & read)
+            yield Flags("label-out-of-range", outside, partial(_out_of_range, block))
+        if self.max_length is not None:
+            long = np.flatnonzero((labels.lengths > self.max_length) & read)
+            describe = partial(_too_long, block, self.max_length)
+            yield Flags("label-too-long", long, describe, labels.lengths[long])
+
+
+def _empty(block: Block, row: int) -> Finding:
+    text = block.text(row)
+    message = f"no label is left of {quoted(text)}" if text else "the label is empty"
+    return Finding("empty-label", message, media=block.media(row))
+
+
+def _blank(block: Block, hint: str, row: int) -> Finding:
+    blank, position = block.labeler.blank, int(block.labels.blank_at[row])
+    label = block.labels.row_ids(row)
+    return Finding(
+        "blank-in-label",
+        f"label {position + 1:,} of {len(label):,} is the blank, id {blank}",
+        hint if hint is MISREAD_HINT else _padding_hint(label, position) or hint,
+        details={"position": position, "blank": blank},
+        excerpt=label_excerpt(block, row, _each(label == blank), "the blank"),
+        media=block.media(row),
+    )
+
+
+def _blank_hint(block: Block) -> str:
+    """What all labels together say of the cause. Only a batch is ever whole in one block."""
+    ids, classes = block.labels.ids, block.labeler.classes
+    if not block.is_whole_batch or classes is None:
+        return ""
+    if len(ids) > 3 and looks_misread(ids):
+        return MISREAD_HINT
+    if block.labeler.blank == 0 and classes - 1 not in ids:
+        return (
+            f"{CODES['blank-in-label'].hint} No label uses the last class, {classes - 1}. If that "
+            "is the blank, say so with the blank option."
+        )
+    return ""
+
+
+def _out_of_range(block: Block, row: int) -> Finding:
+    labels, classes = block.labels, block.labeler.classes
+    label, position = labels.row_ids(row), int(labels.out_of_range_at[row])
+    which, hint = f"label {position + 1:,} of {len(label):,}", _padding_hint(label, position)
+    if label[position] >= 0:
+        message = (
+            f"{which} is id {label[position]}, but the model's ids end at {(classes or 0) - 1}"
+        )
+    elif labels.pieces.codes is labels.ids:
+        message = f"{which} is id {label[position]}, and ids start at 0"
+    else:
+        token = quoted(labels.tokens(row)[position])
+        message = f"{which} is {token}, which the vocabulary has no id for"
+        hint = (
+            "The vocabulary has no unknown token either. Add one, or mirror the trainer with "
+            "--unknown drop."
+        )
+    outside = (label < 0) | (label >= (classes or np.inf))
+    return Finding(
+        "label-out-of-range",
+        message,
+        hint,
+        details={"position": position},
+        excerpt=label_excerpt(block, row, _each(outside), "out of range"),
+        media=block.media(row),
+    )
+
+
+def _too_long(block: Block, limit: int, row: int) -> Finding:
+    length = int(block.labels.lengths[row])
+    return Finding(
+        "label-too-long",
+        f"has {counted(length, 'label')}, over the limit of {limit:,}",
+        details={"label_length": length},
+        excerpt=label_excerpt(block, row, [(limit, length)], "too many"),
+        media=block.media(row),
+    )
+
+
+def _each(marked: np.ndarray) -> list[tuple[int, int]]:
+    return [(position, position + 1) for position in np.flatnonzero(marked).tolist()]
+
+
+def _padding_hint(label: np.ndarray, start: int) -> str:
+    """The hint for a label that is all one value from `start` on, and nothing for any other."""
+    if (label[start:] != label[start]).any():
+        return ""
+    return (
+        f"The label ends in {label[start]}s, which look like padding counted as labels. Use the "
+        f"unpadded labels or lengths (ctcaudit loss: --label-lengths, or --pad {label[start]})."
+    )

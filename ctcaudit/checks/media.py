@@ -1,0 +1,166 @@
+"""Faults of a manifest's inputs: the media, and the lengths stated for it."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ctcaudit.checks.check import Check
+from ctcaudit.checks.excerpts import label_excerpt
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.sizes import MEDIA_FAULTS, Clips, MediaFiles
+from ctcaudit.wording import quoted
+
+MISMATCH_SECONDS = 0.1 + 1e-9  # 1.1 - 1.0 is a little over 0.1 in floating point
+MISMATCH_SHARE = 0.01
+
+
+class MediaCheck(Check[ManifestBlock]):
+    """Words what measuring has found. It opens no file itself."""
+
+    def block(self, block: ManifestBlock) -> Iterator[Flags]:
+        """Files that are faulty, lengths that disagree, and lengths that nothing gives."""
+        files, clips = block.inputs.files, block.inputs.clips
+        unexplained = ~block.judged & ~block.unreadable
+        if files is not None:
+            for code in MEDIA_FAULTS:
+                faulty = files.having(code)
+                if code == "truncated-media" and clips is not None:
+                    faulty |= clips.overrun > MISMATCH_SECONDS
+                yield Flags(code, np.flatnonzero(faulty), partial(_file_fault, block, files, code))
+            if block.rule is not None:
+                unexplained &= ~files.faulty
+            if files.kind == "audio" and clips is not None:
+                yield _dead_signal(block, files)
+                yield _mismatches(block, files, np.where(files.faulty, np.nan, clips.whole))
+        if clips is not None and block.audio_rule:
+            yield _contradictions(block, clips, block.audio_rule.sample_rate)
+        yield Flags("length-unknown", np.flatnonzero(unexplained), partial(_length_unknown, block))
+
+
+def _subject(block: ManifestBlock, files: MediaFiles, row: int) -> str:
+    """The file that was tried, unless that is the sample's name already."""
+    source = files.sources[files.index[row]]
+    if source is None:
+        return f"the {'embedded ' if files.index[row] >= 0 else ''}{files.kind}"
+    path, name = files.locator.shown(source), block.cell("id", row) or block.cell(files.kind, row)
+    return f"the {files.kind}" if path == name else quoted(path, 300)
+
+
+def _file_fault(block: ManifestBlock, files: MediaFiles, code: str, row: int) -> Finding:
+    found = files.of(row)
+    hint = found.hint
+    message = f"{_subject(block, files, row)} {found.problem}"
+    if found.code != code:
+        clips = block.inputs.clips
+        assert clips is not None
+        length = found.samples / found.rate
+        message = (
+            f"the segment ends at {length + clips.overrun[row]:.3f} s, but "
+            f"{_subject(block, files, row)} lasts {length:.3f} s"
+        )
+        hint = "Correct the segment, or check that the path names the whole recording."
+    elif code == "missing-media":
+        hint = _where_it_was_sought(str(block.cell(files.kind, row) or ""), files.locator.base)
+    return Finding(code, message, hint, media=block.media(row))
+
+
+def _where_it_was_sought(path: str, base: str) -> str:
+    if not path:
+        return "Fill in the path, or drop the row."
+    if "\\" in path and os.sep != "\\":
+        return "The path has Windows separators: write it with forward slashes."
+    if path != path.strip():
+        return "The path has white space at one end, which counts as part of the name."
+    if os.path.isabs(path) or path.startswith("~"):
+        return "Restore the file, or correct the path. --root does not apply to absolute paths."
+    folder = "the working directory" if base == "." else base
+    return f"Relative paths start from {folder}. Restore the file, or name the folder with --root."
+
+
+def _length_unknown(block: ManifestBlock, row: int) -> Finding:
+    files, rule = block.inputs.files, block.rule
+    if rule is None:
+        hint = "Fill it in, or work the frames out from the input with --model."
+        return Finding("length-unknown", "states no frames", hint)
+    columns = {
+        "samples": "a duration or num_samples",
+        "features": "feature_frames",
+        "pixels": "a width and a height" if rule.needs_height else "a width",
+    }[rule.unit]
+    if files is None or not files.of(row).problem:
+        return Finding("length-unknown", "states no length", f"Give the row {columns}.")
+    problem = files.of(row).problem
+    remedy = files.of(row).hint or "Point at a local file"
+    message = f"{_subject(block, files, row)} {problem}, and the row states no length"
+    return Finding("length-unknown", message, f"{remedy}, or give the row {columns}.")
+
+
+def _mismatches(block: ManifestBlock, files: MediaFiles, stated: np.ndarray) -> Flags:
+    samples = files.column("samples")
+    actual = np.where(samples >= 0, samples / files.column("rate"), np.nan)
+    gap = np.abs(stated - actual)
+    rows = np.flatnonzero(_is_mismatch(gap, actual))
+
+    def describe(row: int) -> Finding:
+        return Finding(
+            "duration-mismatch",
+            f"the manifest says {stated[row]:.3f} s, but the audio lasts {actual[row]:.3f} s",
+            details={"stated_seconds": float(stated[row]), "seconds": float(actual[row])},
+            excerpt=label_excerpt(block, row),
+            media=block.media(row),
+        )
+
+    return Flags("duration-mismatch", rows, describe, gap[rows])
+
+
+def _contradictions(block: ManifestBlock, clips: Clips, model_rate: int) -> Flags:
+    """Where a count of samples decides the verdict, the row's duration must bear it out."""
+    rate = np.where(clips.rate > 0, clips.rate, model_rate)
+    implied = clips.samples / rate
+    gap = np.abs(clips.stated - implied)
+    wrong = (
+        (clips.samples >= 0)
+        & np.isnan(clips.start)
+        & _is_mismatch(gap, implied)
+        & ~block.unreadable
+    )
+    if block.inputs.files is not None:
+        wrong &= block.inputs.files.column("samples") < 0
+    rows = np.flatnonzero(wrong)
+
+    def describe(row: int) -> Finding:
+        return Finding(
+            "duration-mismatch",
+            f"the manifest says {clips.stated[row]:.3f} s, but its {clips.samples[row]:,} samples "
+            f"last {implied[row]:.3f} s at {rate[row]} Hz",
+            "The verdict goes by the samples. If the audio has another rate, state it in a "
+            "sample_rate column.",
+            details={"stated_seconds": float(clips.stated[row]), "seconds": float(implied[row])},
+        )
+
+    return Flags("duration-mismatch", rows, describe, gap[rows])
+
+
+def _is_mismatch(gap: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    return (gap > MISMATCH_SECONDS) & (gap > MISMATCH_SHARE * seconds)
+
+
+def _dead_signal(block: ManifestBlock, files: MediaFiles) -> Flags:
+    suspect = np.array([bool(found.silent or found.not_finite) for found in files.found])
+    problems = {}
+    for row in np.flatnonzero(suspect[files.index]).tolist():
+        found, segment = files.of(row), block.segment(row)
+        start, stop = (round(t * found.rate) for t in segment) if segment else (0, found.samples)
+        what = "the segment" if segment else _subject(block, files, row)
+        if any(first < stop and start < after for first, after in found.not_finite):
+            problems[row] = f"{what} holds NaN or infinite samples"
+        elif any(first <= start < stop <= after for first, after in found.silent):
+            problems[row] = f"{what} is all zeros, for {(stop - start) / found.rate:.3f} s"
+    return Flags(
+        "bad-signal",
+        np.array(list(problems), np.int64),
+        lambda row: Finding("bad-signal", problems[row], media=block.media(row)),
+    )

@@ -1,0 +1,71 @@
+"""Scores that are not what the loss takes them for: not normalised, or with another blank."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from ctcaudit.checks.check import Check
+from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.results.samples import SampleStore
+from ctcaudit.sources.block import Block
+
+_LEAST_ROWS_FOR_BLANK = 20
+
+
+@dataclass
+class NormalizationCheck(Check[Block]):
+    """Reads the survey of a batch's scores. Findings about the whole batch are placed in `file`."""
+
+    file: str | None = None
+    _findings: list[Finding] = field(default_factory=list, init=False)
+
+    def block(self, block: Block) -> Iterator[Flags]:
+        """The samples with a row that does not sum to 1."""
+        if block.scores is None or (survey := block.scores.survey) is None:
+            return
+        if block.scores.kind == "logits" and survey.looks_like == "probs":
+            message = "every row is non-negative and sums to 1, yet softmax is applied to it"
+            self._findings.append(Finding("looks-like-probs", message, file=self.file))
+        self._findings += self._other_blanks(block, survey)
+        bad = np.flatnonzero(survey.unnormalized)
+        describe = partial(_unnormalized, survey)
+        yield Flags("unnormalized-scores", bad, describe, abs(survey.bad_log_sum[bad]))
+
+    def finish(self, samples: SampleStore) -> list[Finding]:
+        """looks-like-probs and blank-suspect."""
+        return self._findings
+
+    def _other_blanks(self, block: Block, survey: RowSurvey) -> Iterator[Finding]:
+        blank_wins, first_wins, last_wins = survey.wins
+        last = (block.labeler.classes or 0) - 1
+        for name, end, wins in (("first", 0, first_wins), ("last", last, last_wins)):
+            plainly = wins > 0.4 * survey.rows and wins > 10 * blank_wins
+            if plainly and survey.rows >= _LEAST_ROWS_FOR_BLANK and end not in block.labels.ids:
+                yield Finding(
+                    "blank-suspect",
+                    f"class {end} is in no label but leads {wins / survey.rows:.0%} of the frames, "
+                    f"while the blank, {block.labeler.blank}, leads {blank_wins / survey.rows:.0%}",
+                    f"If the model's blank is {end}, give --blank {name}, and tell the trainer.",
+                    file=self.file,
+                    subject="scores",
+                )
+
+
+def _unnormalized(survey: RowSurvey, sample: int) -> Finding:
+    frame, log_sum = int(survey.first_bad_frame[sample]), survey.bad_log_sum[sample]
+    total = f"{np.exp(log_sum):.4g}" if log_sum < 700 else f"exp({log_sum:.4g})"
+    hint = ""
+    if survey.looks_like == "probs":
+        hint = "These are probabilities. Give the loss their log (ctcaudit loss: --input probs)."
+    elif survey.looks_like == "log-probs":
+        hint = "These are log-probabilities. Give --input log-probs."
+    elif frame and survey.last_good_frame[sample] < frame:
+        hint = (
+            "Only the frames before it are normalised. If padding starts here, this sample's "
+            f"input length should be {frame}."
+        )
+    message = f"the probabilities of frame {frame} sum to {total}, not 1"
+    return Finding("unnormalized-scores", message, hint, details={"frame": frame})

@@ -1,0 +1,38 @@
+"""The checks that each kind of source gets."""
+
+from typing import Any
+
+from ctcaudit.checks.assumptions import AssumptionNotes
+from ctcaudit.checks.check import Check
+from ctcaudit.checks.duplicates import DuplicateIdCheck
+from ctcaudit.checks.fit import FitCheck
+from ctcaudit.checks.frame_counts import FrameCountCheck
+from ctcaudit.checks.labels import LabelCheck
+from ctcaudit.checks.losses import BrokenLossCheck
+from ctcaudit.checks.media import MediaCheck
+from ctcaudit.checks.normalization import NormalizationCheck
+from ctcaudit.checks.tokens import TokenCheck
+
+
+def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> list[Check[Any]]:
+    """For the rows of manifests, whether or not a model is run on them."""
+    return [
+        FitCheck(margin),
+        LabelCheck(max_label_length),
+        TokenCheck(),
+        MediaCheck(),
+        FrameCountCheck(),
+        AssumptionNotes(),
+        DuplicateIdCheck(),
+    ]
+
+
+def batch_checks(scores_file: str | None = None) -> list[Check[Any]]:
+    """For the arguments of a loss, whether they were saved or met in training."""
+    return [
+        LabelCheck(),
+        FitCheck(),
+        TokenCheck(),
+        BrokenLossCheck(),
+        NormalizationCheck(scores_file),
+    ]

@@ -1,0 +1,119 @@
+"""Runs a parsed command, and puts its result where the flags say."""
+
+import importlib
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from ctcaudit.audits.pipeline import Caller, Document
+from ctcaudit.cli import streams
+from ctcaudit.cli.flags import PrintingOptions, ReportingOptions
+from ctcaudit.cli.parsing import Invocation
+from ctcaudit.cli.progress import progress_on_stderr
+from ctcaudit.errors import InputError
+from ctcaudit.files.outputs import atomic_path
+from ctcaudit.options.declaring import Options
+from ctcaudit.options.groups import GateOptions
+from ctcaudit.results.envelope import envelope
+from ctcaudit.results.report import Report, capped
+from ctcaudit.writers import formats, json_text, text
+
+
+def run(invocation: Invocation) -> int:
+    """Returns the exit code."""
+    if isinstance(invocation.showing, ReportingOptions):
+        return _run_audit(invocation, invocation.showing)
+    showing = invocation.showing
+    as_json = isinstance(showing, PrintingOptions) and _named_format(showing) == "json"
+    document = _call(invocation, invocation.options, [])
+    assert isinstance(document, Document)
+    if as_json:
+        streams.show(
+            json_text.dumps({**envelope(invocation.command, document.ok), **document.body})
+        )
+    else:
+        streams.show(document.render(streams.palette(sys.stdout)).rstrip("\n") + "\n")
+    return 0 if document.ok else 1
+
+
+def _call(invocation: Invocation, options: Options, writes: list[Path]) -> object:
+    command = importlib.import_module(f"ctcaudit.audits.{invocation.command}")
+    reads = [invocation.config] if invocation.config else []
+    with progress_on_stderr() as progress:
+        return command.run(options, Caller(progress, invocation.configured, reads, writes))
+
+
+def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
+    options = invocation.options
+    assert isinstance(options, GateOptions)
+    on_stdout, files = _destinations(flags, invocation.configured)
+    limits = {
+        name: formats.default_limit(name) if options.max_findings is None else options.max_findings
+        for name in [on_stdout, *(name for _, name in files)]
+    }
+    listing_enough = replace(options, max_findings=max(limits.values()))
+    report = _call(invocation, listing_enough, [path for path, _ in files])
+    assert isinstance(report, Report)
+    if invocation.config:
+        report = replace(report, settings=report.settings | {"config": str(invocation.config)})
+    view = formats.View(
+        source=report.first_input,
+        every_sample=options.all,
+        warnings_fail=options.fail_on == "warning",
+        exit_reason=report.exit_reason,
+    )
+    _write_reports(report, view, limits, on_stdout, files)
+    return 0 if report.passed else 1
+
+
+def _write_reports(
+    report: Report,
+    view: formats.View,
+    limits: dict[str, int],
+    on_stdout: str,
+    files: list[tuple[Path, str]],
+) -> None:
+    with ExitStack() as finished:  # no file takes its place until all are written
+        for path, name in files:
+            with open(finished.enter_context(atomic_path(path)), "wb") as file:
+                formats.write(name, capped(report, limits[name]), view, file)
+    if "github" in limits and (summary_file := os.environ.get("GITHUB_STEP_SUMMARY")):
+        _append_job_summary(capped(report, limits["github"]), view, summary_file)
+    shown = capped(report, limits[on_stdout])
+    if on_stdout == "text":
+        summary = replace(view, every_sample=False) if files else view  # the files hold the list
+        streams.show(text.render(shown, summary, streams.palette(sys.stdout)))
+    else:
+        streams.write_stdout(lambda stream: formats.write(on_stdout, shown, view, stream))
+
+
+def _append_job_summary(report: Report, view: formats.View, path: str) -> None:
+    from ctcaudit.writers import github
+
+    try:
+        with open(path, "ab") as file:
+            file.write(github.job_summary(report, view).encode())
+    except OSError as error:  # usual in a container that lacks the runner's folders
+        streams.tell(f"note: the job summary was not written: {error.strerror}\n")
+
+
+def _named_format(flags: PrintingOptions | ReportingOptions) -> str | None:
+    if flags.json and flags.format not in (None, "json"):
+        raise InputError(f"--json and --format {flags.format} disagree", "Give one of them.")
+    return "json" if flags.json else flags.format
+
+
+def _destinations(
+    flags: ReportingOptions, configured: frozenset[str]
+) -> tuple[str, list[tuple[Path, str]]]:
+    """The format on stdout, and each file with its own."""
+    named, paths = _named_format(flags), list(map(Path, flags.output))
+    # A configured format is not meant for a typed --output, nor a typed one for a configured file.
+    together = ("output" in configured) == ("format" in configured or "json" in configured)
+    if named and len(paths) == 1 and together:
+        return "text", [(paths[0], named)]
+    if named == "parquet" and streams.is_terminal(sys.stdout):
+        raise InputError("Parquet is not for a terminal", "Use --output samples.parquet.")
+    return named or "text", [(path, formats.by_extension(path)) for path in paths]

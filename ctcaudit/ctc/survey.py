@@ -1,0 +1,97 @@
+"""What the rows of scores look like: normalised or not, and which class acts as the blank."""
+
+import numpy as np
+
+from ctcaudit.ctc.batch import Batch, ScoreKind
+
+# How far a row's log-sum may be from 0. Correct rows in bfloat16 miss it by up to 0.018.
+_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.001, 0.03
+_CELLS_AT_ONCE = 1 << 19
+
+
+class RowSurvey:
+    """Takes a batch a part at a time. Rows past a length, or with NaN or +inf, do not count.
+
+    rows:            how many were read.
+    wins:            how many of them the blank, the first class and the last class lead.
+    first_bad_frame: (N,) each sample's first row that should be normalised and is not, or -1.
+    bad_log_sum:     (N,) the log of that row's total probability.
+    last_good_frame: (N,) its last row that is normalised, or -1.
+    """
+
+    def __init__(self, samples: int, kind: ScoreKind) -> None:
+        self._kind = kind
+        self.rows = 0
+        self._all_probs = self._all_log_probs = True
+        self.wins = np.zeros(3, np.int64)
+        self.first_bad_frame = np.full(samples, -1)
+        self.last_good_frame = np.full(samples, -1)
+        self.bad_log_sum = np.zeros(samples)
+
+    def add(self, batch: Batch, first_sample: int) -> None:
+        """`batch` holds native float32 or float64 scores."""
+        samples = np.repeat(np.arange(len(batch)), batch.frames)
+        frames = np.arange(len(samples)) - (np.cumsum(batch.frames) - batch.frames)[samples]
+        step = max(_CELLS_AT_ONCE // batch.scores.shape[2], 1)
+        for start in range(0, len(samples), step):
+            part = slice(start, start + step)
+            with np.errstate(all="ignore"):
+                misses = self._read(batch.scores[samples[part], frames[part]], batch.blank)
+            if misses is not None:
+                self._note_bad_rows(misses, first_sample + samples[part], frames[part])
+
+    @property
+    def looks_like(self) -> ScoreKind | None:
+        """The kind of scores that every row fits, whatever kind was stated."""
+        if not self.rows:
+            return None
+        if self._all_probs:
+            return "probs"
+        return "log-probs" if self._all_log_probs else "logits"
+
+    @property
+    def appearance(self) -> str:
+        """`looks_like`, for the header of a report."""
+        words = {"probs": "probabilities", "log-probs": "log-probabilities", "logits": "raw logits"}
+        return words[self.looks_like] if self.looks_like else "nothing: none is usable"
+
+    @property
+    def unnormalized(self) -> np.ndarray:
+        """Whether each sample has a bad frame."""
+        return self.first_bad_frame >= 0
+
+    def _read(self, rows: np.ndarray, blank: int) -> np.ndarray | None:
+        """Update the counts. If the rows are meant to be normalised, returns their `_misses`."""
+        tops = rows.max(axis=1)
+        usable = np.isfinite(tops)
+        self.rows += int(usable.sum())
+        self.wins += ((rows[:, [blank, 0, -1]] == tops[:, None]) & usable[:, None]).sum(axis=0)
+        as_probs = as_logs = None
+        if self._all_probs or self._kind == "probs":
+            as_probs = _misses(np.log(np.maximum(rows.sum(axis=1, dtype=np.float64), 0)), rows)
+            self._all_probs &= bool(((as_probs == 0) & (rows.min(axis=1) >= 0))[usable].all())
+        if self._all_log_probs or self._kind == "log-probs":
+            shifts = np.where(usable, tops, 0)
+            as_logs = _misses(shifts + np.log(np.exp(rows - shifts[:, None]).sum(axis=1)), rows)
+            self._all_log_probs &= not as_logs[usable].any()
+        misses = {"probs": as_probs, "log-probs": as_logs}.get(self._kind)
+        return None if misses is None else np.where(tops < np.inf, misses, 0)
+
+    def _note_bad_rows(self, misses: np.ndarray, samples: np.ndarray, frames: np.ndarray) -> None:
+        np.maximum.at(self.last_good_frame, samples[misses == 0], frames[misses == 0])
+        bad = np.flatnonzero((misses != 0) & (self.first_bad_frame[samples] < 0))
+        guilty, first = np.unique(samples[bad], return_index=True)
+        self.first_bad_frame[guilty] = frames[bad[first]]
+        self.bad_log_sum[guilty] = misses[bad[first]]
+
+
+def _misses(log_sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The rows' log-sums, or 0 where rounding explains them.
+
+    16-bit scores are known by their values, as they are often saved in float32.
+    """
+    excused = abs(log_sums) <= _TOLERANCE
+    close = np.flatnonzero(~excused & (abs(log_sums) <= _HALF_PRECISION_TOLERANCE))
+    # float16 and bfloat16 both leave the last 13 bits of a float32's mantissa empty.
+    excused[close] = ~(rows[close].astype(np.float32).view(np.uint32) & 0x1FFF).any(axis=1)
+    return np.where(excused, 0, log_sums)

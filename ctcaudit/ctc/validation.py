@@ -1,0 +1,168 @@
+"""Which samples a kernel can take. Kernels index with ids and lengths unchecked."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.ctc.batch import Array, Batch, ScoreKind
+from ctcaudit.ctc.conversion import is_torch_tensor
+from ctcaudit.ctc.counting import count_repeats, offsets_of, rows_of
+from ctcaudit.ctc.targets import Targets, require_count
+from ctcaudit.errors import InputError
+
+
+def first_blank(ids: np.ndarray, offsets: np.ndarray, blank: int) -> np.ndarray:
+    """The position of the first blank in each label, or -1.
+
+    >>> first_blank(np.array([3, 0, 4, 1]), np.array([0, 3, 4]), blank=0)
+    array([ 1, -1])
+    """
+    return _first_in_each_label(ids == blank, offsets)
+
+
+def first_out_of_range(ids: np.ndarray, offsets: np.ndarray, classes: int | None) -> np.ndarray:
+    """The position in each label of the first id that the model has no output for, or -1."""
+    return _first_in_each_label(
+        ids < 0 if classes is None else (ids < 0) | (ids >= classes), offsets
+    )
+
+
+@dataclass(frozen=True)
+class Screening:
+    """N samples as the user gave them, and what their ids and lengths alone say of them.
+
+    frames:   (N,) the stated input lengths.
+    capacity: the frames that the scores hold: one number, or one per sample.
+    absent:   the samples that have no scores at all.
+    """
+
+    targets: Targets
+    frames: np.ndarray
+    capacity: np.ndarray | int
+    classes: int
+    blank: int
+    absent: Collection[int] = ()
+
+    @cached_property
+    def label_known(self) -> np.ndarray:
+        """Whether each label could be read."""
+        return self._all_but(self.targets.faults)
+
+    @cached_property
+    def frames_known(self) -> np.ndarray:
+        """Whether each input length lies within the sample's scores."""
+        return (self.frames >= 0) & (self.frames <= self.capacity) & self._all_but(self.absent)
+
+    @cached_property
+    def infeasible(self) -> np.ndarray:
+        """The samples that are known to have too few frames."""
+        needed = self.targets.lengths + count_repeats(self.targets.ids, self.targets.offsets)
+        return (self.frames < needed) & self.label_known & self.frames_known
+
+    @cached_property
+    def unsafe(self) -> np.ndarray:
+        """The samples that would take a kernel outside its arrays."""
+        outside = first_out_of_range(self.targets.ids, self.targets.offsets, self.classes)
+        return (outside >= 0) | ~self.label_known | ~self.frames_known
+
+    @cached_property
+    def invalid(self) -> np.ndarray:
+        """The samples that have no loss, not even an infinite one."""
+        return self.unsafe | (first_blank(self.targets.ids, self.targets.offsets, self.blank) >= 0)
+
+    @cached_property
+    def safe_frames(self) -> np.ndarray:
+        """The input lengths, with 0 for each impossible one."""
+        return np.where(self.frames_known, self.frames, 0)
+
+    def batch(self, scores: Array, kind: ScoreKind, start: int = 0) -> Batch:
+        """The samples from `start` on, fit for a kernel.
+
+        An invalid one gets an empty label, so that its scores are still searched for NaN.
+        """
+        stop, safe = start + len(scores), self._safe_targets
+        offsets = safe.offsets[start : stop + 1]
+        ids = safe.ids[offsets[0] : offsets[-1]]
+        return Batch(
+            scores, self.safe_frames[start:stop], ids, offsets - offsets[0], self.blank, kind
+        )
+
+    @cached_property
+    def _safe_targets(self) -> Targets:
+        kept = self.targets.shortened(np.where(self.invalid, 0, self.targets.lengths))
+        return Targets(kept.ids.astype(np.int32), kept.offsets)
+
+    def _all_but(self, samples: Collection[int]) -> np.ndarray:
+        mask = np.ones(len(self.targets), bool)
+        mask[list(samples)] = False
+        return mask
+
+
+def screen(scores: Array, targets: Targets, frames: np.ndarray, blank: int) -> Screening:
+    """Screen a batch of (N, T, V) scores. Raises InputError if its parts do not belong together."""
+    samples, capacity, classes = scores.shape
+    require_count(frames, samples, "input length")
+    require_count(targets.lengths, samples, "label")
+    if not 0 <= blank < classes:
+        raise InputError(
+            f"blank is {blank}, but the scores have {classes} classes",
+            f"Give an id from 0 to {classes - 1}, and check the order of the axes.",
+        )
+    return Screening(targets, frames, capacity, classes, blank)
+
+
+def ordinary_batch(
+    scores: Array, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, kind: ScoreKind
+) -> Batch | None:
+    """What screening would give for (N, T, V) scores and faultless integer arrays, but sooner.
+
+    None for anything else: screening then converts it, or explains what is wrong. A property test
+    holds the two to the same answers.
+    """
+    samples, capacity, classes = scores.shape
+    ids, frames, lengths = _integers(labels), _integers(input_lengths), _integers(label_lengths)
+    if ids is None or frames is None or lengths is None or not (samples and 0 <= blank < classes):
+        return None
+    if not frames.shape == lengths.shape == (samples,):
+        return None
+    (fewest, most), (shortest, longest) = _extremes(frames), _extremes(lengths)
+    if fewest < 0 or most > capacity or shortest < 0 or longest > ids.shape[-1]:
+        return None
+    offsets = offsets_of(lengths)
+    if ids.ndim == 2 and len(ids) == samples:
+        is_full = shortest == ids.shape[1]
+        ids = ids.reshape(-1) if is_full else ids[np.arange(ids.shape[1]) < lengths[:, None]]
+    elif ids.shape != (offsets[-1],):
+        return None
+    lowest, highest = _extremes(ids) if len(ids) else (classes, -1)
+    if lowest < 0 or highest >= classes or (lowest <= blank <= highest and blank in ids):
+        return None
+    return Batch(scores, frames, ids.astype(np.int32), offsets, blank, kind)
+
+
+def _first_in_each_label(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    positions = np.flatnonzero(mask)
+    labels, first = np.unique(rows_of(positions, offsets), return_index=True)
+    found = np.full(len(offsets) - 1, -1)
+    found[labels] = positions[first] - offsets[labels]
+    return found
+
+
+def _integers(value: Any) -> np.ndarray | None:
+    if is_torch_tensor(value):
+        if value.is_floating_point():
+            return None
+        value = value.numpy() if value.is_cpu else value.cpu().numpy()
+    elif type(value) in (tuple, list) and all(type(each) is int for each in value):
+        value = np.array(value)
+    if type(value) is not np.ndarray or value.dtype.kind != "i" or not value.ndim:
+        return None
+    return value.astype(np.int64, copy=False)
+
+
+def _extremes(values: np.ndarray) -> tuple[int, int]:
+    """On a few values, argmin and argmax are several times quicker than min and max."""
+    return values.item(values.argmin()), values.item(values.argmax())

@@ -1,0 +1,296 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from ctcaudit.options.declaring import Option, Options, PathName
+
+MOST = 1_000_000_000  # of anything that is counted
+
+Manifests = Annotated[
+    Any,
+    Option(
+        "Files, folders or globs, in any known format; - reads standard input.",
+        "MANIFEST",
+        positional=True,
+        repeats=True,
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodingOptions(Options):
+    """How bytes become text."""
+
+    heading = "Reading"
+
+    encoding: Annotated[
+        str | None, Option("The encoding of text files that are not UTF-8 or UTF-16.", "NAME")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions(EncodingOptions):
+    """How a manifest is laid out."""
+
+    heading = "Reading"
+
+    manifest_format: Annotated[
+        str | None, Option("The format, if it is not to be told from the content.", "NAME")
+    ] = None
+    column: Annotated[
+        str | Sequence[str] | Mapping[str, str],
+        Option("The column that plays a role, as in text=sentence.", "ROLE=NAME", repeats=True),
+    ] = ()
+    columns: Annotated[
+        str | Sequence[str],
+        Option("The columns of a file with no header, as in image,text.", "NAMES"),
+    ] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabularyOptions(Options):
+    """How text is cleaned, and how its tokens become ids."""
+
+    heading = "Labels"
+
+    vocab: Annotated[
+        PathName | None, Option("The vocabulary that maps tokens to ids.", "FILE", path="maybe")
+    ] = None
+    unknown: Annotated[
+        Literal["unk", "drop", "skip-sample"] | None,
+        Option("What the trainer does with unknown tokens. Default: unk.", "unk|drop|skip-sample"),
+    ] = None
+    normalize: Annotated[
+        str | Sequence[str],
+        Option("A comma list of lower, upper, nfc, nfd, nfkc, strip, collapse-spaces.", "STEPS"),
+    ] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(VocabularyOptions):
+    """How text becomes labels."""
+
+    heading = "Labels"
+
+    tokenizer: Annotated[
+        PathName | None,
+        Option(
+            "chars (default), words, bytes, ids, or a SentencePiece or Hugging Face tokenizer.",
+            "NAME|FILE",
+            path="maybe",
+        ),
+    ] = None
+    blank: Annotated[
+        str | int | None,
+        Option("The blank's id. Default: the model's, else the vocabulary's.", "first|last|N"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSizeOptions(Options):
+    """What happens to an input before the model gets it."""
+
+    heading = "Frames"
+
+    sample_rate: Annotated[
+        int | None, Option("The audio rate that a list of stages takes. Default: 16000.", "HZ")
+    ] = None
+    height: Annotated[
+        int | None, Option("Images are scaled to this height before the stages.", "PIXELS")
+    ] = None
+    speed: Annotated[
+        str | float | Sequence[float | str] | None,
+        Option("Speed perturbation, as in 0.9,1.0,1.1. The worst case is judged.", "FACTORS"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameOptions(InputSizeOptions):
+    """How the size of an input becomes output frames."""
+
+    heading = "Frames"
+
+    model: Annotated[
+        PathName | Callable[..., Any] | None,
+        Option(
+            "A preset, a Hugging Face model, a training YAML or a list of stages. "
+            "See 'ctcaudit models'.",
+            "MODEL",
+            path="maybe",
+        ),
+    ] = None
+    frames: Annotated[int | None, Option("Every sample has N output frames.", "N")] = None
+    stride: Annotated[
+        int | None, Option("One output frame per N pixels or feature frames.", "N")
+    ] = None
+    frame_ms: Annotated[
+        float | None, Option("One output frame per MS milliseconds. Approximate.", "MS")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderOptions(Options):
+    """Where media is, and where results are kept between runs."""
+
+    heading = "Media"
+
+    root: Annotated[
+        PathName | None,
+        Option(
+            "Where relative paths start. Default: beside the manifest, else here.",
+            "DIR",
+            path="folder",
+        ),
+    ] = None
+    cache: Annotated[
+        PathName | None,
+        Option(
+            "Keep results here, so that the next run reads only new files.", "DIR", path="folder"
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MediaOptions(FolderOptions):
+    """How audio and images are measured."""
+
+    heading = "Media"
+
+    media: Annotated[
+        Literal["auto", "header", "full", "skip"],
+        Option(
+            "Read headers, decode in full, or skip the files. The default, auto, reads headers, "
+            "unless the media is absent and the manifest states lengths.",
+            "auto|header|full|skip",
+        ),
+    ] = "auto"
+    workers: Annotated[
+        int | None,
+        Option("Files to read at once. Default: by the speed of the disk.", "N", bounds=(1, 1024)),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetOptions(ReadingOptions, LabelOptions, FrameOptions, MediaOptions):
+    """All that turns a manifest into samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterOptions(Options):
+    """Where the blocks of a dataset are measured."""
+
+    heading = "Media"
+
+    scheduler: Annotated[
+        str | None,
+        Option("Spread the work over a Dask cluster; 'local' starts one here.", "ADDRESS|local"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions(Options):
+    """How a batch was saved."""
+
+    heading = "Batch"
+
+    lengths: Annotated[
+        str | None,
+        Option(
+            "Each sample's output frames: a .npy or text file, or 50,48,31. Default: all.",
+            "FILE|LIST",
+            path="maybe",
+        ),
+    ] = None
+    label_lengths: Annotated[
+        str | None, Option("For padded or concatenated labels.", "FILE|LIST", path="maybe")
+    ] = None
+    pad: Annotated[
+        int | None, Option("A trailing value that is padding, besides -1 and -100.", "N")
+    ] = None
+    layout: Annotated[
+        Literal["TNV", "NTV", "NVT", "TV", "flat"] | None,
+        Option(
+            "The order of frames (T), samples (N) and classes (V); flat is (T*N, V). "
+            "Default: inferred from the number of labels.",
+            "TNV|NTV|NVT|TV|flat",
+        ),
+    ] = None
+    input: Annotated[
+        Literal["logits", "log-probs", "probs"],
+        Option(
+            "logits (default) go through log-softmax; the others are used as given.",
+            "logits|log-probs|probs",
+        ),
+    ] = "logits"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayOptions(BatchOptions, EncodingOptions, LabelOptions):
+    """All that turns saved scores and labels into samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputingOptions(Options):
+    """Where losses are computed, and when a label fits its scores too badly."""
+
+    heading = "Scoring"
+
+    threshold: Annotated[
+        float | None, Option("The misfit above which to warn. Default: set by the data.", "MISFIT")
+    ] = None
+    device: Annotated[
+        str,
+        Option("The default, auto, takes a working GPU for large jobs.", "auto|cpu|cuda|cuda:N"),
+    ] = "auto"
+    threads: Annotated[
+        int | None, Option("CPU threads. Default: one per core.", "N", bounds=(1, MOST))
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListingOptions(Options):
+    """How much a report lists."""
+
+    heading = "Report"
+    shows = "report"
+
+    max_findings: Annotated[
+        int | None,
+        Option(
+            "List at most N findings per code; 0 lists all. Default: 10 in text, else 1,000.",
+            "N",
+            bounds=(0, 2**63 - 1),
+        ),
+    ] = None
+    all: Annotated[bool, Option("List every sample, not only those with findings.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateOptions(ListingOptions):
+    """Which findings count, and how many of them fail the run."""
+
+    heading = "Gates"
+
+    fail_on: Annotated[
+        Literal["error", "warning", "never"],
+        Option("What gives exit 1. Default: error.", "error|warning|never"),
+    ] = "error"
+    select: Annotated[
+        str | Sequence[str],
+        Option("Report only these codes, separated by commas.", "CODES", repeats=True),
+    ] = ()
+    ignore: Annotated[
+        str | Sequence[str], Option("Do not report these codes.", "CODES", repeats=True)
+    ] = ()
+    max_errors: Annotated[
+        str | int | None, Option("Exit 0 with up to N errors, or up to P per 100 samples.", "N|P%")
+    ] = None
+    baseline: Annotated[
+        PathName | None, Option("Silence the findings that FILE lists.", "FILE", path="read")
+    ] = None
+    write_baseline: Annotated[
+        PathName | None,
+        Option("Accept every finding of this run, and list it in FILE.", "FILE", path="written"),
+    ] = None

@@ -1,0 +1,100 @@
+"""Ids and lengths, from text as people and np.savetxt write it, or from an array."""
+
+import os
+import re
+from decimal import Decimal
+
+import numpy as np
+
+from ctcaudit.ctc.counting import offsets_of
+from ctcaudit.ctc.targets import LARGEST_NUMBER, Targets, whole_numbers
+from ctcaudit.errors import InputError
+from ctcaudit.files.text import read_text, split_lines
+from ctcaudit.results.findings import Finding
+from ctcaudit.sources.arrays.files import ArrayFile, open_array
+from ctcaudit.wording import quoted
+
+LABEL_NAMES = ("labels", "targets", "target")
+INPUT_LENGTH_NAMES = ("input_lengths", "lengths", "logit_lengths", "output_lengths", "frames")
+LABEL_LENGTH_NAMES = ("label_lengths", "target_lengths")
+
+_PLAIN_LINE = re.compile(r"[0-9]{1,15}(?: [0-9]{1,15})*")
+_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:\.[0-9]{0,30})?(?:[eE][+-]?[0-9]{1,2})?")
+_WRAPPED = re.compile(r'"([^"]*)"|\[(.*)\]|\((.*)\)')
+
+
+def parse_numbers(line: str) -> list[int]:
+    """Whole numbers with one kind of separator: white space, commas or semicolons."""
+    if _PLAIN_LINE.fullmatch(line):
+        return list(map(int, line.split()))
+    line = line.strip().rstrip(",; \t")  # spreadsheets fill short rows with empty cells
+    while wrapped := _WRAPPED.fullmatch(line):
+        line = wrapped[wrapped.lastindex or 0].strip().rstrip(",")
+    separator = ";" if ";" in line else "," if "," in line else None
+    fields = [field.strip().strip('"') for field in line.split(separator)]
+    return [_whole_number(field) for field in fields]
+
+
+def _whole_number(field: str) -> int:
+    if not field:
+        raise ValueError("a value between two separators is missing")
+    if not _NUMBER.fullmatch(field) or (value := Decimal(field)) != value.to_integral_value():
+        raise ValueError(f"{quoted(field)} is not a whole number")
+    return max(-LARGEST_NUMBER, min(int(value), LARGEST_NUMBER))
+
+
+def parse_label_lines(lines: list[str], name: str) -> Targets:
+    """One label per line. A line that is not ids becomes a fault of its sample."""
+    rows: list[list[int]] = []
+    faults = {}
+    for n, line in enumerate(lines):
+        try:
+            rows.append(parse_numbers(line))
+        except ValueError as error:
+            rows.append([])
+            hint = "Write token ids, separated by spaces or by commas."
+            faults[n] = Finding("bad-row", str(error), hint)
+    if faults and not any(rows):
+        first = min(faults)
+        raise InputError(
+            f"{name}:{first + 1}: {faults[first].message}",
+            "Lines hold token ids. For transcripts, give --vocab or --tokenizer.",
+        )
+    ids = np.array([id for row in rows for id in row], np.int64)
+    return Targets(ids, offsets_of(np.array([len(row) for row in rows], np.int64)), faults)
+
+
+def is_list(text: str) -> bool:
+    """Whether a lengths option is the numbers themselves. An existing file wins."""
+    return bool(re.fullmatch(r"[-+0-9.,\s\[\]()]*[0-9][,\s\])]*", text)) and not os.path.exists(
+        text
+    )
+
+
+def read_lengths(
+    text: str, flag: str, usual_names: tuple[str, ...], encoding: str | None
+) -> np.ndarray:
+    """The value of a lengths option: a list of numbers, an array or a text file."""
+    source = ArrayFile.parse(text)
+    if is_list(text):
+        lines = {f"{flag} {text}": text}
+    elif source.holds_arrays():
+        array = open_array(source, usual_names)
+        if sum(axis != 1 for axis in array.shape) > 1:
+            raise InputError(f"{source} has shape {array.shape}", f"{flag} is one number a sample.")
+        return whole_numbers(array.reshape(-1), lambda n: f"{source}: length {n}")
+    else:
+        content = split_lines(read_text(source.path, encoding)[0])
+        lines = {f"{source}:{number}": line for number, line in enumerate(content, 1)}
+    rows = []
+    for place, line in lines.items():
+        try:
+            rows.append(parse_numbers(line))
+        except ValueError as error:
+            raise InputError(f"{place}: {error}", f"{flag} is one number a sample.") from None
+        if len(rows[-1]) > 1 and sum(map(bool, lines.values())) > 1:
+            raise InputError(
+                f"{place}: the line has {len(rows[-1])} numbers",
+                f"Write {flag} as one number a line, or all on one line.",
+            )
+    return np.array([length for row in rows for length in row], np.int64)

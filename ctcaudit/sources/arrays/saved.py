@@ -1,0 +1,171 @@
+"""Reads the files of a saved batch, and pairs their samples."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.ctc.batch import ScoreKind
+from ctcaudit.ctc.layouts import LengthMismatch, choose_layout
+from ctcaudit.ctc.targets import require_count
+from ctcaudit.ctc.validation import Screening
+from ctcaudit.errors import InputError
+from ctcaudit.labels import Labeler, make_labeler
+from ctcaudit.options.groups import ArrayOptions
+from ctcaudit.sources.arrays import id_text
+from ctcaudit.sources.arrays.files import ArrayFile, companion
+from ctcaudit.sources.arrays.label_files import LabelFile, read_labels
+from ctcaudit.sources.arrays.score_files import (
+    ScoreArray,
+    ScoreFiles,
+    ScoreFolder,
+    open_scores,
+    type_name,
+)
+from ctcaudit.sources.batch import batch_block, batch_scores
+from ctcaudit.sources.block import Block, Places
+from ctcaudit.wording import counted
+
+
+@dataclass(frozen=True)
+class SavedBatch:
+    """Scores and labels that describe the same samples. No score has been read yet."""
+
+    scores: ScoreFiles
+    kind: ScoreKind
+    labels: LabelFile
+    places: Places
+    labeler: Labeler
+    screening: Screening
+    settings: dict[str, str]
+    notes: list[str]
+
+    def block(self, losses: np.ndarray, **measured: Any) -> Block:
+        """The batch with its losses. `measured` are further fields of `Scores`."""
+        screening, stored = self.screening, self.scores
+        scores = batch_scores(
+            screening,
+            losses,
+            self.kind,
+            stored.dtype,
+            lambda n: stored.read(n, n + 1)[0],
+            **measured,
+        )
+        return batch_block(
+            screening, self.places, scores, self.labeler, self.labels.written, stored.absent
+        )
+
+
+def input_paths(logits: str, labels: str, options: ArrayOptions) -> list[Path]:
+    """Every file that reading may open."""
+    named = logits, labels, options.lengths, options.label_lengths, options.vocab, options.tokenizer
+    paths = [ArrayFile.parse(str(name)).path for name in named if name]
+    return [*paths, *(paths[0].rglob("*.npy") if paths[0].is_dir() else ())]
+
+
+def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
+    """Raises LengthMismatch if the files do not describe the same samples."""
+    if options.unknown == "skip-sample":
+        raise InputError("--unknown skip-sample does not apply to logits", "Give unk or drop.")
+    source, label_source = ArrayFile.parse(logits), ArrayFile.parse(label_file)
+    options = _with_saved_lengths(source, label_source, options)
+    array = None if source.path.is_dir() else open_scores(source)
+    is_text = options.vocab is not None and not label_source.holds_arrays()
+    labeler = make_labeler(options, default_tokenizer="chars" if is_text else "ids")
+    labels = read_labels(label_source, options, labeler, with_ids=array is None)
+    notes = [*labeler.notes, *labels.notes]
+    if array is None:
+        scores = _open_folder(source.path, options, labels, notes)
+    else:
+        scores = _arrange(array, options, labels)
+    if not scores.classes:
+        raise InputError(f"{source} has shape {scores.shape}, so no classes", "Save it again.")
+    blank, blank_source = _blank(options, labeler, scores.classes)
+    if labeler.classes not in (None, scores.classes):
+        notes.append(f"the vocabulary has {labeler.classes:,} ids, the scores {scores.classes:,}")
+
+    frames = scores.capacity
+    if options.lengths is not None:
+        names = id_text.INPUT_LENGTH_NAMES
+        frames = id_text.read_lengths(options.lengths, "--lengths", names, options.encoding)
+        require_count(frames, len(labels.targets), "input length")
+    screening = Screening(
+        labels.targets, frames, scores.capacity, scores.classes, blank, scores.absent
+    )
+    sizes = f"N={len(frames):,} T={scores.capacity.max():,} V={scores.classes:,}"
+    settings = {
+        "scores": f"{source} ({type_name(scores.dtype)}, {sizes})",
+        "layout": "a file per sample" if array is None else scores.layout,
+        "lengths": options.lengths or "every frame",
+        "labels": f"{label_file} ({labels.form})",
+        **({"label_lengths": options.label_lengths} if options.label_lengths else {}),
+        **({} if options.pad is None else {"pad": str(options.pad)}),
+        **(labeler.settings() if labels.written or labeler.vocabulary else {}),
+        "blank": f"{blank} ({blank_source})",
+        "input": options.input,
+    }
+    places = Places(
+        label_file,
+        None if labels.ids is None else pa.array(labels.ids, pa.string()),
+        None if labels.lines is None else pa.array(labels.lines),
+    )
+    return SavedBatch(scores, options.input, labels, places, labeler, screening, settings, notes)
+
+
+def _with_saved_lengths(
+    scores: ArrayFile, labels: ArrayFile, options: ArrayOptions
+) -> ArrayOptions:
+    """Lengths that were saved beside the scores or the labels count unless others are given."""
+    frames = companion(scores, id_text.INPUT_LENGTH_NAMES)
+    lengths = companion(labels, id_text.LABEL_LENGTH_NAMES)
+    if frames and options.lengths is None:
+        options = replace(options, lengths=str(frames))
+    if lengths and options.label_lengths is None:
+        options = replace(options, label_lengths=str(lengths))
+    return options
+
+
+def _blank(options: ArrayOptions, labeler: Labeler, classes: int) -> tuple[int, str]:
+    if str(options.blank).strip().lower() == "last":
+        return classes - 1, "the last class"
+    if labeler.blank is None:
+        return 0, "the default"
+    if labeler.blank >= classes:
+        raise InputError(
+            f"the blank is {labeler.blank} ({labeler.blank_source}), but the scores have "
+            f"{counted(classes, 'class', 'classes')}",
+            "Give --blank first, last or an id, and check --layout.",
+        )
+    return labeler.blank, labeler.blank_source
+
+
+def _arrange(array: np.ndarray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
+    samples = len(labels.targets)
+    try:
+        return ScoreArray(array, choose_layout(array.shape, samples, options.layout), samples)
+    except LengthMismatch as error:
+        if labels.lines is not None and (empty := (labels.targets.lengths == 0).sum()):
+            raise LengthMismatch(
+                f"{error.message}, counting {counted(empty, 'empty or unreadable line')}",
+                "Each line is a sample, an empty one too. Remove any header or spare line.",
+            ) from None
+        if samples == 1 and options.label_lengths is None:
+            hint = f"{error.hint} Concatenated labels need --label-lengths."
+            raise LengthMismatch(error.message, hint) from None
+        raise
+
+
+def _open_folder(
+    folder: Path, options: ArrayOptions, labels: LabelFile, notes: list[str]
+) -> ScoreFiles:
+    if labels.ids is None or labels.lines is None or options.layout not in (None, "TV"):
+        raise InputError(
+            f"{folder} is a folder, which takes no --layout and needs a text file of labels",
+            "Save one (T, V) array per sample as ID.npy, and write lines of 'ID label'.",
+        )
+    scores = ScoreFolder(folder, labels.ids)
+    if scores.unused:
+        notes.append(f"left out: {counted(scores.unused, 'file')} in {folder} with no label")
+    return scores

@@ -1,0 +1,152 @@
+"""A saved batch as a source. Its scores are read once, a part at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.ctc.batch import Backend, Batch, Gradient, computing_type, lattice_cells, widen
+from ctcaudit.ctc.devices import choose_backend
+from ctcaudit.ctc.layouts import LengthMismatch, batch_major
+from ctcaudit.ctc.reductions import reduction_weights
+from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.errors import InputError
+from ctcaudit.options.commands import LossOptions
+from ctcaudit.sources.arrays.gradient import gradient_file
+from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
+from ctcaudit.sources.arrays.score_files import ScoreFiles
+from ctcaudit.sources.block import Block
+from ctcaudit.sources.misfit import LabelFit, ending_of, fit_labels
+from ctcaudit.support.limits import MAX_LATTICE_CELLS
+from ctcaudit.support.progress import Progress
+
+PART_BYTES = 64 << 20  # of scores at a time; a larger sample is a part of its own
+_LEAST_PART = 8  # samples, if they fit in four times that, so that threads have work
+
+
+class SavedScores:
+    """Yields one block, or none if the files do not describe the same samples: see `mismatch`."""
+
+    def __init__(self, options: LossOptions, ranks: bool) -> None:
+        self._options, self._ranks = options, ranks
+        self.files = input_paths(options.logits, options.labels, options)
+        self.settings: dict[str, Any] = {"scores": options.logits, "labels": options.labels}
+        self.notes: list[str] = []
+        self.summary: dict[str, Any] = {"loss": None, "reduction": options.reduction}
+        self.mismatch: LengthMismatch | None = None
+
+    def blocks(self, progress: Progress) -> Iterator[Block]:
+        """Computes the losses, and writes the gradient if one is asked for."""
+        options = self._options
+        try:
+            saved = read_batch(options.logits, options.labels, options)
+        except LengthMismatch as error:
+            self.mismatch = error
+            unwritten = f", and {options.grad} not written" if options.grad else ""
+            self.notes.append(f"no loss was computed{unwritten}")
+            return
+        _require_bounded_lattices(saved, options.logits)
+        lengths = saved.screening.targets.lengths
+        cells = lattice_cells(saved.screening.safe_frames, lengths)
+        backend = choose_backend(options.device, options.threads, cells, progress.notice)
+        weights = reduction_weights(options.reduction, lengths)
+        block = self._compute(saved, backend, weights, progress)
+        self._describe(saved, block, backend, weights)
+        yield block
+
+    def _compute(
+        self, saved: SavedBatch, backend: Backend, weights: np.ndarray, progress: Progress
+    ) -> Block:
+        options, scores, screening = self._options, saved.scores, saved.screening
+        losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
+        fits: list[LabelFit | None] = []
+        ending = gradient = None
+        output: Any = nullcontext()
+        if options.grad:
+            gradient = Gradient(weights, options.zero_infinity)
+            output = gradient_file(Path(options.grad), scores.shape, computing_type(scores.dtype))
+        with output as stored:
+            for start, batch in _parts(saved):
+                stop = start + len(batch)
+                progress.update("computing losses", start, len(losses))
+                losses[start:stop], cells = backend.compute(
+                    batch, gradient and gradient.part(start, stop)
+                )
+                survey.add(batch, start)
+                if self._ranks:
+                    ending = ending_of(saved.labeler, batch) if start == 0 else ending
+                    fits += fit_labels(batch, backend, ending)
+                if cells is not None:
+                    for n in np.flatnonzero(screening.invalid[start:stop]):
+                        cells[n, : max(screening.frames[start + n], 0)] = np.nan
+                    target = batch_major(stored, scores.layout, len(losses))
+                    target[start:stop, : cells.shape[1]] = cells
+        losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # else only rounding
+        trusted = ~screening.invalid & ~np.isnan(losses)
+        fits = [fit if trusted[n] else None for n, fit in enumerate(fits)]
+        ranking = {"fits": fits, "ending": ending} if self._ranks else {}
+        return saved.block(losses, survey=survey, zeroed=options.zero_infinity, **ranking)
+
+    def _describe(
+        self, saved: SavedBatch, block: Block, backend: Backend, weights: np.ndarray
+    ) -> None:
+        options, scores = self._options, block.scores
+        assert scores and scores.survey
+        self.settings = saved.settings | {
+            "rows_look_like": scores.survey.appearance,
+            "reduction": options.reduction,
+            "device": backend.name,
+            **({"gradient": str(options.grad)} if options.grad else {}),
+        }
+        self.notes += saved.notes
+        if saved.labeler.vocabulary is None and scores.ending is not None:
+            self.notes.append(
+                f"id {scores.ending} ends nearly every decoding, so a label may leave it out"
+            )
+        if saved.kind == scores.survey.looks_like == "logits":
+            self.notes.append(
+                "softmax is applied here; if this very array went into torch's ctc_loss, --input "
+                "log-probs reproduces that run"
+            )
+        if options.zero_infinity:
+            self.notes.append("--zero-infinity: infinite losses count as 0, and are still errors")
+        with np.errstate(over="ignore"):
+            reduced = float((weights * scores.shown_losses).sum())
+        if options.reduction != "none" and math.isfinite(reduced):
+            self.summary["loss"] = reduced
+
+
+def _parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
+    """Runs of samples as float32 or float64 with adjacent classes, each after its first index."""
+    dtype = computing_type(saved.scores.dtype)
+    for start, stop in _spans(saved.scores, dtype.itemsize):
+        scores = saved.scores.read(start, stop)
+        if scores.dtype != dtype or scores.strides[2] != dtype.itemsize:
+            scores = widen(scores, dtype)
+        yield start, saved.screening.batch(scores, saved.kind, start)
+
+
+def _require_bounded_lattices(saved: SavedBatch, name: str) -> None:
+    screening = saved.screening
+    frames, lengths = screening.safe_frames, screening.targets.lengths
+    cells = np.where(screening.infeasible | screening.invalid, 0, frames * lengths)
+    if cells[n := cells.argmax()] > MAX_LATTICE_CELLS:
+        raise InputError(
+            f"{name}: sample {n} has {frames[n]:,} frames and {lengths[n]:,} labels, and their "
+            f"product is past the limit of {MAX_LATTICE_CELLS:.0e}",
+            "If this is a whole batch, give --layout and --label-lengths. Otherwise split it.",
+        )
+
+
+def _spans(scores: ScoreFiles, cell_bytes: int) -> Iterator[tuple[int, int]]:
+    start = longest = 0
+    for n, frames in enumerate(scores.capacity.tolist()):
+        longest = max(longest, frames)
+        size = (n + 1 - start) * longest * scores.classes * cell_bytes
+        if n > start and size > (PART_BYTES if n - start >= _LEAST_PART else 4 * PART_BYTES):
+            yield start, n
+            start, longest = n, frames
+    yield start, len(scores.capacity)

@@ -1,0 +1,139 @@
+"""A block of manifest rows: a `Block` that also knows the inputs behind its frames."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.labels import Labels
+from ctcaudit.media.stored import ByteRange, StoredMedia
+from ctcaudit.models import FrameRule, to_samples
+from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
+from ctcaudit.results.findings import Media
+from ctcaudit.sources.block import Block, Column, Places
+from ctcaudit.sources.manifest.sizes import Inputs, InputSize, sped_up
+
+LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds in memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifestBlock(Block):
+    """Its frames are those at the worst `speed`.
+
+    rows:    the manifest's own columns, as `manifests.SCHEMA` has them.
+    dropped: for every row that was read, whether the trainer drops it. Those are not samples.
+    read:    the labels and places of every row that was read.
+    """
+
+    rows: pa.Table
+    inputs: Inputs
+    rule: FrameRule | None
+    speed: Fraction
+    dropped: np.ndarray
+    read: tuple[Labels, Places]
+
+    @cached_property
+    def too_short(self) -> np.ndarray:
+        """The inputs that give no frame."""
+        return self.frames == 0
+
+    @property
+    def all_read(self) -> tuple[Labels, Places]:
+        """The same as `read`."""
+        return self.read
+
+    @cached_property
+    def audio_rule(self) -> FrameRule | None:
+        """The rule, if the frames depend on a count of audio samples."""
+        rule = self.rule
+        return rule if rule and rule.unit == "samples" and rule.constant is None else None
+
+    @cached_property
+    def seconds(self) -> np.ndarray | None:
+        """NaN where unknown; None for a block without audio."""
+        rate = self.rule.sample_rate if self.rule else DEFAULT_SAMPLE_RATE
+        return self.inputs.clips.seconds(rate) if self.inputs.clips else None
+
+    @cached_property
+    def frame_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The fewest and the most frames within the rounding of each stated duration."""
+        rule, clips = self.audio_rule, self.inputs.clips
+        if rule is None or clips is None or not clips.rounding.any():
+            return self.frames, self.frames
+        margin = to_samples(clips.rounding, rule.sample_rate)
+        fewest, most = (
+            rule.frames(sped_up(np.maximum(self._sizes[0] + change, 0), self.speed))
+            for change in (-margin, margin)
+        )
+        return np.where(margin > 0, fewest, self.frames), np.where(margin > 0, most, self.frames)
+
+    @cached_property
+    def label_texts(self) -> Column:
+        """Each transcript, or each list of ids as text."""
+        if "text" in self.rows.column_names:
+            return self.rows["text"]
+        return pc.binary_join(self.rows["ids"].cast(pa.list_(pa.string())), " ")
+
+    def input_size(self, row: int) -> InputSize | None:
+        """None where a sample's frames do not come from a size."""
+        if self.rule is None:
+            return None
+        sizes, heights = self._sizes
+        if sizes[row] >= 0:
+            height = None if heights is None else int(heights[row])
+            return InputSize(self.rule, int(sizes[row]), height)
+        after_front_end, features = self.rule.for_unit("features"), self.inputs.features
+        if after_front_end is None or features is None or features[row] < 0:
+            return None
+        return InputSize(after_front_end, int(features[row]), None)
+
+    def cell(self, name: str, row: int) -> object:
+        """One value of the manifest, or None."""
+        return self.rows[name][row].as_py() if name in self.rows.schema.names else None
+
+    def text(self, row: int) -> str | None:
+        """None in a manifest of ids."""
+        return text if isinstance(text := self.cell("text", row), str) else None
+
+    def stored_media(self, row: int) -> StoredMedia | None:
+        """A row's audio or image, if it was looked for and has a size."""
+        files = self.inputs.files
+        if files is None or max(files.of(row).samples, files.of(row).width) < 0:
+            return None
+        stored = files.sources[files.index[row]] or self.cell("media", row)
+        assert stored is None or isinstance(stored, str | bytes | ByteRange)
+        return stored
+
+    def segment(self, row: int) -> tuple[float, float] | None:
+        """The start and end of a row's segment, in seconds."""
+        clips, seconds = self.inputs.clips, self.seconds
+        if clips is None or seconds is None or np.isnan(clips.start[row] + seconds[row]):
+            return None
+        return float(clips.start[row]), float(clips.start[row] + seconds[row])
+
+    def media(self, row: int) -> Media | None:
+        """None for a crop, of which the whole page would say little."""
+        stored, files = self.stored_media(row), self.inputs.files
+        if files is None or stored is None or self.cell("crop_width", row) is not None:
+            return None
+        if isinstance(stored, ByteRange):
+            return Media(files.kind, stored.path, self.segment(row), span=stored[1:])
+        if isinstance(stored, bytes) and len(stored) > LARGEST_KEPT_BYTES:
+            return None
+        return Media(files.kind, stored, self.segment(row))
+
+    def keys(self) -> list[Column]:
+        """A sample's name and label. For no label, its raw row stands in; 0.1.0 took `problem`."""
+        name = "" if self.places.names is None else self.places.names.fill_null("")
+        stand_ins = [self.rows["raw"] if "raw" in self.rows.column_names else ""]
+        stand_ins += [self.rows["problem"]] if self.label_texts.null_count else []
+        labels = (pc.coalesce(self.label_texts, stand_in, "") for stand_in in stand_ins)
+        return [pc.binary_join_element_wise(name, label, "\n") for label in labels]
+
+    @cached_property
+    def _sizes(self) -> tuple[np.ndarray, np.ndarray | None]:
+        assert self.rule is not None
+        return self.inputs.sizes(self.rule)

@@ -1,0 +1,191 @@
+"""One or more manifests as a source."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests import Manifest, ManifestOptions, open_manifests, open_table, parse_roles
+from ctcaudit.options.groups import DatasetOptions
+from ctcaudit.sources import threads
+from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.no_rule import no_rule_error
+from ctcaudit.sources.manifest.settings import Part, frame_rule, settle
+from ctcaudit.support.progress import SILENT, Progress
+from ctcaudit.wording import counted, quoted
+
+MAX_VALUES, MAX_NOTES = 4, 20  # in the header, when many manifests differ
+
+_USUAL_DELIMITERS = {"csv": (",",), "tsv": ("\t",)}
+_DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
+
+
+@dataclass
+class Dataset:
+    """Opened manifests.
+
+    scheduler: the address of a Dask cluster that measures the blocks, in place of threads.
+    shown:     the samples of a block that a report may show. A cluster sends back no other media.
+    """
+
+    parts: list[Part]
+    files: list[Path]
+    scheduler: str | None = None
+    shown: Callable[[ManifestBlock], np.ndarray] | None = None
+    _dropped: int = field(default=0, init=False)
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.parts[0].manifest.name if len(self.parts) == 1 else "the dataset"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What was given or inferred. Where manifests differ, their values are joined."""
+        headers, merged = list(map(_header, self.parts)), {}
+        for name in dict.fromkeys(name for header in headers for name in header):
+            given = (header[name] for header in headers if header.get(name) is not None)
+            if values := _distinct(given, MAX_VALUES, "other"):
+                merged[name] = "; ".join(values)
+        return merged
+
+    @property
+    def reading_notes(self) -> list[str]:
+        """The caveats of how the manifests, labels and media are read."""
+        return _distinct((n for part in self.parts for n in part.notes), MAX_NOTES, "more note")
+
+    @property
+    def notes(self) -> list[str]:
+        """Those, and the caveats of the frame rule."""
+        rule = self.parts[0].settings.rule
+        caveats = [f"{rule.name}: {caveat}" for caveat in rule.caveats] if rule else []
+        return self.reading_notes + caveats
+
+    @property
+    def summary(self) -> dict[str, int]:
+        """How many rows the trainer drops, if it drops any at all."""
+        drops = any(part.settings.labeler.unknown == "skip-sample" for part in self.parts)
+        return {"skipped": self._dropped} if drops else {}
+
+    def require_frames(self) -> None:
+        """Stop if a manifest has neither a frames column nor a rule."""
+        for part in self.parts:
+            if part.settings.rule is None and "frames" not in part.manifest.columns:
+                raise no_rule_error(part)
+
+    def blocks(self, progress: Progress = SILENT) -> Generator[ManifestBlock, None, None]:
+        """Raises InputError at the end if there was no sample."""
+        samples = self._dropped = 0
+        unknown: Counter[str] = Counter()
+        with closing(self._measured(progress)) as blocks:
+            for block in blocks:
+                samples += len(block)
+                self._dropped += len(block.dropped) - len(block)
+                if not samples:
+                    unknown.update({t: n.times for t, n in block.read[0].unknown.items()})
+                yield block
+        if not samples:
+            raise self._no_samples(unknown)
+
+    def _measured(self, progress: Progress) -> Generator[ManifestBlock, None, None]:
+        if self.scheduler is None:
+            return threads.measure_blocks(self.parts, progress)
+        from ctcaudit.sources import cluster
+
+        return cluster.measure_blocks(self.parts, self.scheduler, self.shown, progress)
+
+    def _no_samples(self, unknown: Counter[str]) -> InputError:
+        if not self._dropped:
+            return InputError(f"{self.name} has no samples", "Check that this is the right file.")
+        tokens = sorted(unknown, key=lambda token: (-unknown[token], token))
+        listed = ", ".join(map(quoted, tokens[:10])) + (", ..." if tokens[10:] else "")
+        return InputError(
+            f"--unknown skip-sample discards every row of {self.name} ({self._dropped:,}), so the "
+            f"trainer would load no samples. Not in the vocabulary: {listed}",
+            "Add those to the vocabulary, or mirror the trainer's cleaning with --normalize.",
+        )
+
+
+def open_dataset(given: Any, options: DatasetOptions) -> Dataset:
+    """`given` is a path, a list of paths, or a table in memory. A rule is not required here."""
+    rule = frame_rule(options)
+    manifests = _open(given, options)
+    files = [path for manifest in manifests for path in manifest.files]
+    named = [
+        options.vocab,
+        options.tokenizer,
+        options.model,
+        rule and rule.files and rule.files.folder,
+    ]
+    return Dataset(settle(manifests, rule, options), files + _option_files(named))
+
+
+def _open(given: Any, options: DatasetOptions) -> list[Manifest]:
+    roles, names = options.column, options.columns
+    if isinstance(roles, Mapping):
+        roles = [f"{role}={name}" for role, name in roles.items()]
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",")]
+    reading = ManifestOptions(
+        format=options.manifest_format,
+        roles=parse_roles([roles] if isinstance(roles, str) else roles),
+        header=tuple(names),
+        encoding=options.encoding,
+        tokenizer=None if options.tokenizer is None else os.fspath(options.tokenizer),
+        load_media=options.media != "skip",
+    )
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(paths, list | tuple) or not all(
+        isinstance(path, str | os.PathLike) for path in paths
+    ):
+        return [open_table(given, reading)]
+    if not paths:
+        raise InputError("no manifest was given", "Name at least one.")
+    return open_manifests(paths, reading)
+
+
+def _option_files(named: list[Any]) -> list[Path]:
+    paths = [Path(name) for name in named if isinstance(name, str | os.PathLike)]
+    saved = ("config", "preprocessor_config", "tokenizer", "tokenizer_config", "vocab")
+    paths += [folder / f"{name}.json" for folder in paths for name in saved]
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def _header(part: Part) -> dict[str, Any]:
+    manifest, settings = part.manifest, part.settings
+    frames = settings.rule.describe() if settings.rule else None
+    if frames is None and "frames" in manifest.columns:
+        frames = f"column {manifest.roles.get('frames', 'frames')}"
+    media = None
+    if settings.kind:
+        media = "skipped"
+    if settings.locator:
+        where = (
+            "embedded" if "media" in manifest.columns else f"paths from {settings.locator.folder}"
+        )
+        media = f"{'decoded in full' if settings.decode else 'headers'}, {where}"
+    columns = [role if role == name else f"{role}={name}" for role, name in manifest.roles.items()]
+    implied = manifest.delimiter in _USUAL_DELIMITERS.get(manifest.format, (",", "\t", "|", " "))
+    return {
+        "format": manifest.format,
+        "encoding": manifest.encoding,
+        "delimiter": None if implied else _DELIMITERS.get(manifest.delimiter or ""),
+        "columns": ", ".join(columns) or None,
+        **settings.labeler.settings(),
+        "frames": frames,
+        "speed": None if settings.speed == 1 else f"{float(settings.speed):g} (the worst case)",
+        "media": media,
+    }
+
+
+def _distinct(values: Iterable[str], limit: int, noun: str) -> list[str]:
+    kept = list(dict.fromkeys(values))
+    if len(kept) > limit:
+        kept[limit:] = [f"and {counted(len(kept) - limit, noun)}"]
+    return kept

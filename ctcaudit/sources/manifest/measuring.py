@@ -1,0 +1,221 @@
+"""From a table of manifest rows to a block: its labels, the sizes of its inputs, its frames."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.labels import Labeler, Labels
+from ctcaudit.media.measure import Measurer
+from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
+from ctcaudit.models import FrameRule, to_samples
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.sources.block import Places
+from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.settings import ManifestSettings
+from ctcaudit.sources.manifest.sizes import Clips, Inputs, MediaFiles, Pictures
+from ctcaudit.support.columns import numbers_of, one_array
+
+_CLIP_COLUMNS = {"duration", "samples", "segment_samples"}
+_NO_PATH = Measurement(code="missing-media", problem="has no path")
+
+
+def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> ManifestBlock:
+    """The rows that the trainer drops are left out before any media is read."""
+    labels, bad = label_rows(settings.labeler, rows)
+    read = labels, _places(settings.file, rows)
+    dropped = labels.skipped & ~bad & settings.drops_rows
+    if dropped.any():
+        rows = rows.filter(~dropped)
+        labels, bad = label_rows(settings.labeler, rows)
+    block = ManifestBlock(
+        places=_places(settings.file, rows),
+        labeler=settings.labeler,
+        labels=labels,
+        unreadable=bad,
+        frames=np.broadcast_to(UNKNOWN, rows.num_rows),
+        faults=[Flags("bad-row", np.flatnonzero(bad), partial(_bad_row, rows["problem"], labels))],
+        rows=rows,
+        inputs=_measure_inputs(settings, rows, bad, measurer),
+        rule=None,
+        speed=settings.speed,
+        dropped=dropped,
+        read=read,
+    )
+    return under_rule(block, settings.rule)
+
+
+def under_rule(block: ManifestBlock, rule: FrameRule | None) -> ManifestBlock:
+    """The same samples, with the frames of another rule. With none, the manifest states them."""
+    frames = block.inputs.frames_under(rule, block.speed)
+    if block.unreadable.any():
+        frames = np.where(block.unreadable, UNKNOWN, frames)
+    return replace(block, rule=rule, frames=frames)
+
+
+def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:
+    """The labels of some rows, and which of the rows cannot be read."""
+    labels = labeler.encode(rows["ids" if "ids" in rows.column_names else "text"])
+    bad = _stated(rows, "problem")
+    bad[list(labels.problems)] = True
+    return labels, bad
+
+
+def _bad_row(problems: pa.ChunkedArray, labels: Labels, row: int) -> Finding:
+    return Finding("bad-row", problems[row].as_py() or labels.problems[row])
+
+
+def _places(file: str, rows: pa.Table) -> Places:
+    """A sample is called by its id or, failing that, by the path of its media."""
+    names = [rows[name] for name in ("id", "audio", "image") if name in rows.column_names]
+    return Places(
+        file,
+        (pc.coalesce(*names) if names[0].null_count else names[0]) if names else None,
+        rows["line"],
+        rows["file"].fill_null(file) if "file" in rows.column_names else None,
+    )
+
+
+def _stated(rows: pa.Table, name: str) -> np.ndarray:
+    """Whether each row has a value in a column."""
+    if name not in rows.column_names or rows[name].null_count == rows.num_rows:
+        return np.zeros(rows.num_rows, bool)
+    return numbers_of(one_array(rows[name]).is_valid().cast(pa.uint8()), np.bool_).copy()
+
+
+def _integers(rows: pa.Table, name: str) -> np.ndarray:
+    return _numbers(rows, name, np.int64, UNKNOWN)
+
+
+def _seconds(rows: pa.Table, name: str) -> np.ndarray:
+    return _numbers(rows, name, np.float64, np.nan)
+
+
+def _numbers(rows: pa.Table, name: str, dtype: type[np.generic], unknown: float) -> np.ndarray:
+    """A copy of a column, with `unknown` where nothing is stated."""
+    if name not in rows.column_names:
+        return np.full(rows.num_rows, unknown, dtype)
+    column = one_array(rows[name])
+    return numbers_of(column.fill_null(unknown) if column.null_count else column, dtype).copy()
+
+
+def _measure_inputs(
+    settings: ManifestSettings, rows: pa.Table, bad: np.ndarray, measurer: Measurer
+) -> Inputs:
+    names = set(rows.column_names)
+    files = _measure_files(settings, rows, bad, measurer) if settings.locator else None
+    audio = files if files and files.kind == "audio" else None
+    images = files if files and files.kind == "image" else None
+    return Inputs(
+        rows.num_rows,
+        _clips(rows, audio) if audio or names & _CLIP_COLUMNS else None,
+        _pictures(rows, images) if images or names & {"width", "crop_width"} else None,
+        _integers(rows, "features") if "features" in names else None,
+        _integers(rows, "frames") if "frames" in names else None,
+        files,
+    )
+
+
+def _measure_files(
+    settings: ManifestSettings, rows: pa.Table, bad: np.ndarray, measurer: Measurer
+) -> MediaFiles:
+    kind, locator = settings.kind, settings.locator
+    assert kind is not None and locator is not None
+    embedded = _stated(rows, "media") & ~bad
+    named = _stated(rows, kind) & ~embedded & ~bad
+    sources: list[str | ByteRange | None] = []
+    found: list[Measurement] = []
+    index = np.full(rows.num_rows, -1)
+    if named.any():
+        paths = pc.dictionary_encode(one_array(rows[kind]).filter(named))
+        index[named] = numbers_of(paths.indices, np.int32)
+        located, found = locator.measure_all(kind, paths.dictionary.to_pylist(), measurer)
+        sources += located
+    if embedded.any():
+        contents = one_array(rows["media"]).filter(embedded).to_pylist()
+        index[embedded] = len(found) + np.arange(len(contents))
+        found += (measurer.quietly() if found else measurer).measure_all(kind, contents)
+        sources += [None] * len(contents)
+    if settings.needs_paths:
+        index[~named & ~embedded & ~bad & ~_stated(rows, "features")] = -2
+    return MediaFiles(
+        kind, locator, [*sources, None, None], [*found, _NO_PATH, Measurement()], index
+    )
+
+
+def _clips(rows: pa.Table, files: MediaFiles | None) -> Clips:
+    """A length comes from the first of: a segment, the media, a count of samples, a duration."""
+    duration, samples = _seconds(rows, "duration"), _integers(rows, "samples")
+    rate = _integers(rows, "rate")
+    in_file = np.full(rows.num_rows, UNKNOWN)
+    if files is not None:
+        in_file = files.column("samples")
+        samples = np.where(in_file >= 0, in_file, samples)
+        rate = np.where(in_file >= 0, files.column("rate"), rate)
+    rounded = samples < 0
+    start, overrun = np.full(rows.num_rows, np.nan), np.zeros(rows.num_rows)
+    segments = np.flatnonzero(_is_segment(rows))
+    if len(segments):
+        cut = _cut_segments(rows.take(segments), in_file[segments], rate[segments])
+        samples[segments], start[segments], overrun[segments] = cut
+        rounded[segments] = False
+    timed = np.flatnonzero(rounded & (rate > 0) & ~np.isnan(duration))
+    samples[timed] = to_samples(duration[timed], rate[timed])
+    step = _seconds(rows, "duration_step")
+    rounding = np.where(rounded & (step > 0) & ~np.isnan(duration), step / 2, 0)
+    whole = _stated_file_seconds(rows, files) if files else duration
+    return Clips(samples, rate, duration, rounding, whole, start, overrun)
+
+
+def _is_segment(rows: pa.Table) -> np.ndarray:
+    return _stated(rows, "offset") | _stated(rows, "offset_samples")
+
+
+def _cut_segments(
+    rows: pa.Table, in_file: np.ndarray, rate: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each segment's samples, its start, and the seconds by which it passes the end of its file.
+
+    The samples are -1 where only its duration is known, and no rate.
+    """
+    offset, duration = _seconds(rows, "offset"), _seconds(rows, "duration")
+    first, samples = _integers(rows, "offset_samples"), _integers(rows, "segment_samples")
+    timed = (first < 0) & (rate > 0)
+    first[timed] = to_samples(offset[timed], rate[timed])
+    timed &= ~np.isnan(duration)
+    samples[timed] = to_samples(duration[timed], rate[timed])
+    measured = in_file >= 0
+    overrun = np.where(measured, (first + samples.clip(0) - in_file) / rate, 0).clip(0)
+    left = (in_file - first).clip(0)
+    samples = np.where(measured & ((samples < 0) | (samples > left)), left, samples)
+    whole = (samples < 0) & np.isnan(duration) & ((offset == 0) | (first == 0))
+    samples[whole] = _integers(rows, "samples")[whole]
+    start = np.where(np.isnan(offset), np.where(rate > 0, first / rate, 0), offset)
+    return samples, start, overrun
+
+
+def _stated_file_seconds(rows: pa.Table, files: MediaFiles) -> np.ndarray:
+    samples, rate = _integers(rows, "samples"), _integers(rows, "rate")
+    rate = np.where(rate > 0, rate, files.column("rate"))
+    duration = _seconds(rows, "duration")
+    seconds = np.where(np.isnan(duration) & (samples >= 0), samples / rate, duration)
+    return np.where(_is_segment(rows), np.nan, seconds)
+
+
+def _pictures(rows: pa.Table, files: MediaFiles | None) -> Pictures:
+    """A size comes from the first of: a crop, the media, the manifest."""
+    width, height = _integers(rows, "width"), _integers(rows, "height")
+    rotated = np.zeros(rows.num_rows, bool)
+    if files is not None:
+        measured = files.column("width") >= 0
+        width = np.where(measured, files.column("width"), width)
+        height = np.where(measured, files.column("height"), height)
+        rotated = files.column("rotated") > 0
+    cropped = _stated(rows, "crop_width")
+    return Pictures(
+        np.where(cropped, _integers(rows, "crop_width"), width),
+        np.where(cropped, _integers(rows, "crop_height"), height),
+        rotated & ~cropped,
+    )

@@ -1,0 +1,236 @@
+"""Settles everything that holds for all rows of a manifest: its labeler, its rule, its media."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ctcaudit.errors import InputError
+from ctcaudit.labels import Labeler, make_labeler
+from ctcaudit.manifests import Manifest
+from ctcaudit.media.locate import Locator, find_base
+from ctcaudit.media.stored import MediaKind
+from ctcaudit.models import FrameRule, Unit, make_rule, worst_speed
+from ctcaudit.options.groups import DatasetOptions, FrameOptions, LabelOptions
+from ctcaudit.sources.manifest.sizes import NORMAL_SPEED
+
+PROBED_PATHS = 100
+MAX_FRAMES_PER_SECOND = 200  # stages that give more on audio were written for feature frames
+
+_MEDIA_OF: dict[Unit, str] = {"samples": "audio", "pixels": "image"}
+_LENGTH_COLUMNS: dict[Unit, set[str]] = {
+    "samples": {"duration", "samples", "segment_samples"},
+    "features": {"features"},
+    "pixels": {"width", "crop_width"},
+}
+_UNIT_WORDS = {
+    "samples": "audio, or a duration or num_samples column",
+    "features": "a feature_frames column",
+    "pixels": "images, or width and height columns",
+}
+
+
+@dataclass(frozen=True)
+class ManifestSettings:
+    """All that is needed to measure the rows of one manifest, on any machine."""
+
+    file: str
+    labeler: Labeler
+    rule: FrameRule | None
+    speed: Fraction
+    kind: MediaKind | None
+    locator: Locator | None  # None if the media is not read
+    needs_paths: bool  # whether a row that names no file lacks one
+    decode: bool
+    workers: int | None
+    cache: Path | None
+    drops_rows: bool = True  # False keeps the rows that the trainer drops, for `plan` to count
+
+
+class Part(NamedTuple):
+    """One manifest of a dataset. `notes` say what was inferred about it."""
+
+    manifest: Manifest
+    settings: ManifestSettings
+    notes: Sequence[str] = ()
+
+    def with_rule(self, rule: FrameRule | None) -> "Part":
+        """Raises InputError if the manifest does not give what the rule takes."""
+        settings, notes = self.settings, self.notes
+        if rule is not None:
+            fitted = _fit_rule(rule, self.manifest, settings.kind if settings.locator else None)
+            if settings.speed != 1 and (fitted.unit == "pixels" or fitted.constant is not None):
+                raise InputError(
+                    f"--speed shortens audio, which does not change the frames of {rule.name}",
+                    "Leave out --speed. --margin N finds the samples that have little to spare.",
+                )
+            if fitted.unit not in rule.units:
+                notes = [
+                    *notes,
+                    f"the stated feature frames are taken to be those of {rule.name}, whose first "
+                    f"stage ({rule.stages[0]}) is left out",
+                ]
+            rule = fitted
+        return Part(self.manifest, replace(settings, rule=rule), notes)
+
+
+def frame_rule(options: FrameOptions) -> FrameRule | None:
+    """The rule that the options describe, if they give one."""
+    return make_rule(
+        options.model,
+        frames=options.frames,
+        stride=options.stride,
+        frame_ms=options.frame_ms,
+        sample_rate=options.sample_rate,
+        height=options.height,
+    )
+
+
+def settle(
+    manifests: Sequence[Manifest], rule: FrameRule | None, options: DatasetOptions
+) -> list[Part]:
+    """Give each manifest its settings."""
+    speeds = [options.speed] if isinstance(options.speed, int | float) else options.speed
+    speed = NORMAL_SPEED if speeds is None else worst_speed(speeds)
+    cache_folder = _cache_folder(options)
+    labeler_for = cache(lambda default: choose_labeler(options, rule, default))
+    parts = []
+    for manifest in manifests:
+        labeler = labeler_for(default_tokenizer(manifest))
+        kind = _media_kind(manifest, rule)
+        locator, media_notes = _locate(manifest, kind, rule, options)
+        settings = ManifestSettings(
+            file=manifest.name,
+            labeler=labeler,
+            rule=None,
+            speed=speed,
+            kind=kind,
+            locator=locator,
+            needs_paths=manifest.needs_paths,
+            decode=options.media == "full",
+            workers=options.workers,
+            cache=cache_folder,
+        )
+        notes = [*manifest.notes, *labeler.notes, *media_notes]
+        parts.append(Part(manifest, settings, notes).with_rule(rule))
+    return parts
+
+
+def default_tokenizer(manifest: Manifest) -> str:
+    """The tokenizer that a manifest calls for, if the user names none."""
+    return "ids" if "ids" in manifest.columns else manifest.tokenizer or "chars"
+
+
+def choose_labeler(options: LabelOptions, rule: FrameRule | None, default: str) -> Labeler:
+    """The labeler that the options and the model describe."""
+    return make_labeler(
+        options,
+        default_tokenizer=default,
+        model_files=rule.files if rule else None,
+        model_blank=rule.blank if rule else None,
+        model_classes=rule.classes if rule else None,
+    )
+
+
+def _cache_folder(options: DatasetOptions) -> Path | None:
+    if options.cache is None:
+        return None
+    from ctcaudit.media.cache import prepare_folder
+
+    prepare_folder(Path(options.cache))
+    return Path(options.cache).absolute()
+
+
+def _media_kind(manifest: Manifest, rule: FrameRule | None) -> MediaKind | None:
+    kinds: list[MediaKind] = (
+        ["image", "audio"] if rule and rule.unit == "pixels" else ["audio", "image"]
+    )
+    return next((kind for kind in kinds if kind in manifest.columns), None)
+
+
+def _locate(
+    manifest: Manifest, kind: MediaKind | None, rule: FrameRule | None, options: DatasetOptions
+) -> tuple[Locator | None, list[str]]:
+    if options.media == "skip":
+        return None, ["the media is not read (--media skip)"] if kind else []
+    if options.root is not None and not os.path.isdir(options.root):
+        raise InputError(
+            f"--root {os.fspath(options.root)} is not a folder",
+            "Name the folder that relative media paths start from.",
+        )
+    if kind is None:
+        asked = options.media in ("header", "full") or options.root is not None
+        return None, ["no audio or image column was found, so no media is read"] if asked else []
+    bases = [manifest.folder, Path()] if options.root is None else [Path(options.root)]
+    paths = _first_paths(manifest, kind)
+    locator = find_base(paths, bases, manifest.media_folders, manifest.media_suffixes)
+    may_skip = options.media == "auto" and options.root is None and "media" not in manifest.columns
+    if may_skip and not locator.found_file and _states_lengths(manifest, rule):
+        return None, [
+            f"the media is not read, because none of the first {kind} paths exists here: the "
+            "stated lengths are used. --root DIR says where it is"
+        ]
+    return locator, []
+
+
+def _first_paths(manifest: Manifest, kind: MediaKind) -> list[str]:
+    paths: list[str] = []
+    rows = 0
+    for shard in manifest.shards():
+        table = shard.read()
+        rows += table.num_rows
+        if kind in table.column_names:
+            paths += table[kind].drop_null()[:PROBED_PATHS].to_pylist()
+        if rows >= PROBED_PATHS:
+            break
+    return paths[:PROBED_PATHS]
+
+
+def stated_units(manifest: Manifest, read: MediaKind | None) -> list[Unit]:
+    """The units in which the manifest, and its media of kind `read`, give the inputs' sizes."""
+    return [
+        unit
+        for unit, columns in _LENGTH_COLUMNS.items()
+        if columns & manifest.columns or (read and _MEDIA_OF.get(unit) == read)
+    ]
+
+
+def _states_lengths(manifest: Manifest, rule: FrameRule | None) -> bool:
+    units = stated_units(manifest, None)
+    if rule is None or rule.constant is not None:
+        return bool(units) or "frames" in manifest.columns
+    if rule.needs_height and not manifest.columns & {"height", "crop_height"}:
+        return False
+    return any(rule.for_unit(unit) for unit in units)
+
+
+def _fit_rule(rule: FrameRule, manifest: Manifest, read: MediaKind | None) -> FrameRule:
+    """Narrow the rule to the one unit that it gets from this manifest."""
+    if rule.constant is not None:
+        return rule
+    stated = stated_units(manifest, read)
+    units = [unit for unit in (*rule.units, "features") if unit in stated]
+    fitting = [fitted for unit in units if (fitted := rule.for_unit(unit))]
+    if len(rule.units) > 1 and len(fitting) > 1 and emits_too_fast(fitting[0]):
+        return fitting[1]
+    lacks_height = not read and not manifest.columns & {"height", "crop_height"}
+    if fitting and not (rule.needs_height and lacks_height):
+        return fitting[0]
+    wanted = "; or ".join(_UNIT_WORDS[unit] for unit in rule.units)
+    role = _MEDIA_OF.get(rule.units[0], "features")
+    hint = f"Name such a column, as in --column {role}=NAME, or choose another model."
+    if not read and any(_MEDIA_OF.get(unit) in manifest.columns for unit in rule.units):
+        hint = "Leave out --media skip, so that the sizes can be read from the files."
+    elif "frames" in manifest.columns:
+        hint = "Without a model, the frames column is used."
+    elif rule.units == ("features", "pixels") and "samples" in stated:
+        hint = "For audio, give --model, or --frame-ms N for an estimate."
+    raise InputError(f"{rule.name} needs {wanted}, and {manifest.name} gives no such sizes", hint)
+
+
+def emits_too_fast(rule: FrameRule) -> bool:
+    """Whether a rule for audio gives more frames than any model does."""
+    return rule.unit == "samples" and rule.frames_of(rule.sample_rate) > MAX_FRAMES_PER_SECOND

@@ -1,0 +1,71 @@
+"""--save-logits: a folder with ID.npy for each sample and labels.txt, as `loss` reads it."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ctcaudit.errors import InputError
+from ctcaudit.files.outputs import atomic_path, check_destinations
+from ctcaudit.sources.arrays.files import ArrayFile, open_array
+from ctcaudit.sources.recognition.journal import digest
+
+_MARKER = ".ctcaudit-logits"
+_UNSAFE = re.compile(r"^\.|[^\w.+=@,-]")
+_LONGEST_NAME_BYTES = 180
+
+
+class LogitsFolder:
+    """It gets its labels.txt last, so that an unfinished folder cannot pass for a whole one."""
+
+    def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
+        """Only a new, empty or earlier such folder is taken: no other file can be replaced."""
+        self.folder, self.labels = folder, folder / "labels.txt"
+        self._taken: set[str] = set()
+        self._lines: list[str] = []
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not (folder / _MARKER).exists() and any(folder.iterdir()):
+                raise InputError(
+                    f"--save-logits {folder} holds other files", "Name a new or empty folder."
+                )
+            check_destinations([self.labels], inputs)
+            (folder / _MARKER).touch()
+            self.labels.unlink(missing_ok=True)  # it stands for a finished run
+        except OSError as error:
+            raise InputError(
+                f"cannot use {folder} for --save-logits: {error.strerror}", "Name another folder."
+            ) from error
+
+    def name(self, id: str, index: int) -> str:
+        """The id, escaped as in a URL. One that is too long or taken gets `~index` as its end."""
+        name = _UNSAFE.sub(lambda found: "".join(f"%{b:02X}" for b in found[0].encode()), id)
+        short = name.encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore")
+        folded = unicodedata.normalize("NFC", name).casefold()  # as some file systems compare
+        if not name or short != name or folded in self._taken:
+            return f"{short}~{index}"
+        self._taken.add(folded)
+        return name
+
+    def holds(self, name: str, logits_digest: bytes) -> bool:
+        """Whether an earlier run has saved these very logits."""
+        try:
+            return digest(open_array(ArrayFile(self.folder / f"{name}.npy"))) == logits_digest
+        except InputError:
+            return False
+
+    def save(self, name: str, logits: np.ndarray) -> None:
+        """Write one sample's logits."""
+        with atomic_path(self.folder / f"{name}.npy") as scratch, open(scratch, "wb") as file:
+            np.save(file, logits)
+
+    def add_label(self, name: str, label: np.ndarray) -> None:
+        """Add the next line of labels.txt."""
+        self._lines.append(" ".join([name, *map(str, label.tolist())]) + "\n")
+
+    def finish(self) -> None:
+        """Write labels.txt."""
+        with atomic_path(self.labels) as scratch:
+            scratch.write_bytes("".join(self._lines).encode())

@@ -1,0 +1,91 @@
+"""Measures the blocks of a dataset on threads, and hands them over in order."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Event, Lock
+from typing import Any
+
+from ctcaudit.manifests import Shard
+from ctcaudit.media.measure import Measurer
+from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.measuring import measure_block
+from ctcaudit.sources.manifest.settings import ManifestSettings, Part
+from ctcaudit.support.cores import available_threads
+from ctcaudit.support.progress import Progress
+
+DEFAULT_THREADS = 4  # at most: reading and checking are serial, and each thread takes memory
+
+
+def measure_blocks(
+    parts: Sequence[Part], progress: Progress
+) -> Generator[ManifestBlock, None, None]:
+    """Every block that has rows. Close the iterator to stop early."""
+    stop, meter = Event(), Meter(parts, progress)
+    notice = cache(progress.notice)  # each block would say the same
+
+    def run(settings: ManifestSettings, shard: Shard) -> list[ManifestBlock]:
+        shares: list[float] = []
+
+        def advance(share: float) -> None:
+            shares.append(share)
+            meter.advance(share * shard.size)
+
+        rows = shard.read()
+        measurer = Measurer(
+            settings.decode, settings.workers, settings.cache, advance, notice, stop
+        )
+        results = [measure_block(settings, rows, measurer)] if rows.num_rows else []
+        for block in results:
+            _ = block.feasible  # counted here, to spare the one thread that runs the checks
+        advance(1 - sum(shares))
+        return results
+
+    threads = _threads(parts)
+    with ThreadPoolExecutor(threads) as pool:
+        futures = (
+            pool.submit(run, settings, shard)
+            for manifest, settings, _ in parts
+            for shard in manifest.shards()
+        )
+        try:
+            for results in in_order(futures, lambda: threads + 1):
+                yield from results
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def in_order(futures: Iterable[Any], ahead: Callable[[], int]) -> Iterator[Any]:
+    """The results of futures that start as they are drawn, with only so many `ahead`."""
+    pending: deque[Any] = deque()
+    for future in futures:
+        pending.append(future)
+        while len(pending) > ahead():
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def _threads(parts: Sequence[Part]) -> int:
+    if any(part.settings.locator for part in parts):
+        return 1  # the workers then read the files of one block
+    return parts[0].settings.workers or min(available_threads(), DEFAULT_THREADS)
+
+
+class Meter:
+    """Progress through a dataset, by the size of its shards."""
+
+    def __init__(self, parts: Sequence[Part], progress: Progress) -> None:
+        self._progress = progress
+        self._total = sum(part.manifest.size for part in parts)
+        self._done = 0.0
+        self._lock = Lock()
+
+    def advance(self, size: float) -> None:
+        """Count so much more as done. Any thread may call it."""
+        with self._lock:
+            self._done += size
+            done = min(round(self._done), self._total)
+            self._progress.update("checking", done, self._total or None)
