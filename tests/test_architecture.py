@@ -85,3 +85,30 @@ def test_only_the_command_line_prints_or_exits():
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("print", "exit", "sys.exit")
     ]
     assert not wrong
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
+
+
+def names_defined_in(tree):
+    found = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found.add(node.name)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            found.add(getattr(node, "attr", None) or getattr(node, "id", ""))
+    return set(filter(is_private, found))
+
+
+def test_no_module_reads_the_private_names_of_another():
+    ours = {module: names_defined_in(tree) for module, tree in MODULES.items()}
+    private = set().union(*ours.values())
+    wrong = []
+    for module, tree in MODULES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ctcaudit"):
+                wrong += [(module, each.name) for each in node.names if is_private(each.name)]
+            elif isinstance(node, ast.Attribute) and node.attr in private - ours[module]:
+                wrong.append((module, node.attr))
+    assert not wrong

@@ -125,7 +125,8 @@ class PlanOptions(
 
     dataset: Manifests
     model: Annotated[
-        Sequence[str], Option("As for check.", "MODEL", repeats=True, path="maybe")
+        Sequence[str],
+        Option("As for check.", "MODEL", repeats=True, path="maybe", effect="imports"),
     ] = ()
     stride: Annotated[
         str | None, Option("Subsampling factors for pixels or feature frames, as in 4,8.", "LIST")
@@ -196,7 +197,13 @@ class ScoreOptions(
 
     dataset: Manifests
     model: Annotated[
-        str, Option("A trained Hugging Face CTC model for speech.", "NAME|DIR", path="maybe")
+        str,
+        Option(
+            "A trained Hugging Face CTC model for speech.",
+            "NAME|DIR",
+            path="maybe",
+            effect="imports",
+        ),
     ]
     save_logits: Annotated[
         PathName | None,

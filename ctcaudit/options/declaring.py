@@ -27,6 +27,7 @@ class Option:
     bounds:     the least and the greatest value of a whole number.
     path:       what the command does with the file that it names. With `maybe`, the value is a
                 file only if one exists, and otherwise a name, such as that of a preset.
+    effect:     what else its value can make ctcaudit do: import a `module:function`, or connect.
     """
 
     help: str
@@ -36,6 +37,7 @@ class Option:
     repeats: bool = False
     bounds: tuple[int, int] | None = None
     path: Literal["read", "written", "folder", "maybe"] | None = None
+    effect: Literal["imports", "connects"] | None = None
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,7 @@ class FrameOptions(InputSizeOptions):
             "See 'ctcaudit models'.",
             "MODEL",
             path="maybe",
+            effect="imports",
         ),
     ] = None
     frames: Annotated[int | None, Option("Every sample has N output frames.", "N")] = None
@@ -185,7 +186,11 @@ class ClusterOptions(Options):
 
     scheduler: Annotated[
         str | None,
-        Option("Spread the work over a Dask cluster; 'local' starts one here.", "ADDRESS|local"),
+        Option(
+            "Spread the work over a Dask cluster; 'local' starts one here.",
+            "ADDRESS|local",
+            effect="connects",
+        ),
     ] = None
 
 
