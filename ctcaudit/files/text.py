@@ -42,6 +42,7 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
 
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
     """`read_text` for bytes at hand. `name` is for messages."""
+    hint = ENCODING_HINT if encoding else "Save it as UTF-8."  # --encoding is not for every file
     encoding = detect_encoding(data, name, encoding)
     body = data.removeprefix(byte_order_mark(data, encoding))
     try:
@@ -49,7 +50,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
     except UnicodeDecodeError as error:
         line = len(_LINE_END.findall(body[: error.start].decode(encoding, "replace"))) + 1
         raise InputError(
-            f"{name}:{line}: byte 0x{body[error.start]:02x} is not valid {encoding}", ENCODING_HINT
+            f"{name}:{line}: byte 0x{body[error.start]:02x} is not valid {encoding}", hint
         ) from error
 
 
@@ -80,6 +81,11 @@ def byte_order_mark(data: bytes, encoding: str) -> bytes:
     return mark if data.startswith(mark) else b""
 
 
+def is_legacy(encoding: str) -> bool:
+    """Whether an encoding is one that only a guess or the user can name."""
+    return not encoding.startswith("utf-")
+
+
 def encoding_notes(
     name: object, encoding: str, given: str | None = None, has_flag: bool = False
 ) -> tuple[str, ...]:
@@ -88,7 +94,7 @@ def encoding_notes(
     >>> encoding_notes("dict.txt", "cp1254")
     ('the encoding of dict.txt is a guess (cp1254): to settle it, save it as UTF-8',)
     """
-    if given or encoding.startswith("utf-"):
+    if given or not is_legacy(encoding):
         return ()
     remedy = "pass --encoding" if has_flag else "save it as UTF-8"
     return (f"the encoding of {name} is a guess ({encoding}): to settle it, {remedy}",)

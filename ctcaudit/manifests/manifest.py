@@ -13,8 +13,11 @@ SCHEMA = pa.schema(
     {
         "line": pa.int64(),  # the physical line where the row starts, from 1
         "problem": pa.string(),  # why the row cannot be judged; null for a sound row
+        "unread": pa.string(),  # why a size is null: a `problem` if that leaves the frames unknown
+        "unbounded": pa.bool_(),  # that size says which part of the media is meant, or its rate
         "raw": pa.string(),  # a bad row as it stands in the file, cut short; absent if none is bad
         "file": pa.string(),  # where `line` is, if that is not the manifest itself
+        "part": pa.int64(),  # from 0, where one record of the file makes several rows
         "id": pa.string(),
         "text": pa.string(),
         "ids": pa.list_(pa.int64()),
@@ -27,6 +30,12 @@ SCHEMA = pa.schema(
         "offset": pa.float64(),  # seconds; makes the row a segment, to the end without `duration`
         "offset_samples": pa.int64(),  # the same pair, in samples at the media's own rate
         "segment_samples": pa.int64(),
+        "channel": pa.int64(),  # of the file, if the trainer takes only that one
+        "mixed_with": pa.list_(pa.string()),  # more audio files that the trainer must load
+        "loaded_duration": pa.float64(),  # seconds after padding, mixing or a change of speed
+        "record_duration": pa.float64(),  # seconds of the whole record that has this `part`
+        # Shorter stretches that another trainer would judge apart: a cut's supervisions.
+        "stretches": pa.list_(pa.struct({"text": pa.string(), "duration": pa.float64()})),
         "samples": pa.int64(),
         "rate": pa.int64(),
         "features": pa.int64(),  # feature frames, before the model subsamples them
@@ -47,6 +56,9 @@ class ManifestOptions:
     header: tuple[str, ...] = ()  # --columns
     encoding: str | None = None
     tokenizer: str | None = None  # --tokenizer as typed: decides between text and ids
+    supervisions: bool = False  # a row for each supervision of a Lhotse cut, not for the cut
+    wenet_shards: bool = False  # tar files are WeNet's: a key runs up to the last dot
+    label_file: str | None = None  # which of fairseq's to read: ltr, wrd or phn
     load_media: bool = True  # False leaves out the `media` column, for --media skip
 
 

@@ -4,7 +4,9 @@ import difflib
 import glob
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from ctcaudit.errors import InputError
@@ -27,9 +29,9 @@ from ctcaudit.manifests.parsing.roles import media_kind
 _OTHER_FILES = {
     b"PK\x03\x04": ("a zip file or a spreadsheet", "Unpack it, or save the sheet as CSV."),
     b"\xd0\xcf\x11\xe0": ("a spreadsheet", "Save the sheet as CSV."),
-    b"\xfd7zXZ": ("compressed with xz", "Unpack it, or pipe it to -."),
-    b"\x28\xb5\x2f\xfd": ("compressed with zstd", "Unpack it, or pipe it to -."),
-    b"BZh91AY": ("compressed with bzip2", "Unpack it, or pipe it to -."),
+    b"\xfd7zXZ": ("compressed with xz", "Pipe it in: xz -dc {} | ctcaudit check -"),
+    b"\x28\xb5\x2f\xfd": ("compressed with zstd", "Pipe it in: zstd -dc {} | ctcaudit check -"),
+    b"BZh91AY": ("compressed with bzip2", "Pipe it in: bzip2 -dc {} | ctcaudit check -"),
     b"\x93NUMPY": ("a NumPy array", "For scores, use ctcaudit loss."),
     b"version https://git-lfs": ("a Git LFS pointer", "Run git lfs pull."),
 }
@@ -123,13 +125,20 @@ def _recognise(probe: Probe) -> Format:
         return format
     for magic, (kind, hint) in _OTHER_FILES.items():
         if probe.raw_head.startswith(magic):
-            raise InputError(f"{probe.name} is {kind}, not a manifest", hint)
+            raise InputError(
+                f"{probe.name} is {kind}, not a manifest", hint.format(shlex.quote(probe.name))
+            )
     if media := media_kind(probe.name):
         raise InputError(f"{probe.name} is an {media} file", "Name the manifest that lists it.")
     if not probe.start:
         raise InputError(f"{probe.name} is empty", "Check that it is the manifest you meant.")
     if format := _first(TABLE_FORMATS if probe.options.header else TEXT_FORMATS, probe):
         return format
+    if 8 * probe.raw_head.count(0, 0, 4096) > len(probe.raw_head[:4096]) and b"\0" in probe.start:
+        raise InputError(
+            f"{probe.name} is a binary file in no known format",
+            "Name the manifest that lists the transcripts.",
+        )
     raise delimited.no_header(probe)
 
 
@@ -137,13 +146,22 @@ def _first(formats: Sequence[Format], probe: Probe) -> Format | None:
     return next((format for format in formats if format.recognises(probe)), None)
 
 
+def _opens(path: str) -> bool:
+    try:
+        return os.path.isfile(path) and bool(_open(Probe(path, ManifestOptions())))
+    except InputError:
+        return False
+
+
 def _manifests_in(probe: Probe) -> list[str]:
     for pattern in MANIFESTS_IN_A_FOLDER:
         if found := [path for path in probe.tree if re.fullmatch(pattern, os.path.basename(path))]:
             return found
     tables = (path for path in probe.tree if re.search(r"\.(csv|tsv|jsonl?)(\.gz)?$", path))
-    example = next(tables, None)
+    example = next(filter(_opens, islice(tables, 20)), None)
     raise InputError(
         f"{probe.name} is a folder in no known layout",
-        f"Name the manifest itself, such as {example}." if example else "Name the manifest itself.",
+        f"Name the manifest itself, such as {shlex.quote(example)}"
+        if example
+        else "Name the manifest itself.",
     )

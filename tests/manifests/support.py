@@ -176,7 +176,7 @@ DATASETS = {
         "cuts.jsonl",
         {"cuts.jsonl": jsonl(cut("u1", "see me"), cut("u2", "bookkeeper"))},
         {"line": 1, "id": "u1", "audio": "r.wav", "offset": 3, "duration": 1.5, "rate": 8000}
-        | {"duration_step": 0},
+        | {"duration_step": 0, "stretches": [{"text": "see me", "duration": 1}]},
     ),
     "speechbrain": (
         "m.json",
@@ -243,6 +243,16 @@ DATASETS = {
             )
         },
         {"id": "d.1/u1", "audio": "d.1/u1.input.mp3", "media": b"ID3"},
+    ),
+    "wenet-shards": (
+        "data.list",
+        {
+            "data.list": "shards/s.tar\n",
+            "shards/s.tar": tar_bytes(
+                {"u.1.txt": b"see me", "u.1.wav": b"RIFF", "u.2.txt": b"bookkeeper", "u.2.wav": b""}
+            ),
+        },
+        {"id": "u.1", "audio": "u.1.wav", "media": b"RIFF"},
     ),
     "paddleocr": (
         "rec.txt",

@@ -1,6 +1,8 @@
 """Input past a limit is refused with its cause, in a process that may not grow by 400 MB."""
 
+import errno
 import gzip
+import io
 import json
 import subprocess
 import sys
@@ -8,8 +10,10 @@ import tarfile
 
 import pytest
 
+from ctcaudit.errors import CtcAuditError, InputError
+from ctcaudit.manifests.parsing import input_file
 from ctcaudit.support import limits
-from tests.manifests.support import page, page_line, write
+from tests.manifests.support import open_one, page, page_line, read, write
 from tests.support import ROOT
 
 READER = """
@@ -98,3 +102,30 @@ def test_the_docs_state_each_limit_of_a_manifest():
     stated = [limits.size_in_words(getattr(limits, f"MAX_{name}_BYTES")) for name in sizes]
     stated += [f"{limits.MAX_JSON_DEPTH} levels", f"{limits.MAX_UNPACKED_RATIO} times"]
     assert [figure for figure in stated if figure not in manual] == []
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("piece", [1, 7, 64, 100])
+def test_the_limit_of_a_row_is_exact(tmp_path, monkeypatch, end, piece):
+    monkeypatch.setattr(limits, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(input_file, "CHUNK_BYTES", piece)
+    path = write(tmp_path / "m.csv", end.join(["text", "a", "b" * 100, "c" * 100, "d"]))
+    assert read(path, "line", "text") == [(2, "a"), (3, "b" * 100), (4, "c" * 100), (5, "d")]
+    with pytest.raises(InputError, match=r"m\.csv:3: a row is longer"):
+        read(write(path, end.join(["text", "a", "b" * 101, "c"])), "text")
+
+
+@pytest.mark.parametrize("content", ["text\n{}\nb\n", '{{"text": "{}"}}\n', '[{{"text": "{}"}}]'])
+def test_a_row_of_17_mebibytes_is_refused(tmp_path, content):
+    with pytest.raises(InputError, match="longer than 16 MiB"):
+        read(write(tmp_path / "m.json", content.format("a" * 17 * limits.MIB)), "text")
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_input(monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"text\na\n")))
+    monkeypatch.setattr("tempfile.NamedTemporaryFile", full)
+    with pytest.raises(CtcAuditError, match=r"No space left(.|\n)*Set TMPDIR"):
+        open_one("-")

@@ -11,7 +11,15 @@ import pytest
 import soundfile
 from PIL import Image
 
-from tests.manifests.support import DATASETS, parquet_bytes, save_dataset, tar_bytes, write
+from tests.manifests.support import (
+    DATASETS,
+    cut,
+    jsonl,
+    parquet_bytes,
+    save_dataset,
+    tar_bytes,
+    write,
+)
 from tests.support import ROOT, run_cli
 
 MANUAL = (ROOT / "docs" / "formats.md").read_text()
@@ -62,9 +70,15 @@ def _manifest(folder, format):
     if format == "parquet":
         columns = {"audio": [{"bytes": clip, "path": None}] * 2, "text": ["a", "b"]}
         return write(folder / "m.parquet", parquet_bytes(columns))
-    if format == "webdataset":
+    if format in ("webdataset", "wenet-shards"):
         members = {"a.wav": clip, "a.txt": b"a", "b.wav": clip, "b.txt": b"b"}
-        return write(folder / "s.tar", tar_bytes(members))
+        shard = write(folder / "s.tar", tar_bytes(members))
+        return shard if format == "webdataset" else write(folder / "data.list", "s.tar\n")
+    if format == "lhotse-shar":
+        members = {"a.wav": clip, "a.json": b"{}", "b.wav": clip, "b.json": b"{}"}
+        write(folder / "recording.000000.tar", tar_bytes(members))
+        write(folder / "cuts.000000.jsonl", jsonl(cut("a", "a"), cut("b", "b")))
+        return folder
     if format == "lmdb":
         lmdb = pytest.importorskip("lmdb")
         with lmdb.open(str(folder)) as database, database.begin(write=True) as entries:

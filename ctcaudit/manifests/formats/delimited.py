@@ -1,6 +1,6 @@
 """CSV and TSV with named columns, and the toolkits whose manifests are such tables."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -48,10 +48,14 @@ class DelimitedFile:
         rows = islice(csv_rows(chunk, header.dialect, header.names), FIRST_ROWS) if chunk else ()
         return cls(probe.text, header, first_values(rows, header.names))
 
-    def bind(self, probe: Probe, preferred: PreferredColumns | None = None) -> Converter:
+    def bind(
+        self, probe: Probe, preferred: PreferredColumns | None = None, needed: Collection[str] = ()
+    ) -> Converter:
         """Settle the columns' roles. With `;` between fields, a comma is a decimal point."""
         decimal_comma = self.header.dialect.delimiter == ";"
-        return Converter.bind(probe.name, self.seen, probe.options, preferred, decimal_comma)
+        return Converter.bind(
+            probe.name, self.seen, probe.options, preferred, decimal_comma, needed
+        )
 
     def shards(self, converter: Converter) -> Iterator[CsvShard]:
         """The rows below the header."""
@@ -72,20 +76,20 @@ class DelimitedFile:
             format,
             converter,
             details.pop("shards", None) or partial(self.shards, converter),
-            (*self._notes(probe), *notes),
+            (*self._notes(probe, format), *notes),
             [self.file],
             delimiter=self.header.dialect.delimiter,
             storage=TextFile(self.file),
             **details,
         )
 
-    def _notes(self, probe: Probe) -> Iterator[str]:
+    def _notes(self, probe: Probe, format: str) -> Iterator[str]:
         dialect = self.header.dialect
         if self.header.title_lines:
             yield f"skipped {counted(self.header.title_lines, 'line')} above the column names"
         if dialect.spaced and f"{dialect.delimiter} ".encode() in probe.head[:4096]:
             yield "spaces at the start of a value are skipped"
-        if dialect.delimiter not in ",;" and b'"' in probe.head:
+        if dialect.delimiter not in ",;" and b'"' in probe.head and format in ("csv", "tsv"):
             yield (
                 "quotes are read as in CSV; --manifest-format tsv keeps them as text"
                 if dialect.quoted

@@ -36,7 +36,8 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
     named = probe.path.suffix[1:] if probe.path.suffix[1:] in _LABEL_KINDS else None
     table = InputFile.open_text(probe.path.with_suffix(".tsv"), encoding) if named else probe.text
     stem = Path(str(table.path).removesuffix(".gz"))
-    paths = {kind: stem.with_suffix(f".{kind}") for kind in _LABEL_KINDS}
+    kinds = filter(None, (*_LABEL_KINDS, probe.options.label_file))
+    paths = {kind: stem.with_suffix(f".{kind}") for kind in kinds}
     labels = {
         kind: InputFile.open_text(path, encoding) for kind, path in paths.items() if path.is_file()
     }
@@ -45,10 +46,17 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
             f"{probe.name} is a fairseq list of clips, but no label file lies beside it",
             "Put its .ltr, .wrd or .phn file there, under the same name.",
         )
+    if (wanted := probe.options.label_file) and not named:
+        if wanted not in labels:
+            raise InputError(
+                f"the recipe trains on {stem.with_suffix(f'.{wanted}')}, which does not exist",
+                f"Write that file, or pass --set task.labels={next(iter(labels))}.",
+            )
+        named = wanted
     splits_text = probe.options.tokenizer not in (None, "words")
     order = [named] if named else ["wrd", *_LABEL_KINDS] if splits_text else _LABEL_KINDS
     seen: dict[str, list[str]] = {column: [] for column in ("audio", "num_samples", *labels)}
-    converter = Converter.bind(probe.name, seen, probe.options, {"text": order})
+    converter = Converter.bind(probe.name, seen, probe.options, {"text": order}, needed={"samples"})
     kind = converter.roles.get("text") or converter.roles["ids"]
     if kind not in labels:
         raise InputError(f"{kind} is not a label file", f"Choose from {', '.join(labels)}.")

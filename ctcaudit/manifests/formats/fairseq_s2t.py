@@ -1,6 +1,8 @@
 """fairseq speech-to-text: a TSV with backslash escapes, whose `n_frames` has two meanings."""
 
+import os
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -29,30 +31,29 @@ def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
     rows = parse_lines(((n, line) for n, line in probe.lines if n > skip), partial(_cells, names))
     audio = next((row.values["audio"] for row in rows if "audio" in row.values), "")
     preferred = {"text": ["tgt_text"], "start_samples": ["start"], "stop_samples": ["stop"]}
-    notes = []
+    notes, files = [], [probe.binary.path]
     if audio.partition(".zip:")[1] or audio.endswith(".npy"):
         preferred["audio"] = []  # features, or a place in an archive
-        if role := _unit_of_n_frames(probe.text.folder, audio):
+        stored = _SLICE.fullmatch(audio)
+        places = (probe.text.folder / stored[1], Path(stored[1])) if stored else ()
+        files += [path for path in places if os.path.isfile(path)][:1]
+        if role := _unit_of_n_frames(stored, files[1:]) if stored else "features":
             preferred[role] = ["n_frames"]
     if "src_text" in names and "text" not in probe.options.roles:
         notes.append("labels are tgt_text; in a translation set, pass --column text=src_text")
     parse = partial(_parse, names)
-    return open_lines(probe, format, parse, tuple(notes), preferred, skip, delimiter="\t")
+    return open_lines(
+        probe, format, parse, tuple(notes), preferred, skip, delimiter="\t", files=tuple(files)
+    )
 
 
-def _unit_of_n_frames(folder: Path, audio: str) -> str | None:
+def _unit_of_n_frames(stored: re.Match[str], archives: list[Path]) -> str | None:
     """From what is stored there if it can be read, else from the name that fairseq gives it."""
-    if not (stored := _SLICE.fullmatch(audio)):
-        return "features"
-    for path in (folder / stored[1], Path(stored[1])):
-        try:
-            if path.is_file():
-                with open(path, "rb") as file:
-                    file.seek(int(stored[2]))
-                    if magic := file.read(6):
-                        return "features" if magic == b"\x93NUMPY" else "samples"
-        except (OSError, ValueError):
-            continue
+    for path in archives:
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            file.seek(int(stored[2]))
+            if magic := file.read(6):
+                return "features" if magic == b"\x93NUMPY" else "samples"
     name = Path(stored[1]).name
     return "features" if "fbank" in name else "samples" if re.search("flac|wav", name) else None
 

@@ -1,6 +1,6 @@
 """JSON with an object for each sample: on lines, in an array, or keyed by id. WeNet is this."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -52,6 +52,7 @@ def open_json(
     late: Mapping[str, str] = _LATE_ROLES,
     notes: tuple[str, ...] = (),
     only_fills_gaps: bool = False,
+    needed: Collection[str] = (),
 ) -> Manifest:
     """`late` maps roles to keys that an audio row may have, though the first rows do not.
 
@@ -62,7 +63,7 @@ def open_json(
     rows = [reshaped(row, reshape) for row in rows]
     require_a_row(probe.name, format, rows)
     seen = first_values(rows)
-    converter = Converter.bind(probe.name, seen, probe.options, preferred)
+    converter = Converter.bind(probe.name, seen, probe.options, preferred, needed=needed)
     if "audio" in converter.roles:
         taken = converter.roles.keys() | probe.options.roles.keys()
         late = {role: key for role, key in late.items() if role not in taken and key not in seen}

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.text import is_legacy
 from ctcaudit.manifests.formats.line_files import open_lines
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
@@ -66,9 +69,9 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
     folder = probe.path if probe.is_folder else probe.path.parent
     if not (folder / "text").is_file():
         raise InputError(f"{folder} has no file named text", "Name a Kaldi data folder.")
-    text = InputFile.open_text(folder / "text", probe.options.encoding)
-    names = [name for name in _COLUMNS if (folder / name).is_file()]
-    sides = [InputFile.open_text(folder / name, probe.options.encoding) for name in names]
+    files = _open_files(folder, probe.options.encoding)
+    text, names = files["text"], [name for name in _COLUMNS if name in files]
+    sides = [files[name] for name in names]
     columns = ["id", "text", *(column for name in names for column in _COLUMNS[name])]
     seen: dict[str, list[Any]] = {column: [] for column in columns}
     for side in sides:
@@ -78,15 +81,24 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
     return probe.manifest(
         format,
         converter,
-        partial(_shards, text, dict(zip(names, sides, strict=True)), converter),
+        partial(_shards, text, {name: files[name] for name in names}, converter),
         (f"joined by id: {', '.join(['text', *names])}",),
         [text, *sides],
         folder=folder,
-        files=tuple(folder / name for name in keyed_files(folder)),
+        files=tuple(file.path for file in files.values()),
         size=text.size,
         needs_paths=False,
-        storage=KaldiFolder(folder, probe.options.encoding),
+        storage=KaldiFolder(folder, files),
     )
+
+
+def _open_files(folder: Path, encoding: str | None) -> dict[str, InputFile]:
+    """Files in a legacy encoding all take the guess for `text`, so that their ids still match."""
+    files = {name: InputFile.open_text(folder / name, encoding) for name in keyed_files(folder)}
+    if is_legacy(guess := files["text"].encoding):
+        for name, file in files.items():
+            files[name] = replace(file, encoding=guess) if is_legacy(file.encoding) else file
+    return files
 
 
 def _parse_text(line: str) -> dict[str, str]:

@@ -1,23 +1,43 @@
-"""Lhotse: cuts, or supervisions with their recordings in a second file."""
+"""Lhotse: cuts, Shar folders, or supervisions with their recordings in a second file."""
 
 import json
-from collections.abc import Iterator, Mapping
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.json_objects import json_rows, open_json, reshaped
+from ctcaudit.manifests.formats.json_objects import json_rows, reshaped
 from ctcaudit.manifests.formats.line_files import require_a_row
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
+from ctcaudit.manifests.parsing.json_text import parse_object
+from ctcaudit.manifests.parsing.lhotse_cuts import AUDIO_EXTRAS, SHAPE_ERRORS, cut_rows, stretch_of
 from ctcaudit.manifests.parsing.lookup import Lookup
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import BadRow, first_values, row_shards
-from ctcaudit.manifests.writing.storage import JsonDocument, TextFile
+from ctcaudit.manifests.parsing.python_rows import (
+    FIRST_ROWS,
+    BadRow,
+    DeferredShard,
+    Row,
+    first_values,
+    parse_lines,
+    row_shards,
+    rows_to_table,
+)
+from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.parsing.tar_members import tar_members
+from ctcaudit.manifests.writing.storage import JsonDocument, PartedRecords, Storage, TextFile
 
-_SHAPE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError)
+_SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
+_COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames")
 
 
 def is_lhotse(probe: Probe) -> bool:
@@ -39,93 +59,154 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
         )
     if "recording_id" in probe.json_keys:
         return _open_supervisions(probe, format)
-    several = any(
-        "tracks" in row.values or (isinstance(parts, list) and len(parts) > 1)
-        for row in probe.json_rows
-        for parts in [row.values.get("supervisions")]
+    file, layout, apart = probe.text, probe.json_layout or "lines", probe.options.supervisions
+    converter, notes = _bind(probe, format, probe.json_rows)
+    shards = partial(_cut_shards, file, layout, apart, converter)
+    storage = PartedRecords(_storage(probe)) if apart else _storage(probe)
+    return _manifest(probe, format, converter, shards, notes, texts=[file], storage=storage)
+
+
+def is_shar(probe: Probe) -> bool:
+    """Numbered files of cuts, with a tar file of recordings or features beside each."""
+    return any(
+        _shar_tar(path, field).is_file()
+        for path in _shar_cuts(probe)[:1]
+        for field in ("recording", "features")
     )
+
+
+def open_shar(probe: Probe, format: str) -> Manifest:
+    """The cuts of every shard, with their audio embedded."""
+    if not (paths := _shar_cuts(probe)):
+        raise InputError(f"{probe.name} has no cuts.000000.jsonl.gz", "Name a Shar folder.")
+    files = [InputFile.open_text(path, "utf-8") for path in paths]
+    first = [row for row, _ in islice(json_rows(files[0], "lines"), FIRST_ROWS)]
+    converter, notes = _bind(probe, format, first)
+    tars = [_shar_tar(path, "recording") for path in paths]
+    tars = tars if probe.options.load_media and any(map(Path.is_file, tars)) else []
+    converter = converter.with_embedded("__media__" if tars else None)
+    shards = partial(_shar_shards, files, bool(tars), probe.options.supervisions, converter)
+    size = sum(file.size for file in files)
+    return _manifest(probe, format, converter, shards, notes, files=(*paths, *tars), size=size)
+
+
+def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[str, ...]]:
+    apart = probe.options.supervisions
+    rows = [row for cut in cuts for row in _rows_of_cut(cut, apart)]
+    require_a_row(probe.name, format, rows)
+    seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
+    converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
+    if apart:
+        notes = ("each supervision is a sample",) if len(rows) > len(cuts) else ()
+        return converter.with_extras(*AUDIO_EXTRAS, "part", "record_duration"), notes
+    several = any(len(row.values.get("stretches", ())) > 1 for row in rows)
     notes = ("the texts of a cut's supervisions are joined with spaces",) if several else ()
-    manifest = open_json(probe, format, reshape=_flatten_cut, late={}, notes=notes)
-    return replace(manifest, roles={}, needs_paths=False)  # the flat names are not the user's
+    return converter.with_extras(*AUDIO_EXTRAS, "stretches"), notes
 
 
-def _flatten_cut(cut: Mapping[str, Any]) -> Mapping[str, Any]:
+def _manifest(
+    probe: Probe,
+    format: str,
+    converter: Converter,
+    shards: Callable[[], Iterator[Shard]],
+    notes: tuple[str, ...],
+    **details: Any,
+) -> Manifest:
+    manifest = probe.manifest(format, converter, shards, notes, needs_paths=False, **details)
+    return replace(manifest, roles={})  # the flattened names are not the user's
+
+
+def _storage(probe: Probe) -> Storage:
+    return TextFile(probe.text) if probe.json_layout == "lines" else JsonDocument(probe.text)
+
+
+def _rows_of_cut(cut: Row, apart: bool) -> list[Row]:
     try:
-        duration = _duration(cut)
-        texts = [text for _, text in sorted(_supervisions(cut, 0), key=lambda part: part[0])]
-        features = cut.get("features")
-        return {
-            "id": cut.get("id"),
-            "text": " ".join(filter(None, texts)),
-            "offset": cut.get("start", 0),
-            "duration": duration,
-            "feature_frames": _feature_frames(features, duration) if features else None,
-            **_recording(cut.get("recording") or {}),
-        }
-    except _SHAPE_ERRORS as error:
-        cause = (
-            f"it has no {error}" if isinstance(error, KeyError) else "a field has the wrong type"
-        )
-        raise BadRow(f"is not a Lhotse cut: {cause}") from error
+        rows = [({}, cut.problem)] if cut.problem else cut_rows(cut.values, apart)
+    except BadRow as error:
+        rows = [({}, str(error))]
+    return [cut._replace(values=values, problem=problem) for values, problem in rows]
 
 
-def _duration(cut: Mapping[str, Any]) -> float:
-    if "tracks" not in cut:
-        return cut["duration"]
-    return round(
-        max(track.get("offset", 0) + _duration(track["cut"]) for track in cut["tracks"]), 8
+def _sized_rows(cuts: Iterable[tuple[Row, int]], apart: bool) -> Iterator[tuple[Row, int]]:
+    for cut, size in cuts:
+        yield from ((row, 0 if part else size) for part, row in enumerate(_rows_of_cut(cut, apart)))
+
+
+def _cut_shards(file: InputFile, layout: str, apart: bool, converter: Converter) -> Iterator[Shard]:
+    if layout != "lines":
+        return row_shards(_sized_rows(json_rows(file, layout), apart), converter)
+    return (
+        DeferredShard(partial(_read, chunk, apart, converter), chunk.size)
+        for chunk in file.chunks()
     )
 
 
-def _supervisions(cut: Mapping[str, Any], offset: float) -> Iterator[tuple[float, str | None]]:
-    for track in cut.get("tracks", ()):
-        yield from _supervisions(track["cut"], offset + track.get("offset", 0))
-    for supervision in cut.get("supervisions") or ():
-        yield offset + supervision.get("start", 0), supervision.get("text")
+def _read(chunk: Chunk, apart: bool, converter: Converter) -> pa.Table:
+    cuts = parse_lines(chunk.lines(), parse_object)
+    return rows_to_table([row for cut in cuts for row in _rows_of_cut(cut, apart)], converter)
 
 
-def _feature_frames(features: Mapping[str, Any], duration: float) -> int | None:
-    """The stored matrix may span more than the cut."""
-    if features.get("duration", duration) == duration:
-        return features["num_frames"]
-    rate = features["sampling_rate"]
-    hop = round(features["frame_shift"] * rate)
-    return (round(duration * rate) + hop // 2) // hop
+def _shar_cuts(probe: Probe) -> list[Path]:
+    paths = sorted(probe.path.iterdir()) if probe.is_folder else [probe.path]
+    return [path for path in paths if _SHAR_CUTS.fullmatch(path.name)]
 
 
-def _recording(recording: Mapping[str, Any]) -> dict[str, Any]:
-    audio = None
-    # After a change of speed or rate, the cut's times are no longer those of the file.
-    if recording.get("sources") and not recording.get("transforms"):
-        origin = recording["sources"][0]
-        if origin["type"] in ("file", "url", "command"):
-            audio = origin["source"] + (" |" if origin["type"] == "command" else "")
-    return {"audio": audio, "sample_rate": recording.get("sampling_rate")}
+def _shar_tar(cuts: Path, field: str) -> Path:
+    return cuts.with_name(f"{field}.{cuts.name.split('.')[1]}.tar")
+
+
+def _shar_shards(
+    files: list[InputFile], with_audio: bool, apart: bool, converter: Converter
+) -> Iterator[Shard]:
+    def rows(file: InputFile) -> Iterator[tuple[Row, int]]:
+        tar = InputFile.open(str(_shar_tar(file.path, "recording"))) if with_audio else None
+        # Each cut has two members, in the cuts' order: its audio, and a description of that.
+        clips = islice(tar_members(tar, media_kind), 0, None, 2) if tar else iter(())
+        for cut, size in json_rows(file, "lines"):
+            clip = next(clips, None)
+            audio = {"__media__": clip.data, "audio": clip.name} if clip and clip.data else {}
+            if tar and not cut.problem:
+                name = os.path.splitext(clip.name)[0] if clip else None
+                if name != str(cut.values.get("id")):
+                    raise InputError(
+                        f"{file.name}:{cut.line}: this cut is not the next one in {tar.name}",
+                        "The two must list the same cuts in the same order. Export the Shar again.",
+                    )
+            for row, share in _sized_rows([(cut, size)], apart):
+                yield row._replace(values={**row.values, **audio}, file=file.name), share
+
+    return row_shards((row for file in files for row in rows(file)), converter)
 
 
 def _open_supervisions(probe: Probe, format: str) -> Manifest:
-    file, layout = probe.text, probe.json_layout
+    file = probe.text
     path = file.path.with_name(file.path.name.replace("supervisions", "recordings"))
     rows = [reshaped(row, partial(_flatten_supervision, None)) for row in probe.json_rows]
     require_a_row(probe.name, format, rows)
-    converter = Converter.bind(probe.name, first_values(rows), probe.options)
+    seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
+    converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
+    converter = converter.with_extras(*AUDIO_EXTRAS)
     recordings = str(path) if path != file.path and path.is_file() else None
-    return probe.manifest(
+    return _manifest(
+        probe,
         format,
         converter,
-        partial(_supervision_shards, file, layout, recordings, converter),
+        partial(_supervision_shards, file, probe.json_layout, recordings, converter),
         (f"recordings are from {path}" if recordings else "no recordings file lies beside it",),
-        files=(file.path, path) if recordings else (file.path,),
         texts=[file],
-        needs_paths=False,
-        storage=TextFile(file) if layout == "lines" else JsonDocument(file),
+        files=(file.path, path) if recordings else (file.path,),
+        storage=_storage(probe),
     )
 
 
 def _flatten_supervision(recordings: Lookup | None, row: Mapping[str, Any]) -> Mapping[str, Any]:
-    recording = recordings.require(str(row.get("recording_id"))) if recordings else "{}"
-    flat = {key: row.get(key) for key in ("id", "text", "duration")}
-    return flat | {"offset": row.get("start", 0)} | _recording({}) | json.loads(recording)
+    recording = json.loads(recordings.require(str(row.get("recording_id")))) if recordings else {}
+    try:
+        audio = stretch_of(recording, row.get("channel"), row.get("start", 0), row.get("duration"))
+    except SHAPE_ERRORS as error:
+        raise BadRow("has a field of the wrong type, or its recording has") from error
+    return {"id": row.get("id"), "text": row.get("text"), **audio}
 
 
 def _supervision_shards(
@@ -140,7 +221,8 @@ def _supervision_shards(
 def _recording_pairs(name: str) -> Iterator[tuple[str, str]]:
     probe = Probe(name, ManifestOptions())
     for row, _ in json_rows(probe.text, probe.json_layout):
-        try:
-            yield str(row.values["id"]), json.dumps(_recording(row.values))
-        except _SHAPE_ERRORS:
-            continue  # its supervisions become bad rows
+        if "id" in row.values:  # otherwise its supervisions become bad rows
+            needed = {
+                key: row.values.get(key) for key in ("sources", "sampling_rate", "transforms")
+            }
+            yield str(row.values["id"]), json.dumps(needed)

@@ -40,6 +40,7 @@ class Format(NamedTuple):
 # The first format that recognises the input reads it, so the special comes before the general.
 FOLDER_FORMATS = (  # a folder, or files of it
     Format("kaldi", kaldi.is_kaldi_folder, kaldi.open_kaldi),
+    Format("lhotse-shar", lhotse.is_shar, lhotse.open_shar),
     Format("lmdb", lmdb_folders.is_lmdb, lmdb_folders.open_lmdb),
     Format("librispeech", librispeech.is_librispeech, librispeech.open_librispeech),
     Format("gt-pairs", gt_pairs.is_gt_pairs, gt_pairs.open_gt_pairs),
@@ -62,6 +63,7 @@ TEXT_FORMATS = (
     Format("speechbrain", speechbrain.is_speechbrain, speechbrain.open_speechbrain),
     Format("jsonl", json_objects.is_jsonl, json_objects.open_json),
     Format("json", json_objects.is_json, json_objects.open_json),
+    Format("wenet-shards", webdataset.is_shard_list, webdataset.open_shard_list),
     Format("fairseq", fairseq.is_fairseq, fairseq.open_fairseq),
     Format("fairseq-s2t", fairseq_s2t.is_fairseq_s2t, fairseq_s2t.open_fairseq_s2t),
     Format("common-voice", common_voice.is_common_voice, common_voice.open_common_voice),

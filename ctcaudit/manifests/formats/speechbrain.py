@@ -1,16 +1,21 @@
-"""SpeechBrain: CSV, or JSON keyed by id. Its `start` and `stop` count samples."""
+"""SpeechBrain: CSV, or JSON keyed by id. Each recipe gives `start` and `stop` its own unit."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from statistics import median
 from typing import Any
 
 from ctcaudit.manifests.formats.delimited import DelimitedFile
 from ctcaudit.manifests.formats.json_objects import open_json
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.roles import FirstValues, PreferredColumns, plain_name
 
 _RANGE = {"start_samples": "start", "stop_samples": "stop"}
 _PREFERRED = {"duration": ["duration", "length"], "audio": ["wav"]}
-_WITH_RANGE = _PREFERRED | {role: [key] for role, key in _RANGE.items()}
+_IN_SAMPLES = _PREFERRED | {role: [key] for role, key in _RANGE.items()}
+_IN_SECONDS = _PREFERRED | {"start": ["start"], "end": ["stop"]}
 
 
 def is_speechbrain(probe: Probe) -> bool:
@@ -23,14 +28,30 @@ def is_speechbrain(probe: Probe) -> bool:
 
 
 def open_speechbrain(probe: Probe, format: str) -> Manifest:
-    """Either layout."""
+    """The durations show which unit a CSV's `start` and `stop` have."""
     if probe.json_layout:
-        return open_json(probe, format, _WITH_RANGE, _flatten, late=_RANGE)
+        return open_json(probe, format, _IN_SAMPLES, _flatten, late=_RANGE)
     table = DelimitedFile.open(probe, spaced=True)
-    has_range = table.header.plain_names >= {"start", "stop"}
-    converter = table.bind(probe, _WITH_RANGE if has_range else _PREFERRED | {"start": []})
-    notes = ("start and stop count samples",) if "stop_samples" in converter.roles else ()
+    preferred, notes = _times({plain_name(name): values for name, values in table.seen.items()})
+    converter = table.bind(probe, preferred, needed={"duration"})
+    if "channel" in table.header.names:
+        converter = replace(converter, roles={**converter.roles, "channel": "channel"})
     return table.manifest(probe, format, converter, notes)
+
+
+def _times(seen: FirstValues) -> tuple[PreferredColumns, tuple[str, ...]]:
+    if "start" not in seen:
+        return _PREFERRED, ()
+    if "stop" not in seen:  # as in the Libriheavy recipe
+        return _PREFERRED | {"start": ["start"]}, ("start is in seconds",)
+    rates = []
+    for row in zip(seen["start"], seen["stop"], seen.get("duration", ()), strict=False):
+        with suppress(ValueError, ZeroDivisionError):
+            start, stop, duration = map(float, row)
+            rates += [(stop - start) / duration] if stop > start else []
+    if rates and median(rates) < 2:  # as in the MEDIA recipe
+        return _IN_SECONDS, ("start and stop are in seconds",)
+    return _IN_SAMPLES, ("start and stop count samples",)
 
 
 def _flatten(row: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,25 +1,28 @@
-"""WebDataset tar shards: neighbouring members with one key form a sample."""
+"""Tar shards, in which neighbouring members with one key form a sample, and WeNet's list of them.
 
-import gzip
-import tarfile
-import zlib
-from collections.abc import Generator, Iterator
+WebDataset's key ends at the first dot of a member's name, and WeNet's at the last.
+"""
+
+import os
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import decode_text
 from ctcaudit.manifests.formats.line_files import require_a_row
-from ctcaudit.manifests.manifest import Manifest, Shard
-from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
+from ctcaudit.manifests.parsing.converter import Converter, shown
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import parse_object
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row, first_values, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
-from ctcaudit.support.limits import MAX_EMBEDDED_MEDIA_BYTES, MAX_ROW_BYTES, size_in_words
+from ctcaudit.manifests.parsing.tar_members import TarMember, tar_members
 
 _ROWS_SEEN = 100
 # Times in a member's JSON refer to the recording that the clip was cut from.
@@ -34,13 +37,6 @@ _PREFERRED: dict[str, list[str]] = {
 }
 
 
-class _Member(NamedTuple):
-    key: str
-    name: str
-    data: bytes | None  # None if it is not needed
-    position: int
-
-
 def is_webdataset(probe: Probe) -> bool:
     """Any tar file."""
     return probe.raw_head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in probe.raw_head[:257]
@@ -48,103 +44,115 @@ def is_webdataset(probe: Probe) -> bool:
 
 def open_webdataset(probe: Probe, format: str) -> Manifest:
     """The media is embedded."""
-    file, options = probe.binary, probe.options
-    with closing(_rows(file, options.encoding, with_media=False)) as first_rows:
-        rows = [row for row, _ in islice(first_rows, _ROWS_SEEN)]
+    return _open_shards(probe, format, [probe.binary], probe.options)
+
+
+def is_shard_list(probe: Probe) -> bool:
+    """The path of a tar file on each line."""
+    return probe.most_lines(lambda line: line.endswith((".tar", ".tar.gz")) and "," not in line)
+
+
+def open_shard_list(probe: Probe, format: str) -> Manifest:
+    """One manifest of all the shards. Their paths start from the working directory, or the list."""
+    shards = [_listed_shard(probe, *line) for line in probe.text.lines() if line[1].strip()]
+    return _open_shards(
+        probe,
+        format,
+        shards,
+        replace(probe.options, wenet_shards=True),
+        files=(probe.binary.path, *(shard.path for shard in shards)),
+        size=sum(shard.size for shard in shards),
+    )
+
+
+def _listed_shard(probe: Probe, number: int, name: str) -> InputFile:
+    beside = probe.binary.folder
+    for path in (Path(name), beside / name, beside / Path(name).name):
+        if os.path.isfile(path):
+            return InputFile.open(str(path))
+    raise InputError(
+        f"{probe.name}:{number}: the shard {shown(name)} is not a file here",
+        "Run from the folder that the list's paths start from, or put the shards beside the list.",
+    )
+
+
+def _open_shards(
+    probe: Probe, format: str, tars: Sequence[InputFile], options: ManifestOptions, **details: Any
+) -> Manifest:
+    rows = _first_rows(tars, options)
+    notes: tuple[str, ...] = ()
+    if not (options.wenet_shards or options.roles) and any(map(_has_dotted_key, rows)):
+        options = replace(options, wenet_shards=True)
+        rows, notes = _first_rows(tars, options), ("keys have dots in them, as WeNet allows",)
     require_a_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, first_values(rows), options, _PREFERRED)
     converter = converter.with_embedded("__media__" if options.load_media else None)
-    return probe.manifest(format, converter, partial(_shards, file, options.encoding, converter))
+    return probe.manifest(
+        format, converter, partial(_shards, tars, options, converter), notes, **details
+    )
 
 
-def _shards(file: InputFile, encoding: str | None, converter: Converter) -> Iterator[Shard]:
-    return row_shards(_rows(file, encoding, "media" in converter.roles), converter)
+def _first_rows(files: Sequence[InputFile], options: ManifestOptions) -> list[Row]:
+    with closing(_rows(files, replace(options, load_media=False))) as rows:
+        return [row for row, _ in islice(rows, _ROWS_SEEN)]
+
+
+def _has_dotted_key(row: Row) -> bool:
+    """`utt.1.txt` beside `utt.1.wav` is a sample of its own, not the field `1.txt` of `utt`."""
+    names = row.values.get("__clips__", ())
+    return any(f"{name.rpartition('.')[0]}.txt" in row.values for name in names)
+
+
+def _shards(
+    files: Sequence[InputFile], options: ManifestOptions, converter: Converter
+) -> Iterator[Shard]:
+    return row_shards(_rows(files, options), converter)
 
 
 def _rows(
-    file: InputFile, encoding: str | None, with_media: bool
+    files: Sequence[InputFile], options: ManifestOptions
 ) -> Generator[tuple[Row, int], None, None]:
-    done = 0
-    for key, members in groupby(_members(file, with_media), key=lambda member: member.key):
-        values: dict[str, Any] = {}
-        problem = None
-        for member in members:
-            try:
-                values = _columns(member, encoding) | values
-            except BadRow as error:
-                problem = f"has a member {member.name} that {error}"
-        if not values.keys() & {"__audio__", "__image__"}:
-            problem = problem or "has no audio or image next to it in the tar file"
-        yield Row(None, values | {"__key__": key}, problem), member.position - done
-        done = member.position
+    def wanted(name: str) -> bool:
+        is_text = name.lower().endswith((".txt", ".text", ".json"))
+        return options.load_media if media_kind(name) else is_text
+
+    def key_of(member: TarMember) -> str | None:
+        folder, slash, base = member.name.rpartition("/")
+        if "." not in base or base.startswith((".", "__")):
+            return None
+        return (
+            folder + slash + (base.rpartition if options.wenet_shards else base.partition)(".")[0]
+        )
+
+    for file in files:
+        done = 0
+        for key, members in groupby(filter(key_of, tar_members(file, wanted)), key_of):
+            values: dict[str, Any] = {}
+            problem = None
+            for member in members:
+                if media_kind(member.name) == "audio":
+                    values.setdefault("__clips__", []).append(member.name[len(str(key)) + 1 :])
+                try:
+                    values = _columns(member, str(key), options) | values
+                except BadRow as error:
+                    problem = f"has a member {member.name} that {error}"
+            if not values.keys() & {"__audio__", "__image__"}:
+                problem = problem or "has no audio or image next to it in the tar file"
+            row = Row(None, values | {"__key__": key}, problem, file.name if files[1:] else None)
+            yield row, member.position - done
+            done = member.position
 
 
-def _columns(member: _Member, encoding: str | None) -> dict[str, Any]:
+def _columns(member: TarMember, key: str, options: ManifestOptions) -> dict[str, Any]:
     if kind := media_kind(member.name):
         return {f"__{kind}__": member.name, "__media__": member.data}
     if member.data is None:
         return {}
-    try:
-        text, _ = decode_text(member.data, member.name, encoding or "utf-8")  # as trainers do
+    try:  # trainers guess no encoding
+        text, _ = decode_text(member.data, member.name, options.encoding or "utf-8")
     except InputError as error:
         raise BadRow("is not valid text (see --encoding)") from error
     if member.name.lower().endswith(".json"):
         return parse_object(text)
-    return {member.name[len(member.key) + 1 :]: text.removesuffix("\n").removesuffix("\r")}
-
-
-def _members(file: InputFile, with_media: bool) -> Iterator[_Member]:
-    try:
-        with open(file.path, "rb") as handle:
-            stream = _Guarded(gzip.GzipFile(fileobj=handle) if file.gzipped else handle, file)
-            with tarfile.open(fileobj=stream, mode="r:") as archive:  # type: ignore[call-overload]
-                while info := archive.next():
-                    archive.members.clear()
-                    if info.size < 0 or info.issparse():
-                        raise tarfile.ReadError(f"{info.name} is sparse or has a bad size")
-                    folder, slash, base = info.name.removeprefix("./").rpartition("/")
-                    if info.isfile() and "." in base and not base.startswith((".", "__")):
-                        key = folder + slash + base.partition(".")[0]
-                        data = _content(stream, info, with_media)
-                        yield _Member(key, folder + slash + base, data, handle.tell())
-                stream.seek(archive.offset)  # tarfile takes a cut or damaged header for the end
-                if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                    raise tarfile.ReadError("it has no end marker")
-    except InputError:
-        raise
-    except (tarfile.TarError, EOFError, zlib.error, OSError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"{file.name} is a damaged or cut tar file: {error}", "Copy or download it again."
-        ) from error
-
-
-def _content(stream: "_Guarded", info: tarfile.TarInfo, with_media: bool) -> bytes | None:
-    is_media = bool(media_kind(info.name))
-    if not (with_media if is_media else info.name.lower().endswith((".txt", ".text", ".json"))):
-        return None
-    stream.seek(info.offset_data)
-    data = stream.read(info.size, MAX_EMBEDDED_MEDIA_BYTES if is_media else MAX_ROW_BYTES)
-    if len(data) < info.size:
-        raise tarfile.ReadError(f"it ends inside {info.name}")
-    return data
-
-
-class _Guarded:
-    """A stream that checks sizes first: tarfile reads as much as any header claims."""
-
-    def __init__(self, stream: Any, file: InputFile) -> None:
-        self._stream, self._file = stream, file
-        self.tell = stream.tell
-
-    def read(self, size: int, limit: int = MAX_ROW_BYTES) -> bytes:
-        if not 0 <= size <= limit:
-            raise InputError(
-                f"{self._file.name} has a member larger than {size_in_words(limit)}",
-                "Check that it is a WebDataset shard.",
-            )
-        self._file.check_unpacked(self.tell() + size, self._file.size)
-        return self._stream.read(size)
-
-    def seek(self, position: int) -> int:
-        self._file.check_unpacked(position, self._file.size)
-        return self._stream.seek(position)
+    text = text.strip() if options.wenet_shards else text.removesuffix("\n").removesuffix("\r")
+    return {member.name[len(key) + 1 :]: text}

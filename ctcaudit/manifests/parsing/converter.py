@@ -1,7 +1,8 @@
 """From a manifest's own columns to those of the schema. Every format ends here."""
 
 import re
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from ctcaudit.manifests.parsing.roles import (
     FirstValues,
     PreferredColumns,
     assign_roles,
+    column_flag,
     looks_split,
 )
 from ctcaudit.wording import quoted, visible
@@ -31,7 +33,9 @@ NUMBER_ROLES = {
     ),
     "rate": number_columns.RATE,
 }
-_NOT_SIZES = {"id", "text", "ids", "rate", "height"}
+_NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel"}
+_BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_width", "crop_height"}
+_USUAL_RATES = np.array([8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000])
 _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
 
 
@@ -43,11 +47,14 @@ class Converter:
     roles: Mapping[str, str]  # role: column
     twins: tuple[tuple[str, str], ...] = ()  # (role, another column that must equal the role's)
     late: frozenset[str] = frozenset()  # roles that the first rows lack, but later ones may have
+    needed: frozenset[str] = frozenset()  # sizes that its toolkit cannot load a row without
+    integer_text: bool = False  # the user chose a column of integers as the transcript
     decimal_comma: bool = False
     decimals: int = 0  # of the durations
     placeholder: bool = False
     embedded: bool = False  # the media is in the manifest, so a row needs no path
     split_text: bool = False  # the transcripts look like tokens with spaces between
+    extras: tuple[str, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
@@ -58,6 +65,7 @@ class Converter:
         options: ManifestOptions,
         preferred: PreferredColumns | None = None,
         decimal_comma: bool = False,
+        needed: Collection[str] = (),
     ) -> "Converter":
         """Settle the roles and the style of numbers from the first rows."""
         found, notes = assign_roles(name, seen, options, preferred or {})
@@ -73,6 +81,8 @@ class Converter:
             name,
             roles,
             twins,
+            needed=frozenset(needed),
+            integer_text={type(value) for value in values.get("text", [])} == {int},
             decimal_comma=decimal_comma or any(map(number_columns.shows_decimal_comma, written)),
             decimals=number_columns.written_decimals(
                 values.get("duration", values.get("duration_ms", []))
@@ -81,6 +91,10 @@ class Converter:
             split_text=looks_split(values.get("text", [])),
             notes=tuple(notes),
         )
+
+    def with_extras(self, *columns: str) -> "Converter":
+        """For a format whose rows also have these columns of `SCHEMA`, in need of no checks."""
+        return replace(self, extras=columns)
 
     def with_embedded(self, column: str | None) -> "Converter":
         """For media that is in the manifest itself. `column` has its bytes, if they are wanted."""
@@ -96,14 +110,17 @@ class Converter:
     def columns(self) -> frozenset[str]:
         """The names that `convert` gives."""
         empty = {column: pa.nulls(0, pa.string()) for column in self.inputs}
-        return frozenset(self.convert(empty, pa.nulls(0, pa.int64()), {}).column_names)
+        return frozenset(self.convert(empty, pa.nulls(0, pa.int64()), {}).column_names).union(
+            self.extras
+        )
 
     def convert(
         self, cells: Mapping[str, pa.Array], lines: pa.Array, problems: Problems
     ) -> pa.Table:
         """`cells` has the columns of `inputs`, as strings or in their own types."""
+        faults: dict[str, Problems] = {role: {} for role in self.roles}
         columns = {
-            role: self._convert(role, column, cells[column], problems)
+            role: self._convert(role, column, cells[column], faults[role])
             for role, column in self.roles.items()
             if role not in self.late or cells[column].null_count < len(lines)
         }
@@ -111,11 +128,38 @@ class Converter:
             self._compare(
                 role, twin, columns[role], self._convert(role, twin, cells[twin], {}), lines
             )
-        self._require_values(columns, problems)
-        self._settle_seconds(columns, problems)
-        _settle_sample_range(columns, problems)
-        columns |= {"line": lines, "problem": _problem_column(problems, len(lines))}
+        gaps: Problems = {}
+        self._require_values(columns, gaps)
+        self._settle_seconds(columns, gaps)
+        _settle_sample_range(columns, gaps)
+        columns |= {"line": lines} | self._fault_columns(
+            problems, faults, gaps, columns, len(lines)
+        )
         return pa.table({name: columns[name] for name in SCHEMA.names if name in columns})
+
+    def _fault_columns(
+        self,
+        problems: Problems,
+        faults: Mapping[str, Problems],
+        gaps: Problems,
+        columns: Mapping[str, pa.Array],
+        count: int,
+    ) -> dict[str, pa.Array]:
+        """A row whose only faults are in sizes is not bad yet: the verdict may not need them."""
+        first = dict(ChainMap(problems, *faults.values(), gaps))
+        sizes = NUMBER_ROLES.keys() - self.needed
+        bad = set(problems).union(gaps, *(faults[role] for role in faults.keys() - sizes))
+        found = {"problem": _problem_column({row: first.pop(row) for row in bad}, count)}
+        if first:
+            unbounded = np.zeros(count, bool)
+            unbounded[[row for role in faults.keys() & _BOUNDS for row in faults[role]]] = True
+            unbounded[list(faults.get("rate", ()))] = True
+            if "offset" in columns:  # a segment's duration is its end
+                rows = [*faults.get("duration", ()), *faults.get("duration_ms", ())]
+                unbounded[rows] |= columns["offset"].is_valid().to_numpy(False)[rows]
+            found["unread"] = _problem_column(first, count)
+            found["unbounded"] = pa.array(unbounded, mask=~unbounded)
+        return found
 
     def _convert(self, role: str, column: str, values: pa.Array, problems: Problems) -> pa.Array:
         if role in NUMBER_ROLES:
@@ -129,6 +173,8 @@ class Converter:
         if role == "media":
             return values.cast(pa.large_binary())
         values = values.cast(pa.string())
+        if role == "channel":  # the two sides of a call
+            return pc.index_in(values, pa.array(["A", "B"])).cast(pa.int64())
         if role == "text":
             return values
         if self.placeholder and role != "id":
@@ -147,7 +193,7 @@ class Converter:
                 raise InputError(
                     f"{self.name}{f':{line}' if line else ''}: columns {column} and {twin} could "
                     f"both be the {role}, and they differ: {shown(one)} and {shown(other)}",
-                    f"Choose one: --column {role}={column} or --column {role}={twin}.",
+                    f"Choose one: {column_flag(role, column)} or {column_flag(role, twin)}.",
                 )
 
     def _require_values(self, columns: Mapping[str, pa.Array], problems: Problems) -> None:
@@ -190,7 +236,18 @@ def _settle_sample_range(columns: dict[str, pa.Array], problems: Problems) -> No
         span = pc.subtract(columns["stop_samples"], columns["start_samples"])
         span = _drop_negative(span, problems)
         columns["offset_samples"] = columns["start_samples"]
+        if "duration" in columns and "rate" not in columns:
+            columns["rate"] = _implied_rate(span, columns["duration"])
         columns["segment_samples"] = pc.if_else(pc.equal(span, 0), None, span)  # 0: to the end
+
+
+def _implied_rate(samples: pa.Array, duration: pa.Array) -> pa.Array:
+    """The usual sample rate, if there is one, at which these samples last this long."""
+    counts, seconds = samples.to_numpy(False), duration.to_numpy(False)
+    errors = np.abs(counts[:, None] / _USUAL_RATES - seconds[:, None])
+    errors = np.nan_to_num(errors, nan=np.inf)
+    near = (errors.min(axis=1) <= 0.01 + seconds / 100) & (counts > 0)
+    return pa.array(_USUAL_RATES[errors.argmin(axis=1)], mask=~near)
 
 
 def _drop_negative(span: pa.Array, problems: Problems) -> pa.Array:

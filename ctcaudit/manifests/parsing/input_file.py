@@ -4,7 +4,7 @@ import atexit
 import codecs
 import gzip
 import os
-import shutil
+import re
 import stat
 import sys
 import tempfile
@@ -16,13 +16,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ctcaudit.errors import InputError
+from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
 from ctcaudit.support import limits
 
 CHUNK_BYTES = 2 * limits.MIB
 HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its encoding and its quoting
 LF, CR = b"\n\r"
+_LINE_END = re.compile(rb"[\r\n]")
 
 
 @dataclass(frozen=True)
@@ -149,9 +150,12 @@ class InputFile:
                 head = lines.splitlines(keepends=True)[: skip - line + 1]
                 lines, line = lines[sum(map(len, head)) :], line + len(head)
             pending += lines
-            end = record_end(pending)
-            if not end and len(pending) > limits.MAX_ROW_BYTES:
-                end = len(pending.splitlines(keepends=True)[0])  # a quote that never closes
+            if len(pending) <= limits.MAX_ROW_BYTES + 2:
+                end = record_end(pending)
+            else:  # a quote that has not closed within the limit spoils only its own line
+                near = pending[: limits.MAX_ROW_BYTES + 2]
+                near = near[: _last_line_end(near)]
+                end = record_end(near) or len(pending.splitlines(keepends=True)[0])
             if end:
                 data, pending = pending[:end], pending[end:]
                 chunk = Chunk(data, line, count_lines(data), position - done)
@@ -169,13 +173,15 @@ class InputFile:
         """None stands for a line that is too long."""
         rest = b""
         for piece, position in self.utf8_pieces():
-            # A CR at the very end may be half of a CRLF.
-            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
-            if end:
-                yield b"".join((rest, memoryview(piece)[:end])), position
-            rest = piece[end:] if end else rest + piece
-            if len(rest) > limits.MAX_ROW_BYTES:
+            first_end = _LINE_END.search(piece)
+            length = len(rest) + (first_end.start() if first_end else len(piece))
+            if length > limits.MAX_ROW_BYTES and not rest.endswith(b"\r"):
                 yield None, position
+            end = _last_line_end(piece)
+            if end or (rest.endswith(b"\r") and piece):
+                yield b"".join((rest, memoryview(piece)[:end])), position
+                rest = b""
+            rest += piece[end:]
         if rest:
             yield rest, self.size
 
@@ -209,6 +215,12 @@ def decode_lines(data: bytes) -> list[str]:
     return [line.decode("utf-8", "surrogateescape") for line in data.splitlines()]
 
 
+def _last_line_end(data: bytes) -> int:
+    """Where the last whole line ends. A CR at the very end may be half of a CRLF."""
+    after_lf = data.rfind(b"\n") + 1
+    return data.rfind(b"\r", after_lf, -1) + 1 or after_lf
+
+
 def _line_end_mask(data: bytes) -> np.ndarray:
     codes = np.frombuffer(data, np.uint8)
     mask = codes == LF
@@ -231,8 +243,23 @@ def _spool(name: str) -> Path:
 
 
 def _copy_to_temporary(stream: BinaryIO) -> Path:
-    with tempfile.NamedTemporaryFile(prefix="ctcaudit-", delete=False) as copy:
-        path = Path(copy.name)
-        atexit.register(path.unlink, missing_ok=True)
-        shutil.copyfileobj(stream, copy)
+    try:
+        with tempfile.NamedTemporaryFile(prefix="ctcaudit-", delete=False) as copy:
+            path = Path(copy.name)
+            atexit.register(path.unlink, missing_ok=True)
+            while piece := _read_pipe(stream):
+                copy.write(piece)
+    except OSError as error:
+        raise CtcAuditError(
+            f"cannot keep a copy of the piped manifest in {tempfile.tempdir or 'TMPDIR'}: "
+            f"{error.strerror}",
+            "Set TMPDIR to a folder that has room, or name the manifest's file.",
+        ) from error
     return path
+
+
+def _read_pipe(stream: BinaryIO) -> bytes:
+    try:
+        return stream.read(CHUNK_BYTES)
+    except OSError as error:
+        raise unreadable("the pipe", error) from error

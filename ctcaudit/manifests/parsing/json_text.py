@@ -102,6 +102,8 @@ class JsonWalker:
             raise self._broken(f"an entry {_TOO_DEEP}", lead)
         line = self._line_at(lead)
         text = self._take(end - self._at)
+        if len(text) > MAX_ROW_BYTES // 4 and len(text.encode("utf-8", "replace")) > MAX_ROW_BYTES:
+            raise row_too_long(self._name, line)
         size, self._reported = self._read - self._reported, self._read
         return JsonEntry(line, key, value, text, size)
 

@@ -26,6 +26,7 @@ class Lookup:
         ordered = self._keys[self._order]
         self._unique = bool((ordered[1:] != ordered[:-1]).all())
         self._last = 0
+        self._repeated: dict[bytes, tuple[int, str | None]] = {}
         self.used = bytearray(len(self._keys))  # by row: whether its key was asked for
 
     def get(self, key: str) -> str | None:
@@ -35,18 +36,26 @@ class Lookup:
             for row in (self._last + 1, self._last):
                 if self._digests.startswith(digest, row * _DIGEST_BYTES):
                     return self._value(row)
-        first = self._keys.searchsorted(digest, "left", self._order)
-        last = self._keys.searchsorted(digest, "right", self._order)
-        values = {self._value(row) for row in self._order[first:last].tolist()}
-        if len(values) > 1:
-            raise BadRow(f"has {len(values)} different entries in {self.name}")
-        return values.pop() if values else None
+        count, value = self._repeated.get(digest) or self._search(digest)
+        if count > 1:
+            raise BadRow(f"has {count} different entries in {self.name}")
+        return value
 
     def require(self, key: str) -> str:
         """Like `get`, but a missing key raises `BadRow` too."""
         if (value := self.get(key)) is None:
             raise BadRow(f"has no entry in {self.name}")
         return value
+
+    def _search(self, digest: bytes) -> tuple[int, str | None]:
+        """How many different values the key has, and one of them."""
+        first = self._keys.searchsorted(digest, "left", self._order)
+        last = self._keys.searchsorted(digest, "right", self._order)
+        values = {self._value(row) for row in self._order[first:last].tolist()}
+        found = len(values), min(values, default=None)
+        if last - first > 1:  # going through them at each repeat would take quadratic time
+            self._repeated[digest] = found
+        return found
 
     def _value(self, row: int) -> str:
         self._last = row

@@ -16,7 +16,7 @@ from ctcaudit.manifests.parsing.csv_header import Header, find_header
 from ctcaudit.manifests.parsing.input_file import HEAD_BYTES, InputFile, decode_lines
 from ctcaudit.manifests.parsing.json_text import JsonEntry, JsonWalker, parse_object
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, parse_lines
-from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.parsing.roles import is_internal, media_kind
 
 _FIRST_BYTES = 1 << 18
 _TIME = re.compile(r"\d+\.\d+")
@@ -184,7 +184,11 @@ class Probe:
         else:
             file = self.binary
             details = {"folder": file.folder, "files": (file.path,), "size": file.size, **details}
-        roles = {role: name for role, name in converter.roles.items() if role not in converter.late}
+        roles = {
+            role: name
+            for role, name in converter.roles.items()
+            if role not in converter.late and not is_internal(name)
+        }
         if converter.split_text and not (self.options.tokenizer or details.get("tokenizer")):
             notes += (_SPLIT_TEXT,)
         return Manifest(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ctcaudit.manifests.manifest import Shard
+from ctcaudit.manifests.manifest import SCHEMA, Shard
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter, Problems, shown
 from ctcaudit.manifests.parsing.input_file import CHUNK_BYTES, Chunk
 from ctcaudit.manifests.parsing.number_columns import true_rows
@@ -15,7 +15,6 @@ from ctcaudit.manifests.parsing.number_columns import true_rows
 FIRST_ROWS = 1000  # how many rows decide the roles
 SHARD_ROWS = 10_000
 RAW_CHARACTERS = 200
-_SPACES = re.compile("[ \t]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 LineParser = Callable[[str], Mapping[str, Any] | None]  # None for a line that is no sample
@@ -49,8 +48,9 @@ def read_lines(chunk: Chunk, parse: LineParser, converter: Converter) -> pa.Tabl
 
 def split_id(line: str) -> tuple[str, str]:
     """`id rest of line`, as Kaldi and its heirs read it: without the white space at either end."""
-    key, *rest = _SPACES.split(line.strip(" \t"), maxsplit=1)
-    return key, "".join(rest)
+    line = line.strip(" \t")
+    key = line.partition(" ")[0].partition("\t")[0]
+    return key, line[len(key) :].lstrip(" \t")
 
 
 def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator[Row]:
@@ -69,7 +69,7 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
     """Gather rows, each with its share of the manifest's size."""
     batch: list[Row] = []
     size = held = 0
-    columns = list(converter.inputs)
+    columns = [*converter.inputs, *converter.extras]
     for row, row_size in rows:
         values = {name: row.values.get(name) for name in columns}
         row = Row(row.line, values, row.problem, row.file, row.raw and row.raw[:RAW_CHARACTERS])
@@ -96,11 +96,17 @@ def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, 
 def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
     """The rows in the columns of `SCHEMA`."""
     problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
+    text_role = {"text": "id"} if converter.integer_text else {}  # an id may be an integer
     cells = {
-        column: _column(column, role, [row.values.get(column) for row in rows], problems)
+        column: _column(
+            column, text_role.get(role, role), [row.values.get(column) for row in rows], problems
+        )
         for column, role in converter.inputs.items()
     }
     table = converter.convert(cells, pa.array([row.line for row in rows], pa.int64()), problems)
+    for name in converter.extras:
+        values = [row.values.get(name) for row in rows]
+        table = table.append_column(name, pa.array(values, SCHEMA.field(name).type))
     if any(row.file for row in rows):
         files = [row.file and _SURROGATE.sub("\ufffd", row.file) for row in rows]
         table = table.append_column("file", pa.array(files, pa.string()))
@@ -109,10 +115,11 @@ def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
 
 def with_raw(table: pa.Table, text_of: Callable[[int], str | None]) -> pa.Table:
     """Add the column `raw` if a row is bad. `text_of` is given the index of each such row."""
-    if table["problem"].null_count == table.num_rows:
+    faults = [table[name] for name in ("problem", "unread") if name in table.column_names]
+    if not (rows := [row for column in faults for row in true_rows(column.is_valid())]):
         return table
     texts: list[str | None] = [None] * table.num_rows
-    for index in true_rows(table["problem"].is_valid()):
+    for index in rows:
         if text := text_of(index):
             texts[index] = _SURROGATE.sub("\ufffd", text[:RAW_CHARACTERS])
     return table.append_column("raw", pa.array(texts, pa.string()))

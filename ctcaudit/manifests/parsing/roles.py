@@ -1,6 +1,7 @@
 """Which column plays which role, judged from the names and the first rows."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -67,6 +68,20 @@ def parse_roles(pairs: Iterable[str]) -> dict[str, str]:
     return roles
 
 
+def column_flag(role: str, column: str) -> str:
+    """The flag that gives a column a role, ready for a shell.
+
+    >>> column_flag("text", "My Caption")
+    "--column 'text=My Caption'"
+    """
+    return f"--column {shlex.quote(f'{role}={visible(column)}')}"
+
+
+def is_internal(column: str) -> bool:
+    """Whether a reader made the column up, so that its name would mean nothing to the user."""
+    return column.startswith("__") and column.endswith("__")
+
+
 def plain_name(column: str) -> str:
     """A column's name in lower case, with underscores for spaces and dashes."""
     return re.sub(r"[\s-]+", "_", column.strip().lower())
@@ -98,7 +113,8 @@ def assign_roles(
     if not roles.keys() & {"frames", "samples", "features", "duration"}:
         notes += [
             f"column {column} is not used, as its unit differs between toolkits: say which with "
-            f"--column frames={column}, features={column} or samples={column}"
+            f"{column_flag('frames', column)}, {column_flag('features', column)} or "
+            f"{column_flag('samples', column)}"
             for column in seen
             if plain_name(column) in UNCLEAR_LENGTHS and column not in used
         ]
@@ -181,7 +197,7 @@ def _choose_label(
         return []
     raise InputError(
         f"{name}: column {ids[0]} may hold text or token ids, as no row has a list of integers",
-        f"Say which: --column text={(text or ids)[0]} or --column ids={ids[0]}.",
+        f"Say which: {column_flag('text', (text or ids)[0])} or {column_flag('ids', ids[0])}.",
     )
 
 
@@ -234,14 +250,15 @@ def _unread_segments(
     if not roles.keys() & {"start", "offset"}:
         return [
             f"columns {start} and {end} are not used, so each row is its whole audio file. If they "
-            f"are a segment's seconds, pass --column start={start} --column end={end}"
+            f"are a segment's seconds, pass {column_flag('start', start)} "
+            f"{column_flag('end', end)}"
         ]
     if roles.keys() & {"duration", "duration_ms"}:
         return []
     raise InputError(
         f"{name}: a segment's start is in column {start}, but column {end} is not known as its end",
-        f"If both are seconds, pass --column end={end}. If segments run to the end of their "
-        "files, pass --column end=.",
+        f"If both are seconds, pass {column_flag('end', end)}. If segments run to the end of "
+        "their files, pass --column end=.",
     )
 
 
@@ -270,5 +287,5 @@ def _choose_crop(
 
 def listed(columns: Iterable[str]) -> str:
     """The first column names, for a message."""
-    names = [quoted(visible(column), 30) for column in columns]
+    names = [quoted(visible(column), 30) for column in columns if not is_internal(column)]
     return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "") or "none"

@@ -1,17 +1,21 @@
 """Writing a part of a Kaldi data folder, with all its files in step."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
-
-import numpy as np
 
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.files.outputs import check_destinations, same_file
-from ctcaudit.manifests.parsing.input_file import InputFile
-from ctcaudit.manifests.parsing.kaldi_files import keyed_files, keyed_lines, utterance_list
+from ctcaudit.manifests.parsing.input_file import InputFile, decode_lines
+from ctcaudit.manifests.parsing.kaldi_files import (
+    key_kind,
+    keyed_files,
+    keyed_lines,
+    utterance_list,
+)
 from ctcaudit.manifests.parsing.python_rows import split_id
 from ctcaudit.manifests.writing.storage import Selection, Storage
 
@@ -21,10 +25,10 @@ class KaldiFolder(Storage):
     """A row is a line of `text`, with the lines of the other files that have its ids."""
 
     folder: Path
-    encoding: str | None
+    files: Mapping[str, InputFile]  # by name: those of `keyed_files`
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
-        names = keyed_files(self.folder).keys()
+        names = self.files.keys()
         if len(targets) == 2 and same_file(*targets):
             raise InputError(f"{targets[0]} is named for two outputs", "Give each its own name.")
         for target in targets:
@@ -67,48 +71,46 @@ class KaldiFolder(Storage):
 
         The rows are the lines of `text`, and then those of the utterances that it lacks.
         """
-        row_lines, mask = rows.lines(), rows.mask
-        rows.check_count(len(row_lines))
-        kinds = keyed_files(self.folder)
-        files = {name: InputFile.open_text(self.folder / name, self.encoding) for name in kinds}
-        in_text = np.arange(len(mask)) < sum(1 for _ in keyed_lines(files["text"]))
-        lines = set(row_lines[mask & in_text].tolist())
-        utterances = _keys_on(files["text"], lines)
-        if (listing := utterance_list(kinds)) and (others := row_lines[mask & ~in_text].tolist()):
-            utterances |= _keys_on(files[listing], set(others))
-
-        def second_fields(name: str) -> set[str]:
-            pairs = keyed_lines(files[name])
-            return {split_id(rest)[0] for key, rest in pairs if key in utterances}
-
-        keys = {
+        in_text = [key for key, _ in keyed_lines(self.files["text"])]
+        untranscribed = []
+        if listing := utterance_list(self.files):
+            known = set(in_text)
+            untranscribed = [key for key, _ in keyed_lines(self.files[listing]) if key not in known]
+        rows.check_count(len(in_text) + len(untranscribed))
+        utterances = set(compress(in_text + untranscribed, rows.mask.tolist()))
+        wanted = {
             "utterance": utterances,
-            "recording": second_fields("segments") if "segments" in kinds else utterances,
-            "speaker": second_fields("utt2spk") if "utt2spk" in kinds else None,
-            "nothing": None,
+            "recording": self._named_in("segments", utterances, otherwise=utterances),
+            "speaker": self._named_in("utt2spk", utterances, otherwise=None),
         }
-        for name, file in files.items():
-            output, wanted = rows.create(rows.target / name), keys[kinds[name]]
+        by_position = iter(rows.mask.tolist())  # for `text`, where an id may be there twice
+        for name, file in self.files.items():
+            output, keys = rows.create(rows.target / name), wanted.get(key_kind(name) or "")
             output.write(file.mark)
             for chunk in file.chunks():
-                for number, line in enumerate(
-                    chunk.data.splitlines(keepends=True), chunk.first_line
-                ):
-                    key = split_id(line.rstrip(b"\r\n").decode("utf-8", "surrogateescape"))[0]
-                    if name == "spk2utt":
-                        line = _speaker_line(line, utterances)
-                    if number in lines if name == "text" else wanted is None or key in wanted:
-                        output.write(file.encode(line))
+                lines = chunk.data.splitlines(keepends=True)
+                texts = decode_lines(chunk.data)
+                if name == "text":
+                    kept = [bool(text.strip()) and next(by_position, False) for text in texts]
+                else:
+                    kept = [keys is None or split_id(text)[0] in keys for text in texts]
+                if name == "spk2utt":
+                    lines = [_speaker_line(line, utterances) for line in lines]
+                output.write(file.encode(b"".join(compress(lines, kept))))
+
+    def _named_in(
+        self, name: str, utterances: set[str], otherwise: set[str] | None
+    ) -> set[str] | None:
+        """The recordings or speakers that a file gives these utterances, if there is that file."""
+        if name not in self.files:
+            return otherwise
+        pairs = keyed_lines(self.files[name])
+        return {split_id(rest)[0] for key, rest in pairs if key in utterances}
 
     def notes(self) -> list[str]:
-        known = keyed_files(self.folder)
-        names = sorted(path.name for path in self.folder.iterdir() if path.name not in known)
+        names = sorted(path.name for path in self.folder.iterdir() if path.name not in self.files)
         names = [name for name in names if not name.startswith(".")]
         return [f"not copied, as they are not keyed by id: {', '.join(names)}"] if names else []
-
-
-def _keys_on(file: InputFile, lines: set[int]) -> set[str]:
-    return {split_id(line)[0] for number, line in file.lines() if number in lines}
 
 
 def _speaker_line(line: bytes, utterances: set[str]) -> bytes:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.outputs import atomic_path
-from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.manifest import SCHEMA, Manifest
 from ctcaudit.manifests.writing.storage import IdList, Selection, Storage
 
 _FAMILIES = {".csv": "CSV", ".tsv": "CSV", ".json": "JSON", ".jsonl": "JSON", ".parquet": "Parquet"}
@@ -62,7 +62,7 @@ def split_manifest(
     """
     check_split_targets(manifest, clean, rejected, inputs)
     keep = np.asarray(keep, bool)
-    storage, lines = _storage_of(manifest), cache(partial(_first_lines, manifest))
+    storage, columns = _storage_of(manifest), cache(partial(_places, manifest))
     folders = {}
 
     def create(path: Path) -> BinaryIO:
@@ -73,7 +73,7 @@ def split_manifest(
             if target is not None:
                 folders[target] = renames.enter_context(storage.prepared(target))
                 with ExitStack() as files:
-                    storage.write(Selection(manifest, mask, target, create, lines))
+                    storage.write(Selection(manifest, mask, target, create, mask is keep, columns))
     if isinstance(storage, IdList):
         return [
             f"{manifest.format} cannot be rewritten, so the samples' ids are written, one a line"
@@ -91,9 +91,10 @@ def _writer(scratch: Path, path: Path) -> Iterator[BinaryIO]:
                 yield packed  # type: ignore[misc]
 
 
-def _first_lines(manifest: Manifest) -> np.ndarray:
-    parts = [shard.read()["line"].to_numpy() for shard in manifest.shards()]
-    return np.concatenate([np.empty(0, np.int64), *parts])
+def _places(manifest: Manifest) -> pa.Table:
+    names = sorted(manifest.columns & {"line", "part"})
+    empty = SCHEMA.empty_table().select(names)
+    return pa.concat_tables([empty, *(shard.read().select(names) for shard in manifest.shards())])
 
 
 def _broken_paths(manifest: Manifest, folders: dict[Path, Path]) -> Iterator[str]:

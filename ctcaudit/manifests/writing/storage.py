@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,7 +27,13 @@ class Selection:
     mask: np.ndarray  # by row
     target: Path
     create: Callable[[Path], BinaryIO]  # opens a file that appears when all are written
-    lines: Callable[[], np.ndarray]  # where each row starts
+    is_clean: bool  # or else these are the rejected rows
+    columns: Callable[[], pa.Table]  # `line` and `part`, read once for both sides
+
+    def column(self, name: str) -> np.ndarray:
+        """The `line` or the `part` of every row."""
+        self.check_count(self.columns().num_rows)
+        return self.columns()[name].fill_null(0).to_numpy()
 
     def check_count(self, found: int) -> None:
         """Stop if the manifest no longer has the rows that were judged."""
@@ -82,8 +88,7 @@ class TextFile(Storage):
     file: InputFile
 
     def write(self, rows: Selection) -> None:
-        rows.check_count(len(rows.lines()))
-        copy_rows(self.file, rows.lines(), rows.mask, rows.create(rows.target))
+        copy_rows(self.file, rows.column("line"), rows.mask, rows.create(rows.target))
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,9 @@ class FairseqPair(TextFile):
     def write(self, rows: Selection) -> None:
         super().write(rows)
         for file in self.labels:
-            copy_rows(file, rows.lines() - 1, rows.mask, rows.create(_beside(rows.target, file)))
+            copy_rows(
+                file, rows.column("line") - 1, rows.mask, rows.create(_beside(rows.target, file))
+            )
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
         labels = [_beside(target, file) for target in targets for file in self.labels]
@@ -148,6 +155,19 @@ class ParquetFile(Storage):
         """Apart from the writing, so that a full disk is not blamed on the input."""
         with parquet_reader(self.file) as reader:
             yield from reader.iter_batches(batch_rows(reader, with_media=True), use_threads=False)
+
+
+@dataclass(frozen=True)
+class PartedRecords(Storage):
+    """Each record of another storage makes several rows, and is kept only if all of them are."""
+
+    records: Storage
+
+    def write(self, rows: Selection) -> None:
+        starts = np.flatnonzero(rows.column("part") == 0)
+        join = np.logical_and if rows.is_clean else np.logical_or
+        mask = join.reduceat(rows.mask, starts)
+        self.records.write(replace(rows, mask=mask, columns=lambda: rows.columns().take(starts)))
 
 
 def copy_rows(file: InputFile, first_lines: np.ndarray, mask: np.ndarray, output: BinaryIO) -> None:

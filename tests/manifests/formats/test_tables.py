@@ -275,9 +275,10 @@ def test_parquet_types(tmp_path):
     path = write(tmp_path / "m", parquet_bytes(columns, row_group_size=2))
     assert read(path, "id", "text", "frames", "media", "problem") == [
         ("7", "a", 1, b"PNG", None),
-        ("8", "b", None, b"JPG", "frames '2.5' is not a whole number"),
+        ("8", "b", None, b"JPG", None),
         ("9", None, 3, None, "has no value for text"),
     ]
+    assert read(path, "unread") == [None, "frames '2.5' is not a whole number", None]
     assert read(path, "media", load_media=False) == [None] * 3
     raw = write(tmp_path / "m", parquet_bytes({"text": [b"a", b"\xff"], "frames": [1, 2]}))
     assert read(raw, "text", "frames") == [("a", 1), (None, 2)]

@@ -7,7 +7,8 @@ from itertools import pairwise
 import pytest
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests import FORMAT_NAMES, open_manifests
+from ctcaudit.manifests import FORMAT_NAMES, open_manifests, split_manifest
+from ctcaudit.manifests.parsing.lookup import Lookup
 from tests.manifests.support import (
     ALTO,
     DATASETS,
@@ -47,7 +48,7 @@ def test_each_format_is_judged(tmp_path, format):
 
 
 def test_every_format_has_a_fixture_and_a_row_in_the_docs():
-    assert set(FORMAT_NAMES) - DATASETS.keys() == {"lmdb", "pylaia", "spaced"}  # tested below
+    assert set(FORMAT_NAMES) - DATASETS.keys() == {"lmdb", "pylaia", "spaced", "lhotse-shar"}
     manual = (ROOT / "docs" / "formats.md").read_text()
     assert [name for name in FORMAT_NAMES if f"| `{name}`" not in manual] == []
 
@@ -134,7 +135,9 @@ def test_lhotse_cuts_of_every_kind(tmp_path):
     padding = {"id": "p", "duration": 0.5, "type": "PaddingCut"}
     tracks = [{"cut": cut("t", "mixed"), "offset": 0}, {"cut": padding, "offset": 1.5}]
     command = {"sources": [{"type": "command", "source": "sox a.sph -t wav -"}]}
-    faster = cut("x", "x")["recording"] | {"transforms": [{"name": "Speed"}]}
+    faster = cut("x", "x")["recording"] | {
+        "transforms": [{"name": "Speed", "kwargs": {"factor": 2}}]
+    }
     rows = [
         cut("a", "", supervisions=parts, features=features, recording=None),
         {"id": "b", "tracks": tracks, "type": "MixedCut"},
@@ -143,12 +146,12 @@ def test_lhotse_cuts_of_every_kind(tmp_path):
         cut("e", "x", supervisions=7),
     ]
     path = write(tmp_path / "cuts.jsonl.gz", gzip.compress(jsonl(*rows).encode()))
-    assert read(path, "text", "duration", "features", "audio") == [
-        ("first second", 1.5, 75, None),
-        ("mixed", 2.0, None, None),
-        ("piped", 1.5, None, "sox a.sph -t wav - |"),
-        ("fast", 1.5, None, None),
-        (None, None, None, None),
+    assert read(path, "text", "duration", "loaded_duration", "features", "audio") == [
+        ("first second", 1.5, None, 75, None),
+        ("mixed", 1.5, 2.0, None, "r.wav"),
+        ("piped", 1.5, None, None, "sox a.sph -t wav - |"),
+        ("fast", 3.0, 1.5, None, "r.wav"),
+        (None, None, None, None, None),
     ]
 
 
@@ -225,6 +228,72 @@ def test_fairseq_n_frames_follows_what_is_stored(tmp_path):
     assert read(path, "features", "samples") == [(None, 150)]
     write(path, header + "u\ta.wav:100:800\t5\ta\n")
     assert read(path, "audio", "offset_samples", "segment_samples") == [("a.wav", 100, 800)]
+
+
+@pytest.mark.parametrize(
+    ("times", "values", "expected"),
+    [
+        ("start", "3.0", {"offset": 3, "duration": 1.5}),
+        ("start,stop", "3.0,4.5", {"offset": 3, "duration": 1.5}),
+        ("start,stop", "3,4.5", {"offset": 3, "duration": 1.5}),
+        (
+            "start,stop,channel",
+            "80,12080,B",
+            {"segment_samples": 12000, "rate": 8000, "channel": 1},
+        ),
+        ("start,stop", "0,66150", {"segment_samples": 66150, "rate": 44100}),
+        ("start,stop", "0,5000", {"segment_samples": 5000, "rate": None}),
+    ],
+)
+def test_speechbrain_durations_show_the_unit_of_the_times(tmp_path, times, values, expected):
+    path = write(tmp_path / "m.csv", f"ID,duration,{times},wav,wrd\nu,1.5,{values},a.wav,A\n")
+    assert read(path, *expected) == [tuple(expected.values())]
+
+
+@pytest.mark.parametrize("ordinary", [0, 150])
+def test_wenet_s_keys_may_have_dots(tmp_path, ordinary):
+    keys = [f"plain{number}" for number in range(ordinary)] + ["u1", "u1.1", "sp0.9-u2"]
+    members = {f"{key}.{kind}": f" {key}\n".encode() for key in keys for kind in ("txt", "wav")}
+    shard = write(tmp_path / "s.tar", tar_bytes(members))
+    expected = [(key, key) for key in keys]
+    assert read(shard, "id", "text", wenet_shards=True) == expected
+    assert read(write(tmp_path / "data.list", f"{shard}\n" * 2), "id", "text") == expected * 2
+    if not ordinary:
+        assert read(shard, "id", "text") == expected
+    with pytest.raises(InputError, match=r"data\.list:2: the shard 'gone.tar'"):
+        open_one(write(tmp_path / "data.list", f"{shard}\ngone.tar\n"))
+
+
+def test_an_id_that_kaldi_repeats_is_searched_for_once(tmp_path, monkeypatch):
+    write(tmp_path / "text", "u a\nv b\n" * 50)
+    write(tmp_path / "utt2dur", "".join(f"u {number}\nv 2\n" for number in range(50)))
+    searched, search = [], Lookup._search
+    monkeypatch.setattr(Lookup, "_search", lambda *args: searched.append(1) or search(*args))
+    rows = read(tmp_path, "duration", "problem")
+    assert rows == [(None, "has 50 different entries in utt2dur"), (2, None)] * 50
+    assert len(searched) == 2
+
+
+@pytest.mark.parametrize("format", DATASETS)
+def test_every_file_that_is_read_is_listed(tmp_path, monkeypatch, format):
+    path = save_dataset(tmp_path / "in", format)
+    write(tmp_path / "in/fbank80.zip", bytes(4096) + b"\x93NUMPY")
+    if format == "nemo":
+        write(tmp_path / "in/t.txt", "see me")
+        write(path, jsonl(*[{"audio_filepath": "a.wav", "text_filepath": "t.txt"}] * 2))
+    opened, real_open = set(), open
+    with monkeypatch.context() as patch:
+        for module in ("builtins", "io"):
+            patch.setattr(
+                f"{module}.open",
+                lambda name, *a, **k: opened.add(str(name)) or real_open(name, *a, **k),
+            )
+        manifest = open_one(path)
+        rows_of(manifest)
+        split_manifest(manifest, [True, False], tmp_path / f"out{path.suffix}", None)
+    inputs = {name for name in opened if name.startswith(f"{tmp_path}/in/") and "mets" not in name}
+    assert inputs
+    assert inputs <= set(map(str, manifest.files))
 
 
 def test_speechbrain_csv(tmp_path):

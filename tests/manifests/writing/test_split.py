@@ -12,10 +12,19 @@ from pyarrow import parquet
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.manifests import split_manifest
 from ctcaudit.manifests.parsing import input_file
-from tests.manifests.support import DATASETS, open_one, read, rows_of, save_dataset, write
+from tests.manifests.support import (
+    DATASETS,
+    cut,
+    jsonl,
+    open_one,
+    read,
+    rows_of,
+    save_dataset,
+    write,
+)
 from tests.support import run_cli
 
-IDS_ONLY = {"librispeech", "webdataset", "gt-pairs", "page", "alto"}
+IDS_ONLY = {"librispeech", "webdataset", "wenet-shards", "gt-pairs", "page", "alto"}
 
 
 def contents(folder):
@@ -109,6 +118,33 @@ def test_a_kaldi_folder_stays_in_step(tmp_path):
     }
     assert (tmp_path / "b" / "wav.scp").read_text() == files["wav.scp"]
     assert notes == ["not copied, as they are not keyed by id: stm"]
+
+
+def test_kaldi_s_repeated_and_untranscribed_ids_go_with_their_rows(tmp_path):
+    write(tmp_path / "in/text", "u1 a\n\nu1 b\nu2 c")
+    write(tmp_path / "in/wav.scp", "u0 /0.wav\nu1\t/1.wav\r\nu2 /2.wav\n")
+    keep = np.array([False, True, True, False])
+    split_manifest(open_one(tmp_path / "in"), keep, tmp_path / "a", tmp_path / "b")
+    assert [
+        (tmp_path / side / name).read_bytes() for side in "ab" for name in ("text", "wav.scp")
+    ] == [
+        b"u1 b\nu2 c",
+        b"u1\t/1.wav\r\nu2 /2.wav\n",
+        b"u1 a\n",
+        b"u0 /0.wav\nu1\t/1.wav\r\n",
+    ]
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_cut_is_kept_only_if_all_its_supervisions_are(tmp_path, as_array):
+    two = [{"start": 0, "duration": 0.5, "text": "a"}] * 2
+    cuts = [
+        cut(key, "", supervisions=parts) for key, parts in zip("abc", (two, [], two), strict=True)
+    ]
+    path = write(tmp_path / "m.json", json.dumps(cuts) if as_array else jsonl(*cuts))
+    keep = np.array([True, False, False, True, True])
+    split_manifest(open_one(path, supervisions=True), keep, tmp_path / "a", tmp_path / "b")
+    assert (read(tmp_path / "a", "id"), read(tmp_path / "b", "id")) == (["c"], ["a", "b"])
 
 
 def test_all_of_fairseq_s_label_files_follow(tmp_path):

@@ -1,0 +1,199 @@
+"""A Lhotse cut as rows: one for the whole cut, or one for each of its supervisions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.support.limits import MAX_SECONDS
+
+Record = Mapping[str, Any]
+
+SHAPE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError)
+AUDIO_EXTRAS = ("channel", "mixed_with", "loaded_duration")  # columns of SCHEMA
+_TOLERANCE = 0.002  # seconds by which K2SpeechRecognitionDataset lets a supervision stick out
+_DEFAULT_SHIFT = 0.01  # of features that are computed on the fly
+
+
+class _Track(NamedTuple):
+    offset: float
+    cut: Record  # not a mixed one
+
+
+class _Supervision(NamedTuple):
+    start: float  # in the outermost cut
+    duration: float
+    record: Record
+    track: _Track
+
+
+def cut_rows(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], str | None]]:
+    """The values and the problem of each row. Raises `BadRow` if this is no cut."""
+    try:
+        tracks = list(_tracks(cut, 0))
+        supervisions = [
+            _Supervision(
+                track.offset + record.get("start", 0),
+                _seconds(record.get("duration", track.cut["duration"])),
+                record,
+                track,
+            )
+            for track in tracks
+            for record in track.cut.get("supervisions") or ()
+        ]
+        if by_supervision:
+            return list(_supervision_rows(cut, tracks, supervisions))
+        return [(_whole_cut(cut, tracks, supervisions), None)]
+    except SHAPE_ERRORS as error:
+        cause = (
+            f"it has no {error}" if isinstance(error, KeyError) else "a field has the wrong type"
+        )
+        raise BadRow(f"is not a Lhotse cut: {cause}") from error
+
+
+def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> dict[str, Any]:
+    """The columns for a stretch of a recording, whose times are those after any change of speed."""
+    wanted = channel if isinstance(channel, list) else [channel]
+    sources = recording.get("sources") or []
+    sources = [each for each in sources if set(each.get("channels", ())) & set(wanted)] or sources[
+        :1
+    ]
+    paths = [_path(source) for source in sources]
+    row = {
+        "audio": paths[0] if paths else None,
+        "sample_rate": recording.get("sampling_rate"),
+        "offset": start,
+        "duration": duration,
+        "mixed_with": [path for path in paths[1:] if path] or None,
+    }
+    if sources and len(channels := sources[0].get("channels", ())) > 1 and channel in channels:
+        row["channel"] = channels.index(channel)
+    if transforms := recording.get("transforms"):
+        speed = 1.0
+        for transform in transforms:
+            speed *= transform["kwargs"]["factor"] if transform["name"] in ("Speed", "Tempo") else 1
+        row |= {
+            "offset": start * speed,
+            "duration": duration * speed,
+            "loaded_duration": _seconds(duration),
+        }
+    return row
+
+
+def _path(source: Record) -> str | None:
+    if source["type"] not in ("file", "url", "command"):
+        return None
+    return _text(source["source"]) + (" |" if source["type"] == "command" else "")
+
+
+def _seconds(value: Any) -> float:
+    if not abs(seconds := float(value)) <= MAX_SECONDS:
+        raise ValueError(value)
+    return seconds
+
+
+def _text(value: Any) -> str:
+    """Raises one of `SHAPE_ERRORS` for what an Arrow string cannot hold."""
+    return value.encode().decode()
+
+
+def _tracks(cut: Record, offset: float) -> Iterator[_Track]:
+    """Those that can be heard. Lhotse ignores `mute` if every track has it."""
+    if "tracks" not in cut:
+        yield _Track(offset, cut)
+        return
+    for track in [each for each in cut["tracks"] if not each.get("mute")] or cut["tracks"]:
+        yield from _tracks(track["cut"], offset + track.get("offset", 0))
+
+
+def _duration(cut: Record, tracks: list[_Track]) -> Any:
+    if "tracks" not in cut:
+        return cut["duration"]
+    return round(max(track.offset + track.cut["duration"] for track in tracks), 8)
+
+
+def _main_track(tracks: list[_Track]) -> _Track:
+    """The first that is not padding."""
+    real = (track for track in tracks if track.cut.keys() & {"recording", "features"})
+    return next(real, tracks[0])
+
+
+def _audio(tracks: list[_Track], own: _Track, start: float, duration: Any) -> dict[str, Any]:
+    """A stretch of one track. The files of the others must be there too."""
+
+    def stretch(cut: Record, start: float, duration: Any) -> dict[str, Any]:
+        start = cut.get("start", 0) + start if start else cut.get("start", 0)
+        return stretch_of(cut.get("recording") or {}, cut.get("channel"), start, duration)
+
+    row = stretch(own.cut, start, duration)
+    others = [stretch(track.cut, 0, 0) for track in tracks if track is not own]
+    paths = [
+        path for each in (row, *others) for path in (each["audio"], *(each["mixed_with"] or ()))
+    ]
+    row["mixed_with"] = [
+        path for path in dict.fromkeys(paths) if path and path != row["audio"]
+    ] or None
+    row["sample_rate"] = row["sample_rate"] or own.cut.get("sampling_rate")
+    return row
+
+
+def _whole_cut(
+    cut: Record, tracks: list[_Track], supervisions: list[_Supervision]
+) -> dict[str, Any]:
+    duration = _duration(cut, tracks)
+    main = supervisions[0].track if supervisions else _main_track(tracks)
+    supervisions = sorted(supervisions, key=lambda each: each.start)
+    spoken = [each for each in supervisions if each.record.get("text")]
+    row = _audio(tracks, main, 0, main.cut["duration"])
+    row |= {"id": cut.get("id"), "text": " ".join(each.record["text"] for each in spoken)}
+    features = _main_track(tracks).cut.get("features")
+    if not features:
+        row["feature_frames"] = None
+    elif features.get("duration", duration) == duration:
+        row["feature_frames"] = features["num_frames"]
+    else:  # the stored matrix spans more or less than the cut
+        row["feature_frames"] = _frames(
+            duration, features["frame_shift"], features["sampling_rate"]
+        )
+    if "tracks" in cut:
+        row["loaded_duration"] = _seconds(duration)
+    if any(each.duration < duration for each in spoken if isinstance(duration, int | float)):
+        row["stretches"] = [
+            {
+                "text": each.record["text"].encode(errors="replace").decode(),
+                "duration": each.duration,
+            }
+            for each in spoken
+        ]
+    return row
+
+
+def _supervision_rows(
+    cut: Record, tracks: list[_Track], supervisions: list[_Supervision]
+) -> Iterator[tuple[dict[str, Any], str | None]]:
+    """As K2SpeechRecognitionDataset hands them to the loss."""
+    duration = _seconds(_duration(cut, tracks))
+    features = _main_track(tracks).cut.get("features")
+    if not supervisions:
+        yield {"id": cut.get("id"), "part": 0}, "has no supervision"
+    for part, (start, length, record, track) in enumerate(supervisions):
+        row = _audio(tracks, track, max(start - track.offset, 0), length)
+        if features:
+            shift, rate = features["frame_shift"], features["sampling_rate"]
+            room = _frames(duration, shift, rate) - _frames(start, shift, rate)
+            frames = max(min(_frames(length, shift, rate), room), 0)
+        else:
+            frames = _frames(length, _DEFAULT_SHIFT, row["sample_rate"] or 16000)
+        row |= {
+            "id": cut.get("id") if len(supervisions) == 1 else record.get("id", cut.get("id")),
+            "text": record.get("text"),
+            "feature_frames": frames,
+            "part": part,
+            "record_duration": duration,
+        }
+        inside = start >= -_TOLERANCE and start + length <= duration + _TOLERANCE
+        yield row, None if inside else "reaches outside its cut, which stops Lhotse's dataset"
+
+
+def _frames(seconds: float, shift: float, rate: int) -> int:
+    hop = round(shift * rate)
+    return (round(seconds * rate) + hop // 2) // hop
