@@ -129,7 +129,7 @@ class Converter:
                 role, twin, columns[role], self._convert(role, twin, cells[twin], {}), lines
             )
         gaps: Problems = {}
-        self._require_values(columns, gaps)
+        self._require_values(columns, faults, gaps)
         self._settle_seconds(columns, gaps)
         _settle_sample_range(columns, gaps)
         columns |= {"line": lines} | self._fault_columns(
@@ -196,13 +196,15 @@ class Converter:
                     f"Choose one: {column_flag(role, column)} or {column_flag(role, twin)}.",
                 )
 
-    def _require_values(self, columns: Mapping[str, pa.Array], problems: Problems) -> None:
+    def _require_values(
+        self, columns: Mapping[str, pa.Array], faults: Mapping[str, Problems], problems: Problems
+    ) -> None:
         """A row needs its label, and its length if only one column could give it."""
         sizes = [role for role in self.roles if role not in _NOT_SIZES | self.late]
         only_size = sizes if len(sizes) == 1 and not self.embedded else []
         for role in ["text" if "text" in columns else "ids", *only_size]:
             if columns[role].null_count:
-                for row in true_rows(columns[role].is_null()):
+                for row in set(true_rows(columns[role].is_null())) - faults[role].keys():
                     problems.setdefault(row, f"has no value for {self.roles[role]}")
 
     def _settle_seconds(self, columns: dict[str, pa.Array], problems: Problems) -> None:

@@ -16,7 +16,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ctcaudit.errors import CtcAuditError, InputError
+from ctcaudit.errors import InputError
+from ctcaudit.files.outputs import temporary_space
 from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
 from ctcaudit.support import limits
 
@@ -243,18 +244,14 @@ def _spool(name: str) -> Path:
 
 
 def _copy_to_temporary(stream: BinaryIO) -> Path:
-    try:
-        with tempfile.NamedTemporaryFile(prefix="ctcaudit-", delete=False) as copy:
-            path = Path(copy.name)
-            atexit.register(path.unlink, missing_ok=True)
-            while piece := _read_pipe(stream):
-                copy.write(piece)
-    except OSError as error:
-        raise CtcAuditError(
-            f"cannot keep a copy of the piped manifest in {tempfile.tempdir or 'TMPDIR'}: "
-            f"{error.strerror}",
-            "Set TMPDIR to a folder that has room, or name the manifest's file.",
-        ) from error
+    with (
+        temporary_space("keep a copy of the piped manifest"),
+        tempfile.NamedTemporaryFile(prefix="ctcaudit-", delete=False) as copy,
+    ):
+        path = Path(copy.name)
+        atexit.register(path.unlink, missing_ok=True)
+        while piece := _read_pipe(stream):
+            copy.write(piece)
     return path
 
 

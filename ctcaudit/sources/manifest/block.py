@@ -112,7 +112,10 @@ class ManifestBlock(Block):
         clips, seconds = self.inputs.clips, self.seconds
         if clips is None or seconds is None or np.isnan(clips.start[row] + seconds[row]):
             return None
-        return float(clips.start[row]), float(clips.start[row] + seconds[row])
+        # After padding or a change of speed, the sample no longer lasts as long as its stretch.
+        in_file = self.cell("loaded_duration", row) and self.cell("duration", row)
+        length = in_file if isinstance(in_file, float) else seconds[row]
+        return float(clips.start[row]), float(clips.start[row] + length)
 
     def media(self, row: int) -> Media | None:
         """None for a crop, of which the whole page would say little."""

@@ -15,7 +15,7 @@ from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import ManifestSettings
-from ctcaudit.sources.manifest.sizes import Clips, Inputs, MediaFiles, Pictures
+from ctcaudit.sources.manifest.sizes import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
 from ctcaudit.support.columns import numbers_of, one_array
 
 _CLIP_COLUMNS = {"duration", "samples", "segment_samples"}
@@ -24,6 +24,7 @@ _NO_PATH = Measurement(code="missing-media", problem="has no path")
 
 def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> ManifestBlock:
     """The rows that the trainer drops are left out before any media is read."""
+    rows = _with_needed_sizes(settings, rows, measurer)
     labels, bad = label_rows(settings.labeler, rows)
     read = labels, _places(settings.file, rows)
     dropped = labels.skipped & ~bad & settings.drops_rows
@@ -61,6 +62,18 @@ def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:
     bad = _stated(rows, "problem")
     bad[list(labels.problems)] = True
     return labels, bad
+
+
+def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> pa.Table:
+    """A size that cannot be read spoils its row only if the frames are not known without it."""
+    unread = _stated(rows, "unread")
+    if not unread.any():
+        return rows
+    some = rows.filter(unread)
+    inputs = _measure_inputs(settings, some, np.zeros(some.num_rows, bool), measurer.quietly())
+    unread[unread.copy()] = inputs.frames_under(settings.rule) < 0
+    problems = pc.if_else(unread, rows["unread"], rows["problem"])
+    return rows.set_column(rows.column_names.index("problem"), "problem", problems)
 
 
 def _bad_row(problems: pa.ChunkedArray, labels: Labels, row: int) -> Finding:
@@ -138,6 +151,17 @@ def _measure_files(
         index[embedded] = len(found) + np.arange(len(contents))
         found += (measurer.quietly() if found else measurer).measure_all(kind, contents)
         sources += [None] * len(contents)
+    if (mixed := _stated(rows, "mixed_with") & ~bad).any():
+        lists = one_array(rows["mixed_with"]).filter(mixed)
+        paths = pc.dictionary_encode(pc.list_flatten(lists))
+        located, others = locator.measure_all(
+            kind, paths.dictionary.to_pylist(), measurer.quietly()
+        )
+        owners = np.flatnonzero(mixed)[pc.list_parent_indices(lists).to_numpy()]
+        for row, other in zip(owners, paths.indices.to_pylist(), strict=True):
+            if others[other].code in MEDIA_FAULTS:  # the row then stands for the file at fault
+                index[row] = len(found) + other
+        sources, found = sources + located, found + others
     if settings.needs_paths:
         index[~named & ~embedded & ~bad & ~_stated(rows, "features")] = -2
     return MediaFiles(
@@ -163,6 +187,14 @@ def _clips(rows: pa.Table, files: MediaFiles | None) -> Clips:
         rounded[segments] = False
     timed = np.flatnonzero(rounded & (rate > 0) & ~np.isnan(duration))
     samples[timed] = to_samples(duration[timed], rate[timed])
+    if (changed := _stated(rows, "loaded_duration")).any():
+        duration = np.where(changed, _seconds(rows, "loaded_duration"), duration)
+        rate = np.where(changed, _integers(rows, "rate"), rate)
+        samples[changed] = UNKNOWN
+        changed &= rate > 0
+        samples[changed] = to_samples(duration[changed], rate[changed])
+    unbounded = _stated(rows, "unbounded")
+    samples[unbounded], duration[unbounded] = UNKNOWN, np.nan
     step = _seconds(rows, "duration_step")
     rounding = np.where(rounded & (step > 0) & ~np.isnan(duration), step / 2, 0)
     whole = _stated_file_seconds(rows, files) if files else duration
@@ -213,7 +245,7 @@ def _pictures(rows: pa.Table, files: MediaFiles | None) -> Pictures:
         width = np.where(measured, files.column("width"), width)
         height = np.where(measured, files.column("height"), height)
         rotated = files.column("rotated") > 0
-    cropped = _stated(rows, "crop_width")
+    cropped = _stated(rows, "crop_width") | _stated(rows, "unbounded")
     return Pictures(
         np.where(cropped, _integers(rows, "crop_width"), width),
         np.where(cropped, _integers(rows, "crop_height"), height),

@@ -8,10 +8,12 @@ import threading
 
 import pyarrow as pa
 import pytest
+import soundfile
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests import ManifestOptions, open_manifests, open_table, parse_roles
 from tests.manifests.support import jsonl, open_one, parquet_bytes, read, rows_of, write
+from tests.support import run_cli
 
 CLEAN = "id,text,frames,duration\nu1,café,12,1.5\nu2,007,4,0.25\n"
 VALUES = [("u1", "café", 12, 1.5), ("u2", "007", 4, 0.25)]
@@ -136,7 +138,7 @@ def test_the_format_flag_settles_quoting(tmp_path):
 )
 def test_numbers(tmp_path, delimiter, column, written, meaning):
     path = write(tmp_path / "m.csv", f"text{delimiter}{column}\na{delimiter}{written}\n")
-    ((value, problem),) = read(path, column, "problem")
+    ((value, problem),) = read(path, column, "unread")
     assert meaning in problem if isinstance(meaning, str) else (value, problem) == (meaning, None)
 
 
@@ -301,3 +303,30 @@ def test_tables_in_memory(library):
 def test_what_is_not_a_table_is_refused():
     with pytest.raises(InputError, match="cannot be read as a table"):
         open_table(object())
+
+
+@pytest.mark.parametrize(
+    ("columns", "values", "flags", "frames"),
+    [
+        ("frames,duration", "9,n/a", [], 9),
+        ("frames,start,end,sample_rate", "9,?,?,?", [], 9),
+        ("frames,duration", "n/a,1", [], None),
+        ("frames,duration", "n/a,1", ["--model", "wav2vec2"], 49),
+        ("frames,duration", "9,n/a", ["--model", "wav2vec2"], None),
+        ("audio,duration", "a.wav,n/a", ["--model", "wav2vec2"], 49),
+        ("audio,duration,offset", "a.wav,n/a,0.5", ["--model", "wav2vec2"], None),
+        ("audio,duration,offset", "a.wav,0.5,n/a", ["--model", "wav2vec2"], None),
+        ("num_samples,sample_rate", "16000,8k", ["--model", "wav2vec2"], None),
+        ("width,height", "100,?", ["--model", "pool:k=4"], 25),
+        ("width,height", "100,?", ["--model", "resize:h=32 pool:k=4"], None),
+        ("width,height", "?,?", ["--frames", 7], 7),
+    ],
+)
+def test_an_unreadable_size_matters_only_if_the_verdict_needs_it(
+    tmp_path, columns, values, flags, frames
+):
+    soundfile.write(tmp_path / "a.wav", [0.1] * 16000, 16000)
+    path = write(tmp_path / "m.csv", f"text,{columns}\na,{values}\n")
+    report = run_cli("check", path, *flags, "--all", "--json").json
+    assert report["samples"][0]["frames"] == frames
+    assert [finding["code"] for finding in report["findings"]] == ([] if frames else ["bad-row"])
