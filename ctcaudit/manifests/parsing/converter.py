@@ -115,10 +115,17 @@ class Converter:
         )
 
     def convert(
-        self, cells: Mapping[str, pa.Array], lines: pa.Array, problems: Problems
+        self,
+        cells: Mapping[str, pa.Array],
+        lines: pa.Array,
+        problems: Problems,
+        bad_cells: Mapping[str, Problems] | None = None,
     ) -> pa.Table:
-        """`cells` has the columns of `inputs`, as strings or in their own types."""
-        faults: dict[str, Problems] = {role: {} for role in self.roles}
+        """`cells` has the columns of `inputs`, as strings or in their own types.
+
+        `problems` are those of whole rows, and `bad_cells` those that are known already by column.
+        """
+        faults = {role: (bad_cells or {}).get(column, {}) for role, column in self.roles.items()}
         columns = {
             role: self._convert(role, column, cells[column], faults[role])
             for role, column in self.roles.items()

@@ -97,13 +97,19 @@ def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
     """The rows in the columns of `SCHEMA`."""
     problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
     text_role = {"text": "id"} if converter.integer_text else {}  # an id may be an integer
+    faults: dict[str, Problems] = {column: {} for column in converter.inputs}
     cells = {
         column: _column(
-            column, text_role.get(role, role), [row.values.get(column) for row in rows], problems
+            column,
+            text_role.get(role, role),
+            [row.values.get(column) for row in rows],
+            faults[column],
         )
         for column, role in converter.inputs.items()
     }
-    table = converter.convert(cells, pa.array([row.line for row in rows], pa.int64()), problems)
+    table = converter.convert(
+        cells, pa.array([row.line for row in rows], pa.int64()), problems, faults
+    )
     for name in converter.extras:
         values = [row.values.get(name) for row in rows]
         table = table.append_column(name, pa.array(values, SCHEMA.field(name).type))

@@ -217,8 +217,9 @@ def test_json_lines_with_faults(tmp_path):
         '{"text": "cut',
         '{"text": "b", "frames": "2.0", "new": [1, "x"]}',
     ]
-    found = read(write(tmp_path / "m.jsonl", "\n".join(lines)), "line", "problem")
-    assert [line for line, problem in found if not problem] == [1, 11]
+    found = read(write(tmp_path / "m.jsonl", "\n".join(lines)), "line", "problem", "unread")
+    assert [line for line, problem, _ in found if not problem] == [1, 4, 7, 11]
+    assert [line for line, _, unread in found if unread] == [4, 7]
     assert len(found) == 10
 
 
