@@ -2,29 +2,44 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import is_legacy
 from ctcaudit.manifests.formats.line_files import open_lines
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, changed_input
 from ctcaudit.manifests.parsing.kaldi_files import (
     key_kind,
+    keyed_file,
     keyed_files,
     keyed_lines,
     utterance_list,
 )
-from ctcaudit.manifests.parsing.lookup import Lookup
+from ctcaudit.manifests.parsing.kaldi_join import join_side_files
+from ctcaudit.manifests.parsing.number_columns import true_rows
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, Row, row_shards, split_id
+from ctcaudit.manifests.parsing.python_rows import (
+    FIRST_ROWS,
+    DeferredShard,
+    Row,
+    row_shards,
+    split_id,
+    valid_text,
+    with_raw,
+)
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.writing.kaldi_folder import KaldiFolder
+from ctcaudit.support.columns import one_array
 
 _COLUMNS = {  # file: the columns that it gives
     "wav.scp": ("wav.scp",),
@@ -35,7 +50,6 @@ _COLUMNS = {  # file: the columns that it gives
     "utt2num_samples": ("utt2num_samples",),
 }
 _PREFERRED = {"audio": ["wav.scp"], "features": ["utt2num_frames"], "samples": ["utt2num_samples"]}
-_ARCHIVE_OFFSET = re.compile(r".*\.ark:\d+(\[.*\])?")
 _ID_AND_TEXT = re.compile(r"(?=\S*\d)[^\s,;|\"]+([ \t][^\t]*)?")
 
 
@@ -76,12 +90,12 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
     seen: dict[str, list[Any]] = {column: [] for column in columns}
     for side in sides:
         if "duration" in _COLUMNS[side.path.name]:
-            seen["duration"] += [value for _, value in islice(keyed_lines(side), FIRST_ROWS)]
+            seen["duration"] += [split_id(line)[1] for _, line in islice(side.lines(), FIRST_ROWS)]
     converter = Converter.bind(probe.name, seen, probe.options, _PREFERRED)
     return probe.manifest(
         format,
         converter,
-        partial(_shards, text, {name: files[name] for name in names}, converter),
+        _Folder(text, {name: files[name] for name in names}, converter).shards,
         (f"joined by id: {', '.join(['text', *names])}",),
         [text, *sides],
         folder=folder,
@@ -106,53 +120,57 @@ def _parse_text(line: str) -> dict[str, str]:
     return {"id": key, "text": text}
 
 
-def _shards(
-    text: InputFile, sides: Mapping[str, InputFile], converter: Converter
-) -> Iterator[Shard]:
-    tables = {name: Lookup(name, keyed_lines(file)) for name, file in sides.items()}
-    listing = utterance_list(tables)
+@dataclass
+class _Folder:
+    """`text` is read a chunk at a time. What the side files say is held, as it is read once."""
 
-    def rows() -> Iterator[tuple[Row, int]]:
-        for number, line in text.lines():
-            if line.strip():
-                values, problem = _parse_text(line), None
-                try:
-                    values |= _joined(values["id"], tables, listing)
-                except BadRow as error:
-                    problem = str(error)
-                yield Row(number, values, problem, text.name, line), len(line) + 1
-        if listing and 0 in tables[listing].used:
-            yield from ((row, 0) for row in _untranscribed(sides[listing], tables[listing]))
+    text: InputFile
+    sides: Mapping[str, InputFile]
+    converter: Converter
 
-    return row_shards(rows(), converter)
+    @cached_property
+    def _joined(self) -> tuple[pa.Table, set[int]]:
+        """Also the lines of `segments` or `wav.scp` whose utterances have no transcript."""
+        (utterances,) = keyed_file(self.text, ("key",))
+        untranscribed = []
+        if listing := utterance_list(self.sides):
+            lines, keys = keyed_file(self.sides[listing], ("line", "key"))
+            if not keys.equals(utterances):
+                untranscribed = lines.filter(pc.invert(pc.is_in(keys, utterances))).to_pylist()
+        return join_side_files(utterances, self.sides), set(untranscribed)
+
+    def shards(self) -> Iterator[Shard]:
+        (joined, untranscribed), done = self._joined, 0
+        for chunk in self.text.chunks():
+            lines = keyed_lines(chunk)
+            rows, done = np.arange(done, done + lines.num_rows), done + lines.num_rows
+            if done > joined.num_rows:
+                raise changed_input(self.text.name)
+            read = partial(_read, self.text.name, chunk, lines, joined.take(rows), self.converter)
+            yield DeferredShard(read, chunk.size)
+        if untranscribed:
+            file = self.sides[utterance_list(self.sides) or ""]
+            others = (
+                (Row(number, {"id": split_id(line)[0]}, "has no entry in text", file.name, line), 0)
+                for number, line in file.lines()
+                if number in untranscribed
+            )
+            yield from row_shards(others, self.converter)
 
 
-def _untranscribed(file: InputFile, table: Lookup) -> Iterator[Row]:
-    lines = ((number, line) for number, line in file.lines() if line.strip())
-    for (number, line), used in zip(lines, table.used, strict=False):
-        if not used:
-            yield Row(number, {"id": split_id(line)[0]}, "has no entry in text", file.name, line)
-
-
-def _joined(utterance: str, tables: Mapping[str, Lookup], listing: str | None) -> dict[str, Any]:
-    def get(name: str, key: str) -> str | None:
-        return tables[name].get(key) if name in tables else None
-
-    entry = tables[listing].require(utterance) if listing else ""  # first, so that it is `used`
-    values = {name: get(name, utterance) for name in ("utt2num_frames", "utt2num_samples")}
-    values["duration"] = get("utt2dur", utterance)
-    recording = utterance
-    if "segments" in tables:
-        fields = entry.split()
-        if len(fields) not in (3, 4):
-            raise BadRow("has an entry in segments that is not: recording start end")
-        recording, values["start"], end = fields[:3]
-        values["end"] = get("reco2dur", recording) if re.fullmatch(r"-1(\.0*)?", end) else end
-    elif values["duration"] is None:
-        values["duration"] = get("reco2dur", recording)
-    if "wav.scp" in tables:
-        audio = entry if listing == "wav.scp" else tables["wav.scp"].require(recording)
-        if not audio:
-            raise BadRow("has no path in wav.scp")
-        values["wav.scp"] = None if _ARCHIVE_OFFSET.fullmatch(audio) else audio
-    return values
+def _read(
+    name: str, chunk: Chunk, lines: pa.Table, joined: pa.Table, converter: Converter
+) -> pa.Table:
+    found = joined.append_column("id", lines["key"]).append_column("text", lines["value"])
+    cells, bad_cells = {}, {}
+    for column in converter.inputs:
+        cells[column], bad_cells[column] = valid_text(column, one_array(found[column]))
+    stated = joined["problem"]
+    problems = dict(zip(true_rows(stated.is_valid()), stated.drop_null().to_pylist(), strict=True))
+    numbers = one_array(lines["line"])
+    table = converter.convert(cells, numbers, problems, bad_cells)
+    table = table.append_column(
+        "file", pa.repeat(name.encode(errors="replace").decode(), len(numbers))
+    )
+    texts = cache(lambda: dict(chunk.lines()))
+    return with_raw(table, lambda row: texts()[numbers[row].as_py()])

@@ -187,6 +187,11 @@ class InputFile:
             yield rest, self.size
 
 
+def changed_input(name: str) -> InputError:
+    """The error for a file that no longer has the rows that it had."""
+    return InputError(f"{name} changed while it was being checked", "Run the command again.")
+
+
 def row_too_long(name: str, line: int) -> InputError:
     """The error for a row past the limit."""
     return InputError(

@@ -27,7 +27,6 @@ class Lookup:
         self._unique = bool((ordered[1:] != ordered[:-1]).all())
         self._last = 0
         self._repeated: dict[bytes, tuple[int, str | None]] = {}
-        self.used = bytearray(len(self._keys))  # by row: whether its key was asked for
 
     def get(self, key: str) -> str | None:
         """The key's value. Raises `BadRow` if the file gives it several."""
@@ -59,7 +58,6 @@ class Lookup:
 
     def _value(self, row: int) -> str:
         self._last = row
-        self.used[row] = 1
         return self._values[self._ends[row] : self._ends[row + 1]].decode("utf-8", "surrogatepass")
 
 

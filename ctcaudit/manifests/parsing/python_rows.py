@@ -131,6 +131,20 @@ def with_raw(table: pa.Table, text_of: Callable[[int], str | None]) -> pa.Table:
     return table.append_column("raw", pa.array(texts, pa.string()))
 
 
+def valid_text(column: str, values: pa.Array) -> tuple[pa.Array, Problems]:
+    """A column of strings with nulls for those that are not UTF-8, and those rows' problems."""
+    problems: Problems = {}
+    try:
+        values.validate(full=True)
+        return values.cast(pa.string()), problems
+    except pa.ArrowInvalid:
+        cells = values.cast(pa.large_binary()).to_pylist()
+        texts = [
+            None if cell is None else cell.decode("utf-8", "surrogateescape") for cell in cells
+        ]
+        return _column(column, "text", texts, problems), problems
+
+
 def _column(column: str, role: str, values: list[Any], problems: Problems) -> pa.Array:
     if role == "media":
         return pa.array(values, pa.large_binary())

@@ -6,17 +6,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.files.outputs import check_destinations, same_file
-from ctcaudit.manifests.parsing.input_file import InputFile, decode_lines
+from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.kaldi_files import (
     key_kind,
+    keyed_file,
     keyed_files,
-    keyed_lines,
     utterance_list,
 )
-from ctcaudit.manifests.parsing.python_rows import split_id
 from ctcaudit.manifests.writing.storage import Selection, Storage
 
 
@@ -71,41 +75,37 @@ class KaldiFolder(Storage):
 
         The rows are the lines of `text`, and then those of the utterances that it lacks.
         """
-        in_text = [key for key, _ in keyed_lines(self.files["text"])]
-        untranscribed = []
-        if listing := utterance_list(self.files):
-            known = set(in_text)
-            untranscribed = [key for key, _ in keyed_lines(self.files[listing]) if key not in known]
-        rows.check_count(len(in_text) + len(untranscribed))
-        utterances = set(compress(in_text + untranscribed, rows.mask.tolist()))
+        keys = {name: keyed_file(file, ("key",))[0] for name, file in self.files.items()}
+        judged = in_text = keys["text"]
+        if (listing := utterance_list(self.files)) and not keys[listing].equals(in_text):
+            untranscribed = keys[listing].filter(pc.invert(pc.is_in(keys[listing], in_text)))
+            judged = pa.concat_arrays([in_text, untranscribed])
+        rows.check_count(len(judged))
+        utterances = judged.filter(rows.mask)
         wanted = {
             "utterance": utterances,
             "recording": self._named_in("segments", utterances, otherwise=utterances),
             "speaker": self._named_in("utt2spk", utterances, otherwise=None),
         }
-        by_position = iter(rows.mask.tolist())  # for `text`, where an id may be there twice
         for name, file in self.files.items():
-            output, keys = rows.create(rows.target / name), wanted.get(key_kind(name) or "")
-            output.write(file.mark)
-            for chunk in file.chunks():
-                lines = chunk.data.splitlines(keepends=True)
-                texts = decode_lines(chunk.data)
-                if name == "text":
-                    kept = [bool(text.strip()) and next(by_position, False) for text in texts]
-                else:
-                    kept = [keys is None or split_id(text)[0] in keys for text in texts]
-                if name == "spk2utt":
-                    lines = [_speaker_line(line, utterances) for line in lines]
-                output.write(file.encode(b"".join(compress(lines, kept))))
+            output, kept = rows.create(rows.target / name), wanted.get(key_kind(name) or "")
+            if name == "spk2utt":
+                _copy_speakers(file, set(utterances.cast(pa.large_binary()).to_pylist()), output)
+            elif name == "text":  # by position, since an id may be there twice
+                _copy_lines(file, rows.mask[: len(in_text)], output)
+            else:
+                is_kept = pc.is_in(keys[name], keys[name] if kept is None else kept)
+                _copy_lines(file, is_kept.to_numpy(zero_copy_only=False), output)
 
     def _named_in(
-        self, name: str, utterances: set[str], otherwise: set[str] | None
-    ) -> set[str] | None:
+        self, name: str, utterances: pa.Array, otherwise: pa.Array | None
+    ) -> pa.Array | None:
         """The recordings or speakers that a file gives these utterances, if there is that file."""
         if name not in self.files:
             return otherwise
-        pairs = keyed_lines(self.files[name])
-        return {split_id(rest)[0] for key, rest in pairs if key in utterances}
+        keys, values = keyed_file(self.files[name])
+        fields = pc.ascii_split_whitespace(values.filter(pc.is_in(keys, utterances)), max_splits=1)
+        return pc.list_element(fields, 0).unique()
 
     def notes(self) -> list[str]:
         names = sorted(path.name for path in self.folder.iterdir() if path.name not in self.files)
@@ -113,8 +113,20 @@ class KaldiFolder(Storage):
         return [f"not copied, as they are not keyed by id: {', '.join(names)}"] if names else []
 
 
-def _speaker_line(line: bytes, utterances: set[str]) -> bytes:
-    fields = line.split()
-    kept = [field for field in fields[1:] if field.decode("utf-8", "surrogateescape") in utterances]
-    ending = line[len(line.rstrip(b"\r\n")) :]
-    return b" ".join([fields[0], *kept]) + ending if kept else b""
+def _copy_lines(file: InputFile, mask: np.ndarray, output: BinaryIO) -> None:
+    """`mask` is for the lines that are not blank."""
+    wanted = iter(mask.tolist())
+    output.write(file.mark)
+    for chunk in file.chunks():
+        lines = filter(bytes.strip, chunk.data.splitlines(keepends=True))
+        output.write(file.encode(b"".join(compress(lines, wanted))))
+
+
+def _copy_speakers(file: InputFile, utterances: set[bytes], output: BinaryIO) -> None:
+    output.write(file.mark)
+    for chunk in file.chunks():
+        for line in filter(bytes.strip, chunk.data.splitlines(keepends=True)):
+            speaker, *listed = line.split()
+            if kept := [key for key in listed if key in utterances]:
+                ending = line[len(line.rstrip(b"\r\n")) :]
+                output.write(file.encode(b" ".join([speaker, *kept]) + ending))

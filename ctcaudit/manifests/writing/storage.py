@@ -10,10 +10,9 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.errors import InputError
 from ctcaudit.files.outputs import check_destinations
 from ctcaudit.manifests.manifest import Manifest
-from ctcaudit.manifests.parsing.input_file import InputFile, line_spans
+from ctcaudit.manifests.parsing.input_file import InputFile, changed_input, line_spans
 from ctcaudit.manifests.parsing.json_text import JsonWalker
 from ctcaudit.manifests.parsing.parquet_files import batch_rows, parquet_reader
 from ctcaudit.wording import visible
@@ -38,9 +37,7 @@ class Selection:
     def check_count(self, found: int) -> None:
         """Stop if the manifest no longer has the rows that were judged."""
         if found != len(self.mask):
-            raise InputError(
-                f"{self.manifest.name} changed while it was being checked", "Run the command again."
-            )
+            raise changed_input(self.manifest.name)
 
 
 class Storage(ABC):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 from itertools import pairwise
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from ctcaudit.errors import InputError
 from ctcaudit.manifests import FORMAT_NAMES, open_manifests, split_manifest
 from ctcaudit.manifests.parsing.lookup import Lookup
+from ctcaudit.manifests.parsing.python_rows import BadRow
 from tests.manifests.support import (
     ALTO,
     DATASETS,
@@ -264,14 +266,47 @@ def test_wenet_s_keys_may_have_dots(tmp_path, ordinary):
         open_one(write(tmp_path / "data.list", f"{shard}\ngone.tar\n"))
 
 
-def test_an_id_that_kaldi_repeats_is_searched_for_once(tmp_path, monkeypatch):
-    write(tmp_path / "text", "u a\nv b\n" * 50)
-    write(tmp_path / "utt2dur", "".join(f"u {number}\nv 2\n" for number in range(50)))
+def test_a_key_that_a_side_file_repeats_is_searched_for_once(monkeypatch):
+    lookup = Lookup(
+        "side", [(key, str(n) if key == "u" else "2") for n in range(50) for key in "uv"]
+    )
     searched, search = [], Lookup._search
     monkeypatch.setattr(Lookup, "_search", lambda *args: searched.append(1) or search(*args))
-    rows = read(tmp_path, "duration", "problem")
-    assert rows == [(None, "has 50 different entries in utt2dur"), (2, None)] * 50
+    for _ in range(9):
+        assert lookup.get("v") == "2"
+        with pytest.raises(BadRow, match="has 50 different entries in side"):
+            lookup.get("u")
     assert len(searched) == 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_kaldi_s_join_is_that_of_plain_dictionaries(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    files = {}
+    for name, values in {
+        "text": ["a b", ""],
+        "wav.scp": ["a.wav", "é b.wav"],
+        "utt2dur": "12",
+    }.items():
+        files[name] = [(f"u{rng.randrange(25)}", rng.choice(values)) for _ in range(20)]
+        space, end = rng.choice([" ", "\t", "  "]), rng.choice(["\n", " \r\n", "\n\n"])
+        write(tmp_path / name, "".join(f"{key}{space}{value}{end}" for key, value in files[name]))
+    expected = []
+    for key, text in files["text"]:
+        clips, times = ({v for k, v in files[name] if k == key} for name in ("wav.scp", "utt2dur"))
+        causes = {
+            "has no entry in wav.scp": not clips,
+            "has 2 different entries in wav.scp": len(clips) > 1,
+            "has 2 different entries in utt2dur": len(times) > 1,
+        }
+        problem = next(filter(causes.get, causes), None)
+        sizes = (None, None) if problem else (clips.pop(), float(times.pop()) if times else None)
+        expected.append((key, text, *sizes, problem))
+    known = {key for key, _ in files["text"]}
+    lost = [key for key, _ in files["wav.scp"] if key not in known]
+    expected += [(key, None, None, None, "has no entry in text") for key in lost]
+    monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", rng.choice([9, 999]))
+    assert read(tmp_path, "id", "text", "audio", "duration", "problem") == expected
 
 
 @pytest.mark.parametrize("format", DATASETS)
