@@ -3,10 +3,11 @@
 from functools import partial
 
 from ctcaudit.audits.pipeline import Caller, Document
-from ctcaudit.models import PRESETS, FrameRule, make_rule
+from ctcaudit.models import PRESETS, FrameRule
 from ctcaudit.models.stages import KINDS, format_stages
 from ctcaudit.options.commands import ModelsOptions
 from ctcaudit.results.documents import ModelEntry, ModelsBody
+from ctcaudit.trainers import make_rule
 from ctcaudit.writers import models_text
 
 

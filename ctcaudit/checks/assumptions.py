@@ -11,8 +11,8 @@ from ctcaudit.models import FrameRule, to_samples
 from ctcaudit.results.findings import Flags
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.manifest.sizes import sped_up
 from ctcaudit.support.columns import bytes_of, one_array
+from ctcaudit.trainers.inputs import sped_up
 from ctcaudit.wording import counted
 
 LONGEST_LIKELY_SECONDS = 600  # a stated length above this is more likely in another unit

@@ -24,7 +24,7 @@ class FitCheck(Check[Block]):
 
     def block(self, block: Block) -> Iterator[Flags]:
         """The labels that do not fit, ranked by the frames they lack, and those that barely do."""
-        failing = np.flatnonzero(block.judged & ~block.feasible)
+        failing = np.flatnonzero(block.judged & ~block.feasible & ~block.guessed)
         short = failing[~block.too_short[failing]]
         lacking = block.min_frames[short] - block.frames[short]
         misread = block.is_whole_batch and looks_misread(block.frames)

@@ -10,7 +10,7 @@ from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.manifest.sizes import MEDIA_FAULTS, Clips, MediaFiles
+from ctcaudit.trainers.inputs import MEDIA_FAULTS, Clips, MediaFiles
 from ctcaudit.wording import quoted
 
 MISMATCH_SECONDS = 0.1 + 1e-9  # 1.1 - 1.0 is a little over 0.1 in floating point

@@ -12,12 +12,15 @@ from ctcaudit.checks.losses import BrokenLossCheck
 from ctcaudit.checks.media import MediaCheck
 from ctcaudit.checks.normalization import NormalizationCheck
 from ctcaudit.checks.tokens import TokenCheck
+from ctcaudit.checks.trainers import DoubtCheck, DroppedCheck
 
 
 def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> list[Check[Any]]:
     """For the rows of manifests, whether or not a model is run on them."""
     return [
         FitCheck(margin),
+        DoubtCheck(),
+        DroppedCheck(),
         LabelCheck(max_label_length),
         TokenCheck(),
         MediaCheck(),

@@ -20,16 +20,20 @@ _SMALL_FILES = [
     "tokenizer_config.json",
     "vocab.json",
 ]
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
 _FILE_SUFFIXES = (".json", ".model", ".nemo", ".txt", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """A folder of settings files. `name` is what the user typed."""
+    """A folder of settings files. `name` is what the user typed.
+
+    `language` picks one of a multilingual model's vocabularies, in place of the saved choice.
+    """
 
     name: str
     folder: Path
+    language: str | None = None
 
     def has(self, filename: str) -> bool:
         """Whether the folder holds this file."""
@@ -53,8 +57,18 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def is_hub_name(name: str) -> bool:
-    """`owner/model`, unless it looks like a mistyped path: that should not reach the network."""
+    """`owner/model` or `owner/model@revision`. A mistyped path should not reach the network."""
     return bool(_HUB_NAME.fullmatch(name)) and not name.endswith(_FILE_SUFFIXES)
+
+
+def split_revision(name: str) -> tuple[str, str | None]:
+    """A hub name's repository, and its branch, tag or commit if it has one.
+
+    >>> split_revision("facebook/mms-1b-all@refs/pr/3")
+    ('facebook/mms-1b-all', 'refs/pr/3')
+    """
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
 
 
 def download_settings(name: str) -> ModelFiles:
@@ -66,11 +80,12 @@ def download_settings(name: str) -> ModelFiles:
         enable_progress_bars,
     )
 
+    repository, revision = split_revision(name)
     silence = not are_progress_bars_disabled()
     if silence:
         disable_progress_bars()
     try:
-        folder = hub.snapshot_download(name, allow_patterns=_SMALL_FILES)
+        folder = hub.snapshot_download(repository, revision=revision, allow_patterns=_SMALL_FILES)
     except Exception as error:  # the client's errors share no base class across versions
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(

@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.hub import ModelFiles
 from ctcaudit.labels.blank import Blank, parse_blank, place_blank
+from ctcaudit.labels.functions import tokenizer_of
 from ctcaudit.labels.labeler import Labeler
 from ctcaudit.labels.normalize import parse_steps
 from ctcaudit.labels.plain import Bytes, Chars, Ids, Words
@@ -13,8 +15,9 @@ from ctcaudit.labels.subwords import SentencePiece
 from ctcaudit.labels.tokenizer import Tokenizer
 from ctcaudit.labels.tokenizer_files import load_tokenizer, saved_tokenizer
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary
-from ctcaudit.labels.vocabulary_files import read_vocabulary
+from ctcaudit.labels.vocabulary_files import make_vocabulary
 from ctcaudit.options.groups import LabelOptions
+from ctcaudit.support.user_code import import_function, names_function
 from ctcaudit.wording import quoted
 
 _PLAIN: dict[str, Tokenizer] = {t.name: t for t in (Chars(), Words(), Bytes(), Ids())}
@@ -66,17 +69,30 @@ def make_labeler(
 def _choose_tokens(
     options: LabelOptions, default: str, files: ModelFiles | None, blank: Blank
 ) -> tuple[Tokenizer, Vocabulary | None]:
-    name = default if options.tokenizer is None else os.fspath(options.tokenizer)
+    name = default if options.tokenizer is None else options.tokenizer
     vocabulary = None
     if options.vocab is not None:
-        vocabulary = read_vocabulary(Path(options.vocab), None if blank is None else blank == 0)
-    if name not in _PLAIN:
-        tokenizer = load_tokenizer(name)
-        return tokenizer, vocabulary or tokenizer.vocabulary
+        vocabulary = make_vocabulary(options.vocab, None if blank is None else blank == 0)
+    if not isinstance(name, str) or name not in _PLAIN:
+        tokenizer = _given_tokenizer(name)
+        vocabulary = vocabulary or getattr(tokenizer, "vocabulary", None)
+        if vocabulary is None and files is not None and (own := saved_tokenizer(files)):
+            vocabulary = own.vocabulary
+        return tokenizer, vocabulary
     if vocabulary is None and files is not None and (own := saved_tokenizer(files)):
         left_open = options.tokenizer is None and name == "chars"
         return own if left_open else _PLAIN[name], own.vocabulary
     return _PLAIN[name], vocabulary
+
+
+def _given_tokenizer(given: Any) -> Tokenizer:
+    if isinstance(given, str) and names_function(given) and not os.path.exists(given):
+        given = import_function(given, "--tokenizer")
+    if isinstance(given, str | os.PathLike):
+        return load_tokenizer(os.fspath(given))
+    if hasattr(given, "serialized_model_proto"):
+        return SentencePiece(Path(type(given).__name__), given.serialized_model_proto())
+    return given if isinstance(given, Tokenizer) else tokenizer_of(given)
 
 
 def _check_characters(vocabulary: Vocabulary) -> list[str]:

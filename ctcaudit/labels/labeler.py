@@ -1,17 +1,18 @@
 """Turns a column of transcripts into labels, and measures them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.ctc.counting import count_repeats, rows_of
+from ctcaudit.ctc.counting import count_repeats, offsets_of, rows_of
 from ctcaudit.ctc.validation import first_blank, first_out_of_range
+from ctcaudit.labels.functions import FunctionTokenizer
 from ctcaudit.labels.id_lists import read_ids
-from ctcaudit.labels.normalize import normalize
+from ctcaudit.labels.normalize import CleaningStep, normalize, step_name
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name
 from ctcaudit.labels.spellings import count_spellings
@@ -41,7 +42,8 @@ class Labels:
     unknown: TokenCounts = field(default_factory=dict)
     spellings: TokenCounts = field(default_factory=dict)  # for `mixed_spellings`
     zeros: TokenCount | None = None  # id 0 in a column of ids, when the blank is not known
-    problems: dict[int, str] = field(default_factory=dict)  # rows whose ids cannot be read
+    problems: dict[int, str] = field(default_factory=dict)  # rows that cannot be labelled
+    are_ids: bool = True  # whether `ids` are the model's own
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -54,6 +56,21 @@ class Labels:
     def row_ids(self, row: int) -> np.ndarray:
         return self.ids[self.offsets[row] : self.offsets[row + 1]]
 
+    def take(self, kept: np.ndarray) -> "Labels":
+        """The rows where a mask is true. The counts of tokens stay with the whole."""
+        tokens, offsets = np.repeat(kept, self.lengths), offsets_of(self.lengths[kept])
+        rows = np.cumsum(kept) - 1
+        return Labels(
+            self.ids[tokens],
+            offsets,
+            replace(self.pieces, codes=self.pieces.codes[tokens], offsets=offsets),
+            self.blank_at[kept],
+            self.out_of_range_at[kept],
+            self.skipped[kept],
+            problems={int(rows[row]): why for row, why in self.problems.items() if kept[row]},
+            are_ids=self.are_ids,
+        )
+
     def tokens(self, row: int) -> list[str]:
         """One row's tokens as written. Two unknown ones can differ here and still share an id."""
         codes = self.pieces.codes[self.offsets[row] : self.offsets[row + 1]]
@@ -62,27 +79,40 @@ class Labels:
 
 @dataclass(frozen=True)
 class Labeler:
-    """Everything that decides a label. `classes` counts the model's outputs, blank included."""
+    """Everything that decides a label.
+
+    classes:    the model's outputs, blank included.
+    start, end: the ids that the trainer puts around every label.
+    padding:    the ids that it skips in a column of ids.
+    """
 
     tokenizer: Tokenizer
     vocabulary: Vocabulary | None = None
     unknown: str = "unk"
-    steps: tuple[str, ...] = ()
+    steps: tuple[CleaningStep, ...] = ()
     blank: int | None = None
     blank_source: str = ""
     classes: int | None = None
     notes: tuple[str, ...] = ()
+    start: tuple[int, ...] = ()
+    end: tuple[int, ...] = ()
+    padding: tuple[int, ...] = ()
 
     @property
     def has_ids(self) -> bool:
-        """Whether labels come out as the model's own ids, which a loss needs."""
-        return self.vocabulary is not None or isinstance(self.tokenizer, Ids | Bytes)
+        """Whether labels can be the model's own ids. Of a function, `Labels.are_ids` tells."""
+        return self.vocabulary is not None or isinstance(
+            self.tokenizer, Ids | Bytes | FunctionTokenizer
+        )
 
     def settings(self) -> dict[str, str]:
         """What was chosen or inferred, for a report's header."""
         settings = {"tokenizer": self.tokenizer.name}
         if self.steps:
-            settings["normalize"] = ",".join(self.steps)
+            settings["normalize"] = ",".join(map(step_name, self.steps))
+        if self.start or self.end:
+            around = [*map(self.token, self.start), "...", *map(self.token, self.end)]
+            settings["tokenizer"] += f", as {' '.join(around)}"
         if vocabulary := self.vocabulary:
             settings["vocab"] = f"{vocabulary.name} ({vocabulary.size:,} ids; {vocabulary.kind})"
             if not isinstance(self.tokenizer, Ids):
@@ -96,16 +126,12 @@ class Labeler:
         """Label a column of strings, or of lists of ids. A null is an empty label."""
         column = _as_array(column)
         if isinstance(self.tokenizer, Ids) or not _holds_text(column):
-            return self._label_ids(column)
-        texts = normalize(column, self.steps)
-        pieces = self.tokenizer.split(texts)
-        characters = pieces if isinstance(self.tokenizer, Chars) else Chars().split(texts)
-        # Subword tokenizers mostly normalize for themselves, and then a mixture does no harm.
-        subwords = isinstance(self.tokenizer, SubwordTokenizer)
-        spellings = {} if subwords else count_spellings(characters)
-        if self.vocabulary is None:
-            return self._labels(pieces.codes, pieces, self.has_ids, spellings=spellings)
-        return self._label_pieces(pieces, self.vocabulary, spellings)
+            labels = self._label_ids(*read_ids(column))
+        else:
+            texts, problems = normalize(column, self.steps)
+            labels = self._label_texts(texts)
+            labels.problems.update(problems)
+        return self._with_start_and_end(labels) if self.start or self.end else labels
 
     def adopt(self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None) -> Labels:
         """Labels that are ids already. `written` has their tokens, if they were made from text."""
@@ -130,12 +156,42 @@ class Labeler:
         space = None if self.vocabulary.space is None else self.token(self.vocabulary.space)
         return "".join(" " if piece == space else piece.replace("▁", " ") for piece in pieces)
 
-    def _label_ids(self, column: pa.Array) -> Labels:
-        ids, offsets, problems = read_ids(column)
+    def _label_texts(self, texts: pa.Array) -> Labels:
+        pieces = self.tokenizer.split(texts)
+        if pieces.are_ids:
+            labels = self._label_ids(pieces.codes, pieces.offsets, pieces.problems)
+            if self.vocabulary is None or self.vocabulary.unknown is None:
+                return labels
+            unknown = np.flatnonzero(labels.ids == self.vocabulary.unknown)
+            return replace(labels, unknown=count_pieces(labels.pieces, unknown))
+        # Subword tokenizers mostly normalize for themselves, and then a mixture does no harm.
+        spellings = {}
+        if not isinstance(self.tokenizer, SubwordTokenizer):
+            characters = pieces if isinstance(self.tokenizer, Chars) else Chars().split(texts)
+            spellings = count_spellings(characters)
+        if self.vocabulary is None:
+            real_ids = isinstance(self.tokenizer, Bytes)
+            labels = self._labels(pieces.codes, pieces, real_ids, spellings=spellings)
+        else:
+            labels = self._label_pieces(pieces, self.vocabulary, spellings)
+        labels.problems.update(pieces.problems)
+        return labels
+
+    def _label_ids(self, ids: np.ndarray, offsets: np.ndarray, problems: dict[int, str]) -> Labels:
+        pieces = Pieces(ids, offsets, self.token)
+        if self.padding:
+            pieces = pieces.without(np.isin(ids, self.padding))
+            ids, offsets = pieces.codes, pieces.offsets
         zeros = np.flatnonzero(ids == 0) if self.blank is None else ids[:0]
         seen = TokenCount(len(zeros), int(rows_of(zeros[0], offsets))) if len(zeros) else None
-        pieces = Pieces(ids, offsets, self.token)
         return self._labels(ids, pieces, True, zeros=seen, problems=problems)
+
+    def _with_start_and_end(self, labels: Labels) -> Labels:
+        """Only subword tokenizers have such symbols, and their pieces' codes are ids."""
+        ids = replace(labels.pieces, codes=labels.ids).between(self.start, self.end).codes
+        found = {name: getattr(labels, name) for name in ("unknown", "zeros", "problems")}
+        longer = self._labels(ids, labels.pieces.between(self.start, self.end), True, **found)
+        return replace(longer, skipped=labels.skipped)
 
     def _label_pieces(
         self, pieces: Pieces, vocabulary: Vocabulary, spellings: TokenCounts
@@ -170,7 +226,9 @@ class Labeler:
         if real_ids:
             out_of_range_at = first_out_of_range(ids, offsets, self.classes)
         skipped = np.zeros(len(offsets) - 1, bool)
-        return Labels(ids, offsets, pieces, blank_at, out_of_range_at, skipped, **found)
+        return Labels(
+            ids, offsets, pieces, blank_at, out_of_range_at, skipped, are_ids=real_ids, **found
+        )
 
 
 def _holds_text(column: pa.Array) -> bool:

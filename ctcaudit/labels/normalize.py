@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
 from ctcaudit.support.columns import bytes_of, is_ascii
+from ctcaudit.support.user_code import call_on_each, function_name, import_function, names_function
 from ctcaudit.wording import quoted
+
+CleaningStep = str | Callable[[str], str]  # the name of one of STEPS, or a function
 
 STEPS: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
@@ -20,6 +23,7 @@ STEPS: dict[str, Callable[[str], str]] = {
     "nfkc": partial(unicodedata.normalize, "NFKC"),
     "strip": str.strip,
     "collapse-spaces": partial(re.compile(r"\s+").sub, " "),
+    "none": str,  # to switch a trainer's own steps off
 }
 
 # Arrow agrees with Python on ASCII only: it maps neither ß to SS nor a final Σ to ς.
@@ -33,26 +37,51 @@ _ASCII_STEPS: dict[str, Callable[[pa.Array], pa.Array]] = {
 }
 
 
-def parse_steps(steps: str | Iterable[str]) -> tuple[str, ...]:
-    """Names in a list, between commas, or both."""
-    names = tuple((steps if isinstance(steps, str) else ",".join(steps)).replace(",", " ").split())
-    for name in names:
-        if name.lower() not in STEPS:
-            raise InputError(
-                f"--normalize: {quoted(name)} is not a step", f"Choose from {', '.join(STEPS)}."
-            )
-    return tuple(name.lower() for name in names)
+def parse_steps(steps: CleaningStep | Iterable[CleaningStep]) -> tuple[CleaningStep, ...]:
+    """Functions, and names in a list or between commas. A `module:function` is imported."""
+    parsed: list[CleaningStep] = []
+    for step in [steps] if isinstance(steps, str) or callable(steps) else steps:
+        parsed += [step] if callable(step) else map(_named_step, step.replace(",", " ").split())
+    return tuple(parsed)
 
 
-def normalize(texts: pa.Array, steps: tuple[str, ...]) -> pa.Array:
-    """Apply the steps in order."""
-    if not steps:
-        return texts
-    if is_ascii(bytes_of(texts)[0]):
-        for step in steps:
-            texts = _ASCII_STEPS[step](texts) if step in _ASCII_STEPS else texts
-        return texts
-    rows = texts.to_pylist()
+def step_name(step: CleaningStep) -> str:
+    """What a report calls a step."""
+    return step if isinstance(step, str) else function_name(step)
+
+
+def normalize(texts: pa.Array, steps: tuple[CleaningStep, ...]) -> tuple[pa.Array, dict[int, str]]:
+    """Apply the steps in order. Also gives the rows that a function failed on, with the cause."""
+    problems: dict[int, str] = {}
     for step in steps:
-        rows = list(map(STEPS[step], rows))
-    return pa.array(rows, texts.type)
+        if not isinstance(step, str):
+            name = function_name(step)
+            rows, failed = call_on_each(partial(_cleaned, step), name, texts.to_pylist(), "")
+            texts, problems = pa.array(rows, texts.type), failed | problems
+        elif not is_ascii(bytes_of(texts)[0]):
+            texts = pa.array(list(map(STEPS[step], texts.to_pylist())), texts.type)
+        elif step in _ASCII_STEPS:
+            texts = _ASCII_STEPS[step](texts)
+    return texts, problems
+
+
+def _named_step(name: str) -> CleaningStep:
+    if names_function(name):
+        return import_function(name, "--normalize")
+    if name.lower() not in STEPS:
+        raise InputError(
+            f"--normalize: {quoted(name)} is not a step",
+            f"Choose from {', '.join(STEPS)}, or name a function as module:function.",
+        )
+    return name.lower()
+
+
+def _cleaned(function: Callable[[str], str], text: str) -> str:
+    cleaned = function(text)
+    if not isinstance(cleaned, str):
+        raise InputError(
+            f"--normalize: {function_name(function)} returned {cleaned!r:.60} for {quoted(text)}",
+            "It must take a transcript and return a string.",
+        )
+    cleaned.encode()  # Arrow takes no lone surrogate
+    return cleaned

@@ -1,7 +1,7 @@
 """What a tokenizer returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -14,17 +14,31 @@ class Pieces:
     """A block of split transcripts. Row n is codes[offsets[n]:offsets[n + 1]].
 
     Equal pieces have equal codes, which are small and not negative. `name` spells one.
+
+    are_ids:  the codes are the model's own ids instead, which a user's function gave.
+    problems: the rows that such a function failed on, with the cause.
     """
 
     codes: np.ndarray
     offsets: np.ndarray
     name: Callable[[int], str]
+    are_ids: bool = False
+    problems: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def from_lists(cls, rows: Sequence[Sequence[int]], name: Callable[[int], str]) -> "Pieces":
         """Pieces from one list of codes for each row."""
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets, name)
+
+    def between(self, start: Sequence[int], end: Sequence[int]) -> "Pieces":
+        """Put the codes of `start` before each row, and those of `end` after it."""
+        rows, added = len(self.offsets) - 1, len(start) + len(end)
+        bounds = np.column_stack([self.offsets[:-1]] * len(start) + [self.offsets[1:]] * len(end))
+        codes = np.insert(
+            self.codes.astype(np.int64), bounds.ravel(), np.tile([*start, *end], rows)
+        )
+        return replace(self, codes=codes, offsets=self.offsets + added * np.arange(rows + 1))
 
     def without(self, unwanted: np.ndarray) -> "Pieces":
         """Leave out the pieces where a mask over `codes` is true."""

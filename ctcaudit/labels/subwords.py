@@ -55,12 +55,12 @@ class SubwordTokenizer:
 
 
 class SentencePiece(SubwordTokenizer):
-    """A SentencePiece `.model` file."""
+    """A SentencePiece `.model` file. `content` is that of a model that has no file of its own."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         library = import_extra("sentencepiece", "sentencepiece", f"--tokenizer {path}")
         try:
-            self._model = library.SentencePieceProcessor(model_proto=path.read_bytes())
+            self._model = library.SentencePieceProcessor(model_proto=content or path.read_bytes())
             ids = numbered(self._model.id_to_piece(list(range(self._model.get_piece_size()))))
             unknown = self._model.unk_id() if ids else None  # 0.2.0 crashes on an empty model
         except OSError as error:
@@ -74,6 +74,11 @@ class SentencePiece(SubwordTokenizer):
         self.name = f"SentencePiece {path}"
         blank = find_token(ids, BLANK_NAMES)
         self.vocabulary = Vocabulary(str(path), "SentencePiece", ids, len(ids), blank, unknown)
+
+    @property
+    def start_and_end_ids(self) -> tuple[int, int]:
+        """The ids of `<s>` and `</s>`, or -1 for one that the model lacks."""
+        return self._model.bos_id(), self._model.eos_id()
 
     def _encode(self, rows: list[str]) -> list[list[int]]:
         return self._model.encode(rows, num_threads=1) if rows else []
@@ -118,6 +123,14 @@ class FastTokenizer(SubwordTokenizer):
             blank=ids.get(special.get("pad_token", ""), found.blank),
             unknown=ids.get(unknown, found.unknown),
         )
+
+    def start_and_end(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The ids that its post-processor puts before a text, and those that it puts after."""
+        plain = self._encodings([next(iter(sorted(self.vocabulary.ids, key=len)))])[0]
+        whole = self._model.post_process(plain)
+        added = whole.special_tokens_mask
+        before = added.index(0) if 0 in added else len(added)
+        return tuple(whole.ids[:before]), tuple(whole.ids[before + len(plain.ids) :])
 
     def _encodings(self, rows: list[str]) -> list[Any]:
         try:

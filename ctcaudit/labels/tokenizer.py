@@ -1,12 +1,13 @@
 """What every tokenizer offers."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from ctcaudit.labels.pieces import Pieces
 
 
+@runtime_checkable
 class Tokenizer(Protocol):
     """Splits text into pieces, and joins pieces back."""
 

@@ -12,8 +12,8 @@ from ctcaudit.wording import quoted
 SavedTokenizer = SentencePiece | FastTokenizer | Wav2Vec2Tokenizer
 
 _HINT = (
-    "Give chars, words, bytes, ids, a SentencePiece .model file, or a Hugging Face tokenizer "
-    "(a folder, a tokenizer.json or a hub name)."
+    "Give chars, words, bytes, ids, a SentencePiece .model file, a Hugging Face tokenizer "
+    "(a folder, a tokenizer.json or a hub name), or module:function."
 )
 
 
@@ -24,6 +24,8 @@ def load_tokenizer(name: str) -> SavedTokenizer:
         return SentencePiece(path)
     if os.path.isfile(path):
         return FastTokenizer(name, path, special_tokens(ModelFiles(name, path.parent)))
+    if name and os.path.isfile(path / "tokenizer.model") and not (path / "tokenizer.json").exists():
+        return SentencePiece(path / "tokenizer.model")  # the folder of a NeMo tokenizer
     if name and os.path.isdir(path):
         files = ModelFiles(name, path)
     elif is_hub_name(name):
@@ -51,4 +53,12 @@ def saved_tokenizer(files: ModelFiles) -> SavedTokenizer | None:
         f"{files.name} has a {kind}, and no files that can stand in for it",
         "Save it with transformers, which writes a tokenizer.json where it can. For phonemes, "
         "store them with spaces between, and pass --tokenizer words --vocab vocab.json.",
+    )
+
+
+def missing_tokenizer(recipe: str, setting: str) -> InputError:
+    """The error for a subword recipe whose tokenizer is not found. Characters would be far off."""
+    return InputError(
+        f"{recipe} splits text into subwords, and {setting} names no tokenizer that exists here",
+        f"Pass the SentencePiece model as --tokenizer, or add --set {setting}=PATH.",
     )

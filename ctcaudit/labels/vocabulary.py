@@ -8,7 +8,7 @@ from functools import cached_property
 BLANK_NAMES = ("<blk>", "<blank>", "<ctc>", "[blank]", "[ctcblank]", "<eps>")
 PAD_NAMES = ("<pad>", "[pad]")
 UNKNOWN_NAMES = ("<unk>", "[unk]")
-SPACE_NAMES = (" ", "<space>", "▁")  # failing these, a bar
+SPACE_NAMES = (" ", "<space>", "▁")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Vocabulary:
     blank: int | None = None
     unknown: int | None = None
     notes: tuple[str, ...] = ()
-    bar_is_text: bool = False  # so it never stands for the space
+    spaces: tuple[str, ...] = (*SPACE_NAMES, "|")  # the first of these that it has is the space
 
     @classmethod
     def of(cls, name: str, kind: str, ids: dict[str, int]) -> "Vocabulary":
@@ -38,7 +38,7 @@ class Vocabulary:
     @cached_property
     def space(self) -> int | None:
         """The id that a space in the text takes, if there is one."""
-        return find_token(self.ids, SPACE_NAMES if self.bar_is_text else (*SPACE_NAMES, "|"))
+        return find_token(self.ids, self.spaces)
 
     @cached_property
     def tokens(self) -> dict[int, str]:

@@ -1,14 +1,23 @@
 """Reads the vocabulary files of the toolkits, and tells them apart by their content."""
 
 import json
+import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import encoding_notes, read_text, split_lines
-from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary, find_token, numbered
+from ctcaudit.labels.vocabulary import (
+    BLANK_NAMES,
+    PAD_NAMES,
+    SPACE_NAMES,
+    Vocabulary,
+    find_token,
+    numbered,
+)
 from ctcaudit.wording import quoted
 
 _HINT = "Give one token a line, `token id` lines, a JSON object of ids, or a list in JSON or YAML."
@@ -18,6 +27,20 @@ _DISAMBIGUATION = re.compile(r"#[0-9]+")
 _FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 _YAML_PLACES = ("token_list", "labels", "model.labels", "decoder.vocabulary")
 _LARGEST_ID = 2**31 - 2
+
+
+VocabularySource = Vocabulary | Mapping[str, int] | Sequence[str] | str | os.PathLike[str]
+
+
+def make_vocabulary(source: VocabularySource, blank_first: bool | None = None) -> Vocabulary:
+    """The vocabulary of a file, a mapping from tokens to ids, or a list of tokens in id order."""
+    if isinstance(source, Vocabulary):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_vocabulary(Path(source), blank_first)
+    if isinstance(source, Mapping):
+        return Vocabulary.of("vocab", "a mapping", token_ids(Path("vocab"), dict(source)))
+    return _from_list(Path("vocab"), list(source) if isinstance(source, Sequence) else [])
 
 
 def read_vocabulary(path: Path, blank_first: bool | None = None) -> Vocabulary:
@@ -154,7 +177,8 @@ def _from_alphabet(path: Path, lines: list[str], blank_first: bool | None) -> Vo
     kind = f"an alphabet, ids from {start} as in {toolkit}"
     vocabulary = Vocabulary.of(str(path), kind, numbered(lines, start))
     # An OCR dictionary lists the bar as one symbol among many; a speech alphabet has hardly any.
-    vocabulary = replace(vocabulary, bar_is_text=not set("{}~\\[]").isdisjoint(lines))
+    if not set("{}~\\[]").isdisjoint(lines):
+        vocabulary = replace(vocabulary, spaces=SPACE_NAMES)
     notes = []
     if vocabulary.space is None and start:
         notes.append(f"{path} has no space: for PaddleOCR's use_space_char, add one at its end")

@@ -45,10 +45,11 @@ class Wav2Vec2Tokenizer:
     def __init__(self, files: ModelFiles) -> None:
         config = files.settings("tokenizer_config.json")
         special = {**_DEFAULTS, **special_tokens(files)}
-        base = _base_ids(files, config.get("target_lang"))
+        language = files.language or config.get("target_lang")
+        base = _base_ids(files, language)
         added, tags = _added_tokens(files, config)
         ids = {**base, **added}
-        if config.get("target_lang"):  # added tokens were saved with some other language's ids
+        if language:  # added tokens were saved with some other language's ids
             ids.update(base)
         for token in filter(None, special.values()):
             ids.setdefault(token, len(ids))
@@ -72,7 +73,7 @@ class Wav2Vec2Tokenizer:
 
     def split(self, texts: pa.Array) -> Pieces:
         """The tokens of each row. Only the rows that hold a tag are split in Python."""
-        spelled = normalize(texts, ("upper",)) if self._upper else texts
+        spelled = normalize(texts, ("upper",))[0] if self._upper else texts
         if len(self._delimiter) > 1:  # the real tokenizer spells such a delimiter out
             spelled = pc.replace_substring(spelled, " ", self._delimiter)
         pieces = replace(Chars().split(spelled), name=self._name)
@@ -135,7 +136,7 @@ def _base_ids(files: ModelFiles, language: str | None) -> dict[str, int]:
     if not isinstance(language, str) or language not in content:
         raise InputError(
             f"{files.name} has a vocabulary for each language, and names none of them",
-            "Set target_lang in its tokenizer_config.json, or pass one language's map as --vocab.",
+            f"Choose one with --set target_lang={next(iter(content))}, or pass it as --vocab.",
         )
     return token_ids(path, content[language])
 

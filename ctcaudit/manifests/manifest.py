@@ -41,6 +41,7 @@ SCHEMA = pa.schema(
         "features": pa.int64(),  # feature frames, before the model subsamples them
         "width": pa.int64(),
         "height": pa.int64(),
+        "skip_mark": pa.string(),  # set where a row is marked for the trainer to skip
         "crop_width": pa.int64(),  # the input is a box of this size, cut from `image`
         "crop_height": pa.int64(),
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.stored import ByteRange, Measurement, MediaKind, is_remote
 
-_ZIP_MEMBER = re.compile(r"(.+\.zip):(\d{1,18}):(\d{1,18})")  # fairseq: offset and size in bytes
+_MEMBER = re.compile(r"(.+\.(?:zip|tar)):(\d{1,18}):(\d{1,18})")  # its offset and size, in bytes
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _source(path: str, prefix: str, suffix: str) -> str | ByteRange:
     if ":" in path or "|" in path:
         if is_remote(path):
             return path
-        if member := _ZIP_MEMBER.fullmatch(path):
+        if member := _MEMBER.fullmatch(path):
             return ByteRange(_join(prefix, member[1]), int(member[2]), int(member[3]))
         return _join(prefix, path) + suffix
     return (_join(prefix, path) if path.startswith(("/", "~", "\\")) else prefix + path) + suffix

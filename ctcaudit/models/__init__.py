@@ -2,7 +2,6 @@
 
 from ctcaudit.models.presets import PRESETS
 from ctcaudit.models.resampling import at_speed, resample, to_samples, worst_speed
-from ctcaudit.models.resolve import make_rule
 from ctcaudit.models.rule import FrameRule, Unit
 
 __all__ = [
@@ -10,7 +9,6 @@ __all__ = [
     "FrameRule",
     "Unit",
     "at_speed",
-    "make_rule",
     "resample",
     "to_samples",
     "worst_speed",

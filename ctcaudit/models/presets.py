@@ -10,10 +10,6 @@ WAV2VEC2_CAVEAT = (
     "longest in its batch"
 )
 NEMO_CAVEAT = "NeMo always sets zero_infinity, so an infeasible sample costs 0 and shows no error"
-NEMO_TEXT_CAVEAT = (
-    "NeMo's character parser trims, lower-cases and drops unknown characters: mirror it with "
-    "--normalize strip,lower --unknown drop --vocab CONFIG.yaml"
-)
 NEMO_TRIM_CAVEAT = "an upper bound: the recipe trims silence from training audio"
 ESPNET_CAVEAT = "a lower bound: in a padded batch, ESPnet gives shorter clips 1 or 2 frames more"
 
@@ -69,7 +65,7 @@ _RULES = [
     _audio("w2v-bert-no-adapter", "w2v-BERT 2.0", "window:k=400,s=160 ceil:s=2"),
     *_nemo("nemo-conformer", "Conformer", "conv:k=3,s=2,p=1,times=2"),
     *_nemo("nemo-fastconformer", "FastConformer, Parakeet", "conv:k=3,s=2,p=1,times=3"),
-    *_nemo("quartznet", "QuartzNet", "conv:k=33,s=2,p=16", NEMO_TRIM_CAVEAT, NEMO_TEXT_CAVEAT),
+    *_nemo("quartznet", "QuartzNet", "conv:k=33,s=2,p=16", NEMO_TRIM_CAVEAT),
     *_nemo("citrinet", "Citrinet", "ceil:s=2,times=3"),
     _audio(
         "espnet-conv2d",

@@ -140,7 +140,13 @@ class PlanOptions(
     ] = None
     tokenizer: Annotated[
         Sequence[str],
-        Option("Each is tried with each candidate.", "NAME|FILE", repeats=True, path="maybe"),
+        Option(
+            "Each is tried with each candidate.",
+            "NAME|FILE",
+            repeats=True,
+            path="maybe",
+            effect="imports",
+        ),
     ] = ()
     max_loss: Annotated[
         str, Option("The share of samples that may be lost. Default: 0%.", "P%")

@@ -56,15 +56,21 @@ class VocabularyOptions(Options):
     heading = "Labels"
 
     vocab: Annotated[
-        PathName | None, Option("The vocabulary that maps tokens to ids.", "FILE", path="maybe")
+        PathName | Mapping[str, int] | Sequence[str] | Any | None,
+        Option("The vocabulary that maps tokens to ids.", "FILE", path="maybe"),
     ] = None
     unknown: Annotated[
         Literal["unk", "drop", "skip-sample"] | None,
         Option("What the trainer does with unknown tokens. Default: unk.", "unk|drop|skip-sample"),
     ] = None
     normalize: Annotated[
-        str | Sequence[str],
-        Option("A comma list of lower, upper, nfc, nfd, nfkc, strip, collapse-spaces.", "STEPS"),
+        str | Callable[[str], str] | Sequence[str | Callable[[str], str]],
+        Option(
+            "A comma list of lower, upper, nfc, nfd, nfkc, strip, collapse-spaces, none and "
+            "module:function.",
+            "STEPS",
+            effect="imports",
+        ),
     ] = ()
 
 
@@ -75,17 +81,28 @@ class LabelOptions(VocabularyOptions):
     heading = "Labels"
 
     tokenizer: Annotated[
-        PathName | None,
+        PathName | Callable[[str], Any] | Any | None,
         Option(
-            "chars (default), words, bytes, ids, or a SentencePiece or Hugging Face tokenizer.",
+            "chars (default), words, bytes, ids, a SentencePiece or Hugging Face tokenizer, or "
+            "module:function.",
             "NAME|FILE",
             path="maybe",
+            effect="imports",
         ),
     ] = None
     blank: Annotated[
         str | int | None,
         Option("The blank's id. Default: the model's, else the vocabulary's.", "first|last|N"),
     ] = None
+
+    def over(self, **defaults: Any) -> "LabelOptions":
+        """These options, with a trainer's own choice for each that the user left open."""
+        left_open = {
+            name: default
+            for name, default in defaults.items()
+            if (given := getattr(self, name)) is None or (name == "normalize" and not given)
+        }
+        return self.as_group(LabelOptions, **left_open)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +117,10 @@ class InputSizeOptions(Options):
     height: Annotated[
         int | None, Option("Images are scaled to this height before the stages.", "PIXELS")
     ] = None
+    set: Annotated[
+        str | Sequence[str] | Mapping[str, Any],
+        Option("Override a setting of the model's configuration.", "KEY=VALUE", repeats=True),
+    ] = ()
     speed: Annotated[
         str | float | Sequence[float | str] | None,
         Option("Speed perturbation, as in 0.9,1.0,1.1. The worst case is judged.", "FACTORS"),
@@ -115,7 +136,7 @@ class FrameOptions(InputSizeOptions):
     model: Annotated[
         PathName | Callable[..., Any] | None,
         Option(
-            "A preset, a Hugging Face model, a training YAML or a list of stages. "
+            "A preset, a Hugging Face model, a trainer's configuration or a list of stages. "
             "See 'ctcaudit models'.",
             "MODEL",
             path="maybe",

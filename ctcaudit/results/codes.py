@@ -213,6 +213,22 @@ _TABLE = (
         "Compare the input with its transcript, then correct or drop the sample.",
     ),
     Code(
+        "may-not-fit",
+        "warning",
+        "The verdict depends on something that cannot be known.",
+        "Either the label fits but could fail, as with another attention mask or spelled-out "
+        "numbers, or it fails a length that is only an estimate. Cleaning keeps the sample.",
+        "Watch this sample in training, or drop it to be safe.",
+    ),
+    Code(
+        "dropped-by-trainer",
+        "warning",
+        "The trainer leaves some rows out without a word.",
+        "A filter such as max_duration or max_text_length removes them before the loss. They "
+        "cannot make it infinite, but the model never learns from them.",
+        "If the loss of these rows is not meant, change the setting in the trainer.",
+    ),
+    Code(
         "tight-fit",
         "warning",
         "The label fits with fewer spare frames than --margin.",

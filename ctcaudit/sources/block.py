@@ -113,6 +113,11 @@ class Block:
         return np.zeros(len(self), bool)
 
     @cached_property
+    def guessed(self) -> np.ndarray:
+        """The samples whose frames are only an estimate, so that failing them is no error."""
+        return np.zeros(len(self), bool)
+
+    @cached_property
     def feasible(self) -> np.ndarray:
         """False also where a sample is not `judged`."""
         return (self.frames >= self.min_frames) & ~self.unreadable & ~self.too_short

@@ -1,16 +1,18 @@
-"""Imports the functions that options name as `module:function`."""
+"""The user's own functions: importing those that options name, and calling them on rows."""
 
 import importlib
 import os
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from functools import cache, reduce
 from typing import Any
 
-from ctcaudit.errors import InputError
+from ctcaudit.errors import CtcAuditError, InputError
 
 _MODULE_AND_FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_ONE_AT_A_TIME = threading.RLock()  # blocks run on several threads, which such code never expects
 
 
 def names_function(text: str) -> bool:
@@ -40,3 +42,31 @@ def import_function(text: str, flag: str) -> Callable[..., Any]:
             f"{flag} {text} is not a function", "Name a function, as in my_module:my_function."
         )
     return function
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """What a report calls a function, or an object that can be called."""
+    described = type(function).__str__ is not object.__str__
+    plain = str(function) if described else type(function).__name__
+    return getattr(function, "__name__", plain)
+
+
+def call_on_each(
+    function: Callable[[Any], Any], name: str, values: Iterable[Any], fallback: Any
+) -> tuple[list[Any], dict[int, str]]:
+    """The result for each value, with `fallback` where the function raises, and what it raised.
+
+    >>> call_on_each(lambda x: 6 // x, "divide", [2, 0], -1)
+    ([3, -1], {1: 'makes divide raise ZeroDivisionError: integer division or modulo by zero'})
+    """
+    results, problems = [], {}
+    with _ONE_AT_A_TIME:
+        for index, value in enumerate(values):
+            try:
+                results.append(function(value))
+            except CtcAuditError:
+                raise
+            except Exception as error:
+                results.append(fallback)
+                problems[index] = f"makes {name} raise {type(error).__name__}: {error!s:.200}"
+    return results, problems

@@ -12,16 +12,17 @@ import sentencepiece
 import soundfile
 from PIL import Image
 
-from ctcaudit.errors import InputError
-from ctcaudit.models import PRESETS, make_rule
-from ctcaudit.models.hf_config import FAMILIES
+from ctcaudit.models import PRESETS
 from ctcaudit.models.stages import KINDS
+from ctcaudit.trainers.huggingface import FAMILIES
 from tests.manifests.support import cut, jsonl, page, page_line, write
-from tests.models.test_recipes import ESPNET, WENET, jasper
 from tests.support import ROOT, SAMPLE_DATA, run_cli
+from tests.trainers.test_recipes import ESPNET, WENET, jasper
 
 PAGE = (ROOT / "docs/models.md").read_text("utf-8")
+TRAINERS = (ROOT / "docs/trainers.md").read_text("utf-8")
 COMMANDS = re.findall(r"^ctcaudit (check .*)$", PAGE, re.MULTILINE)
+COMMANDS += re.findall(r"^\|[^|]+\| `ctcaudit (check [^`]*)`", TRAINERS, re.MULTILINE)
 FORMULAS = dict(re.findall(r"^\| `([\w-]+)` \| `?([^|`]+)`? \|", PAGE, re.MULTILINE))
 
 # No model fits the second label into 1 s, or into an image of 200 by 40 pixels.
@@ -72,7 +73,8 @@ def toolkits(tmp_path_factory):
         "train.ltr": "".join(spaced(text, "|") + " |\n" for _, text in rows),
         "dict.ltr.txt": "e 9\n| 5\ns 3\nm 2\n",
         "train.json": each('{{"audio_filepath": "{id}.wav", "duration": 1, "text": "{text}"}}'),
-        "quartznet.yaml": jasper("{stride: [2], repeat: 1}") + f"  labels: {json.dumps(LETTERS)}",
+        "checkpoint/config.json": '{"model_type": "wav2vec2"}',
+        "recipe.yaml": jasper("{stride: [2], repeat: 1}") + f"  labels: {json.dumps(LETTERS)}",
         "data/train/text": each("{id} {text}"),
         "data/train/wav.scp": each("{id} {id}.wav"),
         "train_asr.yaml": ESPNET % "conv2d",
@@ -101,11 +103,6 @@ def test_the_page_has_commands():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_toolkits_command_finds_the_infeasible_sample_alone(toolkits, command):
-    if hub_name := re.search(r"facebook/\S+", command):
-        try:
-            make_rule(hub_name[0])
-        except InputError as error:
-            pytest.skip(error.message)
     result = run_cli(*shlex.split(command), "--json", cwd=toolkits)
     assert result.code == 1, result.stderr
     found = {(finding["index"], finding["code"]) for finding in result.json["findings"]}
@@ -122,7 +119,7 @@ def test_each_presets_formula(name):
 
 
 def test_every_family_and_stage_is_described():
-    assert all(f"`{family}`" in PAGE for family in FAMILIES)
+    assert all(f"`{family}`" in TRAINERS for family in FAMILIES)
     assert all(f"`{kind}:" in PAGE for kind in KINDS)
 
 

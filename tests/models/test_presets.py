@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ctcaudit.models import PRESETS, make_rule
+from ctcaudit.models import PRESETS
 from ctcaudit.models.stages import format_stages, parse_stages
+from ctcaudit.trainers import make_rule
 
 
 def table(name):

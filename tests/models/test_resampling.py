@@ -5,7 +5,8 @@ import pytest
 import soxr
 
 from ctcaudit.errors import InputError
-from ctcaudit.models import at_speed, make_rule, resample, to_samples, worst_speed
+from ctcaudit.models import at_speed, resample, to_samples, worst_speed
+from ctcaudit.trainers import make_rule
 
 
 @pytest.mark.parametrize("rate", [8000, 22050, 44100, 48000])

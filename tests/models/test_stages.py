@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ctcaudit.errors import InputError
-from ctcaudit.models import make_rule
+from ctcaudit.trainers import make_rule
 
 
 def real_length(layer, size):

@@ -84,7 +84,7 @@ def _tokens(block: Block, row: int) -> list[TokenEntry]:
     """Without a vocabulary the ids only tell tokens apart, and are not shown."""
     if block.unreadable[row]:
         return []
-    ids, real_ids = block.labels.row_ids(row).tolist(), block.labeler.has_ids
+    ids, real_ids = block.labels.row_ids(row).tolist(), block.labels.are_ids
     return [
         {"token": token, "id": id if real_ids else None, "repeat": n > 0 and id == ids[n - 1]}
         for n, (token, id) in enumerate(zip(block.labels.tokens(row), ids, strict=True))

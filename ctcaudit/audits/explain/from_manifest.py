@@ -23,8 +23,8 @@ from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.dataset import Dataset
 from ctcaudit.sources.manifest.measuring import measure_block
 from ctcaudit.sources.manifest.settings import ManifestSettings
-from ctcaudit.sources.manifest.sizes import InputSize, sped_up
 from ctcaudit.support.progress import Progress
+from ctcaudit.trainers.inputs import InputSize, sped_up
 from ctcaudit.wording import quoted
 
 
@@ -58,8 +58,12 @@ def _find(dataset: Dataset, wanted: str, progress: Progress) -> tuple[_Row, list
     namesakes: list[int] = []
     index, start = as_index(wanted), 0
     settings_of = {part.settings.file: part.settings for part in dataset.parts}
+    # The media is needed only where a filter may go by it, since that moves the indices.
     unread = [
-        part._replace(settings=replace(part.settings, locator=None)) for part in dataset.parts
+        part
+        if part.settings.has_filters
+        else part._replace(settings=replace(part.settings, locator=None))
+        for part in dataset.parts
     ]
     for block in replace(dataset, parts=unread).blocks(progress):
         settings = settings_of[block.places.file or ""]

@@ -29,7 +29,12 @@ def run(options: PlanOptions, caller: Caller) -> Document:
     if "ids" in tokenizers and len(tokenizers) > 1:
         raise InputError("--tokenizer ids reads another column than the others", "Plan it alone.")
     # The first trial decides how the data is read. A candidate's flags hold the sizes it takes.
-    first = {"height": None, "sample_rate": None, **(candidates[0].flags if candidates else {})}
+    first = {
+        "height": None,
+        "sample_rate": None,
+        "set": (),
+        **(candidates[0].flags if candidates else {}),
+    }
     reading = options.as_group(DatasetOptions, tokenizer=tokenizers[0], **first)
     dataset = open_dataset(options.dataset, reading)
     dataset.parts = [

@@ -6,9 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.models import PRESETS, FrameRule, make_rule
+from ctcaudit.models import PRESETS, FrameRule
 from ctcaudit.models.stages import Stage, format_stages
 from ctcaudit.options.commands import PlanOptions
+from ctcaudit.options.groups import FrameOptions
+from ctcaudit.sources.manifest.settings import named_trainer
+from ctcaudit.trainers import Trainer
 from ctcaudit.wording import quoted
 
 _SIZING_KINDS = ("resize", "fixed")
@@ -16,22 +19,28 @@ _SIZING_KINDS = ("resize", "fixed")
 
 @dataclass(frozen=True)
 class Candidate:
-    """`flags` are keywords of `make_rule`. With none, the manifest's frames column is used."""
+    """`flags` are options of `check`. With none, the manifest's frames column is used."""
 
     name: str
     flags: dict[str, Any]
 
     @cached_property
+    def trainer(self) -> Trainer | None:
+        """The trainer that `check` would make of the flags."""
+        return named_trainer(FrameOptions(**self.flags))
+
+    @property
     def rule(self) -> FrameRule | None:
-        """The rule that `check` would make of the flags."""
-        return make_rule(**self.flags)
+        """Its frame rule."""
+        return self.trainer.rule if self.trainer else None
 
 
 def as_arguments(flags: dict[str, Any]) -> list[str]:
     """`{"frame_ms": 40.0}` is `--frame-ms 40`."""
     return [
         word
-        for name, value in flags.items()
+        for name, values in flags.items()
+        for value in (values if isinstance(values, list | tuple) else [values])
         if value is not None
         for word in (f"--{name.replace('_', '-')}", str(_plain(value)))
     ]
@@ -42,7 +51,12 @@ def named_candidates(options: PlanOptions) -> list[Candidate]:
     shared = {"height": options.height, "sample_rate": options.sample_rate}
     lists = {"stride": options.stride, "frame_ms": options.frame_ms, "frames": options.frames}
     widths = options.width
-    found = [Candidate(model, {"model": model, **shared}) for model in dict.fromkeys(options.model)]
+    if options.set and not options.model:
+        raise InputError("--set changes a model's configuration", "Name the model with --model.")
+    configured = {"set": options.set, **shared}
+    found = [
+        Candidate(name, {"model": name, **configured}) for name in dict.fromkeys(options.model)
+    ]
     for flag, text in lists.items():
         for value in _numbers(flag, text, float if flag == "frame_ms" else int):
             found.append(

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,18 @@ from ctcaudit.audits.plan.candidates import as_arguments
 from ctcaudit.audits.plan.trials import Trial
 from ctcaudit.results.documents import CandidateEntry
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.manifest.measuring import label_rows, under_rule
+from ctcaudit.sources.manifest.measuring import label_rows
+from ctcaudit.sources.manifest.training import as_trained
 
 
 def count_block(block: ManifestBlock, trials: list[Trial]) -> list[dict[str, Any]]:
     """What each trial makes of a block. The counts of blocks add up."""
-    labels, with_rule = (
-        {id(block.labeler): block.labels},
-        cache(lambda rule: under_rule(block, rule)),
-    )
-    counts = []
+    labels, counts = {id(block.labeler): block.labels}, []
     for trial in trials:
         settings = trial.settings[block.places.file or ""]
         if (key := id(settings.labeler)) not in labels:
             labels[key], _ = label_rows(settings.labeler, block.rows)
-        counts.append(_count(replace(with_rule(settings.rule), labels=labels[key])))
+        counts.append(_count(as_trained(replace(block, labels=labels[key]), settings)))
     return counts
 
 
@@ -54,7 +50,7 @@ def entry_of(trial: Trial, total: Counter[str], max_loss: Fraction) -> Candidate
 
 
 def _count(block: ManifestBlock) -> dict[str, Any]:
-    skipped = block.labels.skipped & ~block.unreadable
+    skipped = block.dropped
     infeasible = block.judged & ~block.feasible & ~skipped
     counts = {
         "rows": len(block),

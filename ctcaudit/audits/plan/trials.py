@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from ctcaudit.audits.plan.candidates import Candidate, as_arguments, preset_candidates
@@ -38,25 +39,34 @@ def trials_for(
     """Raises InputError if a named candidate, or else every preset, does not fit the data."""
     labelers: dict[Any, Labeler] = {}
 
-    def settle(part: Part, tokenizer: str | None) -> ManifestSettings:
-        """Rules that cannot change a label share a labeler, so that text is split only once."""
-        rule, default = part.settings.rule, default_tokenizer(part.manifest)
-        decides = rule and (rule.files or options.vocab) and (rule.files, rule.blank, rule.classes)
-        if (key := (tokenizer, default, decides)) not in labelers:
-            chosen = options.as_group(LabelOptions, tokenizer=tokenizer)
-            labelers[key] = choose_labeler(chosen, rule if decides else None, default)
-        return replace(part.settings, labeler=labelers[key])
+    @cache
+    def labeler_for(name: str, tokenizer: str | None, default: str) -> Labeler:
+        """Candidates that make equal labels share a labeler, so that text is split only once."""
+        chosen = options.as_group(LabelOptions, tokenizer=tokenizer)
+        labeler = choose_labeler(chosen, trainers[name], default)
+        shown = {key: value for key, value in labeler.settings().items() if key != "blank"}
+        return labelers.setdefault((*shown.items(), labeler.steps, labeler.padding), labeler)
 
-    fitted = [(each, _fit(dataset, each)) for each in candidates] or _presets(dataset, options)
+    def settle(part: Part, candidate: Candidate, tokenizer: str | None) -> ManifestSettings:
+        labeler = labeler_for(candidate.name, tokenizer, default_tokenizer(part.manifest))
+        return replace(part.settings, labeler=labeler)
+
+    fitted = [(each, _fit(dataset, each, options)) for each in candidates]
+    fitted = fitted or _presets(dataset, options)
+    trainers = {candidate.name: candidate.trainer for candidate, _ in fitted}
     return [
-        Trial(candidate, tokenizer, {part.manifest.name: settle(part, tokenizer) for part in parts})
+        Trial(
+            candidate,
+            tokenizer,
+            {part.manifest.name: settle(part, candidate, tokenizer) for part in parts},
+        )
         for candidate, parts in fitted
         for tokenizer in tokenizers
     ]
 
 
-def _fit(dataset: Dataset, candidate: Candidate) -> list[Part]:
-    return [part.with_rule(candidate.rule) for part in dataset.parts]
+def _fit(dataset: Dataset, candidate: Candidate, options: PlanOptions) -> list[Part]:
+    return [part.with_trainer(candidate.trainer, options) for part in dataset.parts]
 
 
 def _presets(dataset: Dataset, options: PlanOptions) -> list[tuple[Candidate, list[Part]]]:
@@ -65,7 +75,7 @@ def _presets(dataset: Dataset, options: PlanOptions) -> list[tuple[Candidate, li
     fitted = []
     for candidate in preset_candidates(shared):
         try:
-            parts = _fit(dataset, candidate)
+            parts = _fit(dataset, candidate, options)
         except InputError:
             continue  # it takes another kind of input
         # A fixed width fits any manifest, but makes sense only for images.
@@ -73,7 +83,7 @@ def _presets(dataset: Dataset, options: PlanOptions) -> list[tuple[Candidate, li
         if not fixed or columns & {"image", "width", "crop_width"}:
             fitted.append((candidate, parts))
     if not fitted and "frames" in columns and not as_arguments(shared):
-        return [(_OWN_COLUMN, _fit(dataset, _OWN_COLUMN))]
+        return [(_OWN_COLUMN, _fit(dataset, _OWN_COLUMN, options))]
     if not fitted and (given := as_arguments({**shared, "speed": options.speed})):
         raise InputError(
             f"no preset fits {dataset.name} with {' '.join(given)}",

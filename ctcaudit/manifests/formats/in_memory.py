@@ -1,6 +1,5 @@
 """A table in memory as a manifest, for the Python API."""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,29 +7,29 @@ from typing import Any
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
-from ctcaudit.manifests.parsing import arrow_tables
-from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
+from ctcaudit.manifests.manifest import Manifest, ManifestOptions
+from ctcaudit.manifests.parsing import arrow_tables, prepared
+from ctcaudit.manifests.parsing.dict_rows import is_iterable_of_rows, read_rows
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, plain_name
 
 NAME = "<table>"
 
 
 def open_table(data: Any, options: ManifestOptions | None = None) -> Manifest:
-    """Open an Arrow table, a pandas or polars frame, a Hugging Face dataset or a dict of lists."""
+    """Open a table of Arrow, pandas, polars or `datasets`, a dict of lists, or dicts as rows."""
     options = options or ManifestOptions()
-    table = _as_arrow(data, options)
-    wanted = arrow_tables.telling_columns(table.schema, options)
-    unique = len(set(table.column_names)) == table.num_columns
-    first_rows = arrow_tables.select(table.slice(0, FIRST_ROWS), wanted if unique else [])
-    converter = arrow_tables.bind_columns(NAME, table.schema, first_rows, options)
+    if is_iterable_of_rows(data):
+        converter, size, shards = read_rows(NAME, data, options)
+    else:
+        table = _as_arrow(data, options)
+        converter, size = arrow_tables.bind_table(NAME, table, options), table.num_rows
+        shards = partial(arrow_tables.table_shards, table, converter, size)
     return Manifest(
         name=NAME,
         format="table",
-        shards=partial(_shards, table, converter),
+        shards=shards,
         columns=converter.columns,
-        size=table.num_rows,
+        size=size,
         folder=Path(),
         roles=converter.roles,
         notes=converter.notes,
@@ -46,7 +45,11 @@ def _as_arrow(data: Any, options: ManifestOptions) -> pa.Table:
                 )
             return data.with_format("arrow")[:]  # in the order that select() and shuffle() left
         if hasattr(data, "iloc"):  # other columns may hold objects that Arrow cannot convert
-            known = KNOWN_NAMES | set(map(plain_name, options.roles.values()))
+            known = (
+                KNOWN_NAMES
+                | {*prepared.ROLES, prepared.MASK}
+                | set(map(plain_name, options.roles.values()))
+            )
             names = {name: plain_name(str(name)) for name in data.columns}
             return pa.table(
                 {
@@ -62,17 +65,6 @@ def _as_arrow(data: Any, options: ManifestOptions) -> pa.Table:
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"a {type(data).__name__} cannot be read as a table: {error}",
-            "Pass a path, an Arrow table, a pandas or polars frame, or a Hugging Face dataset, "
-            "with values of one type in each column.",
+            "Pass a path, an Arrow table, a pandas or polars frame, a Hugging Face dataset or "
+            "an iterable of dicts. A table needs values of one type in each column.",
         ) from error
-
-
-def _shards(table: pa.Table, converter: Converter) -> Iterator[Shard]:
-    step = arrow_tables.MEDIA_BATCH_ROWS if "media" in converter.roles else arrow_tables.BATCH_ROWS
-    for start in range(0, table.num_rows, step):
-        part = arrow_tables.select(table.slice(start, step), list(converter.inputs))
-        # A pickled slice would carry the whole table along.
-        columns = [pa.concat_arrays(column.chunks) for column in part.columns]
-        yield arrow_tables.table_shard(
-            pa.table(columns, part.column_names), converter, part.num_rows
-        )

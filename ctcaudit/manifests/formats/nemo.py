@@ -8,13 +8,20 @@ from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import read_text, split_lines
-from ctcaudit.manifests.formats.json_objects import json_rows, open_json
+from ctcaudit.manifests.formats.json_objects import Reshape, json_rows, open_json
 from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.nemo_tars import member_path, shard_files
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
-_PREFERRED = {"audio": ["audio_filepath"], "text": ["text"], "ids": ["token_labels"]}
+_PREFERRED = {
+    "audio": ["audio_filepath"],
+    "text": ["text"],
+    "ids": ["token_labels"],
+    "skip_mark": ["_skipme"],
+}
+_LATE = {"offset": "offset", "duration": "duration", "skip_mark": "_skipme"}
 
 
 def is_nemo(probe: Probe) -> bool:
@@ -25,19 +32,41 @@ def is_nemo(probe: Probe) -> bool:
 
 def open_nemo(probe: Probe, format: str) -> Manifest:
     """A row without `text` takes it from the other keys, in NeMo's order."""
-    reshape = partial(_fill_in, probe.text.folder, probe.options.encoding or "utf-8")
+    folder, preferred, late = probe.text.folder, _PREFERRED, _LATE
+    if "duration" in probe.json_keys:  # NeMo's own, in which start and end cut nothing
+        preferred = {**preferred, "start": [], "end": []}
+    else:
+        late = {**late, "start": "start", "end": "end"}
+    reshape: Reshape = partial(_fill_in, folder, probe.options.encoding or "utf-8")
+    tars = shard_files(folder) if "shard_id" in probe.json_keys and probe.options.load_media else {}
+    if tars:
+        reshape = partial(_in_tar, folder, tars, reshape)
     manifest = open_json(
-        probe, format, _PREFERRED, reshape, only_fills_gaps=True, needed={"duration"}
+        probe, format, preferred, reshape, late, only_fills_gaps=not tars, needed={"duration"}
     )
-    if "text_filepath" not in probe.json_keys:
-        return manifest
-    names = (row.values.get("text_filepath") for row, _ in json_rows(probe.text, probe.json_layout))
-    texts = filter(None, (_find(probe.text.folder, name) for name in names if name))
-    return replace(manifest, files=(*manifest.files, *dict.fromkeys(texts)))
+    files = [folder / name for name in tars.values()]
+    if "text_filepath" in probe.json_keys:
+        rows = json_rows(probe.text, probe.json_layout)
+        names = (row.values.get("text_filepath") for row, _ in rows)
+        files += filter(None, (_find(folder, name) for name in names if name))
+    return replace(manifest, files=(*manifest.files, *dict.fromkeys(files)))
+
+
+def _in_tar(
+    folder: Path, tars: Mapping[str, str], fill_in: Reshape, row: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    row = fill_in(row)
+    name, shard = row["audio_filepath"], str(row.get("shard_id"))
+    if not isinstance(name, str):
+        return row
+    path = member_path(folder, tars.get(shard, f"audio_{shard}.tar"), name)
+    return {**row, "id": name, "audio_filepath": path}
 
 
 def _fill_in(folder: Path, encoding: str, row: Mapping[str, Any]) -> Mapping[str, Any]:
     filled = dict(row)
+    if "_skipme" in row:  # NeMo asks only whether it is true
+        filled["_skipme"] = "yes" if row["_skipme"] else None
     if row.get("audio_filepath") is None:
         filled["audio_filepath"] = row.get("audio_filename")
     if row.get("text") is None:

@@ -38,7 +38,9 @@ def _shards(file: InputFile, converter: Converter) -> Iterator[Shard]:
     columns = list(converter.inputs)
     with parquet_reader(file) as reader:
         rows = batch_rows(reader, arrow_tables.reads_media(converter))
-        for batch in reader.iter_batches(rows, columns=columns, use_threads=False):
+        for batch in reader.iter_batches(
+            rows, columns=arrow_tables.stored_columns(converter), use_threads=False
+        ):
             size = file.size * batch.num_rows // max(reader.metadata.num_rows, 1)
             yield arrow_tables.table_shard(
                 arrow_tables.select(pa.table(batch), columns), converter, size

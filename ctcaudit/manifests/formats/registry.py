@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ctcaudit.manifests.formats import (
+    arrow,
     common_voice,
     delimited,
     fairseq,
@@ -41,6 +42,7 @@ class Format(NamedTuple):
 FOLDER_FORMATS = (  # a folder, or files of it
     Format("kaldi", kaldi.is_kaldi_folder, kaldi.open_kaldi),
     Format("lhotse-shar", lhotse.is_shar, lhotse.open_shar),
+    Format("saved-dataset", arrow.is_saved_dataset, arrow.open_saved_dataset),
     Format("lmdb", lmdb_folders.is_lmdb, lmdb_folders.open_lmdb),
     Format("librispeech", librispeech.is_librispeech, librispeech.open_librispeech),
     Format("gt-pairs", gt_pairs.is_gt_pairs, gt_pairs.open_gt_pairs),
@@ -49,6 +51,7 @@ FOLDER_FORMATS = (  # a folder, or files of it
 )
 BINARY_FORMATS = (
     Format("parquet", parquet.is_parquet, parquet.open_parquet),
+    Format("arrow", arrow.is_arrow, arrow.open_arrow),
     Format("webdataset", webdataset.is_webdataset, webdataset.open_webdataset),
 )
 TABLE_FORMATS = (  # the only ones that --columns applies to
@@ -83,7 +86,10 @@ FORMAT_NAMES = tuple(sorted(BY_NAME))
 
 SET_SUFFIXES = (gt_pairs.SUFFIX, librispeech.SUFFIX, xml_pages.SUFFIX)
 MANIFESTS_IN_A_FOLDER = (
+    r"tarred_audio_manifest\.json",
     r"metadata\.(csv|jsonl|parquet)|labels\.csv|gt\.txt",
     r".*\.parquet",
+    r"state\.json",
+    r"(?!cache-).*\.arrow",
     r".*\.tar(\.gz)?",
 )

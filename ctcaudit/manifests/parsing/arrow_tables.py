@@ -1,25 +1,47 @@
-"""Data that has Arrow types already: Parquet, and tables in memory."""
+"""Data that has Arrow types already: Parquet, Arrow files, and tables in memory."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
+from ctcaudit.manifests.parsing import prepared
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
-from ctcaudit.manifests.parsing.python_rows import DeferredShard, Row, rows_to_table, with_raw
+from ctcaudit.manifests.parsing.python_rows import (
+    FIRST_ROWS,
+    DeferredShard,
+    Row,
+    rows_to_table,
+    with_raw,
+)
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, media_kind, plain_name
 
 BATCH_ROWS = 65_536
 MEDIA_BATCH_ROWS = 64
 _DECODED = ".array"
+# Beside a clip that is in the dataset itself, these say where it was cut from. They cut nothing.
+SOURCE_TIMES: dict[str, list[str]] = {"offset": [], "start": [], "end": []}
 
 
 def table_shard(table: pa.Table, converter: Converter, size: int) -> Shard:
     """The shard of a table that `select` has flattened."""
     return DeferredShard(partial(_read, table, converter), size)
+
+
+def table_shards(table: pa.Table, converter: Converter, size: int) -> Iterator[Shard]:
+    """The shards of a table that is in memory, or mapped into it. Their sizes add up to `size`."""
+    step = MEDIA_BATCH_ROWS if "media" in converter.roles else BATCH_ROWS
+    for start in range(0, table.num_rows, step):
+        part = select(table.slice(start, step), list(converter.inputs))
+        # A pickled slice would carry the whole table along.
+        columns = [pa.concat_arrays(column.chunks) for column in part.columns]
+        share = size * part.num_rows // table.num_rows
+        yield table_shard(pa.table(columns, part.column_names), converter, share)
 
 
 def _read(table: pa.Table, converter: Converter) -> pa.Table:
@@ -51,6 +73,13 @@ def telling_columns(schema: pa.Schema, options: ManifestOptions) -> list[str]:
     return names
 
 
+def bind_table(name: str, table: pa.Table, options: ManifestOptions) -> Converter:
+    """The converter of a table, judging by its first rows."""
+    unique = len(set(table.column_names)) == table.num_columns
+    wanted = telling_columns(table.schema, options) if unique else []
+    return bind_columns(name, table.schema, select(table.slice(0, FIRST_ROWS), wanted), options)
+
+
 def bind_columns(
     name: str, schema: pa.Schema, first_rows: pa.Table, options: ManifestOptions
 ) -> Converter:
@@ -68,21 +97,38 @@ def bind_columns(
             kinds = filter(None, map(media_kind, seen[field.name]))
             if kind := by_name.get(plain_name(field.name)) or next(kinds, None):
                 preferred.setdefault(kind, [plain_name(field.name)])
+    whole_clips = [f.name for f in schema if plain_name(f.name) in preferred.get("audio", ())]
+    decoded = [field.name for field in schema if _is_decoded(field.type)]
+    if decoded or (whole_clips and options.load_media and _has_bytes(schema, whole_clips[0])):
+        preferred |= SOURCE_TIMES
     converter = Converter.bind(name, seen, options, preferred)
     for column, role in converter.inputs.items():
         _check_type(name, column, role, schema.field(column).type)
+    lists = [
+        field.name for field in schema if _is_list(getattr(field.type, "storage_type", field.type))
+    ]
+    converter = prepared.with_prepared_inputs(converter, lists, options)
     return _with_embedded_media(_with_decoded_audio(converter, schema), schema, options)
 
 
 def reads_media(converter: Converter) -> bool:
     """Whether a row may take megabytes."""
-    return "media" in converter.roles or converter.roles.get("samples", "").endswith(_DECODED)
+    arrays = (_DECODED, prepared.LENGTH, prepared.SUM)
+    return "media" in converter.roles or any(name.endswith(arrays) for name in converter.inputs)
+
+
+def stored_columns(converter: Converter) -> list[str]:
+    """The columns of a file that `select` needs for this converter."""
+    return [
+        name.removesuffix(prepared.LENGTH).removesuffix(prepared.SUM) for name in converter.inputs
+    ]
 
 
 def select(table: pa.Table, columns: list[str]) -> pa.Table:
     """Pick columns, where `audio.path` is a field of a struct.
 
-    `audio.name` is made of nulls, and `audio.array` gives the length of each array.
+    `audio.name` is made of nulls, and `audio.array` gives the length of each array. For a
+    column of lists, `.length` and `.sum` give that of each.
     """
     picked = {}
     for column in columns:
@@ -91,11 +137,40 @@ def select(table: pa.Table, columns: list[str]) -> pa.Table:
             picked[column] = table[column]
         elif child == "name":
             picked[column] = pa.nulls(table.num_rows, pa.string())
+        elif column.endswith((prepared.LENGTH, prepared.SUM)):
+            measure = _sums if column.endswith(prepared.SUM) else pc.list_value_length
+            chunks = (_one_sample_each(parent, chunk) for chunk in table[parent].chunks)
+            picked[column] = pa.chunked_array(
+                [measure(c).cast(pa.int64()) for c in chunks], pa.int64()
+            )
         elif column.endswith(_DECODED):
             picked[column] = pc.list_value_length(pc.struct_field(table[parent], child))
         else:
             picked[column] = pc.struct_field(table[parent], child)
     return pa.table(picked)
+
+
+def _one_sample_each(name: str, lists: pa.Array) -> pa.Array:
+    """An extractor gives a batch of one, and scripts often store that as it is."""
+    lists = lists.storage if isinstance(lists, pa.ExtensionArray) else lists
+    depth, kind = 0, lists.type
+    while _is_list(kind):
+        depth, kind = depth + 1, kind.value_type
+    if depth <= (2 if name == "input_features" else 1):
+        return lists
+    return pc.list_element(pc.list_slice(lists, 0, 1, return_fixed_size_list=True), 0)
+
+
+def _sums(lists: pa.Array) -> pa.Array:
+    ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
+    ones = np.flatnonzero(np.asarray(lists.flatten().fill_null(0)))
+    sums = np.diff(np.searchsorted(ones, ends), prepend=0)
+    return pa.array(sums, mask=np.asarray(lists.is_null()))
+
+
+def _has_bytes(schema: pa.Schema, column: str) -> bool:
+    kind = schema.field(column).type
+    return not pa.types.is_struct(kind) or "bytes" in kind.names
 
 
 def _with_decoded_audio(converter: Converter, schema: pa.Schema) -> Converter:

@@ -33,7 +33,7 @@ NUMBER_ROLES = {
     ),
     "rate": number_columns.RATE,
 }
-_NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel"}
+_NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel", "skip_mark"}
 _BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_width", "crop_height"}
 _USUAL_RATES = np.array([8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000])
 _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"

@@ -48,6 +48,8 @@ IMAGE_SUFFIXES = (
     *(".jp2", ".avif", ".jfif"),
 )
 
+_SIZE_ROLES = {"audio", "image", "frames", "samples", "features", "duration", "duration_ms"}
+_FEWEST_SAMPLES = 4000  # no usual count of frames is as large, and no usual clip as short
 _ID_LIST = re.compile(r"[\[(]?[\d\s,.+-]*[\])]?", re.ASCII)
 _TIME_UNIT = r"(_?(time|s|secs?|seconds?|ms|samples?))*"
 _STARTS = re.compile(rf"(seg(ment)?_)?(start|begin|offset){_TIME_UNIT}")
@@ -106,11 +108,16 @@ def assign_roles(
     roles |= {role: [column] if column else [] for role, column in chosen.items()}
     roles = {role: columns for role, columns in roles.items() if columns}
     notes = _choose_label(name, roles, seen, options, chosen)
+    if not (roles.keys() | chosen.keys()) & _SIZE_ROLES and _counts_samples(
+        seen.get("input_length", [])
+    ):
+        roles["samples"] = ["input_length"]
     _choose_times(roles, chosen)
     used = {column for columns in roles.values() for column in columns}
     notes += _unread_segments(name, seen, roles, chosen, preferred)
     notes += _choose_crop(seen, roles, chosen)
-    if not roles.keys() & {"frames", "samples", "features", "duration"}:
+    prepared = seen.keys() & {"input_values", "input_features"}
+    if not (prepared or roles.keys() & {"frames", "samples", "features", "duration"}):
         notes += [
             f"column {column} is not used, as its unit differs between toolkits: say which with "
             f"{column_flag('frames', column)}, {column_flag('features', column)} or "
@@ -223,6 +230,17 @@ def _holds_ids(values: Sequence[Any]) -> bool:
     texts = [value for value in values if isinstance(value, str)]
     numeric = [text for text in texts if _ID_LIST.fullmatch(text.strip())]
     return 2 * len(numeric) >= len(texts) and any(map(_ID_SEPARATOR.search, numeric))
+
+
+def _counts_samples(values: Sequence[Any]) -> bool:
+    """Hugging Face's scripts call the number of audio samples `input_length`."""
+    written = [str(value).strip() for value in values]
+    large = [
+        text
+        for text in written
+        if re.fullmatch("[0-9]{1,12}", text) and int(text) >= _FEWEST_SAMPLES
+    ]
+    return 2 * len(large) > len(written)
 
 
 def _choose_times(roles: dict[str, list[str]], chosen: Mapping[str, str]) -> None:

@@ -1,8 +1,6 @@
 """Writing a part of a Kaldi data folder, with all its files in step."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -12,8 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.files.outputs import check_destinations, same_file
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.kaldi_files import (
     key_kind,
@@ -21,54 +17,19 @@ from ctcaudit.manifests.parsing.kaldi_files import (
     keyed_files,
     utterance_list,
 )
-from ctcaudit.manifests.writing.storage import Selection, Storage
+from ctcaudit.manifests.writing.folders import FolderStorage
+from ctcaudit.manifests.writing.storage import Selection
 
 
 @dataclass(frozen=True)
-class KaldiFolder(Storage):
+class KaldiFolder(FolderStorage):
     """A row is a line of `text`, with the lines of the other files that have its ids."""
 
-    folder: Path
     files: Mapping[str, InputFile]  # by name: those of `keyed_files`
 
-    def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
-        names = self.files.keys()
-        if len(targets) == 2 and same_file(*targets):
-            raise InputError(f"{targets[0]} is named for two outputs", "Give each its own name.")
-        for target in targets:
-            if same_file(target, self.folder):
-                raise InputError(f"{target} is an input", "Choose another name for the output.")
-            if target.is_dir():
-                check_destinations([target / name for name in names], inputs)
-                if stale := sorted(keyed_files(target).keys() - names):
-                    raise InputError(
-                        f"{target} holds {stale[0]} of another dataset",
-                        "Name a new or empty folder.",
-                    )
-            elif os.path.lexists(target):
-                raise InputError(
-                    f"{target} is a file", "Name a folder: the input is a Kaldi folder."
-                )
-            else:
-                check_destinations([target], inputs)
-
-    @contextmanager
-    def prepared(self, folder: Path) -> Iterator[Path]:
-        """Make the folder, and take it away again if the writing fails."""
-        is_new = not folder.exists()
-        try:
-            folder.mkdir(exist_ok=True)
-        except OSError as error:
-            raise CtcAuditError(
-                f"cannot write {folder}: {error.strerror}", "Check the permissions there."
-            ) from error
-        try:
-            yield folder
-        except BaseException:
-            if is_new:
-                with suppress(OSError):
-                    folder.rmdir()
-            raise
+    def own_files(self, folder: Path) -> set[str]:
+        """The files that are keyed by id."""
+        return set(keyed_files(folder))
 
     def write(self, rows: Selection) -> None:
         """Write the utterances with their recordings and speakers.

@@ -17,7 +17,14 @@ from ctcaudit.files.outputs import atomic_path
 from ctcaudit.manifests.manifest import SCHEMA, Manifest
 from ctcaudit.manifests.writing.storage import IdList, Selection, Storage
 
-_FAMILIES = {".csv": "CSV", ".tsv": "CSV", ".json": "JSON", ".jsonl": "JSON", ".parquet": "Parquet"}
+_FAMILIES = {
+    ".csv": "CSV",
+    ".tsv": "CSV",
+    ".json": "JSON",
+    ".jsonl": "JSON",
+    ".parquet": "Parquet",
+    ".arrow": "Arrow",
+}
 _RELATIVE = re.compile(r"(?![/\\~]|\w+:[/\\]).*[^|]")
 
 

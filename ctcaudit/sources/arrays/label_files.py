@@ -87,12 +87,17 @@ def _read_lines(
 
 
 def _tokenize(lines: list[str], path: Path, options: ArrayOptions, labeler: Labeler) -> LabelFile:
-    if not labeler.has_ids:
+    labels = labeler.encode(lines)
+    if not labels.are_ids:
         raise InputError(
             f"--tokenizer {labeler.tokenizer.name} does not say which id each token has",
             "Name the model's vocabulary with --vocab.",
         )
-    labels = labeler.encode(lines)
+    if labels.problems:
+        row = min(labels.problems)
+        raise InputError(
+            f"{path}: label {row + 1} {labels.problems[row]}", "Correct one or the other."
+        )
     all_numbers = all(re.fullmatch(r"[-0-9,.\s]*", line) for line in lines)
     if options.tokenizer is None and all_numbers and labels.unknown:
         raise InputError(

@@ -1,5 +1,6 @@
 """A block of manifest rows: a `Block` that also knows the inputs behind its frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -14,7 +15,8 @@ from ctcaudit.models import FrameRule, to_samples
 from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.results.findings import Media
 from ctcaudit.sources.block import Block, Column, Places
-from ctcaudit.sources.manifest.sizes import Inputs, InputSize, sped_up
+from ctcaudit.trainers import Doubt, Dropped, Guess
+from ctcaudit.trainers.inputs import Inputs, InputSize, sped_up
 
 LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds in memory
 
@@ -24,21 +26,34 @@ class ManifestBlock(Block):
     """Its frames are those at the worst `speed`.
 
     rows:    the manifest's own columns, as `manifests.SCHEMA` has them.
+    inputs:  what the trainer's loader takes of the sizes that were `measured`.
     dropped: for every row that was read, whether the trainer drops it. Those are not samples.
     read:    the labels and places of every row that was read.
+    drops:   the trainer's filters, with masks over every row that was read. No two overlap.
+    doubts:  what cannot be known of the samples.
     """
 
     rows: pa.Table
     inputs: Inputs
+    measured: Inputs
     rule: FrameRule | None
     speed: Fraction
     dropped: np.ndarray
     read: tuple[Labels, Places]
+    toolkit: str = ""
+    drops: Sequence[Dropped] = ()
+    doubts: Sequence[Doubt | Guess] = ()
 
     @cached_property
     def too_short(self) -> np.ndarray:
         """The inputs that give no frame."""
         return self.frames == 0
+
+    @cached_property
+    def guessed(self) -> np.ndarray:
+        """The samples whose frames are only an estimate. Those of a model that ran never are."""
+        guesses = [each.rows for each in self.doubts if isinstance(each, Guess) and not self.scores]
+        return np.any([np.zeros(len(self), bool), *guesses], axis=0)
 
     @property
     def all_read(self) -> tuple[Labels, Places]:
@@ -66,7 +81,7 @@ class ManifestBlock(Block):
         margin = to_samples(clips.rounding, rule.sample_rate)
         fewest, most = (
             rule.frames(sped_up(np.maximum(self._sizes[0] + change, 0), self.speed))
-            for change in (-margin, margin)
+            for change in (-margin, 0 if clips.capped else margin)
         )
         return np.where(margin > 0, fewest, self.frames), np.where(margin > 0, most, self.frames)
 

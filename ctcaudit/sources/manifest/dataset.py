@@ -16,8 +16,9 @@ from ctcaudit.options.groups import DatasetOptions
 from ctcaudit.sources import threads
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.no_rule import no_rule_error
-from ctcaudit.sources.manifest.settings import Part, frame_rule, settle
+from ctcaudit.sources.manifest.settings import Part, named_trainer, settle
 from ctcaudit.support.progress import SILENT, Progress
+from ctcaudit.trainers import Trainer
 from ctcaudit.wording import counted, quoted
 
 MAX_VALUES, MAX_NOTES = 4, 20  # in the header, when many manifests differ
@@ -70,7 +71,9 @@ class Dataset:
     @property
     def summary(self) -> dict[str, int]:
         """How many rows the trainer drops, if it drops any at all."""
-        drops = any(part.settings.labeler.unknown == "skip-sample" for part in self.parts)
+        drops = any(
+            each.has_filters or each.labeler.unknown == "skip-sample" for _, each, _ in self.parts
+        )
         return {"skipped": self._dropped} if drops else {}
 
     def require_frames(self) -> None:
@@ -83,15 +86,17 @@ class Dataset:
         """Raises InputError at the end if there was no sample."""
         samples = self._dropped = 0
         unknown: Counter[str] = Counter()
+        filters: dict[str, str] = {}
         with closing(self._measured(progress)) as blocks:
             for block in blocks:
                 samples += len(block)
                 self._dropped += len(block.dropped) - len(block)
                 if not samples:
                     unknown.update({t: n.times for t, n in block.read[0].unknown.items()})
+                    filters |= {drop.setting: drop.reason for drop in block.drops}
                 yield block
         if not samples:
-            raise self._no_samples(unknown)
+            raise self._no_samples(unknown, filters)
 
     def _measured(self, progress: Progress) -> Generator[ManifestBlock, None, None]:
         if self.scheduler is None:
@@ -100,9 +105,16 @@ class Dataset:
 
         return cluster.measure_blocks(self.parts, self.scheduler, self.shown, progress)
 
-    def _no_samples(self, unknown: Counter[str]) -> InputError:
+    def _no_samples(self, unknown: Counter[str], filters: dict[str, str]) -> InputError:
         if not self._dropped:
             return InputError(f"{self.name} has no samples", "Check that this is the right file.")
+        if filters and (trainer := self.parts[0].settings.trainer):
+            reasons = ", or ".join(f"{reason} ({setting})" for setting, reason in filters.items())
+            return InputError(
+                f"{trainer.toolkit} drops every row of {self.name} ({self._dropped:,}), so it "
+                f"would load no samples. They {reasons}",
+                "Check that the data is meant for this trainer, or change the setting with --set.",
+            )
         tokens = sorted(unknown, key=lambda token: (-unknown[token], token))
         listed = ", ".join(map(quoted, tokens[:10])) + (", ..." if tokens[10:] else "")
         return InputError(
@@ -114,19 +126,16 @@ class Dataset:
 
 def open_dataset(given: Any, options: DatasetOptions) -> Dataset:
     """`given` is a path, a list of paths, or a table in memory. A rule is not required here."""
-    rule = frame_rule(options)
-    manifests = _open(given, options)
+    trainer = named_trainer(options)
+    manifests = _open(given, options, trainer)
     files = [path for manifest in manifests for path in manifest.files]
-    named = [
-        options.vocab,
-        options.tokenizer,
-        options.model,
-        rule and rule.files and rule.files.folder,
-    ]
-    return Dataset(settle(manifests, rule, options), files + _option_files(named))
+    named = [options.vocab, options.tokenizer, options.model]
+    if trainer:
+        named += [*trainer.files, trainer.rule.files and trainer.rule.files.folder]
+    return Dataset(settle(manifests, trainer, options), files + _option_files(named))
 
 
-def _open(given: Any, options: DatasetOptions) -> list[Manifest]:
+def _open(given: Any, options: DatasetOptions, trainer: Trainer | None) -> list[Manifest]:
     roles, names = options.column, options.columns
     if isinstance(roles, Mapping):
         roles = [f"{role}={name}" for role, name in roles.items()]
@@ -137,9 +146,10 @@ def _open(given: Any, options: DatasetOptions) -> list[Manifest]:
         roles=parse_roles([roles] if isinstance(roles, str) else roles),
         header=tuple(names),
         encoding=options.encoding,
-        tokenizer=None if options.tokenizer is None else os.fspath(options.tokenizer),
+        tokenizer=None if options.tokenizer is None else _name_of(options.tokenizer),
         load_media=options.media != "skip",
     )
+    reading = trainer.reading(reading) if trainer else reading
     paths = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(paths, list | tuple) or not all(
         isinstance(path, str | os.PathLike) for path in paths
@@ -148,6 +158,11 @@ def _open(given: Any, options: DatasetOptions) -> list[Manifest]:
     if not paths:
         raise InputError("no manifest was given", "Name at least one.")
     return open_manifests(paths, reading)
+
+
+def _name_of(tokenizer: Any) -> str:
+    is_name = isinstance(tokenizer, str | os.PathLike)
+    return os.fspath(tokenizer) if is_name else type(tokenizer).__name__
 
 
 def _option_files(named: list[Any]) -> list[Path]:

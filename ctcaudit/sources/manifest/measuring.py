@@ -10,50 +10,63 @@ import pyarrow.compute as pc
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
-from ctcaudit.models import FrameRule, to_samples
+from ctcaudit.models import to_samples
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import ManifestSettings
-from ctcaudit.sources.manifest.sizes import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
+from ctcaudit.sources.manifest.training import as_trained, doubts_of
 from ctcaudit.support.columns import numbers_of, one_array
+from ctcaudit.trainers.inputs import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
 
 _CLIP_COLUMNS = {"duration", "samples", "segment_samples"}
 _NO_PATH = Measurement(code="missing-media", problem="has no path")
 
 
 def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> ManifestBlock:
-    """The rows that the trainer drops are left out before any media is read."""
+    """The samples among some rows. The media of those that --unknown discards is not read."""
     rows = _with_needed_sizes(settings, rows, measurer)
     labels, bad = label_rows(settings.labeler, rows)
-    read = labels, _places(settings.file, rows)
-    dropped = labels.skipped & ~bad & settings.drops_rows
-    if dropped.any():
-        rows = rows.filter(~dropped)
-        labels, bad = label_rows(settings.labeler, rows)
+    unwanted = bad | (labels.skipped & settings.drops_rows)
+    inputs = _measure_inputs(settings, rows, unwanted, measurer)
+    places = _places(settings.file, rows)
     block = ManifestBlock(
-        places=_places(settings.file, rows),
+        places=places,
         labeler=settings.labeler,
         labels=labels,
         unreadable=bad,
         frames=np.broadcast_to(UNKNOWN, rows.num_rows),
-        faults=[Flags("bad-row", np.flatnonzero(bad), partial(_bad_row, rows["problem"], labels))],
         rows=rows,
-        inputs=_measure_inputs(settings, rows, bad, measurer),
+        inputs=inputs,
+        measured=inputs,
         rule=None,
         speed=settings.speed,
-        dropped=dropped,
-        read=read,
+        dropped=np.zeros(rows.num_rows, bool),
+        read=(labels, places),
     )
-    return under_rule(block, settings.rule)
+    block = as_trained(block, settings)
+    if not settings.drops_rows:
+        block = replace(block, dropped=np.zeros(rows.num_rows, bool))
+    elif block.dropped.any():
+        block = _without_dropped(block)
+    describe = partial(_bad_row, block.rows["problem"], block.labels)
+    faults = [Flags("bad-row", np.flatnonzero(block.unreadable), describe)]
+    return replace(block, faults=faults, doubts=doubts_of(block, settings))
 
 
-def under_rule(block: ManifestBlock, rule: FrameRule | None) -> ManifestBlock:
-    """The same samples, with the frames of another rule. With none, the manifest states them."""
-    frames = block.inputs.frames_under(rule, block.speed)
-    if block.unreadable.any():
-        frames = np.where(block.unreadable, UNKNOWN, frames)
-    return replace(block, rule=rule, frames=frames)
+def _without_dropped(block: ManifestBlock) -> ManifestBlock:
+    kept = ~block.dropped
+    rows = block.rows.filter(kept)
+    return replace(
+        block,
+        places=_places(block.places.file or "", rows),
+        labels=block.labels.take(kept),
+        unreadable=block.unreadable[kept],
+        frames=block.frames[kept],
+        rows=rows,
+        inputs=block.inputs.take(kept),
+        measured=block.measured.take(kept),
+    )
 
 
 def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:

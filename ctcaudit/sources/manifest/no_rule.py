@@ -9,8 +9,9 @@ from ctcaudit.errors import InputError
 from ctcaudit.media.measure import Measurer
 from ctcaudit.models import PRESETS, FrameRule
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.manifest.measuring import measure_block, under_rule
+from ctcaudit.sources.manifest.measuring import measure_block
 from ctcaudit.sources.manifest.settings import Part, stated_units
+from ctcaudit.sources.manifest.training import under_rule
 from ctcaudit.wording import counted
 
 PREVIEW_SAMPLES = 10_000

@@ -13,9 +13,10 @@ from ctcaudit.labels import Labeler, make_labeler
 from ctcaudit.manifests import Manifest
 from ctcaudit.media.locate import Locator, find_base
 from ctcaudit.media.stored import MediaKind
-from ctcaudit.models import FrameRule, Unit, make_rule, worst_speed
-from ctcaudit.options.groups import DatasetOptions, FrameOptions, LabelOptions
-from ctcaudit.sources.manifest.sizes import NORMAL_SPEED
+from ctcaudit.models import FrameRule, Unit, worst_speed
+from ctcaudit.options.groups import DatasetOptions, FrameOptions, InputSizeOptions, LabelOptions
+from ctcaudit.trainers import Trainer, make_trainer
+from ctcaudit.trainers.inputs import NORMAL_SPEED
 
 PROBED_PATHS = 100
 MAX_FRAMES_PER_SECOND = 200  # stages that give more on audio were written for feature frames
@@ -38,8 +39,10 @@ class ManifestSettings:
     """All that is needed to measure the rows of one manifest, on any machine."""
 
     file: str
+    format: str
     labeler: Labeler
-    rule: FrameRule | None
+    trainer: Trainer | None
+    rule: FrameRule | None  # the trainer's, for the unit that this manifest gives
     speed: Fraction
     kind: MediaKind | None
     locator: Locator | None  # None if the media is not read
@@ -49,6 +52,11 @@ class ManifestSettings:
     cache: Path | None
     drops_rows: bool = True  # False keeps the rows that the trainer drops, for `plan` to count
 
+    @property
+    def has_filters(self) -> bool:
+        """Whether the trainer may drop rows."""
+        return self.trainer is not None and self.trainer.has_filters
+
 
 class Part(NamedTuple):
     """One manifest of a dataset. `notes` say what was inferred about it."""
@@ -57,9 +65,11 @@ class Part(NamedTuple):
     settings: ManifestSettings
     notes: Sequence[str] = ()
 
-    def with_rule(self, rule: FrameRule | None) -> "Part":
-        """Raises InputError if the manifest does not give what the rule takes."""
-        settings, notes = self.settings, self.notes
+    def with_trainer(self, trainer: Trainer | None, options: InputSizeOptions) -> "Part":
+        """Raises InputError if the manifest does not give what the trainer's rule takes."""
+        trainer = trainer and trainer.for_manifest(self.manifest)
+        settings = replace(self.settings, trainer=trainer, speed=_speed(options, trainer))
+        rule, notes = trainer.rule if trainer else None, self.notes
         if rule is not None:
             fitted = _fit_rule(rule, self.manifest, settings.kind if settings.locator else None)
             if settings.speed != 1 and (fitted.unit == "pixels" or fitted.constant is not None):
@@ -77,34 +87,37 @@ class Part(NamedTuple):
         return Part(self.manifest, replace(settings, rule=rule), notes)
 
 
-def frame_rule(options: FrameOptions) -> FrameRule | None:
-    """The rule that the options describe, if they give one."""
-    return make_rule(
+def named_trainer(options: FrameOptions) -> Trainer | None:
+    """The trainer that the options describe, if they give one."""
+    return make_trainer(
         options.model,
         frames=options.frames,
         stride=options.stride,
         frame_ms=options.frame_ms,
         sample_rate=options.sample_rate,
         height=options.height,
+        overrides=options.set,
+        max_label_length=getattr(options, "max_label_length", None),
     )
 
 
 def settle(
-    manifests: Sequence[Manifest], rule: FrameRule | None, options: DatasetOptions
+    manifests: Sequence[Manifest], trainer: Trainer | None, options: DatasetOptions
 ) -> list[Part]:
     """Give each manifest its settings."""
-    speeds = [options.speed] if isinstance(options.speed, int | float) else options.speed
-    speed = NORMAL_SPEED if speeds is None else worst_speed(speeds)
+    rule, speed = trainer.rule if trainer else None, _speed(options, trainer)
     cache_folder = _cache_folder(options)
-    labeler_for = cache(lambda default: choose_labeler(options, rule, default))
+    labeler_for = cache(lambda default: choose_labeler(options, trainer, default))
     parts = []
     for manifest in manifests:
         labeler = labeler_for(default_tokenizer(manifest))
         kind = _media_kind(manifest, rule)
-        locator, media_notes = _locate(manifest, kind, rule, options)
+        locator, media_notes = _locate(manifest, kind, trainer, options)
         settings = ManifestSettings(
             file=manifest.name,
             labeler=labeler,
+            format=manifest.format,
+            trainer=None,
             rule=None,
             speed=speed,
             kind=kind,
@@ -115,7 +128,7 @@ def settle(
             cache=cache_folder,
         )
         notes = [*manifest.notes, *labeler.notes, *media_notes]
-        parts.append(Part(manifest, settings, notes).with_rule(rule))
+        parts.append(Part(manifest, settings, notes).with_trainer(trainer, options))
     return parts
 
 
@@ -124,15 +137,17 @@ def default_tokenizer(manifest: Manifest) -> str:
     return "ids" if "ids" in manifest.columns else manifest.tokenizer or "chars"
 
 
-def choose_labeler(options: LabelOptions, rule: FrameRule | None, default: str) -> Labeler:
-    """The labeler that the options and the model describe."""
-    return make_labeler(
-        options,
-        default_tokenizer=default,
-        model_files=rule.files if rule else None,
-        model_blank=rule.blank if rule else None,
-        model_classes=rule.classes if rule else None,
-    )
+def choose_labeler(options: LabelOptions, trainer: Trainer | None, default: str) -> Labeler:
+    """The labeler that the options and the trainer describe."""
+    if trainer is None:
+        return make_labeler(options, default_tokenizer=default)
+    return trainer.labeler(options.as_group(LabelOptions), default)
+
+
+def _speed(options: InputSizeOptions, trainer: Trainer | None) -> Fraction:
+    if options.speed is None:
+        return trainer.speed if trainer else NORMAL_SPEED
+    return worst_speed([options.speed] if isinstance(options.speed, int | float) else options.speed)
 
 
 def _cache_folder(options: DatasetOptions) -> Path | None:
@@ -152,7 +167,7 @@ def _media_kind(manifest: Manifest, rule: FrameRule | None) -> MediaKind | None:
 
 
 def _locate(
-    manifest: Manifest, kind: MediaKind | None, rule: FrameRule | None, options: DatasetOptions
+    manifest: Manifest, kind: MediaKind | None, trainer: Trainer | None, options: DatasetOptions
 ) -> tuple[Locator | None, list[str]]:
     if options.media == "skip":
         return None, ["the media is not read (--media skip)"] if kind else []
@@ -165,6 +180,9 @@ def _locate(
         asked = options.media in ("header", "full") or options.root is not None
         return None, ["no audio or image column was found, so no media is read"] if asked else []
     bases = [manifest.folder, Path()] if options.root is None else [Path(options.root)]
+    rule = trainer.rule if trainer else None
+    if trainer and trainer.root and options.root is None:
+        bases.insert(0, trainer.root)
     paths = _first_paths(manifest, kind)
     locator = find_base(paths, bases, manifest.media_folders, manifest.media_suffixes)
     may_skip = options.media == "auto" and options.root is None and "media" not in manifest.columns

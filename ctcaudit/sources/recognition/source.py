@@ -12,7 +12,7 @@ import numpy as np
 
 from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.errors import InputError
-from ctcaudit.models import FrameRule, make_rule
+from ctcaudit.models import FrameRule
 from ctcaudit.models.runners.huggingface import Recognizer
 from ctcaudit.options.commands import ScoreOptions
 from ctcaudit.options.groups import DatasetOptions
@@ -25,6 +25,7 @@ from ctcaudit.sources.recognition.journal import Journal, ScoredSample
 from ctcaudit.sources.recognition.logits_folder import LogitsFolder
 from ctcaudit.sources.recognition.running import LONGEST_CLIP_SECONDS, ModelRun, audible_rows
 from ctcaudit.support.progress import Progress
+from ctcaudit.trainers import make_rule
 from ctcaudit.wording import counted
 
 

@@ -1,10 +1,10 @@
 """The sizes of a block's inputs, and the frames that a rule makes of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +76,9 @@ class Clips:
     whole:    what the manifest says of the whole file, in seconds; NaN for a segment.
     start:    of the segment, in seconds; NaN for a whole file.
     overrun:  the seconds by which the segment passes the end of its file.
+
+    Two are for trainers. `resampled` is exactly what their loader makes of `samples` at the model's
+    rate. `capped` says that it reads no more than is stated, so that rounding only ever shortens.
     """
 
     samples: np.ndarray
@@ -85,9 +88,13 @@ class Clips:
     whole: np.ndarray
     start: np.ndarray
     overrun: np.ndarray
+    resampled: np.ndarray | None = None
+    capped: bool = False
 
     def samples_at(self, model_rate: int) -> np.ndarray:
         """Each clip's samples once it is resampled for the model."""
+        if self.resampled is not None:
+            return self.resampled
         sizes = self.samples.copy()
         other = np.flatnonzero((sizes > 0) & (self.rate > 0) & (self.rate != model_rate))
         sizes[other] = resample(sizes[other], self.rate[other], model_rate)
@@ -127,6 +134,17 @@ class Inputs:
     frames: np.ndarray | None = None  # the manifest's own column
     files: MediaFiles | None = None
 
+    def take(self, kept: np.ndarray) -> "Inputs":
+        """The rows where a mask is true."""
+        files = self.files and replace(self.files, index=self.files.index[kept], _columns={})
+        return replace(
+            _rows_of(self, kept),
+            count=int(kept.sum()),
+            clips=self.clips and _rows_of(self.clips, kept),
+            pictures=self.pictures and _rows_of(self.pictures, kept),
+            files=files,
+        )
+
     def sizes(self, rule: FrameRule) -> tuple[np.ndarray, np.ndarray | None]:
         """What `rule` is given: sizes in its unit, -1 where unknown, and the heights of images."""
         if rule.unit == "samples" and self.clips:
@@ -163,3 +181,10 @@ class Inputs:
 def sped_up(sizes: np.ndarray, speed: Fraction) -> np.ndarray:
     """The sizes at another speed. Unknown ones stay unknown."""
     return sizes if speed == 1 else np.where(sizes < 0, UNKNOWN, at_speed(sizes, speed))
+
+
+def _rows_of(columns: Any, kept: np.ndarray) -> Any:
+    """A dataclass with a mask applied to each of its arrays."""
+    values = {each.name: getattr(columns, each.name) for each in fields(columns)}
+    arrays = {name: value[kept] for name, value in values.items() if isinstance(value, np.ndarray)}
+    return replace(columns, **arrays)

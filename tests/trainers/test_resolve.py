@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from ctcaudit.errors import InputError
-from ctcaudit.models import PRESETS, make_rule
+from ctcaudit.models import PRESETS
+from ctcaudit.trainers import make_rule
 
 
 def test_no_option_gives_no_rule():

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ctcaudit.errors import InputError
-from ctcaudit.models import PRESETS, make_rule
+from ctcaudit.models import PRESETS
+from ctcaudit.trainers import make_rule
 
 NEMO = """
 model:
@@ -106,19 +107,14 @@ def test_speed_perturbation_names_the_flag(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (conformer("subsampling: vggnet"), "model.encoder.subsampling is 'vggnet'"),
-        (conformer("subsampling: null"), "model.encoder.subsampling is not set"),
-        (conformer("reduction: pooling", "reduction_factor: 2"), "reduction_factor is '2'"),
-        (NEMO % ("SqueezeformerEncoder", ""), "encoder._target_"),
-        (conformer().replace("sample_rate: 16000", "sample_rate: ???"), "sample_rate is '"),
         (conformer().replace("16000", "${model.sample_rate}"), "sample_rate is '"),
         (ESPNET % "embed", "input_layer is 'embed'"),
         (ESPNET % "conv2d" + "frontend: s3prl", "frontend is 's3prl'"),
         (ESPNET % "conv2d" + "postencoder: length_adaptor", "postencoder"),
         (WENET.replace("conformer", "squeezeformer"), "encoder is 'squeezeformer'"),
         (WENET.replace("fbank_conf", "other_conf"), "fbank_conf is not set"),
-        ("Global: {epoch_num: 3}", "is not a NeMo, ESPnet or WeNet"),
-        ("", "is not a NeMo, ESPnet or WeNet"),
+        ("Global: {epoch_num: 3}", "of a known toolkit"),
+        ("", "of a known toolkit"),
         ("a: [", "not valid YAML"),
     ],
 )

@@ -8,8 +8,9 @@ import torch
 import transformers
 
 from ctcaudit.errors import InputError
-from ctcaudit.models import PRESETS, make_rule
-from ctcaudit.models.hf_config import FAMILIES
+from ctcaudit.models import PRESETS
+from ctcaudit.trainers import make_rule
+from ctcaudit.trainers.huggingface import FAMILIES
 
 SIZES = [3279, 3280, 5199, 5200, 8041, 16000]
 SMALL = {

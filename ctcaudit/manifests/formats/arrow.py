@@ -1,0 +1,81 @@
+"""Arrow files, alone or in the folder that `datasets`' `save_to_disk` writes."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from ctcaudit.errors import InputError
+from ctcaudit.files.hub import read_json_object
+from ctcaudit.manifests.manifest import Manifest, Shard
+from ctcaudit.manifests.parsing import arrow_tables
+from ctcaudit.manifests.parsing.arrow_files import (
+    FILE_MAGIC,
+    STREAM_MAGIC,
+    arrow_batches,
+    arrow_schema,
+)
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
+from ctcaudit.manifests.writing.arrow_copies import INFO, STATE, ArrowFile, SavedDataset
+
+
+def is_arrow(probe: Probe) -> bool:
+    """By its first bytes."""
+    return probe.raw_head.startswith((FILE_MAGIC, STREAM_MAGIC))
+
+
+def is_saved_dataset(probe: Probe) -> bool:
+    """The folder of one split, or its `state.json`, by which the splits of a folder are found."""
+    folder = probe.path.parent if probe.file_name == STATE else probe.path
+    return (folder / STATE).is_file() and (folder / INFO).is_file()
+
+
+def open_arrow(probe: Probe, format: str) -> Manifest:
+    """One file. Only the columns that have a role are read."""
+    path = probe.binary.path
+    converter = _bind(probe, [path])
+    storage = ArrowFile(path, probe.raw_head.startswith(FILE_MAGIC))
+    return probe.manifest(format, converter, partial(_shards, [path], converter), storage=storage)
+
+
+def open_saved_dataset(probe: Probe, format: str) -> Manifest:
+    """All data files of a split, in the order of `state.json`."""
+    if not probe.is_folder:
+        probe = Probe(str(probe.path.parent), probe.options)
+    folder = probe.path
+    try:
+        listed = read_json_object(folder / STATE)["_data_files"]
+        paths = [folder / Path(entry["filename"]).name for entry in listed]
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / STATE} does not list the data files", "Save the dataset again."
+        ) from error
+    if not paths:
+        raise InputError(f"{probe.name} has no samples", "Check that this is the right folder.")
+    converter = _bind(probe, paths)
+    return probe.manifest(
+        format,
+        converter,
+        partial(_shards, paths, converter),
+        files=(*paths, folder / STATE, folder / INFO),
+        size=sum(path.stat().st_size for path in paths),
+        storage=SavedDataset(folder, tuple(paths)),
+    )
+
+
+def _bind(probe: Probe, paths: Sequence[Path]) -> Converter:
+    schema, *others = map(arrow_schema, paths)
+    if not all(map(schema.equals, others)):
+        raise InputError(f"the files of {probe.name} differ in their columns", "Save it again.")
+    batch = next((batch for path in paths for batch in arrow_batches(path) if len(batch)), None)
+    first_rows = pa.table(batch.slice(0, FIRST_ROWS)) if batch else schema.empty_table()
+    return arrow_tables.bind_table(probe.name, first_rows, probe.options)
+
+
+def _shards(paths: Sequence[Path], converter: Converter) -> Iterator[Shard]:
+    for path in paths:
+        table = pa.Table.from_batches(arrow_batches(path), arrow_schema(path))
+        yield from arrow_tables.table_shards(table, converter, path.stat().st_size)

@@ -1,0 +1,112 @@
+"""Rows that are Python dicts: a list, a generator, a streamed dataset or a torch Dataset."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.manifest import ManifestOptions, Shard
+from ctcaudit.manifests.parsing import prepared
+from ctcaudit.manifests.parsing.arrow_tables import SOURCE_TIMES
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, first_values, row_shards
+from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, ROLE_NAMES, plain_name
+
+_BYTES = "embedded bytes"
+_TABLE_MARKS = ("__arrow_c_stream__", "num_rows", "iloc")
+
+
+def is_iterable_of_rows(data: Any) -> bool:
+    """Whether it can give rows one by one, and is no table."""
+    if isinstance(data, Mapping | bytes) or any(hasattr(data, mark) for mark in _TABLE_MARKS):
+        return False
+    return isinstance(data, Iterable) or (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
+
+
+def read_rows(
+    name: str, data: Any, options: ManifestOptions
+) -> tuple[Converter, int, Callable[[], Iterator[Shard]]]:
+    """Go through the rows once, keeping sizes in place of arrays. Also gives their number."""
+    items = data if isinstance(data, Iterable) else map(data.__getitem__, range(len(data)))
+    rows: list[Row] = []
+    for item in items:
+        if isinstance(item, Mapping):
+            rows.append(Row(None, _small_values(item, options)))
+        elif rows:
+            rows.append(Row(None, {}, f"is a {type(item).__name__}, not a dict"))
+        else:
+            raise InputError(
+                f"the first row of this {type(data).__name__} is a {type(item).__name__}",
+                'Give each row as a dict, such as {"audio": "a.wav", "text": "hello"}.',
+            )
+    if not rows:
+        raise InputError(f"{name} has no samples", "A generator can be gone through only once.")
+    seen = first_values(rows[:FIRST_ROWS])
+    # Arrays and embedded files are whole clips, so a row that holds one is not cut again.
+    whole = _BYTES in seen or ("num_samples" in seen and "audio" not in seen)
+    converter = Converter.bind(name, seen, options, SOURCE_TIMES if whole else None)
+    if _BYTES in seen:
+        converter = converter.with_embedded(_BYTES)
+    lists = [
+        column.removesuffix(prepared.LENGTH).removesuffix(prepared.SUM)
+        for column in seen
+        if "." in column
+    ]
+    converter = prepared.with_prepared_inputs(converter, lists, options)
+    return converter, len(rows), partial(_shards, rows, converter)
+
+
+def _shards(rows: list[Row], converter: Converter) -> Iterator[Shard]:
+    return row_shards(((row, 1) for row in rows), converter)
+
+
+def _small_values(item: Mapping[Any, Any], options: ManifestOptions) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    chosen = {plain_name(column): role for role, column in options.roles.items()}
+    for key, value in item.items():
+        column, name = str(key), plain_name(str(key))
+        kind = chosen.get(name) or next(
+            (k for k in ("audio", "image") if name in ROLE_NAMES[k]), None
+        )
+        if column in prepared.ROLES and np.ndim(value):
+            values[column + prepared.LENGTH] = np.shape(value)[
+                -2 if column == "input_features" else -1
+            ]
+        elif column == prepared.MASK and np.ndim(value):
+            values[column + prepared.SUM] = int(np.count_nonzero(np.asarray(value)))
+        elif kind in ("audio", "image") and not isinstance(value, str | os.PathLike | None):
+            values |= _media(column, kind, value, options.load_media)
+        elif name in KNOWN_NAMES or name in chosen or name.endswith("_file_name"):
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            value = value.tolist() if hasattr(value, "tolist") else value
+            values[column] = list(value) if isinstance(value, tuple) else value
+        else:
+            values[column] = None  # so that a message can list it
+    return values
+
+
+def _media(column: str, kind: str, value: Any, with_bytes: bool) -> dict[str, Any]:
+    """An encoded file, as bytes or as `datasets` stores it, or the size of a decoded one."""
+    if isinstance(value, bytes):
+        value = {"bytes": value}
+    if hasattr(value, "get_all_samples"):  # the lazy decoder of `datasets`
+        value = {"array": value["array"], "sampling_rate": value["sampling_rate"]}
+    if isinstance(value, Mapping) and "array" not in value:
+        content = value.get("bytes") if with_bytes else None
+        return {column: value.get("path")} | ({_BYTES: content} if content is not None else {})
+    if hasattr(value, "width") and hasattr(value, "height"):  # Pillow's image
+        return {"width": value.width, "height": value.height}
+    fields = value if isinstance(value, Mapping) else {"array": value}
+    shape = np.shape(fields["array"])
+    if kind == "image" and len(shape) == 2:
+        return {"width": shape[1], "height": shape[0]}
+    if kind == "audio" and len(shape) in (1, 2):  # of two axes, the shorter is the channels
+        rate = {"sampling_rate": fields["sampling_rate"]} if "sampling_rate" in fields else {}
+        return {"num_samples": max(shape) if min(shape) else 0, **rate}
+    raise InputError(
+        f"{column} holds a {type(value).__name__} of shape {shape}, whose size cannot be told",
+        "Give a path, the bytes of a file, a Pillow image, or the size in columns of its own.",
+    )

@@ -1,0 +1,66 @@
+"""Writing some rows of an Arrow file, or of a folder from `datasets`' `save_to_disk`."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ctcaudit.files.hub import read_json_object
+from ctcaudit.manifests.parsing.arrow_files import arrow_batches, arrow_schema
+from ctcaudit.manifests.writing.folders import FolderStorage
+from ctcaudit.manifests.writing.storage import Selection, Storage
+
+STATE, INFO = "state.json", "dataset_info.json"
+
+
+@dataclass(frozen=True)
+class ArrowFile(Storage):
+    """The output has the same layout, schema and metadata."""
+
+    path: Path
+    random_access: bool
+
+    def write(self, rows: Selection) -> None:
+        """Copy the batches, less the other rows."""
+        rows.check_count(_copy(self.path, rows, 0, rows.target, self.random_access))
+
+
+@dataclass(frozen=True)
+class SavedDataset(FolderStorage):
+    """The output opens with `load_from_disk`."""
+
+    data_files: tuple[Path, ...]
+
+    def own_files(self, folder: Path) -> set[str]:
+        """The data and its two descriptions, but not the caches that `map` leaves."""
+        data = {path.name for path in folder.glob("*.arrow") if not path.name.startswith("cache-")}
+        return data | {name for name in (STATE, INFO) if (folder / name).exists()}
+
+    def write(self, rows: Selection) -> None:
+        """Each data file keeps its name, even if no row is left in it."""
+        count = 0
+        for path in self.data_files:
+            count += _copy(path, rows, count, rows.target / path.name, False)
+        rows.check_count(count)
+        state = read_json_object(self.folder / STATE)
+        # `datasets` finds the cached results of `map` by the fingerprint, so it must change.
+        seed = f"{state.get('_fingerprint')}".encode() + rows.mask.tobytes()
+        state["_fingerprint"] = hashlib.sha256(seed).hexdigest()[:16]
+        rows.create(rows.target / STATE).write(json.dumps(state, indent=2).encode())
+        if (self.folder / INFO).exists():
+            rows.create(rows.target / INFO).write((self.folder / INFO).read_bytes())
+
+
+def _copy(path: Path, rows: Selection, first: int, target: Path, random_access: bool) -> int:
+    """Returns how many rows the file has. Its first is row `first` of the manifest."""
+    new_writer = pa.ipc.new_file if random_access else pa.ipc.new_stream
+    start = first
+    with new_writer(rows.create(target), arrow_schema(path)) as writer:
+        for batch in arrow_batches(path):
+            mask = rows.mask[start : start + batch.num_rows]
+            start += batch.num_rows
+            if len(mask) == batch.num_rows and mask.any():
+                writer.write_batch(batch.filter(pa.array(mask)))
+    return start - first

@@ -1,0 +1,16 @@
+"""What each toolkit does to a dataset on the way to its CTC loss. One module for each."""
+
+from ctcaudit.trainers.registry import DATA_DOUBTS
+from ctcaudit.trainers.resolve import make_rule, make_trainer
+from ctcaudit.trainers.trainer import Doubt, Dropped, Guess, Samples, Trainer
+
+__all__ = [
+    "DATA_DOUBTS",
+    "Doubt",
+    "Dropped",
+    "Guess",
+    "Samples",
+    "Trainer",
+    "make_rule",
+    "make_trainer",
+]
