@@ -11,6 +11,11 @@ def repository_path(file: str) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
+def is_repository_file(file: str) -> bool:
+    """Whether `file` is a file, and not a folder or a pipe, under the repository's root."""
+    return os.path.isfile(file) and not os.path.isabs(repository_path(file))
+
+
 @cache
 def _repository_root(folder: Path) -> Path:
     roots = (each for each in (folder, *folder.parents) if os.path.exists(each / ".git"))

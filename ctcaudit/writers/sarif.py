@@ -14,7 +14,7 @@ from ctcaudit.support.version import __version__
 from ctcaudit.wording import counted, inert
 from ctcaudit.writers.formats import View
 from ctcaudit.writers.json_text import dumps
-from ctcaudit.writers.repository import repository_path
+from ctcaudit.writers.repository import is_repository_file, repository_path
 
 MOST_RESULTS = 5000  # GitHub keeps no more
 
@@ -22,7 +22,7 @@ MOST_RESULTS = 5000  # GitHub keeps no more
 def write(report: Report, view: View, stream: BinaryIO) -> None:
     """Write one run, with a rule for every code and a result for each of the worst findings."""
     findings = phrases.worst(report.findings, MOST_RESULTS)
-    omitted = report.summary["omitted"] + len(report.findings) - len(findings)
+    omitted = report.summary["errors"] + report.summary["warnings"] - len(findings)
     notes = list(report.notes)
     if omitted:
         notes.append(
@@ -64,6 +64,11 @@ def _result(finding: Finding, view: View, seen: Counter[str]) -> dict[str, Any]:
     line = finding.line or 1
     identity = _identity(finding, uri)
     seen[identity] += 1
+    fingerprints = {"ctcaudit/v1": f"{identity}:{seen[identity]}"}
+    # GitHub reads only this key. Its upload action fills it in for any file in the repository, and
+    # warns if it finds another value there. So we give it only where the action cannot.
+    if not is_repository_file(finding.file or view.source):
+        fingerprints["primaryLocationLineHash"] = fingerprints["ctcaudit/v1"]
     location = {"artifactLocation": {"uri": uri}, "region": {"startLine": line, "endLine": line}}
     return {
         "ruleId": finding.code,
@@ -71,7 +76,7 @@ def _result(finding: Finding, view: View, seen: Counter[str]) -> dict[str, Any]:
         "level": finding.severity,
         "message": {"text": _plain(f"{phrases.sentence(finding)}. {finding.hint}")},
         "locations": [{"physicalLocation": location}],
-        "partialFingerprints": {"primaryLocationLineHash": f"{identity}:{seen[identity]}"},
+        "partialFingerprints": fingerprints,
         "properties": {"id": finding.id, "index": finding.index, **finding.details},
     }
 

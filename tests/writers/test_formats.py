@@ -5,6 +5,7 @@ import io
 import json
 import random
 import re
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -106,11 +107,24 @@ def test_sarif_keeps_the_worst_and_counts_the_rest(monkeypatch):
 def test_sarif_fingerprints_are_distinct_and_survive_moved_rows():
     def fingerprints(rows):
         (run,) = json.loads(written("sarif", report_of(rows)))["runs"]
-        return {each["partialFingerprints"]["primaryLocationLineHash"] for each in run["results"]}
+        return {each["partialFingerprints"]["ctcaudit/v1"] for each in run["results"]}
 
     rows = [(None, "aa", 1), (None, "aa", 1), ("x", "bb", 1)]
     assert len(fingerprints(rows)) == 3
     assert fingerprints([ROWS[0], *rows[::-1]]) == fingerprints(rows)
+
+
+def test_sarif_leaves_the_line_hash_to_the_upload_action_wherever_that_computes_it(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "repository" / ".git").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "repository")
+    Path("kaldi").mkdir()
+    for file in ("train.csv", "../outside.csv"):
+        Path(file).touch()
+    for file, given in {"train.csv": False, "../outside.csv": True, "kaldi": True}.items():
+        (run,) = json.loads(written("sarif", report_of(ROWS[1:2], file=file)))["runs"]
+        assert ("primaryLocationLineHash" in run["results"][0]["partialFingerprints"]) == given
 
 
 def test_ci_paths_start_at_the_repository_root(tmp_path, monkeypatch):
