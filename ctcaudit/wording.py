@@ -41,12 +41,14 @@ def inert(text: str) -> str:
 
     Runners also obey `::` after any indentation, so something else must begin the line.
     """
-    return RUNNER_COMMAND.sub(r"\\x23", visible(text))
+    text = visible(text)
+    return RUNNER_COMMAND.sub(r"\\x23", text) if "##" in text else text
 
 
 def width(text: str) -> int:
     """Terminal columns: two for a wide character, none for a combining mark or a colour."""
-    text = _COLOUR.sub("", text)
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     return len(text) if text.isascii() else sum(map(_character_width, text))
 
 

@@ -22,13 +22,15 @@ from ctcaudit.writers.layout import Palette
 class Caller:
     """What the command line adds to an audit: a progress bar, and files of its own.
 
-    `configured` names the options whose values came from a config file.
+    `configured` names the options whose values came from a config file. A caller that only
+    writes the report sets `streams_findings`, so that an uncapped list stays out of memory.
     """
 
     progress: Progress = SILENT
     configured: frozenset[str] = frozenset()
     reads: Sequence[Path] = ()
     writes: Sequence[Path] = ()
+    streams_findings: bool = False
 
     def protect(self, inputs: Iterable[Path], options: Options) -> None:
         """Refuse outputs that cannot be written, or that would replace an input or each other."""
@@ -62,7 +64,7 @@ def audit(
     """Run `checks` over all of `source`, and hold the report to the gates."""
     caller.protect(source.files, options)
     gates = Gates(options)
-    running = Audit(checks, gates.selection)
+    running = Audit(checks, replace(gates.selection, spool=caller.streams_findings))
     for block in source.blocks(caller.progress):
         running.add(block)
     report = running.report(command, source.settings, source.notes, source.summary)

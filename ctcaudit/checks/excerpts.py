@@ -31,7 +31,7 @@ def label_excerpt(
         for start, stop in marked
         if start - skipped < len(tokens)
     )
-    return Excerpt(gap.join(tokens), marks, caption if marks else "")
+    return Excerpt(gap.join(tokens), marks, caption if marks else "", len(codes) == end - begin)
 
 
 def repeats_excerpt(block: Block, row: int) -> Excerpt:

@@ -93,7 +93,7 @@ def _outlier(table: pa.Table, start: int, unit: str, usual: UsualRate, index: in
         "rate-outlier",
         f"has {rate:.3g} labels per {unit}, where the median is {usual.median:.3g}",
         details={"rate": round(rate, 4), "median_rate": round(usual.median, 4)},
-        excerpt=Excerpt(cells["text"][:2000]),
+        excerpt=Excerpt(cells["text"][:2000], whole=len(cells["text"]) <= 2000),
         media=media,
     )
 

@@ -42,7 +42,8 @@ def _call(invocation: Invocation, options: Options, writes: list[Path]) -> objec
     command = importlib.import_module(f"ctcaudit.audits.{invocation.command}")
     reads = [invocation.config] if invocation.config else []
     with progress_on_stderr() as progress:
-        return command.run(options, Caller(progress, invocation.configured, reads, writes))
+        caller = Caller(progress, invocation.configured, reads, writes, streams_findings=True)
+        return command.run(options, caller)
 
 
 def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
@@ -84,7 +85,7 @@ def _write_reports(
     shown = capped(report, limits[on_stdout])
     if on_stdout == "text":
         summary = replace(view, every_sample=False) if files else view  # the files hold the list
-        streams.show(text.render(shown, summary, streams.palette(sys.stdout)))
+        streams.show_lines(text.lines(shown, summary, streams.palette(sys.stdout)))
     else:
         streams.write_stdout(lambda stream: formats.write(on_stdout, shown, view, stream))
 

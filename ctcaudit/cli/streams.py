@@ -4,7 +4,7 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO, TextIO
@@ -62,6 +62,12 @@ def write_stdout(write: Callable[[BinaryIO], object]) -> None:
 def show(text: str) -> None:
     """Print for a person: what stdout's encoding lacks is spelt out."""
     write_stdout(lambda out: out.write(text.encode(sys.stdout.encoding, "backslashreplace")))
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    """As `show`, but each line is written as it is made."""
+    encoded = (f"{line}\n".encode(sys.stdout.encoding, "backslashreplace") for line in lines)
+    write_stdout(lambda out: out.writelines(encoded))
 
 
 def tell(text: str) -> None:

@@ -102,6 +102,20 @@ class Summary(TypedDict):
     reduction: NotRequired[Literal["mean", "sum", "none", "batch-mean"]]
 
 
+class SpanEntry(TypedDict):
+    """A stretch of a sample where its label and the model disagree."""
+
+    label: Annotated[str, About("What the label has there. It may be empty.")]
+    decoded: Annotated[str, About("What the model reads or hears there. It may be empty.")]
+    start_frame: Count
+    end_frame: Annotated[Count, About("One past the last frame.")]
+    cost: Annotated[float | None, About("The log-probability that the label loses there.")]
+    start_seconds: NotRequired[Annotated[float, About("From the start of the sample.")]]
+    end_seconds: NotRequired[float]
+    start_pixel: NotRequired[Annotated[float, About("From the left edge of the line image.")]]
+    end_pixel: NotRequired[float]
+
+
 class FindingDetails(TypedDict, total=False):
     """The details that several codes share."""
 
@@ -113,6 +127,8 @@ class FindingDetails(TypedDict, total=False):
     frame: Annotated[int | None, About("The frame concerned, from 0.")]
     token: Annotated[str, About("The token that a finding about the dataset concerns.")]
     count: Annotated[Count, About("How often it occurs.")]
+    decoded: Annotated[str, About("The greedy decoding of a suspect sample.")]
+    spans: Annotated[list[SpanEntry], About("Where a suspect label is wrong, worst first.")]
 
 
 class FindingEntry(FindingDetails):

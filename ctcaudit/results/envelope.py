@@ -21,6 +21,8 @@ def envelope(command: str | None, ok: bool) -> dict[str, Any]:
 
 def strict(value: Any) -> Any:
     """`value` in JSON's own types. A number that is not finite becomes null."""
+    if value is None or isinstance(value, str | int):  # by far the most common, so first
+        return value
     if isinstance(value, Mapping):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

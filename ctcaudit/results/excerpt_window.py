@@ -1,9 +1,9 @@
 """A label cut down to the part around its marks, in pieces that are safe to show."""
 
-from itertools import groupby
+import re
 
 from ctcaudit.results.findings import Excerpt
-from ctcaudit.wording import RUNNER_COMMAND, visible, width
+from ctcaudit.wording import RUNNER_COMMAND, inert, visible, width
 
 _CUT = "..."
 
@@ -14,27 +14,39 @@ def window(excerpt: Excerpt, columns: int) -> list[tuple[str, bool]]:
     anchor = min((start for start, _ in excerpt.marks), default=0)
     # Four code points to a column leaves room for combining marks, and keeps a huge label cheap.
     first, last = max(0, anchor - 4 * columns), min(len(text), anchor + 4 * columns)
-    cells = [visible(character) for character in text[first:last]]
-    for match in RUNNER_COMMAND.finditer(text[first:last]):
-        cells[match.start()] = "\\x23"
-    sizes = [width(cell) for cell in cells]
+    cells, sizes = _cells(text[first:last])
     start, stop = 0, len(cells)
     if sum(sizes) > columns or len(cells) < len(text):
         start, stop = _around(sizes, min(anchor - first, len(cells)), columns - 2 * len(_CUT))
-    marked = [False] * len(cells)
-    for low, high in excerpt.marks:
-        for position in range(max(low - first, 0), min(high - first, len(cells))):
-            marked[position] = True
-    for position in range(len(cells) - 1, 0, -1):
-        if marked[position] and not sizes[position]:  # an accent is shown on its letter
-            marked[position - 1] = True
-    shown = list(zip(cells[start:stop], marked[start:stop], strict=True))
+    cells, marked = cells[start:stop], _marked(excerpt, first, sizes)[start:stop]
     if first + start > 0:
-        shown.insert(0, (_CUT, False))
+        cells, marked = [_CUT, *cells], b"\0" + marked
     if first + stop < len(text):
-        shown.append((_CUT, False))
-    runs = groupby(shown, key=lambda cell: cell[1])
-    return [("".join(cell for cell, _ in run), is_marked) for is_marked, run in runs]
+        cells, marked = [*cells, _CUT], marked + b"\0"
+    runs = re.finditer(b"\0+|(\1+)", marked)
+    return [("".join(cells[run.start() : run.end()]), bool(run[1])) for run in runs]
+
+
+def _marked(excerpt: Excerpt, first: int, sizes: list[int]) -> bytes:
+    """1 for each marked character from `first` on, and 0 for the others."""
+    marked = bytearray(len(sizes))
+    for low, high in excerpt.marks:
+        low, high = max(low - first, 0), min(high - first, len(sizes))
+        while 0 < low < high and not sizes[low]:  # an accent is shown on its letter
+            low -= 1
+        if low < high:
+            marked[low:high] = b"\1" * (high - low)
+    return bytes(marked)
+
+
+def _cells(text: str) -> tuple[list[str], list[int]]:
+    """How each character is shown, and the columns that this takes."""
+    if text.isascii() and inert(text) == text:
+        return list(text), [1] * len(text)
+    cells = [visible(character) for character in text]
+    for match in RUNNER_COMMAND.finditer(text):
+        cells[match.start()] = "\\x23"
+    return cells, [width(cell) for cell in cells]
 
 
 def _around(sizes: list[int], anchor: int, room: int) -> tuple[int, int]:

@@ -16,6 +16,7 @@ class Excerpt:
     text: str
     marks: tuple[tuple[int, int], ...] = ()
     caption: str = ""
+    whole: bool = True  # False if `text` is only a part of the label
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,15 @@ def sentence(finding: Finding) -> str:
     return f"{name}{' ' if finding.code in _PREDICATES else ': '}{finding.message}"
 
 
+def span_place(span: Mapping[str, Any]) -> str:
+    """Where a suspect span lies in its sample: in seconds, else in pixels, else in frames."""
+    if span.get("start_seconds") is not None:
+        return f"{span['start_seconds']:.2f}-{span['end_seconds']:.2f} s"
+    if span.get("start_pixel") is not None:
+        return f"pixels {span['start_pixel']:.0f}-{span['end_pixel']:.0f}"
+    return f"frames {span['start_frame']}-{span['end_frame']}"
+
+
 def verdict(summary: Summary) -> str:
     """`Found 2 errors and 1 warning`, or `No errors`."""
     errors, warnings = summary["errors"], summary["warnings"]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ctcaudit.results.documents import Summary
 from ctcaudit.results.envelope import envelope, strict
+from ctcaudit.results.finding_spool import FindingSpool
 from ctcaudit.results.findings import Finding, worst_first
 from ctcaudit.results.samples import SampleStore
 
@@ -41,6 +42,8 @@ class Report:
     passed: bool = True
     exit_reason: str = field(default="", repr=False)  # where the gates made it other than usual
     first_input: str = field(default="", repr=False)
+    # Where this is set, it has every finding, and `findings` has only the worst.
+    spool: FindingSpool | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -49,7 +52,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        document = self.head()
+        document = self.head() | {"findings": [finding.to_dict() for finding in self.findings]}
         if self.lists_samples:
             document["samples"] = listed_columns(self.to_arrow()).to_pylist()
         return dict(strict(document))
@@ -64,13 +67,12 @@ class Report:
         return render(self.summary, self.findings, self.settings, self.notes)
 
     def head(self) -> dict[str, Any]:
-        """The document up to its list of samples, which writers stream."""
+        """The document up to its lists of findings and samples, which writers stream."""
         return {
             **envelope(self.command, self.ok),
             "settings": self.settings,
             "notes": self.notes,
             "summary": self.summary,
-            "findings": [finding.to_dict() for finding in self.findings],
         }
 
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from ctcaudit.results.baseline import Allowance, Baseline, fingerprints
 from ctcaudit.results.codes import CODES
 from ctcaudit.results.documents import Summary
+from ctcaudit.results.finding_spool import FindingSpool
 from ctcaudit.results.findings import Finding, Flags, worst_first
 from ctcaudit.results.released_keys import released_keys
 from ctcaudit.results.report import DEFAULT_MAX_FINDINGS, Report
@@ -21,6 +22,8 @@ from ctcaudit.wording import counted
 
 _WORST_KEEP_MEDIA = 100  # findings of each code
 _LARGE_MEDIA_BYTES = 1 << 16
+_WORST_BESIDE_SPOOL = 5000  # of each code; the formats with an overall cap list no more
+_SPOOLED_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Selection:
     ignored:         codes that do not count at all.
     baseline:        known findings. They are silenced, but their samples still carry the code.
     record_baseline: take every finding as known, and hand the baseline back in the report.
+    spool:           when all findings are listed, keep them in a file for the writers to stream.
     """
 
     max_findings: int = DEFAULT_MAX_FINDINGS
@@ -38,6 +42,7 @@ class Selection:
     ignored: frozenset[str] = frozenset()
     baseline: Baseline | None = None
     record_baseline: bool = False
+    spool: bool = False
 
     @property
     def needs_keys(self) -> bool:
@@ -51,6 +56,8 @@ class Tally:
     def __init__(self, selection: Selection) -> None:
         self.samples = SampleStore()
         self._selection = selection
+        self._spool = FindingSpool() if selection.spool and not selection.max_findings else None
+        self._limit = _WORST_BESIDE_SPOOL if self._spool else selection.max_findings
         self._verdicts: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self._listed: defaultdict[str, list[Finding]] = defaultdict(list)
@@ -87,6 +94,8 @@ class Tally:
             self._counts[finding.code] += 1
             self._by_file[finding.file][finding.code] += 1
             self._list(finding.code, [finding])
+            if self._spool:
+                self._spool.extend([finding])
 
     def report(
         self, command: str, settings: dict[str, Any], notes: list[str], **summary: Any
@@ -103,7 +112,7 @@ class Tally:
             "unjudged": self._verdicts["unjudged"],
             "errors": errors,
             "warnings": self._counts.total() - errors,
-            "omitted": self._counts.total() - len(findings),
+            "omitted": 0 if self._spool else self._counts.total() - len(findings),
             "by_code": by_code,
         }
         if self._selection.ignored or self._selection.needs_keys:
@@ -125,6 +134,7 @@ class Tally:
             by_file=dict(self._by_file),
             baseline={code: np.concatenate(parts) for code, parts in self._recorded.items()},
             passed=not errors,
+            spool=self._spool if len(findings) < self._counts.total() else None,
         )
 
     def _flag(self, number: int, first_index: int, block: SampleBlock, group: Flags) -> None:
@@ -139,7 +149,11 @@ class Tally:
             self._counts[group.code] += len(group.rows)
             for file, count in block.count_by_file(group.rows).items():
                 self._by_file[file][group.code] += count
-            self._list(group.code, self._describe_worst(group, block, first_index))
+            self._list(group.code, _described(self._worst(group, first_index), block, first_index))
+        if self._spool:
+            for start in range(0, len(group.rows), _SPOOLED_AT_ONCE):
+                part = group.only(slice(start, start + _SPOOLED_AT_ONCE))
+                self._spool.extend(_described(part, block, first_index))
 
     def _known(self, code: str, keys: list[list[bytes]]) -> np.ndarray:
         """Which findings the baseline silences. `keys` has today's first, then older ones."""
@@ -152,30 +166,19 @@ class Tally:
         self._suppressed += int(known.sum())
         return known
 
-    def _describe_worst(self, group: Flags, block: SampleBlock, first_index: int) -> list[Finding]:
-        """Findings for those rows that can still enter the capped list."""
-        rows = group.rows
-        rank = np.zeros(len(rows)) if group.rank is None else group.rank.astype(np.float64)
-        rank[np.isnan(rank)] = np.inf  # NaN would upset the order, and is as bad as it gets
-        limit, listed = self._selection.max_findings, self._listed[group.code]
+    def _worst(self, group: Flags, first_index: int) -> Flags:
+        """Those rows that can still enter the capped list."""
+        limit, listed = self._limit, self._listed[group.code]
         if limit and len(listed) == limit:
-            better = (rank > listed[-1].rank) | (
-                (rank == listed[-1].rank) & (rows + first_index < (listed[-1].index or 0))
-            )
-            rows, rank = rows[better], rank[better]
-        if limit and len(rows) > limit:
-            worst = np.sort(np.argsort(-rank, kind="stable")[:limit])
-            rows, rank = rows[worst], rank[worst]
-        if not len(rows):
-            return []
-        places = block.locate(rows, first_index).to_pylist()
-        return [
-            replace(group.describe(row), rank=value, **place)
-            for row, value, place in zip(rows.tolist(), rank.tolist(), places, strict=True)
-        ]
+            rank, last = _ranks(group), listed[-1]
+            earlier = group.rows + first_index < (last.index or 0)
+            group = group.only((rank > last.rank) | ((rank == last.rank) & earlier))
+        if limit and len(group.rows) > limit:
+            group = group.only(np.sort(np.argsort(-_ranks(group), kind="stable")[:limit]))
+        return group
 
     def _list(self, code: str, findings: list[Finding]) -> None:
-        listed, limit = self._listed[code], self._selection.max_findings
+        listed, limit = self._listed[code], self._limit
         if not limit:
             listed += findings
             return
@@ -186,6 +189,24 @@ class Tally:
             if outside < len(listed):
                 listed[outside] = _without_large_media(listed[outside])
         del listed[limit:]
+
+
+def _ranks(group: Flags) -> np.ndarray:
+    rank = np.zeros(len(group.rows)) if group.rank is None else group.rank.astype(np.float64)
+    rank[np.isnan(rank)] = np.inf  # NaN would upset the order, and is as bad as it gets
+    return rank
+
+
+def _described(group: Flags, block: SampleBlock, first_index: int) -> list[Finding]:
+    if not len(group.rows):
+        return []
+    places = block.locate(group.rows, first_index).to_pylist()
+    return [
+        replace(group.describe(row), rank=rank, **place)
+        for row, rank, place in zip(
+            group.rows.tolist(), _ranks(group).tolist(), places, strict=True
+        )
+    ]
 
 
 def _from_index(start: int, group: Flags) -> Flags:

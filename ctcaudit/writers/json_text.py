@@ -19,4 +19,4 @@ def one_line(value: Any) -> str:
 
 def _unheard(text: str) -> str:
     """The same JSON, spelt so that a CI runner finds no command in it."""
-    return RUNNER_COMMAND.sub(r"\\u0023", text)
+    return RUNNER_COMMAND.sub(r"\\u0023", text) if "##" in text else text

@@ -51,7 +51,7 @@ def _case(file: str, code: str, count: int, findings: list[Finding], view: View)
     if not count:
         return case
     shown = findings[:MOST_PER_CASE]
-    lines = describe(shown)
+    lines = list(describe(shown))
     if count > len(shown):
         lines.append(f"... and {count - len(shown):,} more")
     severity = CODES[code].severity

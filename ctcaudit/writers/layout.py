@@ -56,14 +56,19 @@ def table(
 ) -> list[str]:
     """Aligned lines. `align` has `<` or `>` per column. Cells must be inert already."""
     rows = [[paint.dim(title) for title in header], *rows] if header else rows
-    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        gaps = [" " * (size - width(cell)) for cell, size in zip(row, widths, strict=True)]
-        cells = zip(row, gaps, align, strict=True)
-        padded = (cell + gap if side == "<" else gap + cell for cell, gap, side in cells)
-        lines.append(("  " + "  ".join(padded)).rstrip())
-    return lines
+    columns = list(zip(*rows, strict=True))
+    return aligned(columns, [max(map(width, column)) for column in columns], align) if rows else []
+
+
+def aligned(columns: Sequence[Sequence[str]], widths: Sequence[int], align: str) -> list[str]:
+    """Lines of a table whose widths are known, so that a long one can be made in parts."""
+    padded = [
+        [cell + " " * (size - width(cell)) for cell in column]
+        if side == "<"
+        else [" " * (size - width(cell)) + cell for cell in column]
+        for column, size, side in zip(columns, widths, align, strict=True)
+    ]
+    return [f"  {'  '.join(row)}".rstrip() for row in zip(*padded, strict=True)]
 
 
 def header(

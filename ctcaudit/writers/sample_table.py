@@ -1,6 +1,6 @@
-"""The text report's table of samples: their losses, or with --all their counts."""
+"""The table of samples for people: their losses, or with --all their counts."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,34 +11,47 @@ from ctcaudit.results.excerpt_window import window
 from ctcaudit.results.findings import Excerpt
 from ctcaudit.results.report import Report
 from ctcaudit.results.samples import COLUMNS
-from ctcaudit.wording import inert
-from ctcaudit.writers.layout import Palette, table
+from ctcaudit.wording import inert, width
+from ctcaudit.writers.layout import Palette, aligned
 
 WHOLE_BATCH = 32  # a batch up to this size is listed in full
 HIGHEST = 10  # of a larger one: this many that are not finite, and this many that are
 _TEXT_COLUMNS = 40
+_PAGE_ROWS = 5000  # only so many rows exist as Python objects at a time
 _COUNTS = {"label_length": "labels", "min_frames": "needs", "frames": "frames"}
 
 
-def sample_table(report: Report, every_sample: bool, paint: Palette) -> list[str]:
-    """The table's lines, or none if there is nothing to list."""
+def sample_table(report: Report, every_sample: bool, paint: Palette) -> Iterator[str]:
+    """The table's lines, if there is anything to list. It reads the samples to size the columns."""
     total = report.summary["samples"]
     if not total or not (every_sample or has_losses(report)):
-        return []
+        return
+    chosen = None
     if total > WHOLE_BATCH and not every_sample:
-        samples = worst_samples(report, HIGHEST)
-    else:
-        samples = worst_samples(report, total) if _has(report, "misfit") else report.to_arrow()
-    rows = samples.to_pylist()
-    columns = titles(samples, rows)
-    cells = [[cell(name, row, paint) for name in columns] for row in rows]
-    align = "".join(">" if is_number(samples[name].type) else "<" for name in columns)
-    lines = table(list(columns.values()), cells, align, paint)
-    if len(rows) < total:
-        lines.append(paint.dim(f"  ... the worst {len(rows)} of {total:,}; --all lists them all"))
+        chosen = worst_samples(report, HIGHEST)
+    elif _has(report, "misfit"):
+        chosen = _worst_of(report.to_arrow(), total)
+
+    def pages() -> Iterator[pa.Table]:
+        for block in report.store.tables() if chosen is None else [chosen]:
+            for start in range(0, len(block), _PAGE_ROWS):
+                yield block.slice(start, _PAGE_ROWS)
+
+    columns = titles(pages())
+    align = "".join(">" if is_number(next(pages())[name].type) else "<" for name in columns)
+    widths = list(map(width, columns.values()))
+    for page in pages():
+        widths = [
+            max(size, *map(width, cells(page, name, paint)))
+            for name, size in zip(columns, widths, strict=True)
+        ]
+    yield from aligned([[paint.dim(title)] for title in columns.values()], widths, align)
+    for page in pages():
+        yield from aligned([cells(page, name, paint) for name in columns], widths, align)
+    if chosen is not None and len(chosen) < total:
+        yield paint.dim(f"  ... the worst {len(chosen)} of {total:,}; --all lists them all")
     if loss := phrases.reduced_loss(report.summary):
-        lines.append(f"  {paint.bold(loss)}")
-    return lines
+        yield f"  {paint.bold(loss)}"
 
 
 def has_losses(report: Report) -> bool:
@@ -51,31 +64,35 @@ def _has(report: Report, column: str) -> bool:
     return first is not None and column in first[1].table.column_names
 
 
-def titles(samples: pa.Table, rows: list[dict[str, Any]]) -> dict[str, str]:
+def titles(tables: Iterable[pa.Table]) -> dict[str, str]:
     """The columns worth showing, and their titles. The loss column also shows the status."""
-    shown = {"index": "sample"}
-    if any(row["id"] != str(row["index"]) for row in rows):
-        shown["id"] = "id"
-    shown |= _COUNTS
-    for name in samples.column_names:
-        if name not in (*COLUMNS.names, "status", "codes"):
-            shown[name] = name.replace("_", " ")
-    if any(row["codes"] for row in rows):
-        shown["codes"] = "findings"
-    return shown
+    has_ids = has_codes = False
+    for table in tables:
+        has_ids = has_ids or not table["id"].equals(table["index"].cast(pa.string()))
+        has_codes = has_codes or len(pc.list_flatten(table["codes"])) > 0
+    own = [name for name in table.column_names if name not in (*COLUMNS.names, "status", "codes")]
+    return {
+        "index": "sample",
+        **({"id": "id"} if has_ids else {}),
+        **_COUNTS,
+        **{name: name.replace("_", " ") for name in own},
+        **({"codes": "findings"} if has_codes else {}),
+    }
 
 
 def worst_samples(report: Report, count: int) -> pa.Table:
     """The first `count` samples whose loss is not finite, then the `count` that fit worst."""
-    measure = "misfit" if _has(report, "misfit") else "loss"
     kept = None
     for block in report.store.tables():
-        joined = block if kept is None else pa.concat_tables([kept, block])
-        finite = pc.equal(joined["status"], "ok").fill_null(False).to_numpy()
-        values = joined[measure].to_numpy()[finite]
-        highest = np.flatnonzero(finite)[np.argsort(-values, kind="stable")[:count]]
-        kept = joined.take(np.concatenate([np.flatnonzero(~finite)[:count], highest]))
+        kept = _worst_of(block if kept is None else pa.concat_tables([kept, block]), count)
     return kept
+
+
+def _worst_of(samples: pa.Table, count: int) -> pa.Table:
+    finite = pc.equal(samples["status"], "ok").fill_null(False).to_numpy()
+    values = samples["misfit" if "misfit" in samples.column_names else "loss"].to_numpy()[finite]
+    highest = np.flatnonzero(finite)[np.argsort(-values, kind="stable")[:count]]
+    return samples.take(np.concatenate([np.flatnonzero(~finite)[:count], highest]))
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -83,17 +100,32 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
-def cell(name: str, row: dict[str, Any], paint: Palette) -> str:
-    """The value of one column of a sample, as inert text."""
-    value = row[name]
-    if name == "loss" and row.get("status", "ok") != "ok":
-        return paint.error(row["status"] if value is None else f"{row['status']} -> {value:g}")
+def cells(samples: pa.Table, name: str, paint: Palette) -> list[str]:
+    """One column of `samples` as inert text."""
+    column = samples[name]
+    if name == "codes":
+        return pc.binary_join(column, ", ").to_pylist()
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string()).fill_null("-").to_pylist()
+    values = column.to_pylist()
+    if name == "id":
+        return list(map(inert, values))
+    if name == "loss":
+        return [
+            _loss(*pair, paint) for pair in zip(values, samples["status"].to_pylist(), strict=True)
+        ]
+    return list(map(_cell, values))
+
+
+def _loss(loss: float | None, status: str, paint: Palette) -> str:
+    if status == "ok":
+        return _cell(loss)
+    return paint.error(status if loss is None else f"{status} -> {loss:g}")
+
+
+def _cell(value: object) -> str:
     if value is None:
         return "-"
-    if name == "codes":
-        return ", ".join(value)
     if isinstance(value, float):
         return phrases.number(value)
-    if isinstance(value, str) and name != "id":
-        return "".join(text for text, _ in window(Excerpt(value), _TEXT_COLUMNS))
-    return inert(str(value))
+    return "".join(text for text, _ in window(Excerpt(str(value)), _TEXT_COLUMNS))

@@ -5,6 +5,7 @@ from ctcaudit.writers import text
 from ctcaudit.writers.formats import View
 from ctcaudit.writers.layout import COLOURED, Palette
 from tests.results.builders import loss_report, report_of, written
+from tests.writers.html.pages import span, suspects
 
 
 def shown(report, **view):
@@ -13,7 +14,7 @@ def shown(report, **view):
 
 def excerpt_lines(label, *marks):
     finding = Finding("too-few-frames", "m", excerpt=Excerpt(label, marks))
-    return [line.removeprefix("    | ") for line in text.describe([finding])[1:-1]]
+    return [line.removeprefix("    | ") for line in list(text.describe([finding]))[1:-1]]
 
 
 def test_a_whole_report():
@@ -73,7 +74,7 @@ def test_a_long_label_is_cut_around_its_mark(before, after):
 
 def test_only_the_new_part_of_a_hint_is_repeated():
     hints = ["This clip is 0.1 s. Drop it.", "This clip is 0.2 s. Drop it."]
-    lines = text.describe([Finding("too-few-frames", "m", hint) for hint in hints])
+    lines = list(text.describe([Finding("too-few-frames", "m", hint) for hint in hints]))
     assert lines[1::2] == [
         "    hint: This clip is 0.1 s. Drop it.",
         "    hint: This clip is 0.2 s.",
@@ -121,6 +122,23 @@ def test_colour_adds_nothing_but_colour():
 
 
 def test_hints_wrap_on_a_narrow_terminal():
-    lines = text.describe([Finding("too-few-frames", "m")], Palette(columns=50))
+    lines = list(text.describe([Finding("too-few-frames", "m")], Palette(columns=50)))
     assert len(lines) > 3
     assert max(map(len, lines)) <= 50
+
+
+def test_a_suspect_is_shown_around_its_worst_span():
+    filler = "and so on " * 20
+    spans = [
+        span("cat", "hat", start_seconds=61.0, end_seconds=61.25),
+        span("", "oh", start_seconds=0.0, end_seconds=0.5),
+    ]
+    report = suspects(("a", f"{filler}the cat sat", f"oh {filler}the hat sat", None, spans))
+    assert list(text.describe(report.findings))[1:7] == [
+        f"    label | ...{(filler + 'the cat sat')[-66:]}",
+        f"          | {' ' * 62}^^^",
+        f"    model | ...{(filler + 'the hat sat')[-66:]}",
+        f"          | {' ' * 62}^^^",
+        "    61.00-61.25 s: the label has 'cat', the model 'hat' (cost 31.0)",
+        "    0.00-0.50 s: the label has nothing, the model 'oh' (cost 31.0)",
+    ]

@@ -9,7 +9,8 @@ from ctcaudit.results.samples import SampleStore
 from ctcaudit.wording import counted
 
 WIDTH, HEIGHT = 540, 300
-LEFT, RIGHT, TOP, BOTTOM = 56, 526, 14, 254
+LEFT, RIGHT, TOP, BOTTOM = 66, 516, 24, 254
+_CHARACTER_WIDTH, _LINE_HEIGHT = 9, 18  # the most that a label takes, in the font of narrow screens
 _FEW_POINTS = 1500
 _SHADES = 4
 _LARGEST = 2**31 - 1
@@ -53,6 +54,14 @@ class _Axis:
         self.top = self.ticks[-1]
         self._start, self._end = start, end
 
+    def labelled(self, room: float) -> list[int]:
+        """The ticks that lie at least `room` apart, counted from the top."""
+        kept = [self.top]
+        for tick in reversed(self.ticks):
+            if abs(self(tick) - self(kept[-1])) >= room:
+                kept.append(tick)
+        return kept
+
     def __call__(self, values: np.ndarray | int) -> np.ndarray:
         share = (
             np.log1p(values) / np.log1p(self.top) if self.is_log else np.divide(values, self.top)
@@ -67,10 +76,13 @@ def scatter(fits: Fits) -> str:
     equal = np.expm1(np.linspace(0, np.log1p(min(x.top, y.top)), 80))
     line = "M" + "L".join(f"{a:.1f} {b:.1f}" for a, b in zip(x(equal), y(equal), strict=True))
     parts = [f'<path class="zone" d="{line}H{RIGHT}V{BOTTOM}Z"/>']
-    for tick in y.ticks:
+    for tick in y.labelled(_LINE_HEIGHT):
         parts.append(f'<path class="grid" d="M{LEFT} {y(tick):.1f}H{RIGHT}"/>')
         parts.append(_text(LEFT - 8, float(y(tick)) + 4, _short(tick), "end"))
-    parts += [_text(float(x(tick)), BOTTOM + 18, _short(tick)) for tick in x.ticks]
+    parts += [
+        _text(float(x(tick)), BOTTOM + 18, _short(tick))
+        for tick in x.labelled(5 * _CHARACTER_WIDTH)
+    ]
     parts.append(f'<path class="limit" d="{line}"/>')
     crowded = len(fits.counts) > _FEW_POINTS
     for kind, chosen in (("good", fits.feasible), ("bad", ~fits.feasible)):
@@ -78,9 +90,9 @@ def scatter(fits: Fits) -> str:
         parts += _dots(kind, spots, fits.counts[chosen], crowded)
     upright = _title("frames from the model", y.is_log)
     parts += [
-        _text(RIGHT - 8, BOTTOM - 8, "too few frames", "end", "zone-name"),
+        _text(RIGHT, TOP - 10, "below the dashed line: too few frames", "end", "zone-name"),
         _text((LEFT + RIGHT) / 2, HEIGHT - 6, _title("frames needed: labels + repeats", x.is_log)),
-        f'<g transform="rotate(-90)">{_text(-(TOP + BOTTOM) / 2, 12, upright)}</g>',
+        f'<g transform="rotate(-90)">{_text(-(TOP + BOTTOM) / 2, 14, upright)}</g>',
     ]
     return _svg("Frames against needed frames", parts)
 
@@ -110,12 +122,14 @@ def histogram(fits: Fits) -> str:
     spare = np.where(fits.feasible, spare, np.minimum(spare, -1))  # no frame at all is one short
     edges, is_log = _edges(spare, fits.counts)
     counts = np.bincount(np.searchsorted(edges, spare, "right") - 1, fits.counts, len(edges) - 1)
-    left, zero = 18, edges.index(0)
+    left, zero = 24, edges.index(0)
     step = (RIGHT - left) / len(counts)
     parts = [f'<path class="grid" d="M{left} {BOTTOM}H{RIGHT}"/>']
+    every = math.ceil(_room(edges) / step)
     for slot, edge in enumerate(edges):
-        if (slot - zero) % math.ceil(36 / step) == 0:
+        if (slot - zero) % every == 0:
             parts.append(_text(left + slot * step, BOTTOM + 18, _short(edge)))
+    counts_fit = _room(counts.astype(int).tolist()) * 0.7 <= step  # their font is smaller
     for slot in np.flatnonzero(counts).tolist():
         count, low, high = int(counts[slot]), edges[slot], edges[slot + 1] - 1
         start, height = left + slot * step, max(2.0, count / counts.max() * (BOTTOM - TOP - 18))
@@ -123,9 +137,9 @@ def histogram(fits: Fits) -> str:
         parts.append(
             f'<rect class="{"bad" if low < 0 else "good"}" x="{start + 1.5:.1f}" rx="2" '
             f'y="{BOTTOM - height:.1f}" width="{step - 3:.1f}" height="{height:.1f}">'
-            f"<title>{counted(count, 'sample')} with {span} spare</title></rect>"
+            f"<title>{counted(count, 'sample')} with {span} spare frames</title></rect>"
         )
-        if step >= 20:
+        if counts_fit:
             parts.append(_text(start + step / 2, BOTTOM - height - 5, _short(count), kind="count"))
     parts.append(f'<path class="limit" d="M{left + zero * step:.1f} {TOP}V{BOTTOM}"/>')
     title = _title("spare frames", is_log)
@@ -152,6 +166,11 @@ def _has_long_tail(values: np.ndarray, counts: np.ndarray) -> bool:
 def _round_step(span: int, most_steps: int) -> int:
     unit = 10 ** max(0, math.floor(math.log10(span / most_steps)))
     return int(next(unit * size for size in (1, 2, 5, 10) if unit * size * most_steps > span))
+
+
+def _room(values: list[int]) -> int:
+    """The width that the longest label of these values needs, with a gap."""
+    return max(len(_short(value)) for value in values) * _CHARACTER_WIDTH + 6
 
 
 def _title(text: str, is_log: bool) -> str:

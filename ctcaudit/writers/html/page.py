@@ -2,98 +2,103 @@
 
 import base64
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
-from importlib.resources import files
+from dataclasses import replace
+from functools import cache
 from typing import Any, BinaryIO
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
-
 from ctcaudit.results import phrases
-from ctcaudit.results.codes import CODES
-from ctcaudit.results.excerpt_window import window
-from ctcaudit.results.findings import Finding, Media
+from ctcaudit.results.findings import Finding
 from ctcaudit.results.report import Report
 from ctcaudit.support.version import __version__
-from ctcaudit.wording import counted, inert
 from ctcaudit.writers import sample_table
 from ctcaudit.writers.formats import View
 from ctcaudit.writers.html import charts
-from ctcaudit.writers.html.previews import preview
+from ctcaudit.writers.html.passages import compared, passage
+from ctcaudit.writers.html.previews import Picture, Sound, preview
+from ctcaudit.writers.html.templates import PAGE, PARTS, SCRIPT
 from ctcaudit.writers.layout import PLAIN
 
 MOST_FINDINGS = 2000
 MOST_PREVIEWS = 300
 MOST_LOSSES = 500
-FINDINGS_BYTES = 2_500_000
+MOST_SPANS = 5  # of one finding
+FINDINGS_BYTES = 2_800_000
 PREVIEW_BYTES = 5_500_000
 LOSSES_BYTES = 1_000_000
-_LONGEST_TEXT = 600
-
-
-def _shown(value: Any) -> Any:
-    """Whatever a template prints is cut and made inert here, and then escaped by Jinja."""
-    if isinstance(value, Markup) or not isinstance(value, str):
-        return value
-    return inert(value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}...")
-
-
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__, "."),
-    autoescape=True,
-    finalize=_shown,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters["grouped"] = "{:,}".format
-_TEMPLATES.globals |= {"CODES": CODES, "phrases": phrases, "counted": counted, "window": window}
-_PARTS: Any = _TEMPLATES.get_template("parts.html").module
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
     """Write the page, with as many of the worst findings and losses as it has room for."""
-    script = files(__package__).joinpath("report.js").read_text("utf-8")
     findings = phrases.worst(report.findings, MOST_FINDINGS)
-    cells = _within(map(_PARTS.finding_cells, findings), FINDINGS_BYTES)
-    findings = findings[: len(cells)]
+    has_counts = any("frames" in finding.details for finding in findings)
+    rows = _within((_row(each, None, has_counts) for each in findings), FINDINGS_BYTES)
+    findings = findings[: len(rows)]
+    review_key = _digest("".join(rows))  # names this report's decisions in the browser's storage
+    previews = _previews(findings)
+    for number, copy in previews.items():
+        rows[number] = _row(findings[number], copy, has_counts)
     fits = charts.collect(report.store)
-    page = _TEMPLATES.get_template("report.html").render(
+    page = PAGE.render(
         report=report,
         summary=report.summary,
         source=view.source,
         figures=(charts.scatter(fits), charts.histogram(fits)) if len(fits.counts) else None,
-        findings=list(zip(findings, cells, _previews(findings), strict=True)),
+        findings=list(zip(findings, rows, strict=True)),
+        has_counts=has_counts,
+        listed=Counter(finding.code for finding in findings),
+        without_preview=sum(1 for finding in findings if finding.media) - len(previews),
+        review_key=review_key,
         losses=_losses(report) if sample_table.has_losses(report) else None,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script=SCRIPT,
+        script_hash=_digest(SCRIPT),
         version=__version__,
     )
     stream.write(page.encode())
 
 
-def _previews(findings: list[Finding]) -> list[str]:
-    """The input of each finding, for as many of the worst as the page has room for."""
-    made: dict[Media | None, str] = {}
-    previews, room = [], PREVIEW_BYTES
-    for finding in findings:
-        media = finding.media
-        if media and media not in made and len(made) < MOST_PREVIEWS and room > PREVIEW_BYTES // 50:
-            made[media] = _PARTS.input(media.kind, copy) if (copy := preview(media)) else ""
-        shown = made.get(media, "")
-        previews.append(shown if len(shown) <= room else "")
-        room -= len(previews[-1])
+def _row(finding: Finding, copy: Sound | Picture | None, has_counts: bool) -> str:
+    label = decoded = None
+    if excerpt := finding.excerpt:
+        if isinstance(finding.details.get("decoded"), str):
+            label, decoded = compared(excerpt.text, finding.details["decoded"])
+        elif excerpt.text:
+            label = passage(excerpt.text, excerpt.marks)
+            label = replace(label, whole=label.whole and excerpt.whole)
+    sound, picture = (copy, None) if isinstance(copy, Sound) else (None, copy)
+    spans = finding.details.get("spans", [])[:MOST_SPANS]
+    return PARTS.finding_row(finding, label, decoded, spans, sound, picture, has_counts)
+
+
+def _previews(findings: list[Finding]) -> dict[int, Sound | Picture]:
+    """Copies of the inputs of as many findings as the page has room for, by their number."""
+    copy_of = cache(preview)
+    previews, room = {}, PREVIEW_BYTES
+    for number, finding in enumerate(findings):
+        if copy_of.cache_info().currsize >= MOST_PREVIEWS or room < PREVIEW_BYTES // 50:
+            break
+        spans = finding.details.get("spans") or [{}]
+        copy = finding.media and copy_of(finding.media, spans[0].get("start_seconds") or 0.0)
+        if copy and len(copy.url) <= room:
+            previews[number] = copy
+            room -= len(copy.url) + 2000  # with its markup
     return previews
 
 
 def _losses(report: Report) -> dict[str, Any]:
     samples = sample_table.worst_samples(report, MOST_LOSSES)
-    records = samples.to_pylist()
-    titles = sample_table.titles(samples, records)
+    titles = sample_table.titles([samples])
     numeric = {name for name in titles if sample_table.is_number(samples[name].type)}
+    texts = {name: sample_table.cells(samples, name, PLAIN) for name in titles}
     rows = (
-        _PARTS.loss_row(record, {n: sample_table.cell(n, record, PLAIN) for n in titles}, numeric)
-        for record in records
+        PARTS.loss_row(
+            sample,
+            {name: column[number] for name, column in texts.items()},
+            numeric,
+            passage(sample.get("decoded") or ""),
+        )
+        for number, sample in enumerate(samples.to_pylist())
     )
     return {"titles": titles, "numeric": numeric, "rows": _within(rows, LOSSES_BYTES)}
 
@@ -106,3 +111,7 @@ def _within(rows: Iterable[str], room: int) -> list[str]:
             break
         kept.append(row)
     return kept
+
+
+def _digest(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -13,29 +14,45 @@ import numpy as np
 from ctcaudit.results.findings import Media
 
 LONGEST_SECONDS = 30
-LARGEST_IMAGE = (1200, 128)
+LARGEST_IMAGE = (4000, 160)
 _SMALL_WAV_SAMPLES = 24_000  # an encoder's padding would distort clips this short
 _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 _LARGEST_COPY_BYTES = 500_000
-_WAVE_BARS = 40
+_WAVE_BARS = 80
 
 
 @dataclass(frozen=True)
-class Preview:
-    """A sound or a picture as a data URL. `levels` is a sound's loudness over time, from 0 to 1."""
+class Sound:
+    """The part of a sample from `start` to `end` seconds. `levels` is its loudness, from 0 to 1."""
 
     url: str
-    caption: str
+    start: float = 0.0
+    end: float = math.inf
+    is_part: bool = False
     levels: Sequence[float] = ()
 
 
-def preview(media: Media) -> Preview | None:
-    """The sample's sound or picture, or None if its file cannot be decoded."""
+@dataclass(frozen=True)
+class Picture:
+    """A line image. `width` and `height` are the sample's own; the copy may be smaller."""
+
+    url: str
+    width: int
+    height: int
+
+
+def preview(media: Media, centre_seconds: float = 0.0) -> Sound | Picture | None:
+    """A copy as a data URL, or None if the file cannot be decoded.
+
+    Of a long clip, only the part around `centre_seconds` is copied.
+    """
     if isinstance(media.source, str) and not os.path.isfile(media.source):
         return None
     try:
         with _opened(media) as file:
-            return _sound(file, media) if media.kind == "audio" else _picture(file, media)
+            if media.kind == "audio":
+                return _sound(file, media, centre_seconds)
+            return _picture(file, media)
     except Exception:  # these files are the suspect ones, and decoders fail in many ways
         return None
 
@@ -51,7 +68,7 @@ def _opened(media: Media) -> IO[bytes]:
         return io.BytesIO(archive.read(size))
 
 
-def _sound(file: IO[bytes], media: Media) -> Preview | None:
+def _sound(file: IO[bytes], media: Media, centre: float) -> Sound | None:
     import soundfile
 
     if file.read(8)[4:] == b"ftyp":
@@ -59,10 +76,12 @@ def _sound(file: IO[bytes], media: Media) -> Preview | None:
     file.seek(0)
     with soundfile.SoundFile(file) as sound:
         rate = sound.samplerate
-        start, end = media.segment_seconds or (0.0, float("inf"))
-        if start:
-            sound.seek(round(start * rate))
-        wanted = round(min(end - start, LONGEST_SECONDS) * rate)
+        offset, end = media.segment_seconds or (0.0, math.inf)
+        seconds = min(end, sound.frames / rate) - offset
+        start = max(0.0, min(centre - LONGEST_SECONDS / 2, seconds - LONGEST_SECONDS))
+        if offset + start:
+            sound.seek(round((offset + start) * rate))
+        wanted = round(min(seconds, LONGEST_SECONDS) * rate)
         wave = sound.read(max(wanted, 0), dtype="float32", always_2d=True)
     if not len(wave):
         return None
@@ -70,35 +89,35 @@ def _sound(file: IO[bytes], media: Media) -> Preview | None:
     encoded = io.BytesIO()
     compress = len(wave) > _SMALL_WAV_SAMPLES and rate in _MP3_RATES
     if compress and "MP3" in soundfile.available_formats():
-        soundfile.write(encoded, wave, rate, format="MP3")
-        kind = "audio/mpeg"
+        # Browsers seek exactly only at a constant bit rate. This one is 32 kbit/s at 16 kHz.
+        soundfile.write(
+            encoded, wave, rate, format="MP3", bitrate_mode="CONSTANT", compression_level=0.84
+        )
+        url = _data_url("audio/mpeg", encoded.getvalue())
     else:
         soundfile.write(encoded, wave, rate, format="WAV", subtype="PCM_16")
-        kind = "audio/wav"
-    seconds = len(wave) / rate
-    length = f"first {LONGEST_SECONDS} s" if seconds >= LONGEST_SECONDS else f"{seconds:.2f} s"
+        url = _data_url("audio/wav", encoded.getvalue())
     peaks = np.array([part.max(initial=0) for part in np.array_split(np.abs(wave), _WAVE_BARS)])
-    levels = peaks / max(peaks.max(), 1e-4)
-    return Preview(_data_url(kind, encoded.getvalue()), length, levels.tolist())
+    levels = (peaks / max(peaks.max(), 1e-4)).tolist()
+    return Sound(url, start, start + len(wave) / rate, seconds > LONGEST_SECONDS, levels)
 
 
-def _copied_mp4(file: IO[bytes], media: Media) -> Preview | None:
+def _copied_mp4(file: IO[bytes], media: Media) -> Sound | None:
     """libsndfile cannot decode AAC, but browsers can."""
     file.seek(0)
     data = file.read(_LARGEST_COPY_BYTES + 1)
     if media.segment_seconds or len(data) > _LARGEST_COPY_BYTES:
         return None
-    return Preview(_data_url("audio/mp4", data), "play")
+    return Sound(_data_url("audio/mp4", data))
 
 
-def _picture(file: IO[bytes], media: Media) -> Preview | None:
+def _picture(file: IO[bytes], media: Media) -> Picture:
     from PIL import Image, ImageOps
 
     with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
         image = ImageOps.exif_transpose(opened)
         if media.crop:
             image = image.crop(media.crop)
-        size = f"{image.width} x {image.height} px"
         if image.mode.startswith(("I", "F")):  # converting would clip 16-bit scans to white
             levels = np.asarray(image, np.float32)
             image = Image.fromarray((levels * 255 / max(levels.max(), 1)).astype(np.uint8))
@@ -106,8 +125,8 @@ def _picture(file: IO[bytes], media: Media) -> Preview | None:
         image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
     image.thumbnail(LARGEST_IMAGE)
     encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=85)
-    return Preview(_data_url("image/jpeg", encoded.getvalue()), size)
+    image.save(encoded, "WEBP", quality=75, method=2)
+    return Picture(_data_url("image/webp", encoded.getvalue()), *paper.size)
 
 
 def _data_url(kind: str, data: bytes) -> str:

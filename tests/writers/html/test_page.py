@@ -1,13 +1,11 @@
 """The HTML report, in a real browser."""
 
-import io
+import itertools
 import re
-import shutil
 
 import numpy as np
 import pyarrow as pa
 import pytest
-import soundfile
 from PIL import Image
 
 from ctcaudit.results.findings import Media
@@ -24,49 +22,9 @@ from tests.results.builders import (
     written,
 )
 from tests.support import SAMPLE_DATA, run_cli
+from tests.writers.html.pages import line_image, noise, span, suspects, visible_ids
 
 ROWS = [("u10", "hello", 5), ("u9", "coffee beans", 2), ("ok", "cat", 3), ("u2", "", 4)]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    path = next(found, None) or pytest.skip("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open a report. The test fails if the page logs anything or asks for another file."""
-    page = browser.new_page(offline=True)
-    file = tmp_path / "report.html"
-    trouble, requests = [], []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: requests.append(request.url))
-
-    def open_page(content):
-        file.write_bytes(content)
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert trouble == []
-    assert {url for url in requests if not url.startswith("data:")} == {file.as_uri()}
-
-
-def visible_ids(page):
-    return page.locator("#findings tr:visible bdi").all_text_contents()
-
-
-def noise(seconds, rate=16000):
-    file = io.BytesIO()
-    wave = np.random.default_rng(0).uniform(-0.5, 0.5, int(seconds * rate))
-    soundfile.write(file, wave, rate, format="WAV")
-    return file.getvalue()
 
 
 def test_findings_sort_and_filter(show):
@@ -79,9 +37,9 @@ def test_findings_sort_and_filter(show):
     assert visible_ids(page) == ["u10", "u9", "u2"]  # 6 before 14, and the empty cell last
     page.get_by_role("button", name="Needs").click()
     assert visible_ids(page) == ["u9", "u10", "u2"]
-    page.fill("#findings input", "COFFEE")
+    page.fill("#findings [type=search]", "COFFEE")
     assert (visible_ids(page), page.text_content("#findings output")) == (["u9"], "1 of 3")
-    page.fill("#findings input", "")
+    page.fill("#findings [type=search]", "")
     page.click(".chip.warning")
     assert visible_ids(page) == ["u2"]
 
@@ -157,7 +115,9 @@ def test_the_histogram_counts_every_sample(largest, bars):
     spare = [-5, -1, -1, 0, 1, 2, 3, 3, largest]
     report = report_of([(None, "abcdef", 6 + n) for n in spare], block_rows=2)
     drawn = charts.histogram(charts.collect(report.store))
-    assert list(map(": ".join, re.findall(r"(\d+) samples? with (.*?) spare", drawn))) == bars
+    assert (
+        list(map(": ".join, re.findall(r"(\d+) samples? with (.*?) spare frames", drawn))) == bars
+    )
 
 
 def test_a_million_samples_with_large_findings_stay_under_10_mb():
@@ -172,4 +132,108 @@ def test_a_million_samples_with_large_findings_stay_under_10_mb():
     tally.add_block(SampleBlock(pa.table(columns | {"feasible": frames >= needed})), [])
     page = written("html", tally.report("check", {}, []))
     assert PREVIEW_BYTES < len(page) < 10_000_000
-    assert b"of 3,000 findings" in page
+    assert b"of 3,000 too-few-frames" in page
+
+
+FILLER = " ".join(f"word{n}" for n in range(150))
+MANY = [(f"u{n}", "a" * (n + 3), 1) for n in range(60)]
+
+
+def test_a_late_difference_is_in_view_and_folded_text_is_searched(show):
+    long = ("long", f"{FILLER} the cat sat", f"{FILLER} the hat sat", None, [])
+    page = show(written("html", suspects(long, ("short", "a b", "a", None, []))))
+    row = page.locator("#findings tbody tr").first
+    assert "the cat sat" in row.inner_text() and "the hat sat" in row.inner_text()
+    assert "word75" not in row.inner_text()
+    page.fill("#findings [type=search]", "word75")
+    assert visible_ids(page) == ["long"]
+    assert "word75" in row.inner_text()
+    page.fill("#losses [type=search]", "hat")
+    assert page.locator("#losses tbody tr:visible").count() == 1
+
+
+@pytest.mark.parametrize("width", [360, 900])
+def test_inputs_and_decisions_are_on_screen_at_any_width(show, width):
+    image = (
+        "i" * 80,
+        FILLER,
+        "x",
+        line_image(2294, 110),
+        [span("a", "b", start_pixel=2100, end_pixel=2200)],
+    )
+    clip = ("clip", "a", "b", Media("audio", noise(1)), [])
+    page = show(written("html", suspects(image, clip)), width)
+    page.locator(".strip").scroll_into_view_if_needed()
+    page.wait_for_timeout(200)
+    for element in page.locator(".strip, .box, .play, .decision").all():
+        box = element.bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] <= width
+    assert page.locator("#findings .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".line-number").first.bounding_box()["height"] < 24
+    assert page.locator(".line").bounding_box()["height"] >= 36
+    page.locator(".strip").click()
+    assert page.locator(".line").bounding_box()["height"] >= 110
+
+
+def test_sorting_and_filtering_start_at_the_top_and_focus_stays_in_view(show):
+    page = show(written("html", report_of(MANY)))
+    scroll = page.locator("#findings .scroll")
+    for action in (
+        lambda: page.get_by_role("button", name="Needs").dispatch_event("click"),
+        lambda: page.fill("#findings [type=search]", "u"),
+        lambda: page.click(".chip"),
+    ):
+        scroll.evaluate("e => e.scrollTop = 900")
+        action()
+        assert scroll.evaluate("e => e.scrollTop") == 0
+    page.locator(".decision button").nth(45).focus()
+    for _ in range(14):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(
+            "document.activeElement.getBoundingClientRect().top"
+            " >= document.querySelector('thead').getBoundingClientRect().bottom"
+        )
+
+
+def test_the_page_says_how_many_of_each_code_it_lacks(show):
+    page = show(written("html", report_of([*MANY, ROWS[3]], max_findings=10)))
+    assert page.locator(".caveat b").all_text_contents() == ["50 of 60 too-few-frames"]
+    assert "--max-findings 0 -o findings.json" in page.text_content(".caveat")
+
+
+def test_back_restores_the_filter_and_its_effect(show):
+    page = show(written("html", report_of(ROWS)))
+    page.fill("#findings [type=search]", "u")
+    page.click(".chip.warning")
+    page.goto("about:blank")
+    page.go_back()
+    page.locator("#findings output", has_text="1 of 3").wait_for(timeout=10_000)
+    assert visible_ids(page) == ["u2"]
+
+
+def test_a_clip_stops_when_it_is_filtered_out(show):
+    page = show(written("html", suspects(("clip", "a", "b", Media("audio", noise(25)), []))))
+    page.click(".play")
+    assert not page.locator("audio").evaluate("audio => audio.paused")
+    page.fill("#findings [type=search]", "nothing like it")
+    assert page.locator("audio").evaluate("audio => audio.paused")
+
+
+def test_chart_labels_never_overprint(show):
+    rng = np.random.default_rng(0)
+    for largest, samples in ((12, 50), (900, 200_000), (2_500_000, 50_000), (2**31 - 1, 50_000)):
+        needed, frames = (largest ** rng.random((2, samples))).astype(int)
+        columns = {"label_length": needed, "repeats": needed * 0, "frames": frames}
+        tally = Tally(Selection())
+        tally.add_block(SampleBlock(pa.table(columns | {"feasible": frames >= needed})), [])
+        page = show(written("html", tally.report("check", {}, [])), width=500)
+        labels = page.locator("svg text").evaluate_all(
+            "all => all.map(e => [e.textContent, e.getBoundingClientRect().toJSON()])"
+        )
+        assert not [
+            (first, second)
+            for (first, a), (second, b) in itertools.combinations(labels, 2)
+            if a["left"] < b["right"] and b["left"] < a["right"]
+            if a["top"] < b["bottom"] and b["top"] < a["bottom"]
+        ]
