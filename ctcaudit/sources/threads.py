@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import count
 from threading import Event, Lock
 from typing import Any
 
@@ -25,7 +26,12 @@ def measure_blocks(
     stop, meter = Event(), Meter(parts, progress)
     notice = cache(progress.notice)  # each block would say the same
 
-    def run(settings: ManifestSettings, shard: Shard) -> list[ManifestBlock]:
+    def measure(
+        reading: Future[tuple[ManifestSettings, Shard] | None],
+    ) -> list[ManifestBlock] | None:
+        if (read := reading.result()) is None:
+            return None
+        settings, shard = read
         shares: list[float] = []
 
         def advance(share: float) -> None:
@@ -36,24 +42,24 @@ def measure_blocks(
         measurer = Measurer(
             settings.decode, settings.workers, settings.cache, advance, notice, stop
         )
-        results = [measure_block(settings, rows, measurer)] if rows.num_rows else []
-        for block in results:
+        blocks = [measure_block(settings, rows, measurer)] if rows.num_rows else []
+        for block in blocks:
             _ = block.feasible  # counted here, to spare the one thread that runs the checks
         advance(1 - sum(shares))
-        return results
+        return blocks
 
     threads = _threads(parts)
-    with ThreadPoolExecutor(threads) as pool:
-        futures = (
-            pool.submit(run, settings, shard)
-            for manifest, settings, _ in parts
-            for shard in manifest.shards()
-        )
+    shards = ((part.settings, shard) for part in parts for shard in part.manifest.shards())
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(threads) as pool:
+        futures = (pool.submit(measure, reader.submit(next, shards, None)) for _ in count())
         try:
-            for results in in_order(futures, lambda: threads + 1):
-                yield from results
+            for blocks in in_order(futures, lambda: threads + 1):
+                if blocks is None:
+                    return
+                yield from blocks
         finally:
             stop.set()
+            reader.shutdown(cancel_futures=True)
             pool.shutdown(cancel_futures=True)
 
 
