@@ -92,7 +92,7 @@ def _identity(finding: Finding, uri: str) -> str:
     """It holds no line or index, so an alert keeps its history when rows move."""
     subject = finding.id
     if subject is None or subject == str(finding.index):
-        subject = finding.excerpt.text if finding.excerpt else finding.details.get("token", "")
+        subject = finding.excerpt.text if finding.excerpt else finding.subject
     text = f"{finding.code}\n{uri}\n{subject}"
     return blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
 
