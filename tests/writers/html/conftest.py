@@ -10,8 +10,13 @@ def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
     path = next(found, None) or pytest.skip("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+    with (
+        playwright.sync_playwright() as driver,
+        driver.chromium.launch(
+            executable_path=path, args=["--disable-gpu", "--disable-quic"]
+        ) as chromium,
+    ):
+        yield chromium
 
 
 @pytest.fixture
