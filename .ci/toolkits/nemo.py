@@ -247,13 +247,6 @@ def test_a_tarred_set(tmp_path, dataset):
     assert kept(tmp_path / "train.json", path) == theirs(build(path), batches=60)
 
 
-WAV2VEC = {
-    "_target_": MODULES + "wav2vec_modules.ConvFeatureEncoder",
-    "embedding_dim": 16,
-    "conv_layers": [
-        {"emb_dim": 4, "kernel_size": k, "stride": s} for k, s in [(10, 5), (7, 6), (4, 3)]
-    ],
-}
 RNN = {
     "_target_": MODULES + "RNNEncoder",
     "feat_in": 16,
@@ -261,7 +254,8 @@ RNN = {
     "d_model": 16,
     "proj_size": 8,
 }
-KINDS = ["striding", "dw_striding", "vggnet", "striding_conv1d", "dw_striding_conv1d", "stacking"]
+# In 3.0.0, the conv1d and vggnet subsamplings and the wav2vec modules raise, whatever the input.
+KINDS = ["striding", "dw_striding", "stacking"]
 
 
 @pytest.mark.parametrize(
@@ -302,7 +296,6 @@ KINDS = ["striding", "dw_striding", "vggnet", "striding_conv1d", "dw_striding_co
         {"preprocessor": {**MEL, "exact_pad": True}},
         {"preprocessor": {**MEL, "n_fft": 401}},
         {"preprocessor": {**MEL, "window_stride": 0.0125, "sample_rate": 8000}},
-        {"preprocessor": WAV2VEC},
     ],
     ids=lambda parts: str(*parts.values())[-90:],
 )

@@ -21,9 +21,12 @@ from ctcaudit.sources.manifest.dataset import open_dataset
 def check(options: CheckOptions) -> Report:
     """Find the samples that CTC cannot align, as `ctcaudit check` does.
 
-    `dataset` is a path, a list of paths, an Arrow table, a pandas or polars frame, or a Hugging
-    Face dataset. The keywords are the command's flags with underscores, as in `model="wav2vec2"`
-    or `speed=[0.9, 1.1]`. `model` may also be a function from an input's size to its frames.
+    `dataset` is a path, a list of paths, an Arrow table, a pandas or polars frame, a Hugging Face
+    dataset, or any iterable of dicts.
+
+    The keywords are the command's flags with underscores, as in `model="wav2vec2"`
+    or `speed=[0.9, 1.1]`.
+    `model`, `normalize` and `tokenizer` also take functions, and `vocab` a mapping or a list.
 
     Findings do not raise. `.ok` says whether there is no error, and `.passed` whether the gates
     let the run pass. Raises InputError if the check cannot run.

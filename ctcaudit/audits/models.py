@@ -13,7 +13,7 @@ from ctcaudit.writers import models_text
 
 def run(options: ModelsOptions, caller: Caller) -> Document:
     """With no model named, the kinds of stages are listed too."""
-    if rule := make_rule(options.model):
+    if rule := make_rule(options.model, overrides=options.set):
         body = ModelsBody(models=[_entry(rule)])
     else:
         body = ModelsBody(

@@ -23,7 +23,7 @@ class MediaCheck(Check[ManifestBlock]):
     def block(self, block: ManifestBlock) -> Iterator[Flags]:
         """Files that are faulty, lengths that disagree, and lengths that nothing gives."""
         files, clips = block.inputs.files, block.inputs.clips
-        unexplained = ~block.judged & ~block.unreadable
+        unexplained = ~block.judged & ~block.unreadable & ~block.function_failed
         if files is not None:
             for code in MEDIA_FAULTS:
                 faulty = files.having(code)

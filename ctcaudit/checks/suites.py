@@ -12,7 +12,7 @@ from ctcaudit.checks.losses import BrokenLossCheck
 from ctcaudit.checks.media import MediaCheck
 from ctcaudit.checks.normalization import NormalizationCheck
 from ctcaudit.checks.tokens import TokenCheck
-from ctcaudit.checks.trainers import DoubtCheck, DroppedCheck
+from ctcaudit.checks.trainers import DoubtCheck, DroppedCheck, FunctionCheck
 
 
 def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> list[Check[Any]]:
@@ -21,6 +21,7 @@ def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> lis
         FitCheck(margin),
         DoubtCheck(),
         DroppedCheck(),
+        FunctionCheck(),
         LabelCheck(max_label_length),
         TokenCheck(),
         MediaCheck(),

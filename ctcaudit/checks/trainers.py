@@ -1,4 +1,4 @@
-"""What the trainer drops in silence, and what cannot be known of the rest."""
+"""What the trainer drops in silence, what it raises for, and what cannot be known of the rest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,11 +9,13 @@ import numpy as np
 from ctcaudit.checks.check import Check, Conclusion, Occurrences
 from ctcaudit.checks.excerpts import repeats_excerpt
 from ctcaudit.checks.needed_input import at_speed
+from ctcaudit.models.function import FunctionError
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.trainers import Doubt, Dropped, Guess
+from ctcaudit.trainers.inputs import sped_up
 from ctcaudit.wording import counted, quoted
 
 ROWS_NAMED = 3
@@ -65,6 +67,25 @@ def _row_name(places: Places, row: int, rows_before: int) -> str:
         return f"{file}:{line}"
     name = None if places.names is None else places.names[row].as_py()
     return quoted(name) if name else f"row {rows_before + row}"
+
+
+class FunctionCheck(Check[ManifestBlock]):
+    """The samples whose size makes the --model function raise."""
+
+    def block(self, block: ManifestBlock) -> Iterator[Flags]:
+        """The function is called again for each one that is shown, for its exception."""
+        yield Flags("step-failed", np.flatnonzero(block.function_failed), partial(_raised, block))
+
+
+def _raised(block: ManifestBlock, row: int) -> Finding:
+    given = block.input_size(row)
+    assert given is not None
+    try:
+        given.rule.frames_of(int(sped_up(np.array([given.size]), block.speed)[0]), given.height)
+        cause = f"{given.rule.name} raised"
+    except FunctionError as error:
+        cause = error.message
+    return Finding("step-failed", f"has no frames, as {cause}", media=block.media(row))
 
 
 class DoubtCheck(Check[ManifestBlock]):

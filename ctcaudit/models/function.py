@@ -17,6 +17,10 @@ _HINT = (
 )
 
 
+class FunctionError(InputError):
+    """The function raised for one size. Other sizes may be fine."""
+
+
 @dataclass(frozen=True)
 class FunctionStep:
     """`target` is a callable, or `package.module:function`, which each process imports itself."""
@@ -41,19 +45,30 @@ class FunctionStep:
         return "image-function" if _required_arguments(self.function) == 2 else "function"
 
     def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
-        """Calls the function with plain integers, once for each distinct input."""
+        """Calls the function with plain integers, once for each distinct input.
+
+        In an array, an input that it raises for gives -1. For one input, that is a `FunctionError`.
+        """
         columns = [sizes, heights] if self.kind == "image-function" else [sizes]
         inputs = np.stack([np.atleast_1d(column) for column in columns], axis=1)
         distinct, index = np.unique(inputs, axis=0, return_inverse=True)
-        frames = [self._call(*row) if row[0] > 0 else 0 for row in distinct.tolist()]
+        call = self._call_or_mark if np.ndim(sizes) else self._call
+        frames = [call(*row) if row[0] > 0 else 0 for row in distinct.tolist()]
         return np.array(frames, np.int64)[index].reshape(np.shape(sizes))
+
+    def _call_or_mark(self, *arguments: int) -> int:
+        try:
+            return self._call(*arguments)
+        except FunctionError:
+            return -1
 
     def _call(self, *arguments: int) -> int:
         call = f"{self}({', '.join(map(str, arguments))})"
+        function = self.function
         try:
-            frames = self.function(*arguments)
+            frames = function(*arguments)
         except Exception as error:
-            raise InputError(f"{call} raised {type(error).__name__}: {error}", _HINT) from error
+            raise FunctionError(f"{call} raised {type(error).__name__}: {error}", _HINT) from error
         try:
             if int(frames) == frames and abs(int(frames)) < 2**62:
                 return max(int(frames), 0)

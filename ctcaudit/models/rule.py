@@ -91,16 +91,22 @@ class FrameRule:
         return None
 
     def frames(self, sizes: np.ndarray, heights: np.ndarray | None = None) -> np.ndarray:
-        """Output frames, int64 of shape (N,), for sizes in `unit`. An empty input gives 0."""
+        """Output frames, int64 of shape (N,), for sizes in `unit`. An empty input gives 0.
+
+        A size that the user's function raises for gives -1.
+        """
         sizes = bounded(sizes)
         usable = sizes > 0
         if heights is not None:
             heights = np.asarray(heights, np.int64)
             usable &= heights >= self.min_height
         sizes = sizes * usable
+        failed = np.zeros(sizes.shape, bool)
         for stage in self.stages:
             sizes = stage.apply(sizes, heights)
-        return sizes * usable
+            if stage.kind.endswith("function"):
+                failed |= sizes < 0
+        return np.where(failed, -1, sizes * usable)
 
     def frames_of(self, size: int, height: int | None = None) -> int:
         """`frames` for one input."""

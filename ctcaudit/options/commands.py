@@ -232,6 +232,7 @@ class ModelsOptions(Options):
         str | None,
         Option("Show this one in full: whatever --model takes.", "MODEL", positional=True),
     ] = None
+    set: groups.Overrides = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,10 @@ Manifests = Annotated[
         repeats=True,
     ),
 ]
+Overrides = Annotated[
+    str | Sequence[str] | Mapping[str, Any],
+    Option("Override a setting of the model's configuration.", "KEY=VALUE", repeats=True),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,10 +121,7 @@ class InputSizeOptions(Options):
     height: Annotated[
         int | None, Option("Images are scaled to this height before the stages.", "PIXELS")
     ] = None
-    set: Annotated[
-        str | Sequence[str] | Mapping[str, Any],
-        Option("Override a setting of the model's configuration.", "KEY=VALUE", repeats=True),
-    ] = ()
+    set: Overrides = ()
     speed: Annotated[
         str | float | Sequence[float | str] | None,
         Option("Speed perturbation, as in 0.9,1.0,1.1. The worst case is judged.", "FACTORS"),

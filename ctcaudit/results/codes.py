@@ -134,6 +134,15 @@ _TABLE = (
         "--ignore not-scored.",
     ),
     Code(
+        "step-failed",
+        "error",
+        "Your own code raises on this sample: the --model function, or the loading or the step "
+        "in ctcaudit.torch.audit.",
+        "Training will crash when it reaches the sample. An input that is too short for a "
+        "convolution or for a time mask is the usual cause.",
+        "Drop or pad the sample, or correct the code that raises.",
+    ),
+    Code(
         "empty-label",
         "warning",
         "The label is empty.",

@@ -67,9 +67,12 @@ def dataset(folder, format):
 
 def _manifest(folder, format):
     clip = media("a.wav")
+    columns = {"audio": [{"bytes": clip, "path": None}] * 2, "text": ["a", "b"]}
     if format == "parquet":
-        columns = {"audio": [{"bytes": clip, "path": None}] * 2, "text": ["a", "b"]}
         return write(folder / "m.parquet", parquet_bytes(columns))
+    if format in ("arrow", "saved-dataset"):
+        pytest.importorskip("datasets").Dataset.from_dict(columns).save_to_disk(folder)
+        return next(folder.glob("*.arrow")) if format == "arrow" else folder
     if format in ("webdataset", "wenet-shards"):
         members = {"a.wav": clip, "a.txt": b"a", "b.wav": clip, "b.txt": b"b"}
         shard = write(folder / "s.tar", tar_bytes(members))

@@ -236,6 +236,10 @@ def test_plan_and_explain_follow_the_trainer(manifest, recipe):
     )
     model = recipe({"max_duration": 2})
     assert "needs 27 frames" in run_cli("explain", rows, "--sample", 0, "--model", model).stdout
+    assert (
+        "(model.train_ds.max_duration)"
+        in run_cli("explain", rows, "--sample", "48000-16000.wav", "--model", model).stderr
+    )
     [candidate] = run_cli("plan", rows, "--model", model, "--json").json["candidates"]
     assert (candidate["feasible"], candidate["samples"]) == (0, 1)
 

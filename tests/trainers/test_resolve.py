@@ -1,10 +1,12 @@
 import pickle
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from ctcaudit import check
 from ctcaudit.errors import InputError
 from ctcaudit.models import PRESETS
 from ctcaudit.trainers import make_rule
@@ -115,7 +117,6 @@ def test_a_function_by_name_is_found_in_the_working_directory(tmp_path, monkeypa
     [
         (lambda size: size / 3, r"\(10\) returned 3.33"),
         (lambda size: None, "returned None"),
-        (lambda size: size // 0, "raised ZeroDivisionError"),
         ("no_such_module:frames", "cannot be imported"),
         ("math:pi", "is not a function"),
     ],
@@ -123,3 +124,19 @@ def test_a_function_by_name_is_found_in_the_working_directory(tmp_path, monkeypa
 def test_bad_functions_are_explained(model, message):
     with pytest.raises(InputError, match=message):
         make_rule(model).frames(np.array([10]))
+
+
+def raises_under_400(samples):
+    if samples < 400:
+        raise RuntimeError("kernel size can't be greater than actual input size")
+    return samples // 100
+
+
+@pytest.mark.parametrize("stages", ["", " pad:w=2"])
+def test_a_function_that_raises_for_one_size_fails_only_those_samples(stages, monkeypatch):
+    monkeypatch.setitem(sys.modules, "own_model", SimpleNamespace(frames=raises_under_400))
+    data = {"text": ["ab", "ab", "abcde", "ab"], "num_samples": [800, 399, 400, 399]}
+    report = check(data, model="own_model:frames" + stages)
+    found = [(finding.index, finding.code) for finding in report.findings]
+    assert found == [(1, "step-failed"), (2, "too-few-frames"), (3, "step-failed")]
+    assert "own_model:frames(399) raised RuntimeError: kernel" in report.findings[0].message

@@ -17,6 +17,7 @@ from ctcaudit.audits.explain.explanation import (
     not_found,
 )
 from ctcaudit.checks.suites import manifest_checks
+from ctcaudit.errors import InputError
 from ctcaudit.media.measure import Measurer
 from ctcaudit.results.documents import FixEntry, StageEntry
 from ctcaudit.sources.manifest.block import ManifestBlock
@@ -54,7 +55,7 @@ def explain_row(dataset: Dataset, wanted: str, progress: Progress) -> Explanatio
 
 def _find(dataset: Dataset, wanted: str, progress: Progress) -> tuple[_Row, list[str]]:
     """By id or, if no sample has that id, by index."""
-    by_id = by_index = first_id = None
+    by_id = by_index = first_id = dropped = None
     namesakes: list[int] = []
     index, start = as_index(wanted), 0
     settings_of = {part.settings.file: part.settings for part in dataset.parts}
@@ -74,11 +75,24 @@ def _find(dataset: Dataset, wanted: str, progress: Progress) -> tuple[_Row, list
             by_id = _Row(settings, block.rows.take(rows[:1]), start + rows[0])
         if index is not None and start <= index < start + len(block):
             by_index = _Row(settings, block.rows.take([index - start]), index)
+        dropped = dropped or _dropped_error(block, wanted)
         namesakes += [start + row for row in rows]
         start += len(block)
     if (found := by_id or by_index) is None:
-        raise not_found(wanted, dataset.name, start, first_id)
+        raise dropped or not_found(wanted, dataset.name, start, first_id)
     return found, namesakes_notes(namesakes)
+
+
+def _dropped_error(block: ManifestBlock, wanted: str) -> InputError | None:
+    names = block.read[1].names
+    for drop in block.drops:
+        if names is not None and wanted in names.filter(drop.rows).to_pylist():
+            return InputError(
+                f"{quoted(wanted)} never reaches the loss: {block.toolkit} drops the rows that "
+                f"{drop.reason} ({drop.setting})",
+                "To explain it all the same, change that setting with --set.",
+            )
+    return None
 
 
 def _stages(block: ManifestBlock, source: InputSize) -> list[StageEntry]:

@@ -50,6 +50,13 @@ class ManifestBlock(Block):
         return self.frames == 0
 
     @cached_property
+    def function_failed(self) -> np.ndarray:
+        """The samples that have a size, but for which the --model function raises."""
+        if self.rule is None or self.judged.all():
+            return np.zeros(len(self), bool)
+        return (self.frames < 0) & (self._sizes[0] > 0) & ~self.unreadable
+
+    @cached_property
     def guessed(self) -> np.ndarray:
         """The samples whose frames are only an estimate. Those of a model that ran never are."""
         guesses = [each.rows for each in self.doubts if isinstance(each, Guess) and not self.scores]

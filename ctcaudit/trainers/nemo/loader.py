@@ -20,7 +20,7 @@ _KEEP_THE_LENGTH = (
     *("gain", "impulse", "shift", "noise", "noise_norm", "white_noise", "rir_noise_aug"),
     *("transcode_aug", "silence"),  # silence only adds, so that the rule is a lower bound
 )
-_HINT = "Such samples are not judged. Change it with --set."
+_HINT = "These rows are not judged. If you override the setting at launch, pass it with --set."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,14 +160,17 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
         longest=dataset.number("max_duration", math.inf),
     )
     if not dataset.switch("use_lhotse"):
-        dataset.choice("max_utts", [0, -1], 0)
-        dataset.choice("use_dali", [False], False)
-        if dataset.switch("is_concat"):
-            dataset.choice("concat_samples", [False], False)
+        _require_off(dataset, "use_dali", "is_code_switched")
+        if dataset.number("max_utts", 0) > 0:
+            _require_off(dataset, "max_utts")
         return replace(common, speed=_fastest(dataset))
-    for setting in ("truncate_duration", "cut_into_windows_duration", "prompt_format"):
-        dataset.choice(setting, [None])
-    dataset.choice("concatenate_samples", [False], False)
+    _require_off(
+        dataset,
+        "truncate_duration",
+        "cut_into_windows_duration",
+        "concatenate_samples",
+        "prompt_format",
+    )
     per_bucket = isinstance(dataset.get("max_tps"), list)
     rates = dataset.number("min_tps", -1), math.inf
     if not per_bucket:
@@ -183,6 +186,13 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
         buckets=tuple(_buckets(dataset, per_bucket)),
         strict_buckets=dataset.switch("bucketing_2d_strict_mode", True),
     )
+
+
+def _require_off(dataset: Config, *settings: str) -> None:
+    for setting in settings:
+        if dataset.get(setting):
+            hint = f"To judge the rows without it, add --set {dataset.prefix}{setting}=null."
+            raise dataset.refusal(setting, hint)
 
 
 def _buckets(dataset: Config, rate_per_bucket: bool) -> Iterator[tuple[float, float, float]]:

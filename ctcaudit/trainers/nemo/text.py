@@ -60,7 +60,7 @@ def most_for_numbers(text: str) -> int:
     frames = 0
     for word in filter(_has_digit, _words(text)):
         digits = sum(map(str.isdigit, word))
-        symbols = sum(word.count(symbol) for symbol in "+&%")
+        symbols = sum(map(word.count, "+&%,."))  # each can become a word
         # Three digits make at most "seven hundred and seventy seven quadrillion ".
         frames += 8 * digits if digits < 3 else 16 * digits
         frames += 3 * (len(word) - digits) + 8 * symbols + 1

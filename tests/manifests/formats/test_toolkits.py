@@ -50,7 +50,8 @@ def test_each_format_is_judged(tmp_path, format):
 
 
 def test_every_format_has_a_fixture_and_a_row_in_the_docs():
-    assert set(FORMAT_NAMES) - DATASETS.keys() == {"lmdb", "pylaia", "spaced", "lhotse-shar"}
+    own_tests = {"lmdb", "pylaia", "spaced", "lhotse-shar", "arrow", "saved-dataset"}
+    assert set(FORMAT_NAMES) - DATASETS.keys() == own_tests
     manual = (ROOT / "docs" / "formats.md").read_text()
     assert [name for name in FORMAT_NAMES if f"| `{name}`" not in manual] == []
 
