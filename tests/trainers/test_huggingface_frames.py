@@ -145,8 +145,11 @@ def test_the_blank_of_omniasr_is_not_its_pad_token(tmp_path):
     [
         ('{"model_type": "whisper"}', r"(?s)model_type 'whisper'.*as stages"),
         ("{}", "no model_type"),
-        ('{"model_type": "hubert", "conv_kernel": [3]}', "not valid"),
-        ('{"model_type": "hubert", "conv_kernel": [0], "conv_stride": [1]}', "k must be"),
+        ('{"model_type": "hubert", "conv_kernel": [3]}', "differ in length"),
+        (
+            '{"model_type": "hubert", "conv_kernel": [0], "conv_stride": [1]}',
+            "conv_kernel.0 is '0'",
+        ),
         ('{"model_type": "hubert", "pad_token_id": "x"}', "pad_token_id is 'x'"),
         ("[1]", "JSON object"),
         ("{", "not valid JSON"),
