@@ -8,7 +8,6 @@ from ctcaudit.checks.suites import manifest_checks
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import ScoreOptions
 from ctcaudit.results.report import Report
-from ctcaudit.sources.recognition.running import LONGEST_CLIP_SECONDS
 from ctcaudit.sources.recognition.source import Recognition
 
 
@@ -18,7 +17,6 @@ def run(options: ScoreOptions, caller: Caller) -> Report:
     report = audit("score", Recognition(options), checks, replace(options, all=True), caller)
     if not report.summary["scored"] and report.ok:
         raise InputError(
-            "no sample has audio that can be scored",
-            f"score needs local files, in clips of up to {LONGEST_CLIP_SECONDS} s.",
+            "no sample has audio or an image that can be scored", "score needs local files."
         )
     return report

@@ -1,95 +1,176 @@
-"""Labels that fit the model's output far worse than the others do."""
+"""Labels that fit the model's output far worse than the others do, as a whole or in one place.
+
+The constants were chosen on the tuning sets of benchmarks/wrong_words.py and score_quality.py.
+"""
 
 import heapq
+import json
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Figure, Note
+from ctcaudit.ctc.spans import Span
 from ctcaudit.errors import InputError
+from ctcaudit.results.documents import SpanEntry
 from ctcaudit.results.findings import Excerpt, Finding, Flags, Media
+from ctcaudit.results.phrases import span_place
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.results.spool import Spool
 from ctcaudit.sources.block import Block
-from ctcaudit.sources.misfit import FEWEST_SAMPLES, as_text
+from ctcaudit.sources.misfit import FEWEST_SAMPLES, as_text, span_entry
 from ctcaudit.wording import quoted
 
-# Midway between the sound and the faulty samples in the tuning set of benchmarks/score_quality.py.
 LEAST_THRESHOLD = 2.0
 DEVIATIONS = 5
+DOUBT_WEIGHT = 4
+HESITATION = 0.2  # of the usual margin: a token with less was nearly decoded otherwise
+HESITANT_SHARES = (0.05, 0.15)  # of samples, for a model that is sure and one that is not
+SPAN_MARGINS = (0.4, 1.6)  # the least threshold for each of those, in usual margins
 KEPT_MEDIA = 1000  # of the worst samples, for a report to play; embedded audio is large
-_SHOWN_CHARACTERS = 2000
+
+_KEPT = pa.schema({"label": pa.string(), "spans": pa.string()})
 
 
 class MisfitCheck(Check[Block]):
-    """`threshold` is None to let the data set it."""
+    """`threshold` is None to let the data set it. Only then can a span alone make a suspect."""
 
     def __init__(self, threshold: float | None) -> None:
         if threshold is not None and not 0 < threshold < math.inf:
             raise InputError(f"--threshold is {threshold:g}", "Give a misfit above 0.")
         self._threshold = threshold
-        self._misfits: list[float] = []
-        self._labels = Spool()
+        self._measures: list[np.ndarray] = []  # misfit, evidence, margin and least margin
+        self._kept = Spool()
         self._worst_media: list[tuple[float, int, Media]] = []
+        self._samples = 0
+        self._reversed = False
 
     def block(self, block: Block) -> list[Flags]:
         """Only keeps what the findings will show."""
-        assert block.scores and block.scores.fits is not None
-        labels = []
-        for row, fit in enumerate(block.scores.fits):
-            self._misfits.append(fit.misfit if fit else math.nan)
-            labels.append(
-                fit and as_text(block.labels.row_ids(row), block.labeler)[:_SHOWN_CHARACTERS]
-            )
-            if fit and not math.isnan(fit.misfit) and (media := block.media(row)):
+        scores, labeler = block.scores, block.labeler
+        assert scores and scores.fits is not None
+        measures = np.full((len(block), 4), np.nan)
+        kept: list[dict[str, str]] = [{}] * len(block)
+        for row, fit in enumerate(scores.fits):
+            if fit is None or math.isnan(fit.misfit):
+                continue
+            strongest = max(map(evidence, fit.spans), default=0.0)
+            measures[row] = fit.misfit, strongest, fit.margin, fit.least_margin
+            scale = scores.scales[row] if scores.scales else None
+            spans = [(evidence(span), span_entry(span, labeler, scale)) for span in fit.spans]
+            label = as_text(block.labels.row_ids(row), labeler)
+            kept[row] = {"label": label, "spans": json.dumps(spans)}
+            if media := block.media(row):
                 keep = heapq.heappushpop if len(self._worst_media) >= KEPT_MEDIA else heapq.heappush
-                keep(self._worst_media, (fit.misfit, len(self._misfits) - 1, media))
-        self._labels.append(pa.table({"label": pa.array(labels, pa.string())}))
+                keep(self._worst_media, (fit.misfit + strongest, self._samples + row, media))
+        self._measures.append(measures)
+        self._kept.append(pa.Table.from_pylist(kept, _KEPT))
+        self._samples += len(block)
+        self._reversed |= scores.reversed
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """The outliers, and the threshold that they pass."""
+        """The outliers, and the thresholds that they pass."""
         if not len(samples):
             return
-        misfits = np.array(self._misfits)
-        ranked = misfits[~np.isnan(misfits)]
-        threshold = self._threshold or threshold_for(ranked)
+        measures = np.concatenate(self._measures)
+        misfits, strongest = measures.T[:2]
+        ranked = measures[~np.isnan(misfits)]
+        limits = _Limits(
+            self._threshold or max(_far_above(ranked[:, 0]), LEAST_THRESHOLD),
+            math.inf if self._threshold else span_threshold(*ranked.T[1:]),
+        )
+        excess = np.maximum(misfits / limits.misfit, strongest / limits.span)
         media = {index: found for _, index, found in self._worst_media}
-        for (start, block), labels in zip(samples.blocks(), filter(len, self._labels), strict=True):
-            suspects = start + np.flatnonzero(misfits[start : start + len(block)] > threshold)
-            table = block.table.append_column("label", labels["label"])
-            describe = partial(_suspect, table, start, threshold, media)
-            yield Flags("suspect-label", suspects, describe, misfits[suspects])
-        yield Figure("threshold", threshold, f"{threshold:.2f}")
-        if len(ranked) > 1 and (ranked > LEAST_THRESHOLD).mean() > 0.5:
+        for (start, block), kept in zip(samples.blocks(), filter(len, self._kept), strict=True):
+            suspects = start + np.flatnonzero(excess[start : start + len(block)] > 1)
+            describe = partial(_suspect, block.table, kept, start, limits, media)
+            yield Flags("suspect-label", suspects, describe, excess[suspects])
+        yield Figure("threshold", limits.misfit, f"{limits.misfit:.2f}")
+        if limits.span < math.inf:
+            yield Figure("span_threshold", limits.span, f"{limits.span:.1f}")
+        if self._reversed:
+            yield Figure("reversed", True)
             yield Note(
-                f"the model fits most labels badly (the median misfit is {np.median(ranked):.2f}), "
-                "so suspect-label says little. Check that it is trained for this language, and "
-                "that case, punctuation and the blank are as it expects"
+                "the labels fit better reversed, as with a right-to-left script that the model "
+                "reads from the left, so they are ranked that way. The loss is still that of each "
+                "label as it is written"
+            )
+        if len(ranked) > 1 and (ranked[:, 0] > LEAST_THRESHOLD).mean() > 0.5:
+            yield Note(
+                f"the model fits most labels badly (the median misfit is "
+                f"{np.median(ranked[:, 0]):.2f}), so suspect-label says little. Check that it is "
+                "trained for this language, and that case, punctuation and the blank are as it "
+                "expects"
             )
 
 
-def threshold_for(misfits: np.ndarray) -> float:
-    """Far above the usual misfit, as the median deviation measures, which outliers cannot widen."""
-    if len(misfits) < FEWEST_SAMPLES:
-        return LEAST_THRESHOLD
-    median = float(np.median(misfits))
-    spread = 1.4826 * float(np.median(np.abs(misfits - median)))
-    return max(median + DEVIATIONS * spread, LEAST_THRESHOLD)
+def evidence(span: Span) -> float:
+    """The span's cost, which counts for less where the model is unsure of its own reading."""
+    return span.cost / (1 + DOUBT_WEIGHT * span.doubt)
+
+
+def span_threshold(strongest: np.ndarray, margins: np.ndarray, least_margins: np.ndarray) -> float:
+    """The evidence that makes a suspect. Each array has one value for each sample.
+
+    A model that never hesitates seldom errs, so one token is enough against a label. One that does
+    hesitate also misspells, as models of speech do, and then it takes more. Labels play no part in
+    that, so it holds however many are wrong.
+    """
+    decoded = ~np.isnan(margins)
+    if not decoded.any() or not (usual := float(np.median(margins[decoded]))):
+        return math.inf
+    hesitant = np.mean(least_margins[decoded] < HESITATION * usual)
+    share = hesitant if decoded.sum() >= FEWEST_SAMPLES else 1
+    least = usual * float(np.interp(share, HESITANT_SHARES, SPAN_MARGINS))
+    return max(least, _far_above(strongest))
+
+
+def _far_above(values: np.ndarray) -> float:
+    """Far above the usual value, as the median deviation measures, which outliers cannot widen."""
+    if len(values) < FEWEST_SAMPLES:
+        return 0.0
+    median = float(np.median(values))
+    return median + DEVIATIONS * 1.4826 * float(np.median(np.abs(values - median)))
+
+
+@dataclass(frozen=True)
+class _Limits:
+    misfit: float
+    span: float
 
 
 def _suspect(
-    table: pa.Table, start: int, threshold: float, media: dict[int, Media], index: int
+    table: pa.Table,
+    kept: pa.Table,
+    start: int,
+    limits: _Limits,
+    media: dict[int, Media],
+    index: int,
 ) -> Finding:
     [cells] = table.slice(index - start, 1).to_pylist()
-    decoded = quoted(cells["decoded"]) if cells["decoded"] else "nothing"
+    weighed = json.loads(kept["spans"][index - start].as_py())
+    spans: list[SpanEntry] = [span for weight, span in weighed if weight > limits.span]
+    if cells["misfit"] > limits.misfit:
+        spans = [span for _, span in weighed]
+        decoded = quoted(cells["decoded"]) if cells["decoded"] else "nothing"
+        message = (
+            f"has a misfit of {cells['misfit']:.2f}, over {limits.misfit:.2f}: "
+            f"the model decodes {decoded}"
+        )
+    else:
+        label, decoded = (
+            quoted(text) if text else "nothing" for text in (spans[0]["label"], spans[0]["decoded"])
+        )
+        message = f"has {label} where the model decodes {decoded} ({span_place(spans[0])})"
     return Finding(
         "suspect-label",
-        f"has a misfit of {cells['misfit']:.2f}, over {threshold:.2f}: the model decodes {decoded}",
-        details={name: cells[name] for name in ("misfit", "cer", "decoded")},
-        excerpt=Excerpt(cells["label"]),
+        message,
+        details={name: cells[name] for name in ("misfit", "cer", "decoded")} | {"spans": spans},
+        excerpt=Excerpt(kept["label"][index - start].as_py()),
         media=media.get(index),
     )

@@ -44,6 +44,8 @@ SCHEMA = pa.schema(
         "skip_mark": pa.string(),  # set where a row is marked for the trainer to skip
         "crop_width": pa.int64(),  # the input is a box of this size, cut from `image`
         "crop_height": pa.int64(),
+        "crop_x": pa.float64(),  # the box's left and top
+        "crop_y": pa.float64(),
     }
 )
 

@@ -40,15 +40,24 @@ def measure_audio(media: MediaBytes, decode: bool, stop: Event) -> Measurement:
 
 
 def load_audio(
-    source: StoredMedia, segment_seconds: tuple[float, float] | None = None
+    source: StoredMedia,
+    segment_seconds: tuple[float, float] | None = None,
+    channel: int | None = None,
 ) -> tuple[np.ndarray, int]:
-    """Mono float32 samples and their rate. A segment is (start, end), and its end may be inf."""
+    """Float32 samples of one channel, or of the mix of all, and their rate.
+
+    A segment is (start, end), and its end may be inf.
+    """
     start, end = segment_seconds or (0.0, np.inf)
     try:
         with MediaBytes(source) as media, open_stream(media, start) as stream:
             wanted = np.round((end - start) * stream.rate)
             blocks, count = [np.zeros(0, np.float32)], 0
             for block in stream.blocks:
+                if channel is not None and block.shape[1] > 1:
+                    if channel >= block.shape[1]:
+                        raise MediaFault(f"has no channel {channel}")
+                    block = block[:, channel : channel + 1]
                 with np.errstate(invalid="ignore", over="ignore"):
                     blocks.append(block.mean(axis=1, dtype=np.float32))
                 count += len(block)

@@ -1,11 +1,21 @@
-"""The size of an image, as Pillow reports it."""
+"""The size and the pixels of an image, as Pillow gives them."""
 
 import io
 import warnings
 from typing import Any
 
+import numpy as np
+
+from ctcaudit.errors import InputError
 from ctcaudit.media.containers import fewer_bytes, missing_part
-from ctcaudit.media.stored import Measurement, MediaBytes, MediaFault, cut_short, refuse_stand_in
+from ctcaudit.media.stored import (
+    Measurement,
+    MediaBytes,
+    MediaFault,
+    StoredMedia,
+    cut_short,
+    refuse_stand_in,
+)
 
 MAX_PIXELS = 178_956_970  # above this Pillow refuses to open an image, and so will a trainer
 
@@ -39,6 +49,26 @@ def measure_image(media: MediaBytes, decode: bool) -> Measurement:
                 return found.truncated("its pixel data ends early")
             raise MediaFault(f"cannot be decoded: {error}") from None
         return found._replace(rotated=_is_rotated(image))
+
+
+def load_image(source: StoredMedia, upright: bool) -> Any:
+    """A Pillow image in mode L or RGB, with white behind it. `upright` applies its EXIF tag."""
+    from PIL import Image, ImageOps
+
+    try:
+        with MediaBytes(source) as media, warnings.catch_warnings(action="ignore"):
+            image = _open(media)
+            image.load()
+            image = ImageOps.exif_transpose(image) if upright else image
+    except Exception as error:  # the plugins raise many kinds
+        name = source if isinstance(source, str) else "the image"
+        problem = error.args[0] if isinstance(error, MediaFault) else f"cannot be decoded: {error}"
+        raise InputError(f"{name} {problem}") from None
+    if image.mode.startswith("I;16"):  # converting would clip it at 255
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if image.mode in ("1", "L") else "RGB")
 
 
 def _is_plain_png(media: MediaBytes, image: Any) -> bool:

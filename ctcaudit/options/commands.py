@@ -181,32 +181,27 @@ class ExplainOptions(groups.DatasetOptions, groups.ArrayOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreOptions(
-    groups.ComputingOptions,
-    groups.ReadingOptions,
-    groups.LabelOptions,
-    groups.FolderOptions,
-    groups.GateOptions,
-):
-    """Run a trained model over the audio, and rank the transcripts by how badly they fit.
+class ScoreOptions(groups.ComputingOptions, groups.ModelRunOptions, groups.GateOptions):
+    """Run a trained model over audio or images, and point at the words that its labels get wrong.
 
-    This finds swapped or incomplete transcripts and cut-off clips, whose loss is finite. An
-    interrupted run resumes when it is started again. It needs the 'score' extra.
+    This finds wrong, missing and extra words, swapped transcripts and cut-off clips, whose loss
+    is finite. An interrupted run resumes when it is started again. A Hugging Face model needs the
+    'score' extra, and an ONNX model the 'onnx' extra.
 
     Examples:
-      ctcaudit score manifest.csv --model facebook/wav2vec2-base-960h
-      ctcaudit score train.jsonl --model checkpoint-9000 --normalize upper -o report.html
-      ctcaudit score train.jsonl --model checkpoint-9000 --save-logits logits
+      ctcaudit score manifest.csv --model facebook/wav2vec2-base-960h -o report.html
+      ctcaudit score rec_gt_train.txt --model ch_PP-OCRv4_rec_infer.onnx
+      ctcaudit score lines.csv --model my_model:scores --vocab chars.txt --blank first
     """
 
-    heading = "Scoring"
+    heading = "Model"
 
     dataset: Manifests
     model: Annotated[
         str,
         Option(
-            "A trained Hugging Face CTC model for speech.",
-            "NAME|DIR",
+            "A Hugging Face CTC model, an ONNX file, or a function as in module:function.",
+            "MODEL",
             path="maybe",
             effect="imports",
         ),
@@ -215,7 +210,6 @@ class ScoreOptions(
         PathName | None,
         Option("Write each sample's logits, for loss and explain.", "DIR", path="folder"),
     ] = None
-    batch_seconds: Annotated[float, Option("Audio per batch. Default: 60.", "N")] = 60
 
 
 @dataclass(frozen=True, kw_only=True)

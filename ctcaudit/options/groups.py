@@ -259,7 +259,22 @@ class ArrayOptions(BatchOptions, EncodingOptions, LabelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComputingOptions(Options):
+class DeviceOptions(Options):
+    """Where the work is done."""
+
+    heading = "Scoring"
+
+    device: Annotated[
+        str,
+        Option("The default, auto, takes a working GPU for large jobs.", "auto|cpu|cuda|cuda:N"),
+    ] = "auto"
+    threads: Annotated[
+        int | None, Option("CPU threads. Default: one per core.", "N", bounds=(1, MOST))
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputingOptions(DeviceOptions):
     """Where losses are computed, and when a label fits its scores too badly."""
 
     heading = "Scoring"
@@ -267,12 +282,38 @@ class ComputingOptions(Options):
     threshold: Annotated[
         float | None, Option("The misfit above which to warn. Default: set by the data.", "MISFIT")
     ] = None
-    device: Annotated[
-        str,
-        Option("The default, auto, takes a working GPU for large jobs.", "auto|cpu|cuda|cuda:N"),
-    ] = "auto"
-    threads: Annotated[
-        int | None, Option("CPU threads. Default: one per core.", "N", bounds=(1, MOST))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRunOptions(DeviceOptions, ReadingOptions, LabelOptions, FolderOptions, ClusterOptions):
+    """How a trained model is run over a dataset."""
+
+    heading = "Model"
+
+    input: Annotated[
+        Literal["logits", "log-probs", "probs"] | None,
+        Option(
+            "What an ONNX model or a function gives. Default: logits.", "logits|log-probs|probs"
+        ),
+    ] = None
+    height: Annotated[
+        int | None, Option("The height of an ONNX model's images.", "PIXELS", bounds=(1, 4096))
+    ] = None
+    pixel_range: Annotated[
+        str | None, Option("The values of black and white for an ONNX model, as in 0,1.", "A,B")
+    ] = None
+    sample_rate: Annotated[
+        int | None,
+        Option(
+            "The audio rate of an ONNX model, or of a function (default 16000).",
+            "HZ",
+            bounds=(1000, 10**6),
+        ),
+    ] = None
+    batch_seconds: Annotated[float, Option("Audio per batch. Default: 60.", "N")] = 60
+    workers: Annotated[
+        int | None,
+        Option("Processes for --scheduler local. Default: one per core.", "N", bounds=(1, 1024)),
     ] = None
 
 

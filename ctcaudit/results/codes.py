@@ -128,10 +128,9 @@ _TABLE = (
         "not-scored",
         "error",
         "The score command could not run the model on the sample.",
-        "The clip is too long for a model's memory, or its audio is a URL, a command or an "
-        "unsupported codec. Nothing is known about how well its transcript fits.",
-        "Cut long clips into segments, and point at local files. To accept the gap, give "
-        "--ignore not-scored.",
+        "Its media is a URL, a command or an unsupported codec, or its crop has no place in the "
+        "image. Nothing is known about how well its transcript fits.",
+        "Point at local files. To accept the gap, give --ignore not-scored.",
     ),
     Code(
         "step-failed",
@@ -217,8 +216,8 @@ _TABLE = (
         "suspect-label",
         "warning",
         "The transcript fits the model's output far worse than the others do.",
-        "The loss is finite, but the transcript is probably another sample's or incomplete, or "
-        "the input is cut short.",
+        "The loss is finite, but the transcript probably has a wrong, missing or extra word, or is "
+        "another sample's, or the input is cut short. Its spans say where.",
         "Compare the input with its transcript, then correct or drop the sample.",
     ),
     Code(

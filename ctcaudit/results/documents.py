@@ -99,6 +99,10 @@ class Summary(TypedDict):
     threshold: NotRequired[
         Annotated[float, About("The misfit above which a sample is suspect-label.")]
     ]
+    span_threshold: NotRequired[
+        Annotated[float, About("The evidence above which one span makes a sample suspect-label.")]
+    ]
+    reversed: NotRequired[Annotated[bool, About("The labels were ranked in reverse order.")]]
     reduction: NotRequired[Literal["mean", "sum", "none", "batch-mean"]]
 
 
@@ -278,7 +282,7 @@ class BestPathEntry(TypedDict):
 
 
 class ExplainBody(TypedDict):
-    """The document of explain. A manifest gives stages and fix; scores give the last two."""
+    """The document of explain. A manifest gives stages and fix; scores give the last three."""
 
     settings: ShownSettings
     notes: Notes
@@ -289,6 +293,7 @@ class ExplainBody(TypedDict):
     fix: NotRequired[FixEntry | None]
     decoding: NotRequired[DecodingEntry | None]
     alignment: NotRequired[BestPathEntry | None]
+    spans: NotRequired[Annotated[list[SpanEntry], About("Where label and model disagree.")]]
 
 
 class ModelEntry(TypedDict):

@@ -70,7 +70,7 @@ def span_place(span: Mapping[str, Any]) -> str:
         return f"{span['start_seconds']:.2f}-{span['end_seconds']:.2f} s"
     if span.get("start_pixel") is not None:
         return f"pixels {span['start_pixel']:.0f}-{span['end_pixel']:.0f}"
-    return f"frames {span['start_frame']}-{span['end_frame']}"
+    return f"frames {span['start_frame']}-{span['end_frame'] - 1}"
 
 
 def verdict(summary: Summary) -> str:

@@ -14,7 +14,7 @@ from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.results.findings import Flags, Media
 from ctcaudit.results.samples import SampleBlock
-from ctcaudit.sources.misfit import LabelFit, fit_columns
+from ctcaudit.sources.misfit import FrameScale, LabelFit, fit_columns
 from ctcaudit.support.columns import nullable
 from ctcaudit.support.progress import Progress
 
@@ -60,7 +60,9 @@ class Scores:
     rows: Callable[[int], np.ndarray] | None = None
     survey: RowSurvey | None = None
     fits: Sequence[LabelFit | None] | None = None
-    ending: int | None = None  # a last token that a label may leave out, for `fits`
+    separator: int | None = None  # of words, for `fits`; a label may leave it out at either end
+    scales: Sequence[FrameScale | None] | None = None  # where each sample's frames lie in its input
+    reversed: bool = False  # whether `fits` are those of the reversed labels
     zeroed: bool = False
 
     @property
@@ -153,7 +155,7 @@ class Block:
             columns["loss"] = nullable(scores.shown_losses, ~np.isnan(scores.shown_losses))
             columns["status"] = pa.array(scores.status, pa.string())
             if scores.fits is not None:
-                columns |= fit_columns(scores.fits, self.labels, self.labeler, scores.ending)
+                columns |= fit_columns(scores.fits, self.labels, self.labeler, scores.separator)
         return SampleBlock(pa.table(columns), self.places.file, self.keys() if with_keys else ())
 
 

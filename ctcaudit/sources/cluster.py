@@ -8,10 +8,10 @@ import logging
 import os
 import pickle
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -43,23 +43,59 @@ def measure_blocks(
     parts: Sequence[Part], address: str, shown: Shown, progress: Progress
 ) -> Generator[ManifestBlock, None, None]:
     """Every block that has rows. Embedded media comes back only for the samples `shown`."""
-    distributed = import_extra("distributed", "cluster", "--scheduler")
     meter, notice = Meter(parts, progress), cache(progress.notice)
-    with _connect(distributed, address, parts[0].settings.workers) as client:
-        if not client.nthreads():
-            notice(f"waiting for a worker to join {address}")
-            client.wait_for_workers(1)
-
-        def ahead() -> int:  # asked anew each time, since queued workers join late
-            return min(2 * sum(client.nthreads().values()) + 2, MAX_TASKS_AHEAD)
-
+    with _working(address, parts[0].settings.workers, progress) as client:
         tasks = _submit(client, parts, shown, address == "local")
+        for results, notices, size in in_order(tasks, partial(_tasks_ahead, client)):
+            for text in notices:
+                notice(text)
+            meter.advance(size)
+            yield from results
+
+
+@contextmanager
+def mapping(
+    address: str, workers: int | None, progress: Progress
+) -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]]:
+    """Gives a `map` that runs on the cluster. Each worker unpacks a function once, and keeps it."""
+    with _working(address, workers, progress) as client:
+        import cloudpickle
+
+        @cache
+        def sent(function: Callable[[Any], Any]) -> Any:
+            packed = cloudpickle.dumps(cloudpickle.dumps(function))
+            return client.submit(_unpack, __version__, packed, pure=False)
+
+        def run(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+            packed = map(cloudpickle.dumps, items)
+            tasks = (client.submit(_apply, sent(function), item, pure=False) for item in packed)
+            return in_order(tasks, partial(_tasks_ahead, client))
+
+        yield run
+
+
+def _apply(function: bytes, item: bytes) -> Any:
+    return _kept_function(function)(pickle.loads(item))
+
+
+_kept_function = lru_cache(maxsize=1)(pickle.loads)  # with whatever it has loaded, such as a model
+
+
+def _tasks_ahead(client: Any) -> int:
+    """Asked anew each time, since queued workers join late."""
+    return int(min(2 * sum(client.nthreads().values()) + 2, MAX_TASKS_AHEAD))
+
+
+@contextmanager
+def _working(address: str, workers: int | None, progress: Progress) -> Iterator[Any]:
+    """A client that has a worker. The ways in which a cluster fails become our own errors."""
+    distributed = import_extra("distributed", "cluster", "--scheduler")
+    with _connect(distributed, address, workers) as client:
+        if not client.nthreads():
+            progress.notice(f"waiting for a worker to join {address}")
+            client.wait_for_workers(1)
         try:
-            for results, notices, size in in_order(tasks, ahead):
-                for text in notices:
-                    notice(text)
-                meter.advance(size)
-                yield from results
+            yield client
         except distributed.KilledWorker as error:
             raise CtcAuditError(
                 "several workers died on the same part of the dataset",

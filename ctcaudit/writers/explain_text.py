@@ -12,6 +12,7 @@ from ctcaudit.results.documents import (
     FixEntry,
     PathStepEntry,
     SampleEntry,
+    SpanEntry,
     StageEntry,
     TokenEntry,
 )
@@ -33,6 +34,7 @@ def render(body: ExplainBody, findings: list[Finding], paint: Palette) -> str:
         _tokens(body["sample"], body["tokens"], paint),
         _stages(body.get("stages"), paint),
         _decoding(body.get("decoding"), paint),
+        _disagreements(body.get("spans"), paint),
         *_alignment(body.get("alignment"), paint),
         *(text.describe(list(same), paint) for _, same in groupby(findings, lambda f: f.code)),
         [verdict(body), *_fix(body.get("fix"), paint)],
@@ -118,6 +120,21 @@ def _decoding(decoding: DecodingEntry | None, paint: Palette) -> list[str]:
     return lines + [
         f"    {paint.dim(n)} | {' '.join(c)}" for n, c in zip(names, cells, strict=True)
     ]
+
+
+def _disagreements(spans: list[SpanEntry] | None, paint: Palette) -> list[str]:
+    if not spans:
+        return []
+    rows = [
+        (
+            f"{span['start_frame']}-{span['end_frame'] - 1}",
+            *(inert(text) or "(nothing)" for text in (span["label"], span["decoded"])),
+            f"{span['cost']:.1f}",
+        )
+        for span in spans
+    ]
+    titles = ("frames", "label", "decoded", "cost")
+    return [paint.bold("Where they disagree"), *table(titles, rows, "><<>", paint)]
 
 
 def _alignment(alignment: BestPathEntry | None, paint: Palette) -> list[list[str]]:

@@ -291,7 +291,15 @@ DATASETS = {
     "page": (
         "p.xml",
         {"p.xml": page(page_line("u1", "see me"), page_line("u2", "bookkeeper"))},
-        {"line": 4, "id": "u1", "image": "p.png", "crop_width": 200, "crop_height": 40},
+        {
+            "line": 4,
+            "id": "u1",
+            "image": "p.png",
+            "crop_width": 200,
+            "crop_height": 40,
+            "crop_x": 10,
+            "crop_y": 5,
+        },
     ),
     "alto": (
         ".",

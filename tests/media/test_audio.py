@@ -237,3 +237,10 @@ def test_load_audio_gives_a_mono_segment(format, subtype):
 def test_load_audio_names_the_file(tmp_path):
     with pytest.raises(InputError, match=r"gone\.wav does not exist"):
         load_audio(str(tmp_path / "gone.wav"))
+
+
+def test_load_audio_gives_one_side_of_a_call():
+    content = encode(data := signal(channels=2), "WAV", "FLOAT")
+    np.testing.assert_array_equal(load_audio(content, channel=1)[0], data[:, 1])
+    with pytest.raises(InputError, match="has no channel 2"):
+        load_audio(content, channel=2)

@@ -17,14 +17,17 @@ from ctcaudit.checks.suites import batch_checks
 from ctcaudit.ctc.alignment import best_path, posterior
 from ctcaudit.ctc.batch import widen
 from ctcaudit.ctc.decoding import greedy_decoding
+from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.reference import to_log_probs, with_blanks
+from ctcaudit.ctc.spans import find_spans
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler
-from ctcaudit.results.documents import BestPathEntry, DecodingEntry, PathStepEntry
+from ctcaudit.results.documents import BestPathEntry, DecodingEntry, PathStepEntry, SpanEntry
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.sources.arrays.saved import SavedBatch
-from ctcaudit.sources.misfit import as_text, ending_of, error_rate
+from ctcaudit.sources.misfit import as_text, error_rate, separator_of, span_entry, word_breaks
+from ctcaudit.support.progress import ignore
 
 MOST_CELLS = 50_000_000  # frames times states; each takes about 25 bytes
 COSTLIEST = 5
@@ -58,6 +61,7 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
             found.add(check.finish(SampleStore()))
     found.body["decoding"] = _decoding(log_probs, label, blank, labeler) if decodes else None
     found.body["alignment"] = None
+    found.body["spans"] = [] if path is None else _spans(log_probs, label, blank, labeler)
     if path is not None and found.lattice is not None:
         names = found.lattice.tokens
         found.body["alignment"] = _alignment(log_probs, path, label, names, blank, labeler)
@@ -90,8 +94,16 @@ def _decoding(
         "ids": ids.tolist(),
         "text": as_text(ids, labeler),
         "label_text": as_text(label, labeler),
-        "cer": error_rate(label, ids, labeler, ending_of(labeler)),
+        "cer": error_rate(label, ids, labeler, separator_of(labeler)),
     }
+
+
+def _spans(
+    log_probs: np.ndarray, label: np.ndarray, blank: int, labeler: Labeler
+) -> list[SpanEntry]:
+    breaks = word_breaks(labeler, separator_of(labeler))
+    spans = find_spans(log_probs, label, blank, breaks, cpu_backend(None, ignore))
+    return [span_entry(span, labeler) for span in spans]
 
 
 def _alignment(

@@ -19,7 +19,7 @@ from ctcaudit.support.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
 
 SUFFIX = ".xml"
 _LINE = " line"  # where an element starts; no attribute can have this name
-_CROP = {name: [name] for name in ("crop_width", "crop_height")}
+_CROP = {name: [name] for name in ("crop_width", "crop_height", "crop_x", "crop_y")}
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _ROOTS = {"page": "PcGts", "alto": "alto"}
 
@@ -107,7 +107,7 @@ def _page_line(line: Element) -> dict[str, Any]:
     for coords in line.findall("Coords"):
         points += [point.partition(",")[::2] for point in coords.get("points", "").split()]
     xs, ys = ([float(value) for value in axis] for axis in zip(*points, strict=True))
-    return _sized(text, max(xs) - min(xs), max(ys) - min(ys))
+    return _sized(text, max(xs) - min(xs), max(ys) - min(ys), min(xs), min(ys))
 
 
 def _page_text(element: Element) -> str | None:
@@ -121,12 +121,14 @@ def _alto_line(in_pixels: bool, line: Element) -> dict[str, Any]:
     text = " ".join(word.get("CONTENT", "") for word in line.findall("String"))
     text += "".join(hyphen.get("CONTENT") or "-" for hyphen in line.findall("HYP"))
     if not in_pixels:
-        return {"text": text, "crop_width": None, "crop_height": None}
-    return _sized(text, float(line.attrib["WIDTH"]), float(line.attrib["HEIGHT"]))
+        return {"text": text} | dict.fromkeys(_CROP)
+    width, height = float(line.attrib["WIDTH"]), float(line.attrib["HEIGHT"])
+    return _sized(text, width, height, line.get("HPOS"), line.get("VPOS"))
 
 
-def _sized(text: str, width: float, height: float) -> dict[str, Any]:
-    return {"text": text, "crop_width": round(width), "crop_height": round(height)}
+def _sized(text: str, width: float, height: float, left: Any, top: Any) -> dict[str, Any]:
+    size = {"crop_width": round(width), "crop_height": round(height)}
+    return {"text": text, **size, "crop_x": left, "crop_y": top}
 
 
 def _read_tree(path: Path, encoding: str | None) -> Element:

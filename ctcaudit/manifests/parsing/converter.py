@@ -31,9 +31,10 @@ NUMBER_ROLES = {
     **dict.fromkeys(
         ("start_samples", "stop_samples", "crop_width", "crop_height"), number_columns.COUNT
     ),
+    **dict.fromkeys(("crop_x", "crop_y"), number_columns.COORDINATE),
     "rate": number_columns.RATE,
 }
-_NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel", "skip_mark"}
+_NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel", "skip_mark", "crop_x", "crop_y"}
 _BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_width", "crop_height"}
 _USUAL_RATES = np.array([8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000])
 _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
@@ -135,6 +136,8 @@ class Converter:
             self._compare(
                 role, twin, columns[role], self._convert(role, twin, cells[twin], {}), lines
             )
+        for origin in faults.keys() & {"crop_x", "crop_y"}:  # no verdict depends on a place
+            faults[origin].clear()
         gaps: Problems = {}
         self._require_values(columns, faults, gaps)
         self._settle_seconds(columns, gaps)

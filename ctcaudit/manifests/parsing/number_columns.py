@@ -29,6 +29,7 @@ class NumberRange:
 COUNT = NumberRange(True, 0, MAX_COUNT)
 RATE = NumberRange(True, 1, 10**7)
 TOKEN_ID = NumberRange(True, -MAX_COUNT, MAX_COUNT)
+COORDINATE = NumberRange(False, -MAX_COUNT, MAX_COUNT)
 SECONDS = NumberRange(False, 0, MAX_SECONDS)
 
 

@@ -293,6 +293,8 @@ def _choose_crop(
         return []
     if roles.keys() >= {"width", "height"} and ("width" in chosen or not others):
         roles["crop_width"], roles["crop_height"] = roles.pop("width"), roles.pop("height")
+        for role, name in zip(("crop_x", "crop_y"), origin, strict=False):
+            roles[role] = [next(column for column in seen if plain_name(column) == name)]
         return [
             f"each row is a crop of its image, of {roles['crop_width'][0]} by "
             f"{roles['crop_height'][0]}. For the whole image, pass --column width="

@@ -16,7 +16,9 @@ import numpy as np
 
 from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import CtcAuditError, DeviceError, InputError, import_extra
-from ctcaudit.files.hub import ModelFiles
+from ctcaudit.files.hub import split_revision
+from ctcaudit.models.rule import FrameRule
+from ctcaudit.models.runners.runner import Output, first_line
 
 _WEIGHTS = (
     ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
@@ -31,18 +33,27 @@ _MASKED_FAMILIES = ("hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm")
 _LEAKY_OPTIONS = ("add_adapter", "conv_pos_batch_norm")
 
 
-class Recognizer:
+class HuggingFaceRunner:
     """torch is imported and the weights are loaded only when a clip needs them."""
 
-    def __init__(self, files: ModelFiles, rate: int, device: str, threads: int | None) -> None:
-        self._files, self._rate, self._threads = files, rate, threads
-        self.device = _choose_device(device)
+    takes = "audio"
+
+    def __init__(self, rule: FrameRule, device: str, threads: int | None) -> None:
+        assert rule.files
+        self._files = files = rule.files
+        self._rule, self._asked_device, self._threads = rule, device, threads
+        self.name, self.sample_rate = rule.name, rule.sample_rate
         config = files.settings("config.json")
         if "quantization_config" in config:  # transformers may fetch kernels for these
             raise InputError(f"{files.name} is quantized", "Name the model that it was made from.")
         self.can_pad = config.get("model_type") in _MASKED_FAMILIES and not any(
             map(config.get, _LEAKY_OPTIONS)
         )
+
+    @cached_property
+    def device(self) -> str:
+        """Settled late, since a cluster's workers may have cards that this machine lacks."""
+        return _choose_device(self._asked_device)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,13 +70,22 @@ class Recognizer:
                 raise InputError(f"cannot read {path}: {error.strerror}") from error
         return digest.hexdigest()
 
-    def logits(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """(T, V) float32 for each clip, as if it had been run alone."""
+    def run(self, inputs: Sequence[np.ndarray]) -> list[Output]:
+        """The output for each clip, as if it had been run alone."""
+        step = 1 / (self._rule.frames_per_second or 1)
+        return [  # some front ends add a frame that the model's own loss leaves out
+            Output(logits[: self._rule.frames_of(len(clip))], step)
+            for logits, clip in zip(self._logits(inputs), inputs, strict=True)
+        ]
+
+    def _logits(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        extractor, _ = self._loaded
         import torch
 
-        extractor, _ = self._loaded
         with np.errstate(all="ignore"):  # a clip that holds NaN gets NaN, and is reported so
-            inputs = [extractor(c, sampling_rate=self._rate, return_tensors="pt") for c in clips]
+            inputs = [
+                extractor(c, sampling_rate=self.sample_rate, return_tensors="pt") for c in clips
+            ]
         try:
             with torch.inference_mode(), _quietly():
                 if self.can_pad and len(clips) > 1:
@@ -73,9 +93,9 @@ class Recognizer:
                 else:
                     outputs = self._run_by_length(inputs)
         except (MemoryError, RuntimeError) as error:
-            longest = max(map(len, clips)) / self._rate
+            longest = max(map(len, clips)) / self.sample_rate
             raise CtcAuditError(
-                f"{self._files.name} failed on clips of up to {longest:.2f} s: {_reason(error)}",
+                f"{self._files.name} failed on clips of up to {longest:.2f} s: {first_line(error)}",
                 "If memory ran out, lower --batch-seconds. The samples scored so far are kept.",
             ) from error
         return [each.float().cpu().numpy() for each in outputs]
@@ -146,9 +166,9 @@ class Recognizer:
                 )
         except Exception as error:  # transformers and its readers share no base class
             raise InputError(
-                f"transformers cannot load {name}: {_reason(error)}",
+                f"transformers cannot load {name}: {first_line(error)}",
                 "Save the model and its processor with save_pretrained. Models that bring their "
-                "own code are not run: save their logits, and use 'ctcaudit loss --rank'.",
+                "own code are not run: wrap them in a function, and give --model module:function.",
             ) from error
         if missing := sorted(k for k in loading["missing_keys"] if _TRAINING_ONLY not in k):
             raise InputError(
@@ -177,10 +197,10 @@ def _download(name: str, revision: str, patterns: Sequence[str]) -> None:
     from huggingface_hub import snapshot_download
 
     try:
-        snapshot_download(name, revision=revision, allow_patterns=list(patterns))
+        snapshot_download(split_revision(name)[0], revision=revision, allow_patterns=list(patterns))
     except Exception as error:  # the client's errors share no base class across versions
         raise InputError(
-            f"the Hugging Face hub did not supply the weights of {name}: {_reason(error)}",
+            f"the Hugging Face hub did not supply the weights of {name}: {first_line(error)}",
             "Check the connection, or name a local copy of the model's folder.",
         ) from error
 
@@ -200,7 +220,3 @@ def _quietly() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
-
-
-def _reason(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.ctc.batch import Backend, Batch, Gradient, computing_type, lattice_cells, widen
-from ctcaudit.ctc.devices import choose_backend
+from ctcaudit.ctc.devices import choose_backend, cpu_backend
 from ctcaudit.ctc.layouts import LengthMismatch, batch_major
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.survey import RowSurvey
@@ -19,7 +19,7 @@ from ctcaudit.sources.arrays.gradient import gradient_file
 from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
 from ctcaudit.sources.arrays.score_files import ScoreFiles
 from ctcaudit.sources.block import Block
-from ctcaudit.sources.misfit import LabelFit, ending_of, fit_labels
+from ctcaudit.sources.misfit import Fitter, LabelFit, are_reversed, reversed_fits, separator_of
 from ctcaudit.support.limits import MAX_LATTICE_CELLS
 from ctcaudit.support.progress import Progress
 
@@ -63,7 +63,7 @@ class SavedScores:
         options, scores, screening = self._options, saved.scores, saved.screening
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
-        ending = gradient = None
+        fitter = gradient = None
         output: Any = nullcontext()
         if options.grad:
             gradient = Gradient(weights, options.zero_infinity)
@@ -77,8 +77,11 @@ class SavedScores:
                 )
                 survey.add(batch, start)
                 if self._ranks:
-                    ending = ending_of(saved.labeler, batch) if start == 0 else ending
-                    fits += fit_labels(batch, backend, ending)
+                    if fitter is None:
+                        aligner = cpu_backend(options.threads, progress.notice)
+                        separator = separator_of(saved.labeler, batch)
+                        fitter = Fitter(saved.labeler, separator, backend, aligner)
+                    fits += fitter.fit(batch, losses[start:stop])
                 if cells is not None:
                     for n in np.flatnonzero(screening.invalid[start:stop]):
                         cells[n, : max(screening.frames[start + n], 0)] = np.nan
@@ -87,7 +90,11 @@ class SavedScores:
         losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # else only rounding
         trusted = ~screening.invalid & ~np.isnan(losses)
         fits = [fit if trusted[n] else None for n, fit in enumerate(fits)]
-        ranking = {"fits": fits, "ending": ending} if self._ranks else {}
+        ranking: dict[str, Any] = {}
+        if fitter:
+            backwards = bool(are_reversed(fits))
+            fits = reversed_fits(fits) if backwards else fits
+            ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
         return saved.block(losses, survey=survey, zeroed=options.zero_infinity, **ranking)
 
     def _describe(
@@ -102,9 +109,10 @@ class SavedScores:
             **({"gradient": str(options.grad)} if options.grad else {}),
         }
         self.notes += saved.notes
-        if saved.labeler.vocabulary is None and scores.ending is not None:
+        if saved.labeler.vocabulary is None and scores.separator is not None:
             self.notes.append(
-                f"id {scores.ending} ends nearly every decoding, so a label may leave it out"
+                f"id {scores.separator} ends or opens many decodings, so it is taken for the word "
+                "separator, which a label may leave out at either end"
             )
         if saved.kind == scores.survey.looks_like == "logits":
             self.notes.append(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -139,16 +140,25 @@ class ManifestBlock(Block):
         length = in_file if isinstance(in_file, float) else seconds[row]
         return float(clips.start[row]), float(clips.start[row] + length)
 
+    def crop(self, row: int) -> tuple[int, int, int, int] | None:
+        """The left, top, right and bottom of a row's line in its page, if the row gives them."""
+        box: list[Any] = [self.cell(f"crop_{name}", row) for name in ("x", "y", "width", "height")]
+        if None in box:
+            return None
+        left, top, width, height = map(round, box)
+        return max(left, 0), max(top, 0), left + width, top + height
+
     def media(self, row: int) -> Media | None:
-        """None for a crop, of which the whole page would say little."""
-        stored, files = self.stored_media(row), self.inputs.files
-        if files is None or stored is None or self.cell("crop_width", row) is not None:
+        """None for a crop whose place is unknown, since the whole page would say little."""
+        stored, files, crop = self.stored_media(row), self.inputs.files, self.crop(row)
+        unplaced = crop is None and self.cell("crop_width", row) is not None
+        if files is None or stored is None or unplaced:
             return None
         if isinstance(stored, ByteRange):
-            return Media(files.kind, stored.path, self.segment(row), span=stored[1:])
+            return Media(files.kind, stored.path, self.segment(row), crop, stored[1:])
         if isinstance(stored, bytes) and len(stored) > LARGEST_KEPT_BYTES:
             return None
-        return Media(files.kind, stored, self.segment(row))
+        return Media(files.kind, stored, self.segment(row), crop)
 
     def keys(self) -> list[Column]:
         """A sample's name and label. For no label, its raw row stands in; 0.1.0 took `problem`."""

@@ -4,15 +4,16 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctcaudit.ctc.spans import Span
 from ctcaudit.files.outputs import cache_folder
 from ctcaudit.files.store import Store
-from ctcaudit.sources.misfit import LabelFit
+from ctcaudit.sources.misfit import FrameScale, LabelFit
 
-FORMAT_VERSION = 2  # raise it when an entry's layout or meaning changes, the misfit's included
+FORMAT_VERSION = 3  # raise it when an entry's layout or meaning changes, the misfit's included
 
 
 class ScoredSample(NamedTuple):
@@ -20,7 +21,9 @@ class ScoredSample(NamedTuple):
 
     frames: int
     fit: LabelFit
+    scale: FrameScale
     logits: bytes  # their digest, which tells whether a saved file is still theirs
+    recalled: bool = False
 
 
 def digest(*arrays: np.ndarray) -> bytes:
@@ -43,9 +46,8 @@ class Journal:
         """What was kept under `key`, if anything."""
         if not (value := self._store.read([key]).get(key)):
             return None
-        frames, loss, misfit, decoding, logits = json.loads(value)
-        fit = LabelFit(loss, misfit, np.array(decoding, np.int32))
-        return ScoredSample(frames, fit, bytes.fromhex(logits))
+        frames, fit, scale, logits = json.loads(value)
+        return ScoredSample(frames, _fit_from(fit), FrameScale(*scale), bytes.fromhex(logits), True)
 
     def put(self, entries: Mapping[bytes, ScoredSample]) -> None:
         """Keep all of them or, if the process dies, none."""
@@ -53,6 +55,12 @@ class Journal:
 
 
 def _packed(entry: ScoredSample) -> bytes:
-    frames, (loss, misfit, decoding), logits = entry
-    fields = [int(frames), float(loss), float(misfit), decoding.tolist(), logits.hex()]
-    return json.dumps(fields).encode()
+    fields = [entry.frames, entry.fit, entry.scale, entry.logits.hex()]
+    return json.dumps(fields, default=lambda array: array.tolist()).encode()
+
+
+def _fit_from(fields: list[Any]) -> LabelFit:
+    fit = LabelFit(*fields)
+    spans = [Span._make((*span[:4], tuple(span[4]), tuple(span[5]))) for span in fields[3]]
+    backwards = fields[-1] and _fit_from(fields[-1])
+    return fit._replace(decoding=np.array(fit.decoding, np.int32), spans=spans, backwards=backwards)

@@ -49,18 +49,6 @@ class LogitsFolder:
         self._taken.add(folded)
         return name
 
-    def holds(self, name: str, logits_digest: bytes) -> bool:
-        """Whether an earlier run has saved these very logits."""
-        try:
-            return digest(open_array(ArrayFile(self.folder / f"{name}.npy"))) == logits_digest
-        except InputError:
-            return False
-
-    def save(self, name: str, logits: np.ndarray) -> None:
-        """Write one sample's logits."""
-        with atomic_path(self.folder / f"{name}.npy") as scratch, open(scratch, "wb") as file:
-            np.save(file, logits)
-
     def add_label(self, name: str, label: np.ndarray) -> None:
         """Add the next line of labels.txt."""
         self._lines.append(" ".join([name, *map(str, label.tolist())]) + "\n")
@@ -69,3 +57,17 @@ class LogitsFolder:
         """Write labels.txt."""
         with atomic_path(self.labels) as scratch:
             scratch.write_bytes("".join(self._lines).encode())
+
+
+def holds_logits(folder: Path, name: str, logits_digest: bytes) -> bool:
+    """Whether an earlier run has saved these very logits."""
+    try:
+        return digest(open_array(ArrayFile(folder / f"{name}.npy"))) == logits_digest
+    except InputError:
+        return False
+
+
+def save_logits(folder: Path, name: str, logits: np.ndarray) -> None:
+    """Write one sample's logits."""
+    with atomic_path(folder / f"{name}.npy") as scratch, open(scratch, "wb") as file:
+        np.save(file, logits)

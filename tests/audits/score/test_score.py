@@ -9,8 +9,8 @@ import pytest
 import soundfile
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import ModelFiles, download_settings
-from ctcaudit.models.runners.huggingface import Recognizer
+from ctcaudit.models.runners.huggingface import HuggingFaceRunner
+from ctcaudit.trainers import make_rule
 from tests.support import SAMPLE_DATA, run_cli
 
 torch = pytest.importorskip("torch")
@@ -70,13 +70,13 @@ def work(tmp_path, monkeypatch):
 @pytest.fixture
 def heard(monkeypatch):
     """The lengths of the clips that reach the model."""
-    lengths, real = [], Recognizer.logits
+    lengths, real = [], HuggingFaceRunner.run
 
     def logits(self, clips):
         lengths.extend(map(len, clips))
         return real(self, clips)
 
-    monkeypatch.setattr(Recognizer, "logits", logits)
+    monkeypatch.setattr(HuggingFaceRunner, "run", logits)
     return lengths
 
 
@@ -105,12 +105,12 @@ def test_a_batch_gives_each_clip_the_logits_it_has_alone(tmp_path, family, confi
     model = save_model(tmp_path, family, **config)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(tmp_path)
     clips = [noise(size, n) for n, size in enumerate((9000, 4100, 9000, 1500))]
-    recognizer = Recognizer(ModelFiles(str(tmp_path), tmp_path), 16000, "cpu", None)
+    recognizer = HuggingFaceRunner(make_rule(tmp_path), "cpu", None)
     assert recognizer.can_pad == pads
-    for clip, logits in zip(clips, recognizer.logits(clips), strict=True):
+    for clip, (logits, _) in zip(clips, recognizer.run(clips), strict=True):
         with torch.no_grad():
             alone = model(**extractor(clip, sampling_rate=16000, return_tensors="pt")).logits[0]
-        np.testing.assert_allclose(logits, alone, atol=1e-3)
+        np.testing.assert_allclose(logits, alone[: len(logits)], atol=1e-3)
 
 
 def test_the_loss_is_the_one_that_the_model_would_train_on(work):
@@ -125,7 +125,7 @@ def test_the_loss_is_the_one_that_the_model_would_train_on(work):
 
 def test_an_interrupted_run_resumes(work, heard, monkeypatch):
     whole = score(work, "--batch-seconds", 1.2, "--cache", "other").stdout
-    counting = Recognizer.logits
+    counting = HuggingFaceRunner.run
 
     def interrupted(self, clips):
         if len(heard) > 4:
@@ -133,7 +133,7 @@ def test_an_interrupted_run_resumes(work, heard, monkeypatch):
         return counting(self, clips)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Recognizer, "logits", interrupted)
+        patch.setattr(HuggingFaceRunner, "run", interrupted)
         assert score(work, "--batch-seconds", 1.2).code == 130
     assert heard[4:] == [9000, 8000]
     resumed = score(work, "--batch-seconds", 1.2)
@@ -221,17 +221,12 @@ def test_one_bad_sample_does_not_stop_the_others(work):
 
 def test_a_sample_that_was_not_heard_does_not_pass(work):
     soundfile.write(work / "short.wav", noise(16000), 16000)
-    soundfile.write(work / "long.wav", noise(301 * 1000), 1000)
-    rows = ["short.wav,1,A", "long.wav,301,A", "sox a.flac -t wav - |,1,A", "gone.wav,1,A"]
+    rows = ["short.wav,1,A", "sox a.flac -t wav - |,1,A", "gone.wav,1,A"]
     (work / "m.csv").write_text("\n".join(["audio,duration,text", *rows]))
     result = score(work, "--ignore", "suspect-label,missing-media")
     found = result.json["findings"]
-    assert [(each["index"], each["code"]) for each in found] == [
-        (1, "not-scored"),
-        (2, "not-scored"),
-    ]
-    assert "301.000 s" in found[0]["message"]
-    assert "command" in found[1]["message"]
+    assert [(each["index"], each["code"]) for each in found] == [(1, "not-scored")]
+    assert "command" in found[0]["message"]
     assert (result.code, result.json["summary"]["scored"]) == (1, 1)
     assert score(work, "--ignore", "not-scored,missing-media").code == 0
 
@@ -286,7 +281,7 @@ def test_unusable_models_are_explained(work):
 
 def test_the_real_model_finds_the_swap_and_padding_changes_nothing(tmp_path):
     try:
-        Recognizer(download_settings(REAL), 16000, "cpu", None).fingerprint  # noqa: B018
+        HuggingFaceRunner(make_rule(REAL), "cpu", None).fingerprint  # noqa: B018
     except InputError as error:
         pytest.skip(error.message)
     with open(SAMPLE_DATA / "manifest.csv", encoding="utf-8") as file:

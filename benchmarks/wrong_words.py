@@ -1,0 +1,158 @@
+"""Precision and recall of suspect-label for small faults, planted in a tenth of the labels.
+
+    python benchmarks/wrong_words.py FOLDER --sources DIR --onnx FILE [--trials 50] [SET...]
+
+Speech is real (see real_clips.py, which says what DIR holds), and gets one wrong, missing or extra
+word. Lines are rendered (see printed_lines.py), and get one wrong or missing character. FILE is
+ch_PP-OCRv4_rec_infer.onnx, from the rapidocr-onnxruntime package.
+
+`score` runs each model once and keeps its logits in FOLDER. Each trial then plants new faults and
+ranks the labels with `loss --rank`, at its default settings.
+"""
+
+import argparse
+import csv
+import json
+import random
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import printed_lines
+import real_clips
+import soundfile
+import soxr
+
+from ctcaudit.audits import loss
+from ctcaudit.audits.pipeline import Caller
+from ctcaudit.files.hub import download_settings
+from ctcaudit.media.audio import load_audio
+from ctcaudit.options.commands import LossOptions
+
+SPEECH_MODEL = "facebook/wav2vec2-base-960h"
+SPEECH_SETS = ("tuning", "read", "read-noisy", "spontaneous")
+LINE_SETS = {
+    "english-tuning": "tuning",
+    "chinese-tuning": "tuning_zh",
+    "english": "measuring",
+    "chinese": "measuring_zh",
+}
+FAULTY_SHARE = 0.1
+NOISE_DECIBELS = 10  # below the speech
+
+
+def write_clips(folder, name, sources):
+    clips = real_clips.sets(sources)[name.removesuffix("-noisy")]
+    if name.endswith("-noisy"):
+        noise = np.random.default_rng(0)
+        for n, (path, text) in enumerate(clips):
+            wave = soxr.resample(*load_audio(str(path)), 8000)
+            wave += noise.normal(0, wave.std() / 10 ** (NOISE_DECIBELS / 20), len(wave))
+            clips[n] = folder / f"{n}.wav", text
+            soundfile.write(clips[n][0], wave, 8000, "FLOAT")
+    write_manifest(folder, "audio", clips)
+    return json.loads((download_settings(SPEECH_MODEL).folder / "vocab.json").read_text())
+
+
+def write_lines(folder, name, onnx):
+    import onnxruntime
+
+    rows = []
+    for n, (image, text) in enumerate(printed_lines.lines(LINE_SETS[name])):
+        image.save(folder / f"{n}.png")
+        rows.append((folder / f"{n}.png", text))
+    write_manifest(folder, "image", rows)
+    listed = onnxruntime.InferenceSession(onnx).get_modelmeta().custom_metadata_map["character"]
+    return {token: id for id, token in enumerate(["<blank>", *listed.splitlines(), " "])}
+
+
+def write_manifest(folder, role, rows):
+    with open(folder / "manifest.csv", "w", newline="", encoding="utf-8") as file:
+        numbered = [(n, path.absolute(), text) for n, (path, text) in enumerate(rows)]
+        csv.writer(file).writerows([("id", role, "text"), *numbered])
+
+
+def prepare(folder, name, options):
+    """Run the model, unless its logits are there. Returns the transcripts."""
+    if not (folder / "logits/labels.txt").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        if name in LINE_SETS:
+            model, vocabulary = options.onnx.absolute(), write_lines(folder, name, options.onnx)
+        else:
+            model, vocabulary = SPEECH_MODEL, write_clips(folder, name, options.sources)
+        (folder / "vocab.json").write_text(json.dumps(vocabulary))
+        flags = ["--model", model, "--save-logits", "logits", "--cache", "cache"]
+        command = [sys.executable, "-m", "ctcaudit", "score", "manifest.csv", *flags]
+        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    with open(folder / "manifest.csv", encoding="utf-8") as file:
+        return [row["text"] for row in csv.DictReader(file)]
+
+
+def plant(units, pool, kinds, chance):
+    """The units with one fault, and what the label and the input have there."""
+    kind, at = chance.choice(kinds), chance.randrange(len(units))
+    other = chance.choice([unit for unit in pool if unit != units[at]])
+    written = [] if kind == "missing" else [other]
+    true = [] if kind == "extra" else [units[at]]
+    return units[:at] + written + units[at + len(true) :], written, true
+
+
+def holds(span, written, true, split):
+    """Whether a span shows the planted unit in its label, or the lost one in its decoding."""
+    if written:
+        return written[0] in split(span["label"])
+    return split(span["decoded"]).count(true[0]) > split(span["label"]).count(true[0])
+
+
+def suspects(folder, texts):
+    lines = "".join(f"{n} {text}\n" for n, text in enumerate(texts))
+    (folder / "planted.txt").write_text(lines, "utf-8")
+    paths = {"logits": "logits", "labels": "planted.txt", "vocab": "vocab.json"}
+    options = LossOptions(**{key: str(folder / path) for key, path in paths.items()}, rank=True)
+    report = loss.run(options, Caller())
+    found = {each.index: each for each in report.findings if each.code == "suspect-label"}
+    return found, report.summary["span_threshold"]
+
+
+def measure(folder, name, texts, trials):
+    is_speech = name not in LINE_SETS
+    split, join = (str.split, " ".join) if is_speech else (list, "".join)
+    kinds = ["wrong", "missing", "extra"] if is_speech else ["wrong", "missing"]
+    pool, chance = [unit for text in texts for unit in split(text)], random.Random(name)
+    counts, alarms = Counter(), Counter()
+    for _ in range(trials):
+        labels, faults = list(texts), {}
+        for n in chance.sample(range(len(texts)), round(FAULTY_SHARE * len(texts))):
+            units, *faults[n] = plant(split(texts[n]), pool, kinds, chance)
+            labels[n] = join(units)
+        found, threshold = suspects(folder, labels)
+        hits = found.keys() & faults
+        first = {n: found[n].details["spans"][:1] for n in hits}
+        placed = sum(holds(span, *faults[n], split) for n in hits for span in first[n])
+        counts.update(planted=len(faults), flagged=len(found), hits=len(hits), placed=placed)
+        alarms.update(f"{n}: {found[n].message}" for n in found.keys() - faults)
+    print(f"{name}: {len(texts)} samples, {counts['planted']} faults, threshold {threshold:.1f}")
+    print(f"  precision  {counts['hits'] / max(counts['flagged'], 1):.3f}")
+    print(f"  recall     {counts['hits'] / counts['planted']:.3f}")
+    print(f"  first span {counts['placed'] / max(counts['hits'], 1):.3f} of those found")
+    for alarm, times in alarms.most_common(8):
+        print(f"  flagged {times} times with no planted fault: {alarm}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("sets", nargs="*", default=[*SPEECH_SETS, *LINE_SETS])
+    parser.add_argument("--sources", type=Path)
+    parser.add_argument("--onnx", type=Path)
+    parser.add_argument("--trials", type=int, default=50)
+    options = parser.parse_intermixed_args()
+    for name in options.sets:
+        folder = options.folder / name
+        measure(folder, name, prepare(folder, name, options), options.trials)
+
+
+if __name__ == "__main__":
+    main()

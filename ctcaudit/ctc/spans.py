@@ -1,0 +1,201 @@
+"""Where a label departs from what a model reads, and how sure the model is there.
+
+The model's own best path takes the best class of every frame. The label's best path must spell
+the label. Where the two spell different words, the label's path loses log-probability: that
+stretch is a span, and the loss is its cost.
+"""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ctcaudit.ctc.alignment import best_path
+from ctcaudit.ctc.batch import AligningBackend, Batch
+from ctcaudit.ctc.reference import with_blanks
+
+MOST_SPANS = 20  # of one sample
+
+Tokens = tuple[int, ...]
+
+
+class Span(NamedTuple):
+    """Words on which a label and a model disagree, in the frames [start, end).
+
+    cost:  the log-probability that the label's path loses there.
+    doubt: the model's own loss there for what it decodes, wherever it may put the separators.
+    """
+
+    start: int
+    end: int
+    cost: float
+    doubt: float
+    label: Tokens
+    decoded: Tokens
+
+
+@dataclass(frozen=True)
+class WordBreaks:
+    """How classes make up words.
+
+    separator: the class that stands between words.
+    openers:   classes that begin a word, such as SentencePiece's `▁the`.
+    alone:     classes that are a word by themselves, such as Chinese characters.
+    """
+
+    separator: int | None = None
+    openers: frozenset[int] = frozenset()
+    alone: Container[int] = frozenset()
+
+    def breaks_at(self, token: int) -> bool:
+        """Whether no word goes on through this token."""
+        return token == self.separator or token in self.openers or token in self.alone
+
+    def words(self, tokens: list[int]) -> list[range]:
+        """The positions of each word.
+
+        >>> WordBreaks(separator=9, alone={5}).words([9, 1, 2, 9, 3, 5, 4])
+        [range(1, 3), range(4, 5), range(5, 6), range(6, 7)]
+        """
+        words: list[range] = []
+        for n, token in enumerate(tokens):
+            if token == self.separator:
+                continue
+            joins = words and words[-1].stop == n and tokens[n - 1] not in self.alone
+            if joins and not self.breaks_at(token):
+                words[-1] = range(words[-1].start, n + 1)
+            else:
+                words.append(range(n, n + 1))
+        return words
+
+
+class _Spelling(NamedTuple):
+    """The tokens that a path spells, each with its frames [start, end)."""
+
+    tokens: list[int]
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, path: np.ndarray, blank: int) -> "_Spelling":
+        edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
+        spoken = path[edges[:-1]] != blank
+        starts, ends = edges[:-1][spoken], edges[1:][spoken]
+        return cls(path[starts].tolist(), starts, ends)
+
+    def between(self, first: int, last: int) -> "_Spelling":
+        """The tokens from the one at frame `first` to the one before that at frame `last`."""
+        part = slice(*np.searchsorted(self.ends, [first, last], "right"))
+        return _Spelling(self.tokens[part], self.starts[part], self.ends[part])
+
+
+def find_spans(
+    scores: np.ndarray, label: np.ndarray, blank: int, breaks: WordBreaks, backend: AligningBackend
+) -> list[Span]:
+    """The costliest spans, worst first. `scores` is (T, V) logits or log-probabilities."""
+    if not len(scores):
+        return []
+    scores = _forgiving_ends(scores, blank, breaks.separator)
+    spoken = np.flatnonzero(label != breaks.separator)
+    label = label[spoken[0] : spoken[-1] + 1] if len(spoken) else label[:0]
+    states = best_path(scores, label, blank, backend)
+    if states is None:
+        return []
+    forced, free = with_blanks(label, blank)[states], scores.argmax(axis=1)
+    lost = scores.max(axis=1) - scores[np.arange(len(scores)), forced]
+    wanted, decoded = _Spelling.of(forced, blank), _Spelling.of(free, blank)
+    if max(len(breaks.words(side.tokens)) for side in (wanted, decoded)) < 2:
+        breaks = WordBreaks(breaks.separator, alone=range(scores.shape[1]))  # so go by tokens
+
+    spans = []
+    for first, last in pairwise([-1, *_shared_breaks(wanted, decoded, breaks), len(scores)]):
+        cost = float(lost[first + 1 : last].sum())
+        stretch = wanted.between(first, last), decoded.between(first, last)
+        if cost > 0 and (span := _difference(*stretch, breaks, cost)):
+            spans.append(span)
+    worst = sorted(spans, key=lambda span: -span.cost)[:MOST_SPANS]
+    return [
+        span._replace(doubt=_doubt(scores[span.start : span.end], blank, breaks.separator, backend))
+        for span in worst
+    ]
+
+
+def margins(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
+    """For each decoded token but the separators, the cost of having another or none there."""
+    if scores.shape[1] < 2:
+        return np.zeros(0)
+    scores = _without_separators(scores, blank, separator)
+    free = scores.argmax(axis=1)
+    starts = np.flatnonzero(np.diff(free, prepend=-1))
+    totals = np.add.reduceat(scores, starts)[free[starts] != blank]  # over each token's frames
+    second, best = np.partition(totals, -2)[:, -2:].T
+    return np.asarray(best - second)
+
+
+def _forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
+    """Before the first word and after the last, a separator is as good as a blank."""
+    if separator is None:
+        return scores
+    free = scores.argmax(axis=1)
+    spoken = (free != blank) & (free != separator)
+    inside = np.logical_or.accumulate(spoken) & np.logical_or.accumulate(spoken[::-1])[::-1]
+    scores = scores.copy()
+    scores[~inside, blank] = np.logaddexp(scores[~inside, blank], scores[~inside, separator])
+    return scores
+
+
+def _without_separators(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
+    if separator is None:
+        return scores
+    scores = scores.copy()
+    scores[:, blank] = np.logaddexp(scores[:, blank], scores[:, separator])
+    scores[:, separator] = -np.inf
+    return scores
+
+
+def _shared_breaks(wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks) -> Iterator[int]:
+    """A frame of each break between words that both paths make at once."""
+    taken = -1
+    for token, start, end in zip(*wanted, strict=True):
+        if not breaks.breaks_at(token):
+            continue
+        first = max(int(np.searchsorted(decoded.ends, start, "right")), taken + 1)
+        for n in range(first, int(np.searchsorted(decoded.starts, end))):
+            if decoded.tokens[n] == token:
+                taken = n
+                yield max(start, decoded.starts[n])
+                break
+
+
+def _difference(
+    wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks, cost: float
+) -> Span | None:
+    """What is left of a stretch without the words that both begin or end with."""
+    ours, theirs = breaks.words(wanted.tokens), breaks.words(decoded.tokens)
+    for end in (0, -1):
+        while ours and theirs and _word(wanted, ours[end]) == _word(decoded, theirs[end]):
+            del ours[end], theirs[end]
+    sides = [(wanted, ours), (decoded, theirs)]
+    if not (spelt := [(side, words) for side, words in sides if words]):
+        return None
+    start = min(side.starts[words[0].start] for side, words in spelt)
+    end = max(side.ends[words[-1].stop - 1] for side, words in spelt)
+    label, decoding = (
+        _word(side, range(words[0].start, words[-1].stop)) if words else () for side, words in sides
+    )
+    return Span(int(start), int(end), cost, 0.0, label, decoding)
+
+
+def _word(spelling: _Spelling, positions: range) -> Tokens:
+    return tuple(spelling.tokens[positions.start : positions.stop])
+
+
+def _doubt(
+    scores: np.ndarray, blank: int, separator: int | None, backend: AligningBackend
+) -> float:
+    scores = _without_separators(scores, blank, separator)
+    own = np.array(_Spelling.of(scores.argmax(axis=1), blank).tokens, np.int32)
+    batch = Batch(scores[None], np.array([len(scores)]), own, np.array([0, len(own)]), blank)
+    return float(backend.compute(batch).losses[0])

@@ -1,0 +1,111 @@
+"""What it takes to run a trained model, and how a long recording goes through one."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ctcaudit.ctc.batch import ScoreKind
+from ctcaudit.errors import InputError
+
+LONGEST_PASS_SECONDS = 300  # a model's memory grows by gigabytes a minute
+WINDOW_SECONDS = 30
+CONTEXT_SECONDS = 3  # at each inner end of a window, whose frames are dropped
+
+
+class Output(NamedTuple):
+    """A model's answer for one input.
+
+    logits: (T, V) float32. Probabilities come as their logarithms.
+    step:   the seconds, or the pixels of the image as it was given, from one frame to the next.
+    """
+
+    logits: np.ndarray
+    step: float
+
+
+class Runner(Protocol):
+    """A trained model. It can be pickled until it is first run."""
+
+    @property
+    def name(self) -> str:
+        """As the user gave it."""
+
+    @property
+    def takes(self) -> str | None:
+        """`audio` or `image`, or None if that is not known."""
+
+    @property
+    def sample_rate(self) -> int:
+        """The rate of the audio that it is given."""
+
+    @property
+    def device(self) -> str:
+        """Where it runs: `cpu` or `cuda:N`."""
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Changes whenever its outputs might. None if that cannot be told."""
+
+    def run(self, inputs: Sequence[Any]) -> list[Output]:
+        """The output for each mono float32 waveform or Pillow image, as if it were run alone."""
+
+
+def recognize(runner: Runner, inputs: Sequence[Any]) -> list[Output]:
+    """As `runner.run`, for recordings of any length."""
+    longest = LONGEST_PASS_SECONDS * runner.sample_rate
+    long = [isinstance(each, np.ndarray) and len(each) > longest for each in inputs]
+    short = [each for each, is_long in zip(inputs, long, strict=True) if not is_long]
+    outputs = iter(runner.run(short) if short else ())
+    return [
+        _in_windows(runner, each) if is_long else next(outputs)
+        for each, is_long in zip(inputs, long, strict=True)
+    ]
+
+
+def _in_windows(runner: Runner, wave: np.ndarray) -> Output:
+    """Each window starts on a frame of the one before, so that their frames can be joined."""
+    rate = runner.sample_rate
+    parts: list[np.ndarray] = []
+    window = WINDOW_SECONDS * rate
+    start = dropped = stride = 0
+    while True:
+        [(logits, step)] = runner.run([wave[start : start + window]])
+        stride = stride or max(round(step * rate), 1)
+        if start + window >= len(wave):
+            return Output(np.concatenate([*parts, logits[dropped:]]), stride / rate)
+        context = CONTEXT_SECONDS * rate // stride
+        advance = max(len(logits) - 2 * context, 1)
+        parts.append(logits[dropped : advance + context])
+        start, dropped = start + advance * stride, context
+
+
+def as_logits(scores: np.ndarray, kind: ScoreKind, name: str) -> np.ndarray:
+    """(T, V) float32 from what a model gave for one input, which may have a batch axis of 1."""
+    if scores.ndim == 3 and 1 in scores.shape[:2]:
+        scores = scores.reshape(scores.shape[0] * scores.shape[1], scores.shape[2])
+    if scores.ndim != 2 or scores.dtype.kind != "f" or scores.shape[1] < 2:
+        raise InputError(
+            f"{name} gave {scores.dtype} values of shape {scores.shape}",
+            "It must give the scores of one input, as floats in frames by classes.",
+        )
+    scores = scores.astype(np.float32)
+    if kind == "probs":
+        if (scores < 0).any():
+            raise InputError(
+                f"{name} gave negative scores, which are not probabilities", "Give --input logits."
+            )
+        return np.log(np.maximum(scores, np.finfo(np.float32).tiny))  # a 0 has only underflowed
+    if len(scores) and scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
+        raise InputError(f"{name} gave rows that add up to 1, not {kind}", "Give --input probs.")
+    return scores
+
+
+def audio_step(samples: int, frames: int, rate: int) -> float:
+    """The seconds from one frame to the next, for a model that does not state its stride."""
+    return samples / max(frames, 1) / rate
+
+
+def first_line(error: Exception) -> str:
+    """What a library's error says, in short."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
