@@ -39,11 +39,25 @@ def all_samples_text(folder, rows):
     return [*half_infeasible(folder, rows), "--all"]
 
 
+def folder_of_arrays(folder, rows):
+    """Each sample is a file of its own."""
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    (folder / "logits").mkdir()
+    for n in range(rows):
+        scores = random.standard_normal((random.integers(20, 60), 8), np.float32)
+        np.save(folder / "logits" / f"utt{n}.npy", scores)
+    (folder / "labels.txt").write_text("".join(f"utt{n} 1 2 2 3\n" for n in range(rows)))
+    return ["loss", "logits", "labels.txt"]
+
+
 PATHS = [
     half_infeasible,  # the default report, to compare the next three with
     all_findings_json,
     all_findings_text,
     all_samples_text,
+    folder_of_arrays,
 ]
 
 

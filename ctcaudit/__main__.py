@@ -1,3 +1,5 @@
+"""`python -m ctcaudit`."""
+
 import sys
 
 from ctcaudit.cli.main import main

@@ -7,9 +7,10 @@ import numpy as np
 
 from ctcaudit.audits.pipeline import PYTHON, Caller, audit
 from ctcaudit.checks.check import Check
-from ctcaudit.checks.cleaning import Cleaning
+from ctcaudit.checks.cleaning import Cleaning, is_alike
 from ctcaudit.checks.rates import RateCheck
 from ctcaudit.checks.suites import manifest_checks
+from ctcaudit.files.changes import watching_inputs
 from ctcaudit.options.commands import CheckOptions
 from ctcaudit.options.declaring import with_keywords
 from ctcaudit.results.report import Report
@@ -36,7 +37,8 @@ def check(options: CheckOptions) -> Report:
     >>> report.findings[0].message, report.ok, report.passed
     ('needs 6 frames (5 labels + 1 repeat), has 5', False, True)
     """
-    return run(options)
+    with watching_inputs():
+        return run(options)
 
 
 def run(options: CheckOptions, caller: Caller = PYTHON) -> Report:
@@ -49,6 +51,8 @@ def run(options: CheckOptions, caller: Caller = PYTHON) -> Report:
         checks.append(RateCheck())
     if options.write_clean or options.write_rejected:
         caller.protect(dataset.files, options)
+        for output in options.write_clean, options.write_rejected:
+            caller.spare(output, "a manifest of that format", partial(is_alike, dataset, options))
         checks.append(Cleaning(dataset, options.write_clean, options.write_rejected))
     dataset.require_frames()
     return audit("check", dataset, checks, options, caller)

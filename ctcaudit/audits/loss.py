@@ -20,6 +20,7 @@ from ctcaudit.sources.block import Block
 def run(options: LossOptions, caller: Caller) -> Report:
     """The report always lists every sample."""
     parse_device(options.device)
+    caller.spare(options.grad, "a .npy file", lambda path: path.suffix == ".npy")
     ranks = options.rank or options.threshold is not None
     source = SavedScores(options, ranks)
     checks = [*batch_checks(options.logits), _Mismatch(source, options.labels)]

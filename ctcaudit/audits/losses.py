@@ -1,6 +1,7 @@
 """`ctcaudit.ctc_loss` and `ctc_loss_and_grad`: the losses and gradients of arrays."""
 
 import operator
+from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -84,8 +85,8 @@ def _batch(
 ) -> tuple[Batch, Layout]:
     if kind not in get_args(ScoreKind):
         raise InputError(f"input={kind!r} is unknown", "Give 'logits', 'log-probs' or 'probs'.")
-    if threads is not None and threads < 1:
-        raise InputError(f"threads is {threads}", "Give 1 or more, or None for one per core.")
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise InputError(f"threads is {threads!r}", "Give 1 or more, or None for one per core.")
     scores = as_scores(logits)
     lengths = None if label_lengths is None else as_lengths(label_lengths, "label_lengths")
     if lengths is None:

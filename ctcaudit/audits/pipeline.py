@@ -1,13 +1,16 @@
 """The one pipeline: a source's blocks go through the checks into a tally, and on to a report."""
 
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ctcaudit.checks.check import Check, Figure, Note
+from ctcaudit.errors import InputError
+from ctcaudit.files.changes import watch
 from ctcaudit.files.outputs import check_destinations
-from ctcaudit.options.declaring import Options
+from ctcaudit.options.declaring import Options, PathName
 from ctcaudit.options.groups import GateOptions
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.results.gates import Gates
@@ -24,22 +27,37 @@ class Caller:
 
     `configured` names the options whose values came from a config file. A caller that only
     writes the report sets `streams_findings`, so that an uncapped list stays out of memory.
+    `unasked_writes` are the outputs that a found config puts outside its folder.
     """
 
     progress: Progress = SILENT
     configured: frozenset[str] = frozenset()
     reads: Sequence[Path] = ()
     writes: Sequence[Path] = ()
+    unasked_writes: Sequence[Path] = ()
     streams_findings: bool = False
 
     def protect(self, inputs: Iterable[Path], options: Options) -> None:
-        """Refuse outputs that cannot be written, or that would replace an input or each other."""
+        """Watch the inputs, and refuse outputs that cannot be written or would replace one."""
+        inputs = list(inputs)
+        watch(inputs)
         own = [Path(path) for path in options.paths("written")]
         files = [path for path in own if not path.is_dir()]  # some manifests are folders
         read = [Path(path) for path in options.paths("read")]
         if renewed := getattr(options, "write_baseline", None):
             read = [path for path in read if path.resolve() != Path(renewed).resolve()]
         check_destinations([*self.writes, *files], [*inputs, *read, *self.reads])
+
+    def spare(self, output: PathName | None, kind: str, is_ours: Callable[[Path], bool]) -> None:
+        """Refuse an unasked output that would replace anything but a file of its own `kind`."""
+        if output is None or (path := Path(output)) not in self.unasked_writes:
+            return
+        if (path.is_file() or path.is_dir() or path.is_block_device()) and not is_ours(path):
+            config = shlex.quote(str(self.reads[0]))
+            raise InputError(
+                f"{self.reads[0]} would replace {path}, which is outside its folder and not {kind}",
+                f"If you mean that, give --config {config}",
+            )
 
 
 PYTHON = Caller()

@@ -8,14 +8,16 @@ import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Figure, Note
 from ctcaudit.errors import InputError
+from ctcaudit.files.changes import watching_inputs
 from ctcaudit.manifests import check_split_targets, split_manifest
 from ctcaudit.options.declaring import PathName
+from ctcaudit.options.groups import DatasetOptions
 from ctcaudit.results.documents import SplitSummary
 from ctcaudit.results.findings import Flags
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.results.spool import Spool
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.manifest.dataset import Dataset
+from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
 from ctcaudit.wording import counted
 
 
@@ -71,3 +73,29 @@ class Cleaning(Check[ManifestBlock]):
             kept, lost = kept + int(lengths[~fails].sum()), lost + int(lengths[fails].sum())
             start += len(table)
         return (round(kept / 3.6e9, 6), round(lost / 3.6e9, 6)) if kept or lost else (None, None)
+
+
+def is_alike(dataset: Dataset, options: DatasetOptions, path: Path) -> bool:
+    """Whether an existing file or folder could be what cleaning this dataset wrote earlier."""
+    manifest = dataset.parts[0].manifest
+    if path.is_file() and _first_line(path) in (b"", _first_line(Path(manifest.name))):
+        return True  # it has no rows, or the same header
+    try:
+        with watching_inputs():  # apart from the inputs, since this one is about to change
+            other = open_dataset(path, options)
+            if other.parts[0].manifest.format != manifest.format:
+                return False
+            if not (options.manifest_format or options.columns):
+                return True
+            # A layout that is forced on a file makes rows of nearly any text.
+            same_suffix = path.suffix == Path(manifest.name).suffix
+            return same_suffix and not any(block.unreadable.any() for block in other.blocks())
+    except InputError:
+        return False
+
+
+def _first_line(path: Path) -> bytes | None:
+    if not path.is_file():
+        return None
+    with open(path, "rb") as file:
+        return file.readline(1 << 16)

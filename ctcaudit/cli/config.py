@@ -5,6 +5,7 @@ that command alone, and wins.
 """
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from ctcaudit.cli.flags import flags_of
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Declared
+from ctcaudit.support.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, size_in_words
 from ctcaudit.wording import quoted
 
 # In a file, --write-baseline would make every run pass.
@@ -25,6 +27,11 @@ _COMMAND_LINE_ONLY = ("config", "debug", "help", "write-baseline")
 _FOR_REPORTS = ("format", "json", "output")
 # An option also displaces those that are other ways to say the same thing.
 _ALTERNATIVES = ({"format", "json"}, {"model", "frames", "stride", "frame_ms"})
+# tomllib takes quadratic time over the parts of one key, and recurses over brackets.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_TOO_DEEP = re.compile(
+    rf"(?:{_KEY_PART}){{{MAX_CONFIG_DEPTH}}}|(?:\[\s*+){{{MAX_CONFIG_DEPTH + 1}}}"
+)
 
 
 @dataclass
@@ -108,15 +115,29 @@ def _find() -> tuple[Path | None, dict[str, Any] | None]:
 def _read(path: Path, required: bool) -> dict[str, Any] | None:
     """Our table in the file. None for a pyproject.toml that has none."""
     try:
-        data = path.read_bytes()
+        with open(path, "rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the configuration {path}: {error.strerror}") from error
     shared = path.name == "pyproject.toml"
     if shared and not required and b"ctcaudit" not in data:
         return None  # not ours, so its faults are not ours either
+    if len(data) > MAX_CONFIG_BYTES:
+        raise InputError(
+            f"{path} is larger than {size_in_words(MAX_CONFIG_BYTES)}, the limit for a config",
+            "Check that it is the file you meant.",
+        )
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        document = tomllib.loads(data.decode(encoding))
+        text = data.decode(encoding)
+        if _TOO_DEEP.search(text):
+            raise RecursionError
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise InputError(
+            f"{path} is nested over {MAX_CONFIG_DEPTH} levels deep, the limit for a config",
+            'Write each setting like model = "wav2vec2".',
+        ) from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:

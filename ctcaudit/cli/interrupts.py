@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end the process within a second, and leave no partial file.
+"""Ctrl-C, SIGTERM and SIGHUP end the process within a second, and leave no partial file.
 
 Python acts on a signal only between the main thread's bytecodes, and then waits for worker threads.
 A watcher thread hears of the signal at once, lets the program unwind for a moment, and ends it.
@@ -15,7 +15,7 @@ from contextlib import suppress
 from ctcaudit.files.outputs import remove_unfinished
 
 GRACE_SECONDS = 0.6
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _received: int | None = None
 
 
@@ -38,7 +38,7 @@ def happened() -> bool:
 
 
 def exit_code() -> int:
-    """130 after Ctrl-C and 143 after SIGTERM, as shells report them."""
+    """130 after Ctrl-C, 143 after SIGTERM and 129 after SIGHUP, as shells report them."""
     return 128 + (_received or signal.SIGINT)
 
 
@@ -52,8 +52,9 @@ def _interrupt(number: int, _frame: object) -> None:
 
 def _leave_to_parent() -> None:
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for each in _SIGNALS:
+        if signal.getsignal(each) is _interrupt:
+            signal.signal(each, signal.SIG_IGN if each == signal.SIGINT else signal.SIG_DFL)
 
 
 def _watch(listener: socket.socket) -> None:

@@ -1,6 +1,7 @@
 """The entry point: finds the command, runs it, and owns the exit code."""
 
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -71,8 +72,11 @@ def _without_command(words: list[str]) -> int:
         name = words[0]
         close = get_close_matches(name, COMMANDS, 1)
         hint = f"Did you mean '{close[0]}'?" if close else f"Commands: {', '.join(COMMANDS)}."
-        if not close and os.path.exists(name):
-            hint = f"To check that file, run 'ctcaudit check {name}'."
+        if os.path.isfile(name) or (os.path.isdir(name) and not close):
+            path = shlex.quote(name)
+            hint = f"To check a manifest, run: ctcaudit check {path}"
+            if name.lower().endswith((".npy", ".npz", ".safetensors")):
+                hint = f"For the losses of saved scores, run: ctcaudit loss {path} LABELS"
         raise InputError(f"there is no command {quoted(name)}", hint)
     code = parse(words, Configuration())
     assert isinstance(code, int)

@@ -43,6 +43,7 @@ class Invocation:
     options: Options
     showing: Options
     config: Path | None
+    config_was_found: bool
     configured: frozenset[str]
 
 
@@ -89,7 +90,8 @@ def _command(name: str, config: Configuration) -> Callable[..., Invocation]:
             for kind in (COMMANDS[name], SHOWING[COMMANDS[name].shows])
         )
         configured = frozenset(config.used & given.keys())
-        return Invocation(name, options, showing, config.path if configured else None, configured)
+        path = config.path if configured else None
+        return Invocation(name, options, showing, path, values["config"] is None, configured)
 
     parameters = list(map(_parameter, [*flags_of(name), *_SHARED]))
     vars(invocation)["__signature__"] = inspect.Signature(parameters)

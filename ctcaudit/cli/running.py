@@ -8,17 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from ctcaudit.audits.pipeline import Caller, Document
-from ctcaudit.cli import streams
+from ctcaudit.cli import consent, streams
 from ctcaudit.cli.flags import PrintingOptions, ReportingOptions
 from ctcaudit.cli.parsing import Invocation
 from ctcaudit.cli.progress import progress_on_stderr
 from ctcaudit.errors import InputError
+from ctcaudit.files.changes import watching_inputs
 from ctcaudit.files.outputs import atomic_path
 from ctcaudit.options.declaring import Options
 from ctcaudit.options.groups import GateOptions
 from ctcaudit.results.envelope import envelope
 from ctcaudit.results.report import Report, capped
 from ctcaudit.writers import formats, json_text, text
+from ctcaudit.writers.own_reports import is_our_report
 
 
 def run(invocation: Invocation) -> int:
@@ -41,8 +43,13 @@ def run(invocation: Invocation) -> int:
 def _call(invocation: Invocation, options: Options, writes: list[Path]) -> object:
     command = importlib.import_module(f"ctcaudit.audits.{invocation.command}")
     reads = [invocation.config] if invocation.config else []
-    with progress_on_stderr() as progress:
-        caller = Caller(progress, invocation.configured, reads, writes, streams_findings=True)
+    outside = consent.obtain(invocation)
+    with progress_on_stderr() as progress, watching_inputs():
+        caller = Caller(
+            progress, invocation.configured, reads, writes, outside, streams_findings=True
+        )
+        for path in writes:
+            caller.spare(path, "one of our reports", is_our_report)
         return command.run(options, caller)
 
 

@@ -45,17 +45,21 @@ class Batch:
 
     @property
     def label_lengths(self) -> np.ndarray:
+        """(N,) int64."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def lattice_cells(self) -> int:
+        """Its size as the recursion sees it."""
         return lattice_cells(self.frames, self.label_lengths)
 
     @property
     def gradient_type(self) -> np.dtype:
+        """float64 for float64 scores, else float32."""
         return computing_type(self.scores.dtype)
 
     def label(self, sample: int) -> np.ndarray:
+        """One sample's ids."""
         return self.labels[self.offsets[sample] : self.offsets[sample + 1]]
 
     def part(self, start: int, stop: int) -> "Batch":
@@ -84,6 +88,7 @@ class Gradient(NamedTuple):
     add_probs: bool = False
 
     def part(self, start: int, stop: int) -> "Gradient":
+        """The request for samples start to stop."""
         return Gradient(self.weights[start:stop], self.zero_infinity, self.add_probs)
 
 
@@ -104,11 +109,14 @@ class Result(NamedTuple):
 
 
 class Backend(Protocol):
+    """Computes losses on one device."""
+
     @property
     def name(self) -> str:
         """What reports call the device, such as `cpu` or `cuda:0`."""
 
-    def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result: ...
+    def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
+        """The losses and, if one is asked for, the gradient."""
 
 
 class AligningBackend(Backend, Protocol):

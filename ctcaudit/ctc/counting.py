@@ -42,6 +42,7 @@ def count_repeats(ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each row starts once all are concatenated, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets

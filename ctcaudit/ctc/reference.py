@@ -11,6 +11,7 @@ class ReferenceBackend:
     name = "reference"
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
+        """One sample at a time."""
         losses = np.empty(len(batch))
         cells = np.zeros(batch.scores.shape, batch.gradient_type) if gradient else None
         for n, frames in enumerate(batch.frames):

@@ -36,9 +36,11 @@ class Targets:
 
     @property
     def lengths(self) -> np.ndarray:
+        """(N,) the ids in each label."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def label(self, sample: int) -> np.ndarray:
+        """One sample's ids."""
         return self.ids[self.offsets[sample] : self.offsets[sample + 1]]
 
     def shortened(self, lengths: np.ndarray) -> "Targets":
@@ -131,6 +133,7 @@ def unpad(rows: Targets, lengths: np.ndarray | None, pad: int | None) -> Targets
 
 
 def require_count(lengths: np.ndarray, samples: int, noun: str) -> None:
+    """Raises LengthMismatch unless there is one `noun` per sample."""
     if len(lengths) != samples:
         raise LengthMismatch(
             f"{counted(len(lengths), noun)} for {counted(samples, 'sample')}",

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ctcaudit.errors import CtcAuditError, InputError
+from ctcaudit.files.changes import require_unchanged
 
 _unfinished: set[Path] = set()
 
@@ -18,6 +19,7 @@ def cache_folder() -> Path:
 
 
 def same_file(first: Path, second: Path) -> bool:
+    """Whether two paths lead to one file, which need not exist yet."""
     try:
         return first.samefile(second)
     except OSError:
@@ -43,8 +45,11 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write. It becomes `path` only if the block ends without an error."""
+def atomic_path(path: Path, one_of_many: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to write. It becomes `path` only if the block ends without an error.
+
+    No input may have changed either. For `one_of_many` files, that is left to the last of them.
+    """
     try:
         if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
             yield path
@@ -59,6 +64,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
                 os.fsync(file.fileno())  # a full disk may show only now
             with suppress(FileNotFoundError):
                 shutil.copymode(target, scratch)
+            if not one_of_many:
+                require_unchanged()
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.changes import watch
 from ctcaudit.support.limits import MAX_WHOLE_FILE_BYTES, size_in_words
 
 ENCODING_HINT = "Save it as UTF-8, or name its encoding, as in --encoding cp1251."
@@ -24,6 +25,7 @@ _EVIDENCE_BYTES = 4096
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
     """Read a small file whole. Returns its text, less a byte-order mark, and the encoding used."""
+    watch([path])
     try:
         with open(path, "rb") as file:
             data = bytearray()

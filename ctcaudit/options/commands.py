@@ -208,7 +208,7 @@ class ScoreOptions(groups.ComputingOptions, groups.ModelRunOptions, groups.GateO
     ]
     save_logits: Annotated[
         PathName | None,
-        Option("Write each sample's logits, for loss and explain.", "DIR", path="folder"),
+        Option("Write each sample's logits, for loss and explain.", "DIR", path="written folder"),
     ] = None
 
 

@@ -36,7 +36,7 @@ class Option:
     positional: bool = False
     repeats: bool = False
     bounds: tuple[int, int] | None = None
-    path: Literal["read", "written", "folder", "maybe"] | None = None
+    path: Literal["read", "written", "written folder", "maybe"] | None = None
     effect: Literal["imports", "connects"] | None = None
 
 

@@ -164,13 +164,15 @@ class FolderOptions(Options):
         Option(
             "Where relative paths start. Default: beside the manifest, else here.",
             "DIR",
-            path="folder",
+            path="read",
         ),
     ] = None
     cache: Annotated[
         PathName | None,
         Option(
-            "Keep results here, so that the next run reads only new files.", "DIR", path="folder"
+            "Keep results here, so that the next run reads only new files.",
+            "DIR",
+            path="written folder",
         ),
     ] = None
 

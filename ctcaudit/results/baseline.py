@@ -19,7 +19,7 @@ VERSION = 1
 
 Baseline = Mapping[str, np.ndarray]  # a code to its uint64 fingerprints, repeats included
 
-_REWRITE = "Write it again with --write-baseline FILE."
+_REWRITE = "Check the name. To start afresh, delete the file and give --write-baseline FILE."
 
 
 def fingerprints(keys: Iterable[bytes]) -> np.ndarray:

@@ -11,6 +11,7 @@ SCHEMA_VERSION = 1
 
 
 def envelope(command: str | None, ok: bool) -> dict[str, Any]:
+    """The fields that every document opens with."""
     return {
         "schema_version": SCHEMA_VERSION,
         "tool": {"name": "ctcaudit", "version": __version__},

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 def ignore(*_: object) -> None:
-    pass
+    """Stands in where nobody listens."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from ctcaudit.results.lattice import Lattice
 from ctcaudit.wording import visible
@@ -20,6 +20,13 @@ _OUTSIDE, _BAND, _LIKELY = np.array([(246, 248, 250), (212, 229, 247), (9, 62, 1
 _PATH, _RED, _MISSING = np.array([(240, 130, 10), (200, 30, 45), (254, 226, 226)]) / 255
 _DPI = 100
 _MOST_WIDTH, _MOST_HEIGHT, _LARGEST_CELL, _SMALLEST_CELL, _CAPTION_HEIGHT = 820, 760, 48, 4, 13
+
+
+def save(lattice: Lattice, title: str, path: Path) -> None:
+    """Write the picture as a PNG that says which program made it."""
+    about = PngImagePlugin.PngInfo()
+    about.add_text("Software", "ctcaudit")
+    draw(lattice, title).save(path, "PNG", optimize=True, pnginfo=about)
 
 
 def draw(lattice: Lattice, title: str) -> Image.Image:

@@ -120,3 +120,19 @@ def test_the_example_in_the_docs_works(project):
     assert check().code == 1
     summary = json.loads((project / "ctcaudit.json").read_text())["summary"]
     assert (summary["by_code"], summary["suppressed"]) == ({"too-few-frames": 1}, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a = " + "[" * 5000 + "]" * 5000, "100 levels"),
+        ("a = " + "{b = " * 5000 + "1" + "}" * 5000, "100 levels"),
+        ("a" + ' . "b".c' * 50_000 + " = 1", "100 levels"),
+        ("#" * 2**20 + "\n", "larger than 1 MiB"),
+    ],
+    ids=["lists", "tables", "keys", "size"],
+)
+def test_a_config_past_a_limit_is_refused(content, cause, project):
+    (project / "ctcaudit.toml").write_text(content)
+    result = check()
+    assert (result.code, cause in result.stderr) == (2, True)

@@ -102,6 +102,7 @@ json_report.write = lambda report, view, stream: (stream.write(b"half"), {}())
         ("native", signal.SIGINT, 130),
         ("waiting", signal.SIGINT, 130),
         ("waiting", signal.SIGTERM, 143),
+        ("waiting", signal.SIGHUP, 129),
     ],
 )
 def test_a_signal_ends_stuck_work_and_leaves_no_partial_file(work, number, code, folder):
@@ -142,3 +143,13 @@ def test_the_bar_shows_only_on_a_terminal_and_only_for_long_work():
     piped = subprocess.run(after(0), capture_output=True)
     assert piped.stderr == b""
     assert b"\x1b" not in piped.stdout
+
+
+def test_the_shell_completes_commands_and_flags():
+    def completions(line):
+        words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        environment = os.environ | words | {"_CTCAUDIT_COMPLETE": "complete_bash"}
+        return subprocess.run(CTCAUDIT, capture_output=True, text=True, env=environment).stdout
+
+    assert completions("ctcaudit ch").split() == ["check"]
+    assert completions("ctcaudit check --write-c").split() == ["--write-clean"]

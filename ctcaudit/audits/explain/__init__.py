@@ -15,6 +15,7 @@ from ctcaudit.options.groups import ArrayOptions, DatasetOptions
 from ctcaudit.sources.arrays.saved import input_paths, read_batch
 from ctcaudit.sources.manifest.dataset import open_dataset
 from ctcaudit.writers import explain_text
+from ctcaudit.writers.own_reports import is_our_report
 
 _ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 _USAGE = "Give one manifest (a quoted glob stands for several), or scores and then labels."
@@ -29,6 +30,7 @@ def run(options: ExplainOptions, caller: Caller) -> Document:
         raise InputError(
             f"--output {picture} is not a .png", "For the report, redirect the output."
         )
+    caller.spare(picture, "a picture of ours", is_our_report)
     if len(files) == 1:
         _refuse_flags(options, caller, ArrayOptions, DatasetOptions, "a manifest")
         dataset = open_dataset(files, options)
@@ -64,6 +66,4 @@ def _draw(found: Explanation, path: Path, caller: Caller) -> None:
         caller.progress.notice("no picture was drawn, since the label or the frames are not known")
         return
     with atomic_path(path) as scratch:
-        lattice_picture.draw(found.lattice, explain_text.verdict(found.body)).save(
-            scratch, "PNG", optimize=True
-        )
+        lattice_picture.save(found.lattice, explain_text.verdict(found.body), scratch)

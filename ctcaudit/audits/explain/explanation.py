@@ -12,6 +12,7 @@ from ctcaudit.results.documents import ExplainBody, FindingEntry, SampleEntry, T
 from ctcaudit.results.findings import Finding
 from ctcaudit.results.lattice import Lattice
 from ctcaudit.sources.block import Block
+from ctcaudit.support.limits import MAX_EXPLAINED_TOKENS
 from ctcaudit.wording import counted, quoted
 
 
@@ -39,6 +40,11 @@ def explain_sample(
     notes: list[str],
 ) -> Explanation:
     """What can be said of any sample: its counts, its findings, its tokens, its bare lattice."""
+    if (length := int(block.labels.lengths[row])) > MAX_EXPLAINED_TOKENS:
+        raise InputError(
+            f"sample {index} has {length:,} labels, and explain takes {MAX_EXPLAINED_TOKENS:,}",
+            "Check that it is one transcript. check and loss take longer labels.",
+        )
     sample: SampleEntry = block.samples().shown(index - row).slice(row, 1).to_pylist()[0]
     ids, tokens, lattice = block.labels.row_ids(row), _tokens(block, row), None
     if block.judged[row]:

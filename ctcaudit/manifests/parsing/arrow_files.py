@@ -32,7 +32,7 @@ def arrow_batches(path: Path) -> Iterator[pa.RecordBatch]:
 @contextmanager
 def _reader(path: Path) -> Iterator[pa.RecordBatchFileReader | pa.RecordBatchStreamReader]:
     try:
-        with pa.memory_map(str(path)) as file:
+        with pa.OSFile(str(path)) as file:  # a mapped file that shrinks would kill the process
             random_access = file.read(len(FILE_MAGIC)) == FILE_MAGIC
             file.seek(0)
             yield pa.ipc.open_file(file) if random_access else pa.ipc.open_stream(file)

@@ -17,6 +17,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.changes import watch
 from ctcaudit.files.outputs import temporary_space
 from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
 from ctcaudit.support import limits
@@ -56,6 +57,7 @@ class InputFile:
     @classmethod
     def open(cls, name: str) -> "InputFile":
         """A pipe is copied to a file first, because a manifest is read more than once."""
+        watch([name])
         try:
             piped = name == "-" or not stat.S_ISREG(os.stat(name).st_mode)
             path = _spool(name) if piped else Path(name)

@@ -1,11 +1,13 @@
-"""Opens one array of a .npy, .npz or .safetensors file, memory-mapped. Nothing is unpickled."""
+"""Opens one array of a .npy, .npz or .safetensors file. Nothing is unpickled."""
 
 import math
 import os
 import re
+import shlex
 import shutil
 import tempfile
 import tokenize
+import weakref
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -19,7 +21,10 @@ from numpy.lib import format as npy
 from safetensors import SafetensorError, safe_open
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.changes import watch
+from ctcaudit.files.outputs import temporary_space
 from ctcaudit.files.text import unreadable
+from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.support.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
 from ctcaudit.wording import quoted
 
@@ -70,16 +75,17 @@ class ArrayFile:
             raise unreadable(str(self.path), error) from error
 
 
-def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> np.ndarray:
+def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> StoredArray:
     """Of several arrays, take the one named in `source`, else the one with a usual name."""
     path = source.path
+    watch([path])
     try:
-        if path.exists() and not path.is_file() and not path.is_dir():
+        if not path.is_file() and path.exists() and not path.is_dir():
             raise InputError(f"{path} is not a regular file", "Save the array to a file first.")
         with open(path, "rb") as file:
             start = file.read(16)
             if start.startswith(npy.MAGIC_PREFIX):
-                return _map_npy(file, str(source))
+                return _open_npy(file, path, str(source))
             if start.startswith(_ZIP_MAGIC):
                 return _open_npz(file, source, usual_names)
             if _is_safetensors(start):
@@ -123,7 +129,7 @@ def _pickled(name: str) -> InputError:
     return InputError(f"{name} holds pickled objects, and loading those can run code", _SAVE_AS_NPY)
 
 
-def _map_npy(file: IO[bytes], name: str) -> np.ndarray:
+def _open_npy(file: IO[bytes], kept_as: Path | IO[bytes], name: str) -> StoredArray:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     try:
@@ -137,22 +143,16 @@ def _map_npy(file: IO[bytes], name: str) -> np.ndarray:
             f"{name} holds pickled objects, and loading those can run code",
             "Arrays of unequal length end up like this. Pad them to one size and give the lengths.",
         )
-    return _map(file, file.tell(), size - file.tell(), shape, dtype, fortran_order, name)
+    array = StoredArray(name, kept_as, file.tell(), shape, dtype, fortran_order)
+    return _whole(array, size - file.tell())
 
 
-def _map(
-    file: IO[bytes],
-    start: int,
-    size: int,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    fortran_order: bool,
-    name: str,
-) -> np.ndarray:
+def _whole(array: StoredArray, size: int) -> StoredArray:
+    """The array, if it fills the `size` bytes that its file has for it."""
+    name, shape = array.name, array.shape
     if len(shape) > 32 or not all(type(axis) is int and 0 <= axis < 2**40 for axis in shape):
         raise InputError(f"{name} states the impossible shape {shape}", _SAVE_AGAIN)
-    needed = math.prod(shape) * dtype.itemsize
-    size = min(size, os.fstat(file.fileno()).st_size - start)
+    needed = math.prod(shape) * array.dtype.itemsize
     if size < needed:
         raise InputError(
             f"{name} is truncated: it has {max(size, 0):,} of the {needed:,} bytes of its array",
@@ -163,9 +163,7 @@ def _map(
             f"{name} has {size - needed:,} bytes after its array of shape {shape}",
             "If several arrays were saved into it, give each its own file, or use np.savez.",
         )
-    if not needed:
-        return np.empty(shape, dtype)
-    return np.asarray(np.memmap(file, dtype, "r", start, shape, "F" if fortran_order else "C"))
+    return array
 
 
 def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> str:
@@ -179,12 +177,12 @@ def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> 
         raise InputError(f"{source.path} holds no array", _SAVE_AS_NPY)
     listing = ", ".join(map(quoted, names[:10])) + (" and more" if names[10:] else "")
     missing = "" if source.member is None else f", but no {quoted(source.member)}"
-    raise InputError(
-        f"{source.path} holds {listing}{missing}", f"Name one, as in {source.path}:{names[0]}."
-    )
+    usual = [name for name in names if name.lower() in usual_names]
+    example = shlex.quote(f"{source.path}:{(usual or names)[0]}")
+    raise InputError(f"{source.path} holds {listing}{missing}", f"Name one, as in {example}")
 
 
-def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
+def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> StoredArray:
     try:
         archive = zipfile.ZipFile(file)
         if any(name.endswith(".pkl") for name in archive.namelist()):
@@ -198,19 +196,23 @@ def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) ->
                 "its size",
                 "If that is right, save it without compression.",
             )
-        # Unpacking to a file checks the CRC, aligns the array and keeps it out of memory.
-        with archive.open(member) as packed, tempfile.TemporaryFile() as unpacked:
+        # Unpacking to a file checks the CRC and keeps the array out of memory.
+        with archive.open(member) as packed, temporary_space(f"unpack {name}"):
+            unpacked = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(unpacked, unpacked.raw.close)
             shutil.copyfileobj(packed, unpacked, 1 << 20)
             unpacked.flush()
-            return _map_npy(unpacked, name)
+        return _open_npy(unpacked, unpacked, name)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise InputError(
             f"{source.path} is a damaged or truncated .npz file: {error}", _SAVE_AGAIN
         ) from error
 
 
-def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
-    """The library would copy the array into memory, so it is mapped where the library finds it."""
+def _open_safetensors(
+    file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]
+) -> StoredArray:
+    """The library would copy all of the array into memory, so it only says where that lies."""
     try:
         with safe_open(source.path, "numpy") as opened:
             tensors = {key: opened.get_slice(key) for key in opened.offset_keys()}
@@ -225,7 +227,8 @@ def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[
     # The format allows no gaps, so this array and those after it end the file.
     sizes = [_stored_bytes(tensor) for tensor in tensors.values()][list(tensors).index(key) :]
     start = file.seek(0, os.SEEK_END) - sum(sizes)
-    return _map(file, start, sizes[0], tuple(shape), _SAFETENSORS_TYPES[kind], False, name)
+    array = StoredArray(name, source.path, start, tuple(shape), _SAFETENSORS_TYPES[kind])
+    return _whole(array, sizes[0])
 
 
 def _stored_bytes(tensor: Any) -> int:

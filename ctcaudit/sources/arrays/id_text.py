@@ -79,7 +79,7 @@ def read_lengths(
     if is_list(text):
         lines = {f"{flag} {text}": text}
     elif source.holds_arrays():
-        array = open_array(source, usual_names)
+        array = open_array(source, usual_names).read()
         if sum(axis != 1 for axis in array.shape) > 1:
             raise InputError(f"{source} has shape {array.shape}", f"{flag} is one number a sample.")
         return whole_numbers(array.reshape(-1), lambda n: f"{source}: length {n}")

@@ -41,7 +41,7 @@ def read_labels(
             options.label_lengths, "--label-lengths", names, options.encoding
         )
     if source.holds_arrays():
-        array = open_array(source, id_text.LABEL_NAMES)
+        array = open_array(source, id_text.LABEL_NAMES).read()
         form = "padded ids" if array.ndim == 2 else "concatenated ids"
         targets = packing.from_array(array, lengths, options.pad, str(source))
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
@@ -113,7 +113,7 @@ def _saved_ids(labels: ArrayFile, samples: int) -> list[str] | None:
     if source is None:
         return None
     try:
-        ids = open_array(source)
+        ids = open_array(source).read()
     except InputError:  # pickled, say; the samples then go by their index
         return None
     return ids.tolist() if ids.dtype.kind == "U" and ids.shape == (samples,) else None

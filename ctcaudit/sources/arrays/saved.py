@@ -22,8 +22,10 @@ from ctcaudit.sources.arrays.score_files import (
     ScoreFiles,
     ScoreFolder,
     open_scores,
+    score_files,
     type_name,
 )
+from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.sources.batch import batch_block, batch_scores
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.wording import counted
@@ -62,7 +64,7 @@ def input_paths(logits: str, labels: str, options: ArrayOptions) -> list[Path]:
     """Every file that reading may open."""
     named = logits, labels, options.lengths, options.label_lengths, options.vocab, options.tokenizer
     paths = [ArrayFile.parse(str(name)).path for name in named if name]
-    return [*paths, *(paths[0].rglob("*.npy") if paths[0].is_dir() else ())]
+    return [*paths, *(score_files(paths[0]).values() if paths[0].is_dir() else ())]
 
 
 def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
@@ -141,7 +143,7 @@ def _blank(options: ArrayOptions, labeler: Labeler, classes: int) -> tuple[int, 
     return labeler.blank, labeler.blank_source
 
 
-def _arrange(array: np.ndarray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
+def _arrange(array: StoredArray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
     samples = len(labels.targets)
     try:
         return ScoreArray(array, choose_layout(array.shape, samples, options.layout), samples)

@@ -1,7 +1,9 @@
 """The scores of a batch, from one array or from a folder with an array per sample."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +14,7 @@ from ctcaudit.ctc.layouts import Layout, batch_major
 from ctcaudit.errors import InputError
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16, ArrayFile, open_array
+from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.wording import counted, quoted
 
 _USUAL_NAMES = ("logits", "log_probs", "logprobs", "probs", "scores", "emissions", "activations")
@@ -36,18 +39,18 @@ def type_name(dtype: np.dtype) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
-def open_scores(source: ArrayFile) -> np.ndarray:
+def open_scores(source: ArrayFile) -> StoredArray:
     """Raises InputError for an array that cannot be scores."""
     array = open_array(source, _USUAL_NAMES)
     if array.dtype == STORED_BFLOAT16:
-        array = array.view(BFLOAT16)
+        array = replace(array, dtype=BFLOAT16)
     elif array.dtype.kind != "f" or array.dtype.itemsize > 8:
         raise InputError(
             f"{source} holds {array.dtype} values, but scores are float16, bfloat16, float32 or "
             "float64",
             "Give the scores first and the labels second.",
         )
-    if array.ndim not in (2, 3):
+    if len(array.shape) not in (2, 3):
         raise InputError(
             f"{source} has shape {array.shape}, but scores have 2 or 3 axes",
             "Give frames by classes for one sample, with a third axis for a batch.",
@@ -58,22 +61,33 @@ def open_scores(source: ArrayFile) -> np.ndarray:
 class ScoreArray:
     """All samples in one array."""
 
-    def __init__(self, array: np.ndarray, layout: Layout, samples: int) -> None:
-        self._view = batch_major(array, layout, samples)
+    def __init__(self, array: StoredArray, layout: Layout, samples: int) -> None:
         self.shape, self.layout, self.dtype = array.shape, layout, array.dtype
-        self.classes: int = self._view.shape[2]
-        self.capacity = np.full(samples, self._view.shape[1])
+        self._order: Layout = layout
+        if len(array.shape) == 2:
+            # In Fortran order the samples of flat rows vary faster than the frames.
+            self._order = "NTV" if array.fortran_order else "TNV"
+            sizes = {"T": array.shape[0] // samples, "N": samples, "V": array.shape[1]}
+            array = replace(array, shape=tuple(sizes[axis] for axis in self._order))
+        self._array = array
+        self.classes = array.shape[self._order.index("V")]
+        self.capacity = np.full(samples, array.shape[self._order.index("T")])
         self.absent: dict[int, Finding] = {}
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """A view of those samples."""
-        return self._view[start:stop]
+        """Those samples, with all of their frames."""
+        part = self._array.read_part(self._order.index("N"), start, stop)
+        return batch_major(part, self._order, stop - start)
 
 
 def score_files(folder: Path) -> dict[str, Path]:
     """Each .npy file by its id. Ids are looked up here, so none can lead out of the folder."""
-    paths = sorted(folder.rglob("*.npy"))
-    return {path.relative_to(folder).as_posix().removesuffix(".npy"): path for path in paths}
+    found: dict[str, Path] = {}
+    for parent, _, names in os.walk(folder):
+        place = Path(parent)
+        prefix = "" if place == folder else f"{place.relative_to(folder).as_posix()}/"
+        found |= {prefix + name[:-4]: place / name for name in names if name.endswith(".npy")}
+    return found
 
 
 class ScoreFolder:
@@ -85,33 +99,34 @@ class ScoreFolder:
         files = score_files(folder)
         self.unused = len(files.keys() - set(ids))
         self.absent: dict[int, Finding] = {}
-        self._paths: dict[int, Path] = {}
-        forms: dict[int, tuple[int, int, np.dtype]] = {}
+        arrays: dict[int, StoredArray] = {}
         for n, id in enumerate(ids):
             if (path := files.get(id)) is None:
                 message = f"{folder} has no {id}.npy"
                 self.absent[n] = Finding("missing-media", message, "Save it, or remove this line.")
                 continue
             try:
-                forms[n], self._paths[n] = _form(path), path
+                arrays[n] = _one_sample(path)
             except InputError as error:
                 self.absent[n] = Finding("unreadable-media", error.message, error.hint or "")
-        if not forms:
+        if not arrays:
             raise InputError(
                 f"no label has usable scores: {self.absent[0].message}",
                 f"Start each label line with the name of its file, less .npy; {quoted(ids[0])} "
                 "was taken for the first.",
             )
-        self.classes = Counter(classes for _, classes, _ in forms.values()).most_common(1)[0][0]
+        self.classes = Counter(each.shape[-1] for each in arrays.values()).most_common(1)[0][0]
         self.capacity = np.zeros(len(ids), np.int64)
-        for n, (frames, classes, _) in forms.items():
+        self._arrays = dict(arrays)
+        for n, array in arrays.items():
+            frames, classes = array.shape[-2:]
             if classes == self.classes:
                 self.capacity[n] = frames
             else:
                 has = counted(classes, "class", "classes")
-                message = f"{self._paths.pop(n)} has {has}, and the others {self.classes:,}"
+                message = f"{self._arrays.pop(n).name} has {has}, and the others {self.classes:,}"
                 self.absent[n] = Finding("unreadable-media", message, "Save each as (T, V).")
-        types = {dtype.newbyteorder("=") for _, _, dtype in forms.values()}
+        types = {dtype.newbyteorder("=") for dtype in {each.dtype for each in arrays.values()}}
         if len(types) > 1:
             names = " and ".join(sorted(map(type_name, types)))
             raise InputError(f"{folder} mixes {names} scores", "Save them all in one type.")
@@ -121,13 +136,14 @@ class ScoreFolder:
     def read(self, start: int, stop: int) -> np.ndarray:
         """Those samples, padded with zeros."""
         scores = np.zeros((stop - start, self.capacity[start:stop].max(), self.classes), self.dtype)
-        for n in self._paths.keys() & range(start, stop):
-            scores[n - start, : self.capacity[n]] = open_scores(ArrayFile(self._paths[n]))
+        for n in range(start, stop):
+            if array := self._arrays.get(n):
+                scores[n - start, : self.capacity[n]] = array.read()
         return scores
 
 
-def _form(path: Path) -> tuple[int, int, np.dtype]:
+def _one_sample(path: Path) -> StoredArray:
     array = open_scores(ArrayFile(path))
-    if array.ndim == 3 and len(array) != 1:
+    if len(array.shape) == 3 and array.shape[0] != 1:
         raise InputError(f"{path} has shape {array.shape}", "Save one (T, V) array per file.")
-    return array.shape[-2], array.shape[-1], array.dtype
+    return array

@@ -62,12 +62,15 @@ class LogitsFolder:
 def holds_logits(folder: Path, name: str, logits_digest: bytes) -> bool:
     """Whether an earlier run has saved these very logits."""
     try:
-        return digest(open_array(ArrayFile(folder / f"{name}.npy"))) == logits_digest
+        return digest(open_array(ArrayFile(folder / f"{name}.npy")).read()) == logits_digest
     except InputError:
         return False
 
 
 def save_logits(folder: Path, name: str, logits: np.ndarray) -> None:
     """Write one sample's logits."""
-    with atomic_path(folder / f"{name}.npy") as scratch, open(scratch, "wb") as file:
+    with (
+        atomic_path(folder / f"{name}.npy", one_of_many=True) as scratch,
+        open(scratch, "wb") as file,
+    ):
         np.save(file, logits)

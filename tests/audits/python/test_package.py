@@ -1,7 +1,9 @@
+import inspect
 import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -60,3 +62,50 @@ def test_a_function_is_a_model():
 def test_a_misspelt_option_gets_a_suggestion():
     with pytest.raises(ctcaudit.InputError, match="Did you mean 'tokenizer'"):
         ctcaudit.check(pa.table(ROWS), tokeniser="words")
+
+
+def test_check_has_the_gates(tmp_path):
+    table, known = pa.table(ROWS), tmp_path / "known.json"
+    assert not ctcaudit.check(table).passed
+    for gates in {"max_errors": 1}, {"max_errors": "50%"}, {"fail_on": "never"}:
+        report = ctcaudit.check(table, **gates)
+        assert (report.ok, report.passed) == (False, True)
+    assert ctcaudit.check(table, ignore=["too-few-frames"]).summary["suppressed"] == 1
+    assert ctcaudit.check(table, select="empty-label", fail_on="warning").passed
+    assert ctcaudit.check(table, write_baseline=known).passed
+    assert ctcaudit.check(table, baseline=known).findings == []
+
+
+def test_every_keyword_is_a_flag_and_has_a_type():
+    parameters = dict(inspect.signature(ctcaudit.check).parameters)
+    del parameters["dataset"]
+    assert parameters["margin"].annotation == int | None
+    shown = run_cli("check", "--help").stdout
+    assert [name for name in parameters if f"--{name.replace('_', '-')} " not in shown] == []
+
+
+def valid_calls():
+    scores = np.zeros((5, 2, 4), np.float32)
+    arrays = {"logits": scores, "labels": [[1], [2]]}
+    return [
+        (ctcaudit.check, {"dataset": pa.table(ROWS)}),
+        (ctcaudit.ctc_loss, arrays),
+        (ctcaudit.ctc_loss_and_grad, arrays),
+        (ctcaudit.min_frames, {"label": "a"}),
+    ]
+
+
+@pytest.mark.parametrize("wrong", [object(), 2.5, [object()], {"a": object()}, b"\xff", 1j])
+def test_an_argument_of_the_wrong_type_gets_our_own_error(wrong):
+    bare = []
+    for function, arguments in valid_calls():
+        for name in inspect.signature(function).parameters:
+            try:
+                function(**arguments | {name: wrong})
+            except ctcaudit.CtcAuditError:
+                pass
+            except Exception as error:
+                bare.append((function.__name__, name, repr(error)))
+    assert bare == []
+    with pytest.raises(ctcaudit.InputError, match="--margin cannot be"):
+        ctcaudit.check(pa.table(ROWS), margin=wrong)

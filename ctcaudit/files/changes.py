@@ -1,0 +1,58 @@
+"""Notices an input that changes during a run, for which no verdict could be trusted."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ctcaudit.errors import InputError
+
+# The change time catches a rewrite that keeps the size and restores the modification time.
+_State = tuple[int, int, int, int, int]
+
+_watched: ContextVar[dict[str, _State] | None] = ContextVar("watched", default=None)
+
+
+@contextmanager
+def watching_inputs() -> Iterator[None]:
+    """Within the block, `watch` has effect. At its end, a change is raised in place of all else."""
+    token = _watched.set({})
+    try:
+        yield
+    except Exception:
+        require_unchanged()  # a half-written file can cause any error
+        raise
+    else:
+        require_unchanged()
+    finally:
+        _watched.reset(token)
+
+
+def watch(paths: Iterable[str | os.PathLike[str]]) -> None:
+    """Remember how these files are now, unless they are watched already. Call it before reading."""
+    if (watched := _watched.get()) is not None:
+        for name in (os.fspath(path) for path in paths):
+            if name not in watched and (state := _state(name)):
+                watched[name] = state
+
+
+def require_unchanged() -> None:
+    """Raise InputError if a watched file was written, replaced or removed."""
+    for name, state in (_watched.get() or {}).items():
+        if _state(name) != state:
+            raise InputError(
+                f"{name} changed while it was being read",
+                "Run the command again when nothing writes to it, or run it on a copy.",
+            )
+
+
+def _state(name: str) -> _State | None:
+    """None for all but a regular file. A pipe is copied before it is read."""
+    try:
+        status = os.stat(name)
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
