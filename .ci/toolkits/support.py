@@ -1,6 +1,9 @@
 """What the comparisons share. Import it as `toolkits.support`."""
 
+import importlib
+import sys
 from typing import NamedTuple
+from unittest import mock
 
 from ctcaudit.options.groups import DatasetOptions
 from ctcaudit.sources.manifest.dataset import open_dataset
@@ -42,3 +45,11 @@ def random_texts(rng, alphabet, count, longest=30):
         "".join(rng.choice(alphabet) * rng.choice([1, 1, 1, 2]) for _ in range(length))
         for length in (rng.randint(1, longest) for _ in range(count))
     ]
+
+
+def torchaudio_without_its_library():
+    """torchaudio's Python parts. The compiled one on PyPI needs a CUDA build of torch."""
+    extension = mock.Mock(_IS_TORCHAUDIO_EXT_AVAILABLE=False)
+    extension.fail_if_no_align = lambda function: function
+    sys.modules.setdefault("torchaudio._extension", extension)
+    return importlib.import_module("torchaudio")

@@ -80,6 +80,10 @@ class SentencePiece(SubwordTokenizer):
         """The ids of `<s>` and `</s>`, or -1 for one that the model lacks."""
         return self._model.bos_id(), self._model.eos_id()
 
+    def pieces(self, text: str) -> list[str]:
+        """The pieces of one text, with an unknown one as it was written."""
+        return self._model.encode(text, out_type=str)
+
     def _encode(self, rows: list[str]) -> list[list[int]]:
         return self._model.encode(rows, num_threads=1) if rows else []
 

@@ -13,7 +13,6 @@ NEMO_CAVEAT = "NeMo always sets zero_infinity, so an infeasible sample costs 0 a
 NEMO_TRIM_CAVEAT = "an upper bound: the recipe trims silence from training audio"
 ESPNET_CAVEAT = "a lower bound: in a padded batch, ESPnet gives shorter clips 1 or 2 frames more"
 
-_SPEED = "the LibriSpeech recipe perturbs speed: mirror it with --speed 0.9,1.0,1.1"
 _CRNN_CASE = "the trainer lower-cases labels: mirror it with --normalize lower"
 _WAV2VEC2 = "conv:k=10,s=5 conv:k=3,s=2,times=4 conv:k=2,s=2,times=2"
 _CRNN = "pool:k=2,times=2 pool:k=2,s=1,p=1,times=2 conv:k=2"
@@ -72,7 +71,6 @@ _RULES = [
         "ESPnet conv2d, hop of 160 samples",
         "stft:s=160 conv:k=3,s=2,times=2",
         ESPNET_CAVEAT,
-        _SPEED,
         blank=0,
     ),
     _audio(
@@ -82,9 +80,7 @@ _RULES = [
         ESPNET_CAVEAT,
         blank=0,
     ),
-    _audio(
-        "wenet-conv2d", "WeNet conv2d", "window:k=400,s=160 conv:k=3,s=2,times=2", _SPEED, blank=0
-    ),
+    _audio("wenet-conv2d", "WeNet conv2d", "window:k=400,s=160 conv:k=3,s=2,times=2", blank=0),
     _audio(
         "zipformer", "icefall Zipformer", "window:s=160,p=40 add:n=-7 div:s=2 ceil:s=2", blank=0
     ),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from ctcaudit.trainers import espnet, huggingface, nemo, wenet
+from ctcaudit.trainers import espnet, fairseq, huggingface, icefall, nemo, speechbrain, wenet
 from ctcaudit.trainers.request import ModelRequest
 from ctcaudit.trainers.trainer import Doubt, Guess, Samples, Trainer
 
@@ -12,7 +12,12 @@ LOADERS: tuple[Callable[[ModelRequest], Trainer | None], ...] = (
     nemo.load,
     wenet.load,
     espnet.load,
+    icefall.load,
+    fairseq.load,
 )
 
 # What a kind of dataset leaves in doubt, whichever trainer reads it.
-DATA_DOUBTS: tuple[Callable[[Samples], Iterable[Doubt | Guess]], ...] = ()
+DATA_DOUBTS: tuple[Callable[[Samples], Iterable[Doubt | Guess]], ...] = (
+    icefall.supervision_doubts,
+    speechbrain.rounding_doubts,
+)

@@ -18,6 +18,7 @@ from ctcaudit.trainers.huggingface import FAMILIES
 from tests.manifests.support import cut, jsonl, page, page_line, write
 from tests.support import ROOT, SAMPLE_DATA, run_cli
 from tests.trainers.test_recipes import ESPNET, WENET, jasper
+from tests.trainers.test_token_tables import FAIRSEQ
 
 PAGE = (ROOT / "docs/models.md").read_text("utf-8")
 TRAINERS = (ROOT / "docs/trainers.md").read_text("utf-8")
@@ -27,6 +28,7 @@ FORMULAS = dict(re.findall(r"^\| `([\w-]+)` \| `?([^|`]+)`? \|", PAGE, re.MULTIL
 
 # No model fits the second label into 1 s, or into an image of 200 by 40 pixels.
 TEXTS = {"good": "see me", "bad": " ".join(["see me"] * 40)}
+NO_FILTER = "filter_conf: {token_max_length: 999, max_output_input_ratio: 9}"
 LETTERS = [" ", "e", "m", "s"]
 
 
@@ -77,9 +79,11 @@ def toolkits(tmp_path_factory):
         "recipe.yaml": jasper("{stride: [2], repeat: 1}") + f"  labels: {json.dumps(LETTERS)}",
         "data/train/text": each("{id} {text}"),
         "data/train/wav.scp": each("{id} {id}.wav"),
-        "train_asr.yaml": ESPNET % "conv2d",
+        "exp/config.yaml": ESPNET % "conv2d" + "token_type: bpe\nbpemodel: bpe.model",
+        "base_10h.yaml": FAIRSEQ,
+        "speechbrain.csv": "ID,duration,wav,wrd\n" + each("{id},1.0,{id}.wav,{text}"),
         "data.list": each('{{"key": "{id}", "wav": "{id}.wav", "txt": "{text}"}}'),
-        "train_conformer.yaml": WENET,
+        "train_conformer.yaml": f"{WENET}  {NO_FILTER}",
         "cuts.jsonl.gz": gzip.compress(jsonl(*(cut(*row) for row in rows)).encode()),
         "train.csv": "wav_filename,wav_filesize,transcript\n" + each("{id}.wav,0,{text}"),
         "labels.json": json.dumps(["_", *LETTERS]),

@@ -100,10 +100,6 @@ def test_stored_features_have_no_front_end(read):
     assert read(ESPNET % "conv2d" + "input_size: 80").units == ("features",)
 
 
-def test_speed_perturbation_names_the_flag(read):
-    assert "--speed 0.9,1.0,1.1" in read(WENET).caveats[0]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -111,8 +107,7 @@ def test_speed_perturbation_names_the_flag(read):
         (ESPNET % "embed", "input_layer is 'embed'"),
         (ESPNET % "conv2d" + "frontend: s3prl", "frontend is 's3prl'"),
         (ESPNET % "conv2d" + "postencoder: length_adaptor", "postencoder"),
-        (WENET.replace("conformer", "squeezeformer"), "encoder is 'squeezeformer'"),
-        (WENET.replace("fbank_conf", "other_conf"), "fbank_conf is not set"),
+        (WENET.replace("conformer", "firered"), "encoder is 'firered'"),
         ("Global: {epoch_num: 3}", "of a known toolkit"),
         ("", "of a known toolkit"),
         ("a: [", "not valid YAML"),

@@ -131,7 +131,8 @@ def open_dataset(given: Any, options: DatasetOptions) -> Dataset:
     files = [path for manifest in manifests for path in manifest.files]
     named = [options.vocab, options.tokenizer, options.model]
     if trainer:
-        named += [*trainer.files, trainer.rule.files and trainer.rule.files.folder]
+        named += [trainer.rule.files and trainer.rule.files.folder]
+        named += [path for each in manifests for path in trainer.for_manifest(each).files]
     return Dataset(settle(manifests, trainer, options), files + _option_files(named))
 
 

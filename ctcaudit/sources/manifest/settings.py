@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,10 +106,13 @@ def settle(
     """Give each manifest its settings."""
     rule, speed = trainer.rule if trainer else None, _speed(options, trainer)
     cache_folder = _cache_folder(options)
-    labeler_for = cache(lambda default: choose_labeler(options, trainer, default))
+    labelers: list[tuple[tuple[Trainer | None, str], Labeler]] = []  # one may take long to load
     parts = []
     for manifest in manifests:
-        labeler = labeler_for(default_tokenizer(manifest))
+        key = trainer and trainer.for_manifest(manifest), default_tokenizer(manifest)
+        if (labeler := next((each for known, each in labelers if known == key), None)) is None:
+            labeler = choose_labeler(options, *key)
+            labelers.append((key, labeler))
         kind = _media_kind(manifest, rule)
         locator, media_notes = _locate(manifest, kind, trainer, options)
         settings = ManifestSettings(
