@@ -26,6 +26,11 @@ class Icefall(Trainer):
     max_duration: float = np.inf
     spare_frames: int | None = None
 
+    @property
+    def has_filters(self) -> bool:
+        """Only if --set gives one."""
+        return (self.min_duration, self.max_duration, self.spare_frames) != (0, np.inf, None)
+
     def reading(self, options: ManifestOptions) -> ManifestOptions:
         """A row for each supervision."""
         return replace(options, supervisions=True)

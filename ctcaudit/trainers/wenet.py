@@ -113,6 +113,11 @@ class Wenet(TokenTableTrainer):
     rounds_by_batch: bool = False
     own_manifest: bool = False
 
+    @property
+    def has_filters(self) -> bool:
+        """The preset has none."""
+        return bool(self.limits)
+
     def reading(self, options: ManifestOptions) -> ManifestOptions:
         """A key in a tar file runs up to the last dot."""
         return replace(options, wenet_shards=True)
@@ -192,8 +197,8 @@ def load(request: ModelRequest) -> Trainer | None:
     require_ctc_head(recipe, "model_conf.ctc_weight", 0 if model == "transducer" else 0.5)
     recipe.choice("model_conf.lfmmi_dir", [""], "")
     text, kind = recipe.section("tokenizer_conf"), recipe.get("tokenizer")
-    tags = lines_of(text, "non_lang_syms_path") if text.get("non_lang_syms_path") else None
-    tags = frozenset(tags) if isinstance(tags, list) else tags
+    lines = lines_of(text, "non_lang_syms_path") if text.get("non_lang_syms_path") else None
+    tags = frozenset(lines) if isinstance(lines, list) else lines
     table = None if kind == "sentencepiece" else _symbol_table(text)
     blank = table.ids.get("<blank>", 0) if isinstance(table, Vocabulary) else 0
     trainer = Wenet(
