@@ -152,7 +152,7 @@ def test_a_late_difference_is_in_view_and_folded_text_is_searched(show):
     assert page.locator("#losses tbody tr:visible").count() == 1
 
 
-@pytest.mark.parametrize("width", [360, 900])
+@pytest.mark.parametrize("width", [360, 900, 1100])
 def test_inputs_and_decisions_are_on_screen_at_any_width(show, width):
     image = (
         "i" * 80,

@@ -34,6 +34,7 @@ function download(records) {
 function makeReviewable(section) {
   const key = `ctcaudit ${section.dataset.reviewKey}`;
   const bar = section.querySelector(".review");
+  const controls = section.querySelector("template").content;
   const samples = new Map(); // an index to its rows, one for each finding
   let decisions = {}; // an index to { decision, correction }
   let isStored = true;
@@ -73,15 +74,16 @@ function makeReviewable(section) {
         if (field.value !== correction) field.value = correction;
       }
     }
+    const counts = [decided().length, samples.size].map((count) => count.toLocaleString("en"));
     const warning = isStored ? "" : " This browser does not store them, so download them before you leave.";
-    bar.querySelector("p").textContent = `Decided: ${decided().length} of ${samples.size}.${warning}`;
+    bar.querySelector("p").textContent = `Decided: ${counts.join(" of ")}.${warning}`;
     bar.querySelector("button").disabled = !decided().length;
   }
 
   for (const row of section.querySelectorAll("tr[data-index]")) {
     const index = row.dataset.index;
     samples.set(index, [...(samples.get(index) ?? []), row]);
-    const [buttons, field] = section.querySelector("template").content.cloneNode(true).children;
+    const [buttons, field] = controls.cloneNode(true).children;
     row.querySelector(".sample").append(buttons);
     row.querySelector(".detail").append(field);
     buttons.addEventListener("click", ({ target }) => {
