@@ -14,6 +14,7 @@ MOST_CHARACTERS = 10_000  # of one text; a longer one is cut, from shortly befor
 _UNFOLDED = 160  # a text up to this length is never folded
 _CONTEXT = 50  # characters in view on each side of a mark
 _SIMILAR = 0.6  # words at least this alike also get their differing characters marked
+_MOST_STRESSED = 3  # places in one run of words; more would only be noise
 
 Look = Literal["plain", "folded", "cut", "marked", "stressed", "missing"]
 
@@ -73,8 +74,10 @@ def compared(label: str, decoded: str) -> tuple[Passage, Passage]:
     words = differences(label, decoded)
     in_label, in_decoded = [], []
     for (a, b), (c, d) in words:
-        if Indel.normalized_similarity(label[a:b], decoded[c:d]) >= _SIMILAR:
-            for (e, f), (g, h) in character_differences(label[a:b], decoded[c:d]):
+        characters = character_differences(label[a:b], decoded[c:d])
+        similarity = Indel.normalized_similarity(label[a:b], decoded[c:d])
+        if similarity >= _SIMILAR and len(characters) <= _MOST_STRESSED:
+            for (e, f), (g, h) in characters:
                 in_label.append((a + e, a + f))
                 in_decoded.append((c + g, c + h))
     return (
