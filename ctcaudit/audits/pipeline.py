@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ctcaudit.checks.check import Check, Figure, Note
+from ctcaudit.checks.check import Check, Consequence, Figure, Note
 from ctcaudit.errors import InputError
 from ctcaudit.files.changes import watch
 from ctcaudit.files.outputs import check_destinations
@@ -123,6 +123,9 @@ class Audit:
                         tally.add_flags(conclusion)
                     case Finding():
                         tally.add_finding(conclusion)
+                    case Consequence(of):
+                        if finding := of(tally.dataset_findings):
+                            tally.add_finding(finding)
                     case Note(text):
                         notes.append(text)
                     case Figure(name, value, shown):

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
+from ctcaudit.labels.plain import Chars
 from ctcaudit.models import FrameRule, to_samples
 from ctcaudit.results.findings import Flags
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.support.columns import bytes_of, one_array
 from ctcaudit.trainers.inputs import sped_up
 from ctcaudit.wording import counted
 
@@ -26,13 +26,11 @@ def _media_not_read(block: ManifestBlock) -> Mask:
 
 
 def _line_break(block: ManifestBlock) -> Mask:
-    if "text" not in block.rows.column_names:
+    labels, _ = block.all_read
+    was_counted = not block.labeler.steps and isinstance(block.labeler.tokenizer, Chars)
+    if "text" not in block.rows.column_names or (was_counted and "\n" not in labels.invisible):
         return None
-    texts = one_array(block.rows["text"])
-    # One quick pass over the bytes spares nearly every block the search.
-    if bytes_of(texts)[0].min(initial=255) > ord("\n"):
-        return None
-    return np.asarray(pc.match_substring(texts, "\n").fill_null(False))
+    return np.asarray(pc.match_substring(block.rows["text"], "\n").fill_null(False))
 
 
 def _longer_than_stated(block: ManifestBlock) -> Mask:

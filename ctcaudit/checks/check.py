@@ -1,6 +1,6 @@
 """What a check is, and the counter with which checks sum things up over a dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -28,7 +28,16 @@ class Figure(NamedTuple):
     shown: str | None = None
 
 
-Conclusion = Flags | Finding | Note | Figure
+class Consequence(NamedTuple):
+    """A finding that rests on others, and so depends on which of those are silenced.
+
+    `of` gets the findings about the whole dataset that have counted so far.
+    """
+
+    of: Callable[[Sequence[Finding]], Finding | None]
+
+
+Conclusion = Flags | Finding | Consequence | Note | Figure
 
 
 class Check(Generic[Taken]):

@@ -34,7 +34,9 @@ def needed_input(block: Block, row: int, frames: int) -> str:
     if least is None:
         return f"{rule.name} never gives {counted(frames, 'frame')}, at any size."
     sizes = _compare(rule, math.ceil(least * block.speed), size, height)
-    return f"{rule.name} gives {counted(frames, 'frame')}{at_speed(block)} from {sizes}."
+    is_upright = rule.needs_height and height is not None and height > 2 * size
+    vertical = " If it is a vertical line, rotate it." if is_upright else ""
+    return f"{rule.name} gives {counted(frames, 'frame')}{at_speed(block)} from {sizes}.{vertical}"
 
 
 def _compare(rule: FrameRule, least: int, size: int, height: int | None) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ctcaudit.checks.assumptions import AssumptionNotes
+from ctcaudit.checks.channels import ChannelCheck
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.duplicates import DuplicateIdCheck
 from ctcaudit.checks.fit import FitCheck
@@ -13,6 +14,7 @@ from ctcaudit.checks.media import MediaCheck
 from ctcaudit.checks.normalization import NormalizationCheck
 from ctcaudit.checks.tokens import TokenCheck
 from ctcaudit.checks.trainers import DoubtCheck, DroppedCheck, FunctionCheck
+from ctcaudit.checks.vocabulary import VocabularyCheck
 
 
 def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> list[Check[Any]]:
@@ -24,7 +26,9 @@ def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> lis
         FunctionCheck(),
         LabelCheck(max_label_length),
         TokenCheck(),
+        VocabularyCheck(),
         MediaCheck(),
+        ChannelCheck(),
         FrameCountCheck(),
         AssumptionNotes(),
         DuplicateIdCheck(),
@@ -37,6 +41,7 @@ def batch_checks(scores_file: str | None = None) -> list[Check[Any]]:
         LabelCheck(),
         FitCheck(),
         TokenCheck(),
+        VocabularyCheck(),
         BrokenLossCheck(),
         NormalizationCheck(scores_file),
     ]

@@ -1,16 +1,30 @@
-"""Faults in the tokens of a whole dataset: unknown ones, mixed spellings, a doubtful blank."""
+"""Faults in the tokens of a whole dataset: unknown or invisible ones, and mixed spellings."""
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from ctcaudit.checks.check import Check, Occurrences
-from ctcaudit.labels import Labeler, TokenCount, code_points, mixed_spellings
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.checks.check import Check, Conclusion, Consequence, Occurrences
+from ctcaudit.labels import Labeler, Labels, TokenCount, code_points, mixed_spellings
+from ctcaudit.labels.subwords import SubwordTokenizer
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.sources.block import Block
 from ctcaudit.wording import counted, quoted
+
+_CURES: dict[str, Callable[[str], str]] = {
+    "upper": str.upper,
+    "lower": str.lower,
+    "nfc": partial(unicodedata.normalize, "NFC"),
+    "nfkc": partial(unicodedata.normalize, "NFKC"),
+    "nfd": partial(unicodedata.normalize, "NFD"),
+}
+_TRIED_TOKENS = 200  # the commonest unknown ones, on which each cure is tried
 
 
 class TokenCheck(Check[Block]):
@@ -19,6 +33,8 @@ class TokenCheck(Check[Block]):
     def __init__(self) -> None:
         self._unknown: defaultdict[str, Occurrences] = defaultdict(Occurrences)
         self._spellings: defaultdict[str, Occurrences] = defaultdict(Occurrences)
+        self._invisible: defaultdict[str, Occurrences] = defaultdict(Occurrences)
+        self._tokens = 0
         self._zeros = Occurrences()
         self._labeler: Labeler | None = None
 
@@ -27,18 +43,27 @@ class TokenCheck(Check[Block]):
         labels, places = block.all_read
         for token, count in labels.unknown.items():
             self._unknown[token].add(places, *count)
-            self._labeler = self._labeler or block.labeler
+        for character, count in labels.invisible.items():
+            self._invisible[character].add(places, *count)
+        if block.labeler.vocabulary or not self._labeler:
+            self._labeler = block.labeler
+        self._tokens += _count_tokens(labels, block.labeler)
         for spelling, count in labels.spellings.items():
             self._spellings[spelling].add(places, *count)
         if labels.zeros:
             self._zeros.add(places, *labels.zeros)
         return []
 
-    def finish(self, samples: SampleStore) -> Iterator[Finding]:
-        """unknown-token, mixed-unicode and blank-suspect."""
-        if self._labeler:
-            for token in sorted(self._unknown):
-                yield _unknown_token(self._labeler, token, self._unknown[token])
+    def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
+        """The findings about tokens, and what they add up to."""
+        if (labeler := self._labeler) is None:
+            return
+        for token in sorted(self._unknown):
+            yield _unknown_token(labeler, token, self._unknown[token])
+        yield Consequence(partial(_mostly_unknown, labeler, self._tokens))
+        for character in sorted(self._invisible):
+            if _does_harm(labeler, character):
+                yield _invisible_character(character, self._invisible[character])
         counts = {way: TokenCount(seen.times, 0) for way, seen in self._spellings.items()}
         for ways in mixed_spellings(counts):
             yield _mixed_unicode({way: self._spellings[way] for way in ways})
@@ -59,12 +84,7 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
     fate = {"drop": "it is dropped", "skip-sample": "its samples are skipped"}.get(labeler.unknown)
     if fate is None and vocabulary.unknown is not None:
         fate = f"it becomes {quoted(labeler.token(vocabulary.unknown))}"
-    steps = {
-        "upper": token.upper(),
-        "lower": token.lower(),
-        "nfc": unicodedata.normalize("NFC", token),
-        "nfkc": unicodedata.normalize("NFKC", token),
-    }
+    steps = {step: change(token) for step, change in _CURES.items()}
     hints = (
         f"The vocabulary has {quoted(other)}. Convert the transcripts, or, if the trainer does, "
         f"mirror it with --normalize {step}."
@@ -80,6 +100,63 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
         subject=token,
         token=token,
     )
+
+
+def _count_tokens(labels: Labels, labeler: Labeler) -> int:
+    """The tokens that were written, those that are dropped included."""
+    total, vocabulary = len(labels.ids), labeler.vocabulary
+    if labeler.unknown == "drop":
+        total += sum(count.times for count in labels.unknown.values())
+    if isinstance(labeler.tokenizer, SubwordTokenizer) and vocabulary and labels.unknown:
+        # It puts a lone word mark before each unknown word, which would keep any text at half.
+        total -= int(np.count_nonzero(labels.ids == vocabulary.space))
+    return total
+
+
+def _mostly_unknown(labeler: Labeler, tokens: int, found: Sequence[Finding]) -> Finding | None:
+    unknown = sorted((f for f in found if f.code == "unknown-token"), key=lambda f: -f.rank)
+    times = sum(finding.details["count"] for finding in unknown)
+    if 2 * times <= tokens:
+        return None
+    tried = {finding.subject: finding.details["count"] for finding in unknown[:_TRIED_TOKENS]}
+    cures = (step for step in _CURES if _cures(labeler, step, tried))
+    hint = ""
+    if step := next(cures, None):
+        hint = (
+            f"--normalize {step} would make most of them known. Give it if the trainer does that. "
+            "If it does not, convert the transcripts."
+        )
+    return Finding(
+        "mostly-unknown",
+        f"{times:,} of {counted(tokens, 'token')} ({times / tokens:.0%}) are not in the "
+        "vocabulary, so the model would not learn these transcripts",
+        hint,
+        file=unknown[0].file,
+        details={"count": times},
+    )
+
+
+def _cures(labeler: Labeler, step: str, unknown: dict[str, int]) -> bool:
+    strict = replace(labeler, steps=(), unknown="skip-sample")
+    still_unknown = strict.encode([_CURES[step](token) for token in unknown]).skipped
+    changed = [_CURES[step](token) != token for token in unknown]
+    cured = np.array(list(unknown.values()))[~still_unknown & changed]
+    return bool(2 * cured.sum() > sum(unknown.values()))
+
+
+def _does_harm(labeler: Labeler, character: str) -> bool:
+    if labeler.vocabulary and character in labeler.vocabulary.ids:
+        return False
+    parts_words = labeler.tokenizer.name == "words" and character.isspace()
+    return not (
+        parts_words and labeler.tokenizer.split(pa.array([f"a{character}a"])).offsets[1] > 1
+    )
+
+
+def _invisible_character(character: str, seen: Occurrences) -> Finding:
+    name = unicodedata.name(character, "a control character").lower()
+    message = f"{code_points(character)} ({name}) occurs {counted(seen.times, 'time')}"
+    return seen.finding("invisible-character", message, subject=character, token=character)
 
 
 def _mixed_unicode(ways: dict[str, Occurrences]) -> Finding:

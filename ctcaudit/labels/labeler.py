@@ -12,6 +12,7 @@ from ctcaudit.ctc.counting import count_repeats, offsets_of, rows_of
 from ctcaudit.ctc.validation import first_blank, first_out_of_range
 from ctcaudit.labels.functions import FunctionTokenizer
 from ctcaudit.labels.id_lists import read_ids
+from ctcaudit.labels.invisible import count_invisible
 from ctcaudit.labels.normalize import CleaningStep, normalize, step_name
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name
@@ -41,19 +42,23 @@ class Labels:
     skipped: np.ndarray  # the rows that --unknown skip-sample discards
     unknown: TokenCounts = field(default_factory=dict)
     spellings: TokenCounts = field(default_factory=dict)  # for `mixed_spellings`
+    invisible: TokenCounts = field(default_factory=dict)
     zeros: TokenCount | None = None  # id 0 in a column of ids, when the blank is not known
     problems: dict[int, str] = field(default_factory=dict)  # rows that cannot be labelled
     are_ids: bool = True  # whether `ids` are the model's own
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """(N,) the tokens in each label."""
         return np.diff(self.offsets)
 
     @cached_property
     def repeats(self) -> np.ndarray:
+        """(N,) the equal neighbours in each label."""
         return count_repeats(self.ids, self.offsets)
 
     def row_ids(self, row: int) -> np.ndarray:
+        """One row's ids."""
         return self.ids[self.offsets[row] : self.offsets[row + 1]]
 
     def take(self, kept: np.ndarray) -> "Labels":
@@ -138,7 +143,7 @@ class Labeler:
         if written is None:
             return self._labels(ids, Pieces(ids, offsets, self.token), True)
         found = {"unknown": written.unknown, "spellings": written.spellings}
-        return self._labels(ids, written.pieces, True, **found)
+        return self._labels(ids, written.pieces, True, invisible=written.invisible, **found)
 
     def token(self, index: int) -> str:
         """The vocabulary's name for an id."""
@@ -165,16 +170,17 @@ class Labeler:
             unknown = np.flatnonzero(labels.ids == self.vocabulary.unknown)
             return replace(labels, unknown=count_pieces(labels.pieces, unknown))
         # Subword tokenizers mostly normalize for themselves, and then a mixture does no harm.
-        spellings = {}
+        spellings, invisible = {}, {}
         if not isinstance(self.tokenizer, SubwordTokenizer):
             characters = pieces if isinstance(self.tokenizer, Chars) else Chars().split(texts)
-            spellings = count_spellings(characters)
+            spellings, invisible = count_spellings(characters), count_invisible(characters)
         if self.vocabulary is None:
             real_ids = isinstance(self.tokenizer, Bytes)
             labels = self._labels(pieces.codes, pieces, real_ids, spellings=spellings)
         else:
             labels = self._label_pieces(pieces, self.vocabulary, spellings)
         labels.problems.update(pieces.problems)
+        labels.invisible.update(invisible)
         return labels
 
     def _label_ids(self, ids: np.ndarray, offsets: np.ndarray, problems: dict[int, str]) -> Labels:

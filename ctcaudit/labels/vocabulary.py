@@ -1,7 +1,7 @@
 """A vocabulary: the id of each token, and which tokens are special."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 # In order of preference: a vocabulary with both <blank> and <pad> means the first.
@@ -23,6 +23,13 @@ class Vocabulary:
     unknown: int | None = None
     notes: tuple[str, ...] = ()
     spaces: tuple[str, ...] = (*SPACE_NAMES, "|")  # the first of these that it has is the space
+    listed: Sequence[tuple[str, int]] = ()  # the entries as the user wrote them, repeats included
+
+    @classmethod
+    def from_entries(cls, name: str, kind: str, entries: Iterable[tuple[str, int]]) -> "Vocabulary":
+        """From a user's own list of tokens and ids. A repeated token has its last id."""
+        listed = list(entries)
+        return replace(cls.of(name, kind, dict(listed)), listed=listed)
 
     @classmethod
     def of(cls, name: str, kind: str, ids: dict[str, int]) -> "Vocabulary":

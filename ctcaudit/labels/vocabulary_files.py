@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ def make_vocabulary(source: VocabularySource, blank_first: bool | None = None) -
     if isinstance(source, str | os.PathLike):
         return read_vocabulary(Path(source), blank_first)
     if isinstance(source, Mapping):
-        return Vocabulary.of("vocab", "a mapping", token_ids(Path("vocab"), dict(source)))
+        ids = token_ids(Path("vocab"), dict(source))
+        return Vocabulary.from_entries("vocab", "a mapping", ids.items())
     return _from_list(Path("vocab"), list(source) if isinstance(source, Sequence) else [])
 
 
@@ -72,8 +74,14 @@ def token_ids(path: Path, content: Any) -> dict[str, int]:
 
 
 def _from_json(path: Path, text: str) -> Vocabulary:
+    objects: list[list[tuple[str, Any]]] = []  # as written, since a dict would hide a repeated key
+
+    def keep(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        objects.append(pairs)
+        return dict(pairs)
+
     try:
-        content = json.loads(text)
+        content = json.loads(text, object_pairs_hook=keep)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}", _HINT) from error
     if isinstance(content, list):
@@ -87,7 +95,9 @@ def _from_json(path: Path, text: str) -> Vocabulary:
                 f"Take one out, as in: jq '.[\"{next(iter(content))}\"]' {path} > language.json",
             )
         (content,) = content.values()
-    return Vocabulary.of(str(path), "Hugging Face", token_ids(path, content))
+    token_ids(path, content)
+    entries = (pair for pairs in objects for pair in pairs if type(pair[1]) is int)
+    return Vocabulary.from_entries(str(path), "Hugging Face", entries)
 
 
 def _yaml_tokens(path: Path, text: str) -> list[Any]:
@@ -113,7 +123,7 @@ def _yaml_tokens(path: Path, text: str) -> list[Any]:
 def _from_list(path: Path, tokens: list[Any]) -> Vocabulary:
     if not tokens or not all(isinstance(token, str) for token in tokens):
         raise InputError(f"{path} must list its tokens as strings, and at least one", _HINT)
-    vocabulary = Vocabulary.of(str(path), "a list, ids from 0", numbered(tokens))
+    vocabulary = Vocabulary.from_entries(str(path), "a list, ids from 0", zip(tokens, count()))
     if vocabulary.blank is not None:
         return vocabulary
     return replace(vocabulary, blank=0 if tokens[0] == "_" else len(tokens))
@@ -150,12 +160,13 @@ def _from_pairs(path: Path, pairs: list[tuple[str, int]]) -> Vocabulary:
     from_one = [number for _, number in pairs] == list(range(1, len(pairs) + 1))
     if not (has_blank or from_zero or (from_one and not path.name.startswith("dict"))):
         tokens = [token for token, _ in pairs if token not in _FAIRSEQ_SPECIALS]
-        ids = numbered([*_FAIRSEQ_SPECIALS, *tokens])
+        entries = zip([*_FAIRSEQ_SPECIALS, *tokens], count())
         kind = "fairseq: column 2 is a count, ids from 4"
-        return replace(Vocabulary.of(str(path), kind, ids), blank=0)
+        return replace(Vocabulary.from_entries(str(path), kind, entries), blank=0)
     while len(pairs) > 1 and _DISAMBIGUATION.fullmatch(pairs[-1][0]):
         pairs.pop()  # icefall's symbols for its decoding graph, which the model never emits
-    vocabulary = Vocabulary.of(str(path), "ids in column 2", token_ids(path, dict(pairs)))
+    token_ids(path, dict(pairs))
+    vocabulary = Vocabulary.from_entries(str(path), "ids in column 2", pairs)
     return replace(vocabulary, blank=0) if from_one and vocabulary.blank is None else vocabulary
 
 
@@ -175,7 +186,7 @@ def _from_alphabet(path: Path, lines: list[str], blank_first: bool | None) -> Vo
     start = int(not deepspeech if blank_first is None else blank_first)
     toolkit = "PaddleOCR" if start else "DeepSpeech"
     kind = f"an alphabet, ids from {start} as in {toolkit}"
-    vocabulary = Vocabulary.of(str(path), kind, numbered(lines, start))
+    vocabulary = Vocabulary.from_entries(str(path), kind, zip(lines, count(start)))
     # An OCR dictionary lists the bar as one symbol among many; a speech alphabet has hardly any.
     if not set("{}~\\[]").isdisjoint(lines):
         vocabulary = replace(vocabulary, spaces=SPACE_NAMES)

@@ -69,6 +69,7 @@ class Wav2Vec2Tokenizer:
             max(ids.values()) + 1,
             blank=ids.get(special["pad_token"]),
             unknown=base.get(special["unk_token"]),
+            listed=list(base.items()),
         )
 
     def split(self, texts: pa.Array) -> Pieces:

@@ -90,7 +90,9 @@ def _from_header(media: MediaBytes) -> Measurement | None:
             return None
         if stream.format == "MP3" and not 0 < _mp3_size(media) <= media.size:
             return None
-        return _judged(media, stream, Measurement(sound.frames, stream.rate))
+        return _judged(
+            media, stream, Measurement(sound.frames, stream.rate, channels=sound.channels)
+        )
 
 
 def _by_decoding(media: MediaBytes, stop: Event, note_signal: bool) -> Measurement:
@@ -98,7 +100,9 @@ def _by_decoding(media: MediaBytes, stop: Event, note_signal: bool) -> Measureme
         found = _scan(stream, stop)
         if not found.samples and stream.promised_samples is None:
             raise cut_short("it ends before its first sample")
-        return _judged(media, stream, found if note_signal else Measurement(*found[:2]))
+        return _judged(
+            media, stream, found if note_signal else found._replace(silent=(), not_finite=())
+        )
 
 
 def _judged(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
@@ -165,7 +169,7 @@ def _scan(stream: Stream, stop: Event) -> Measurement:
     """Decode everything, and note where the signal is dead, so that segments can be judged too."""
     shortest = SHORTEST_SILENCE_SECONDS * stream.rate
     silent, not_finite = [], []
-    position = silent_since = 0
+    position = silent_since = channels = 0
     for block in stream.blocks:
         if stop.is_set():
             raise KeyboardInterrupt
@@ -178,10 +182,11 @@ def _scan(stream: Stream, stop: Event) -> Measurement:
                 if first - silent_since >= shortest:
                     silent.append((silent_since, first))
                 silent_since = after
-        position += len(block)
+        position, channels = position + len(block), block.shape[1]
     if position - silent_since >= shortest or silent_since == 0 < position:
         silent.append((silent_since, position))
-    return Measurement(position, stream.rate, silent=tuple(silent), not_finite=tuple(not_finite))
+    found = Measurement(position, stream.rate, channels=channels)
+    return found._replace(silent=tuple(silent), not_finite=tuple(not_finite))
 
 
 def _runs(positions: np.ndarray, gap: float) -> list[tuple[int, int]]:

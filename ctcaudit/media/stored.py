@@ -48,6 +48,7 @@ class Measurement(NamedTuple):
     problem: str = ""
     hint: str = ""
     transient: bool = False
+    channels: int = UNKNOWN
     silent: Runs = ()
     not_finite: Runs = ()
 

@@ -142,6 +142,15 @@ _TABLE = (
         "Drop or pad the sample, or correct the code that raises.",
     ),
     Code(
+        "mostly-unknown",
+        "error",
+        "Over half of the dataset's tokens are not in the vocabulary.",
+        "The trainer drops them, or turns them all into one unknown token. The loss may fall, but "
+        "the model learns nothing of the text. The usual cause is the wrong letter case. Tokens "
+        "whose unknown-token findings are ignored or in the baseline do not count.",
+        "Check that this is the model's vocabulary, and that the text is cleaned as it expects.",
+    ),
+    Code(
         "empty-label",
         "warning",
         "The label is empty.",
@@ -186,6 +195,33 @@ _TABLE = (
         "One letter is written both composed and decomposed.",
         "The two spellings look the same but are different labels, of different lengths.",
         "Normalise the transcripts to one form, such as NFC.",
+    ),
+    Code(
+        "invisible-character",
+        "warning",
+        "Transcripts hold a character that cannot be seen, and the vocabulary does not list it.",
+        "Control characters, no-break spaces, soft hyphens and direction marks come with text that "
+        "was copied from documents or the web. Each takes a label that nothing in the input "
+        "stands for. Joiners, and no-break spaces beside French punctuation or digits, are "
+        "spelling, and are not counted.",
+        "Remove it from the transcripts, or put a plain space in its place.",
+    ),
+    Code(
+        "vocabulary-fault",
+        "warning",
+        "The vocabulary gives two tokens one id, or lists a token twice.",
+        "Tokens that share an id cannot be told apart, and count as repeats. If one of them is "
+        "the blank, labels break. A token that is listed twice leaves a class that is never "
+        "trained. A space may share its id with the bar that stands for it.",
+        "Give each token one id of its own.",
+    ),
+    Code(
+        "odd-media",
+        "warning",
+        "A fifth of the clips or fewer have another number of channels than the rest.",
+        "A loader that expects one channel may crash on such a clip, or take its channels for "
+        "samples or for time. That can happen hours into an epoch.",
+        "Convert the clip, or make sure that the loader mixes its channels.",
     ),
     Code(
         "frames-suspect",

@@ -55,6 +55,7 @@ class Tally:
 
     def __init__(self, selection: Selection) -> None:
         self.samples = SampleStore()
+        self.dataset_findings: list[Finding] = []  # all that count, listed or not
         self._selection = selection
         self._spool = FindingSpool() if selection.spool and not selection.max_findings else None
         self._limit = _WORST_BESIDE_SPOOL if self._spool else selection.max_findings
@@ -91,6 +92,7 @@ class Tally:
         if finding.code in self._selection.ignored:
             self._suppressed += 1
         elif not self._known(finding.code, encoded)[0]:
+            self.dataset_findings.append(finding)
             self._counts[finding.code] += 1
             self._by_file[finding.file][finding.code] += 1
             self._list(finding.code, [finding])

@@ -87,6 +87,7 @@ class Nemo(Trainer):
             size, name = len(self.labels), f"the labels of {self.rule.name}"
             ids = numbered(self.labels)
             own = Vocabulary(name, "ids from 0", ids, size, size, self.unknown_id, spaces=(" ",))
+            own = replace(own, listed=[(label, n) for n, label in enumerate(self.labels)])
             flags = flags.over(vocab=own)
             if words := frozenset(label for label in self.labels if len(label) > 1):
                 split = FunctionTokenizer(partial(split_characters, words), "chars")
