@@ -52,12 +52,39 @@ def folder_of_arrays(folder, rows):
     return ["loss", "logits", "labels.txt"]
 
 
+def write_kaldi(folder, utterances):
+    """Five files in step. One utterance in 40 is too short for its text."""
+    rows = list(enumerate(utterances))
+    files = {
+        "text": (f"{key} the kettle is on the stove" for _, key in rows),
+        "wav.scp": (f"{key} /absent/{key}.wav" for _, key in rows),
+        "utt2dur": (f"{key} {0.5 + n % 40 / 10:.2f}" for n, key in rows),
+        "utt2spk": (f"{key} s{n // 100}" for n, key in rows),
+        "spk2utt": (f"s{n // 100} {' '.join(utterances[n : n + 100])}" for n, _ in rows[::100]),
+    }
+    (folder / "data").mkdir()
+    for name, lines in files.items():
+        (folder / "data" / name).write_text("\n".join(lines) + "\n")
+    return ["check", "data", "--model", "wav2vec2"]
+
+
+def kaldi_with_one_id(folder, rows):
+    return write_kaldi(folder, ["audio"] * rows)
+
+
+def kaldi_write_clean(folder, rows):
+    arguments = write_kaldi(folder, [f"utterance{n:08}" for n in range(rows)])
+    return [*arguments, "--write-clean", "clean"]
+
+
 PATHS = [
     half_infeasible,  # the default report, to compare the next three with
     all_findings_json,
     all_findings_text,
     all_samples_text,
     folder_of_arrays,
+    kaldi_with_one_id,
+    kaldi_write_clean,
 ]
 
 

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from importlib.machinery import ModuleSpec
 from unittest import mock
 
 import numpy as np
@@ -26,7 +27,7 @@ SMALL = {"output_size": 8, "attention_heads": 1, "linear_units": 8, "num_blocks"
 
 def compare(folder, encoder="conformer", layer="conv2d", front_end=(), rate=16000, **text):
     torchaudio_without_its_library()
-    sys.modules.update(dict.fromkeys(UNUSED, mock.Mock()))
+    sys.modules.update({name: mock.Mock(__spec__=ModuleSpec(name, None)) for name in UNUSED})
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
     from espnet2.asr.frontend.default import DefaultFrontend

@@ -53,7 +53,7 @@ def trials_for(
 
     fitted = [(each, _fit(dataset, each, options)) for each in candidates]
     fitted = fitted or _presets(dataset, options)
-    trainers = {candidate.name: candidate.trainer for candidate, _ in fitted}
+    trainers = {candidate.name: parts[0].settings.trainer for candidate, parts in fitted}
     return [
         Trial(
             candidate,

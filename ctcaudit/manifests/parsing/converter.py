@@ -21,6 +21,7 @@ from ctcaudit.manifests.parsing.roles import (
     column_flag,
     looks_split,
 )
+from ctcaudit.manifests.parsing.time_columns import settle_sample_range, settle_seconds
 from ctcaudit.wording import quoted, visible
 
 Problems = dict[int, str]  # by row; the first one found stays
@@ -36,7 +37,6 @@ NUMBER_ROLES = {
 }
 _NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel", "skip_mark", "crop_x", "crop_y"}
 _BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_width", "crop_height"}
-_USUAL_RATES = np.array([8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000])
 _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
 
 
@@ -140,8 +140,8 @@ class Converter:
             faults[origin].clear()
         gaps: Problems = {}
         self._require_values(columns, faults, gaps)
-        self._settle_seconds(columns, gaps)
-        _settle_sample_range(columns, gaps)
+        settle_seconds(columns, self.decimals, gaps)
+        settle_sample_range(columns, gaps)
         columns |= {"line": lines} | self._fault_columns(
             problems, faults, gaps, columns, len(lines)
         )
@@ -217,56 +217,10 @@ class Converter:
                 for row in set(true_rows(columns[role].is_null())) - faults[role].keys():
                     problems.setdefault(row, f"has no value for {self.roles[role]}")
 
-    def _settle_seconds(self, columns: dict[str, pa.Array], problems: Problems) -> None:
-        """Reduce the ways to write times to `offset`, `duration` and `duration_step`."""
-        if "duration_ms" in columns:
-            steps = number_columns.rounding_steps(columns["duration_ms"], self.decimals) / 1000
-            columns["duration"] = pc.divide(columns["duration_ms"], 1000.0)
-        elif "duration" in columns:
-            steps = number_columns.rounding_steps(columns["duration"], self.decimals)
-        else:
-            steps = None
-        if starts := [columns[role] for role in ("offset", "start") if role in columns]:
-            columns["offset"] = pc.coalesce(*starts)
-        if "end" in columns and starts:
-            span = pc.round(pc.subtract(columns["end"], columns["offset"]), 9)
-            span = _drop_negative(span, problems)
-            columns["duration"] = pc.coalesce(span, columns.get("duration", span))
-        if steps is not None:
-            if starts:  # a trainer cuts a segment just as it is written
-                steps[columns["offset"].is_valid().to_numpy(zero_copy_only=False)] = 0
-            columns["duration_step"] = pa.array(steps)
-
 
 def shown(value: object) -> str:
     """A user's value, quoted and cut short for a message."""
     return quoted(visible(str(value)[:100]), 40)
-
-
-def _settle_sample_range(columns: dict[str, pa.Array], problems: Problems) -> None:
-    if "start_samples" in columns and "stop_samples" in columns:
-        span = pc.subtract(columns["stop_samples"], columns["start_samples"])
-        span = _drop_negative(span, problems)
-        columns["offset_samples"] = columns["start_samples"]
-        if "duration" in columns and "rate" not in columns:
-            columns["rate"] = _implied_rate(span, columns["duration"])
-        columns["segment_samples"] = pc.if_else(pc.equal(span, 0), None, span)  # 0: to the end
-
-
-def _implied_rate(samples: pa.Array, duration: pa.Array) -> pa.Array:
-    """The usual sample rate, if there is one, at which these samples last this long."""
-    counts, seconds = samples.to_numpy(False), duration.to_numpy(False)
-    errors = np.abs(counts[:, None] / _USUAL_RATES - seconds[:, None])
-    errors = np.nan_to_num(errors, nan=np.inf)
-    near = (errors.min(axis=1) <= 0.01 + seconds / 100) & (counts > 0)
-    return pa.array(_USUAL_RATES[errors.argmin(axis=1)], mask=~near)
-
-
-def _drop_negative(span: pa.Array, problems: Problems) -> pa.Array:
-    negative = pc.less(span, 0)
-    for row in true_rows(negative):
-        problems.setdefault(row, "ends before it starts")
-    return pc.if_else(negative, None, span)
 
 
 def _empty_as_null(values: pa.Array) -> pa.Array:

@@ -1,53 +1,32 @@
-"""WeNet: its loader's filters, its tokenizers, and the frames of its encoders."""
+"""Reads a WeNet recipe, and mirrors its loader's segments, filters and augmentation."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels import FunctionTokenizer, Labeler, LabelOptions, missing_tokenizer
+from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.subwords import SentencePiece
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.labels.vocabulary_files import read_vocabulary
 from ctcaudit.manifests import Manifest, ManifestOptions
-from ctcaudit.models import FrameRule
-from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.trainers.config import Config
 from ctcaudit.trainers.inputs import Inputs
 from ctcaudit.trainers.request import ModelRequest
 from ctcaudit.trainers.token_table import (
-    OWN_TOKENIZER_HINT,
     TokenTableTrainer,
     files_of,
     lines_of,
     require_ctc_head,
 )
 from ctcaudit.trainers.trainer import Doubt, Dropped, Samples, Trainer
+from ctcaudit.trainers.wenet.frames import recipe_rule
+from ctcaudit.trainers.wenet.text import bpe_tokenizer, recipe_tokenizer
 
 _MODELS = ("asr_model", "ctl_model", "k2_model", "paraformer", "transducer", "whisper")
-_ENCODERS = (
-    *("transformer", "conformer", "squeezeformer", "efficientConformer", "branchformer"),
-    *("e_branchformer", "dual_transformer", "dual_conformer", "sanm_encoder"),
-)
-_INPUT_LAYERS = {
-    "linear": "",
-    "paraformer_dummy": "",
-    "conv1d2": "ceil:s=2",
-    "conv2d2": "conv:k=3,s=2",
-    "conv2d": "conv:k=3,s=2,times=2",
-    "dwconv2d4": "conv:k=3,s=2,times=2",
-    "conv2d6": "conv:k=3,s=2 conv:k=5,s=3",
-    "conv2d8": "conv:k=3,s=2,times=3",
-    "stack_n_frames": "div:s=2",
-}
-_LOWER_BOUND = (
-    "a lower bound: in a padded batch, this encoder gives shorter clips up to 2 frames more"
-)
 _FASTEST = Fraction(11, 10)
 _FILTERS = {  # setting: its default, and what it drops. Lengths count steps of 10 ms.
     "min_length": (10, "last under {:g} hundredths of a second"),
@@ -57,42 +36,6 @@ _FILTERS = {  # setting: its default, and what it drops. Lengths count steps of 
     "min_output_input_ratio": (0.0005, "have under {:g} tokens for each 10 ms"),
     "max_output_input_ratio": (1, "have over {:g} tokens for each 10 ms"),
 }
-_TAG = re.compile(r"(\[[^\[\]]+\]|<[^<>]+>|{[^{}]+})")
-_CHINESE = re.compile("([\u4e00-\u9fff])")
-
-
-@dataclass(frozen=True)
-class _Splitter:
-    """Text to pieces. With a file of tags, even an empty one, all text is upper-cased."""
-
-    split: Callable[[str], list[str]]
-    tags: frozenset[str] | None = None
-
-    def __call__(self, text: str) -> list[str]:
-        if self.tags is None:
-            return self.split(text)
-        parts = filter(str.strip, _TAG.split(text.upper()))
-        pieces = ([part] if part in self.tags else self.split(part.strip()) for part in parts)
-        return [piece for some in pieces for piece in some]
-
-
-@dataclass(frozen=True)
-class _Subwords:
-    """Each Chinese character is a piece. SentencePiece or a dictionary splits what lies between."""
-
-    model: SentencePiece | Mapping[str, str]
-
-    def __call__(self, text: str) -> list[str]:
-        pieces = []
-        text = text.upper() if isinstance(self.model, SentencePiece) else text
-        for part in filter(str.strip, _CHINESE.split(text)):
-            if _CHINESE.fullmatch(part):
-                pieces.append(part)
-            elif isinstance(self.model, SentencePiece):
-                pieces += self.model.pieces(part)
-            else:
-                pieces += " ".join(self.model.get(word, word) for word in part.split()).split(" ")
-        return pieces
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,9 +89,7 @@ class Wenet(TokenTableTrainer):
             return labeler
         if isinstance(self.tags, InputError):
             raise self.tags
-        split = FunctionTokenizer(
-            _Splitter(_Subwords(model), self.tags), f"{model.name}, upper case"
-        )
+        split = bpe_tokenizer(model, self.tags)
         return super().labeler(replace(flags, tokenizer=split), default)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
@@ -202,8 +143,8 @@ def load(request: ModelRequest) -> Trainer | None:
     table = None if kind == "sentencepiece" else _symbol_table(text)
     blank = table.ids.get("<blank>", 0) if isinstance(table, Vocabulary) else 0
     trainer = Wenet(
-        rule=_rule(request, recipe.whole("ctc_conf.ctc_blank_id", blank, least=0)),
-        tokenizer=_tokenizer(recipe, tags),
+        rule=recipe_rule(request, recipe.whole("ctc_conf.ctc_blank_id", blank, least=0)),
+        tokenizer=recipe_tokenizer(recipe, tags),
         table=table,
         tags=tags,
         own_bpe=kind != "sentencepiece",
@@ -239,73 +180,3 @@ def _symbol_table(text: Config) -> Vocabulary | str:
         return "tokenizer_conf.symbol_table_path"
     table = read_vocabulary(path)
     return replace(table, unknown=table.ids.get("<unk>"), spaces=("▁",))
-
-
-def _tokenizer(recipe: Config, tags: frozenset[str] | InputError | None) -> Any:
-    kind, text = recipe.get("tokenizer"), recipe.section("tokenizer_conf")
-    if kind in ("bpe", "sentencepiece"):
-        setting = "bpe_path" if kind == "bpe" else "model_path"
-        return text.file(setting) or missing_tokenizer(recipe.name, text.prefix + setting)
-    if kind == "paraformer":
-        if isinstance(lines := lines_of(text, "seg_dict_path"), InputError):
-            return lines
-        words = dict(line.partition("\t")[::2] for line in lines)
-        return FunctionTokenizer(_Subwords(words), "Paraformer's dictionary")
-    if kind not in ("char", None):
-        return recipe.refusal("tokenizer", OWN_TOKENIZER_HINT)
-    if isinstance(tags, InputError):
-        return tags
-    if text.switch("split_with_space"):
-        return FunctionTokenizer(_Splitter(_split_at_spaces, tags), "words")
-    if tags is not None:
-        return FunctionTokenizer(_Splitter(list, tags), "chars in upper case, with tags kept whole")
-    return "chars" if kind or recipe.has("tokenizer_conf") else None
-
-
-def _split_at_spaces(text: str) -> list[str]:
-    """Two spaces have an empty token between them."""
-    return text.split(" ")
-
-
-def _rule(request: ModelRequest, blank: int) -> FrameRule:
-    recipe, data = request.config, request.config.section("dataset_conf")
-    rate = request.sample_rate or data.whole("resample_conf.resample_rate", DEFAULT_SAMPLE_RATE)
-    encoder, settings = recipe.choice("encoder", _ENCODERS), recipe.section("encoder_conf")
-    layer = settings.choice("input_layer", _INPUT_LAYERS, "conv2d")
-    if encoder == "squeezeformer":
-        layer = "dwconv2d4"
-        if settings.has("recover_idx") and settings.get("recover_idx") is None:
-            settings.choice("reduce_idx", [None], None if settings.has("reduce_idx") else 5)
-    stages = [*_front_end(data, rate), _INPUT_LAYERS[layer]]
-    if recipe.get("model") == "paraformer":
-        stages.insert(-1, "ceil:s=6")
-    if encoder == "efficientConformer":
-        stages += _strided_layers(settings)
-    caveats = (_LOWER_BOUND,) if layer in ("conv2d2", "dwconv2d4") else ()
-    return request.rule(*stages, caveats=caveats, sample_rate=rate, blank=blank)
-
-
-def _front_end(data: Config, rate: int) -> list[str]:
-    kind = data.choice("feats_type", ["fbank", "mfcc", "log_mel_spectrogram"], "fbank")
-    features = data.section(f"{kind}_conf")
-    if kind != "log_mel_spectrogram":
-        window = int(rate * features.number("frame_length", 25) * 0.001)
-        return [f"window:k={window},s={int(rate * features.number('frame_shift', 10) * 0.001)}"]
-    features.choice("padding", [0], 0)
-    hop = features.whole("hop_length", 160)
-    fixed = f"fixed:w={features.whole('max_duration', 30) * rate // hop}"
-    return [f"window:s={hop}", fixed if features.switch("pad_or_trim") else ""]
-
-
-def _strided_layers(settings: Config) -> list[str]:
-    blocks = settings.whole("num_blocks", 6)
-    if settings.has("efficient_conf.stride_layer_idx"):
-        settings = settings.section("efficient_conf")
-
-    def numbers(name: str, default: int, least: int) -> list[int]:
-        if not isinstance(values := settings.get(name), list):
-            return [settings.whole(name, default, least)]
-        return [settings.whole(f"{name}.{index}", default, least) for index in range(len(values))]
-
-    layers = zip(sorted(numbers("stride_layer_idx", 3, 0)), numbers("stride", 2, 1), strict=False)
-    return [f"ceil:s={stride}" for layer, stride in layers if layer < blocks]
