@@ -305,18 +305,27 @@ def test_front_ends_and_encoders(tmp_path, parts):
     assert kept(tmp_path / "train.json", path) == theirs(build(path))
 
 
-def test_spelled_numbers_stay_within_our_bounds():
+@pytest.mark.parametrize("labels", [LABELS, [*LABELS, *",.-!"]], ids=["plain", "punctuated"])
+def test_spelled_numbers_are_exact_or_within_our_bounds(labels):
     from nemo.collections.common.parts.preprocessing.parsers import make_parser
 
     def needed(label):
         return len(label) + sum(a == b for a, b in pairwise(label))
 
-    parse, normalize = make_parser(LABELS, "en"), Normalizer("en", tuple(LABELS))
-    parts = [*"0137778", "777", "13", *"$,.:%", "th", "pm", "a", " ", " ", " ", " mr. ", "½"]
-    for text in random_texts(random.Random(6), parts, 5000, longest=8):
-        if (real := parse(text)) is not None:
-            least = needed(normalize(text))
-            assert least <= needed(real) <= least + most_for_numbers(text), text
+    parse, normalize = make_parser(labels, "en"), Normalizer("en", tuple(labels))
+    hard = [*"0137778", "777", "13", *"$,.:%!", "th", "pm", "a", " ", " ", " ", " mr. ", "½"]
+    rng, exact = random.Random(6), 0
+    texts = random_texts(rng, hard, 3000, longest=8) + random_texts(rng, "0000123456789", 2000, 9)
+    for text in texts:
+        if (real := parse(text)) is None:
+            continue
+        label = [labels.index(letter) for letter in normalize(text) if letter in labels]
+        if extra := most_for_numbers(text):
+            assert needed(label) <= needed(real) <= needed(label) + extra, text
+        else:
+            assert label == real, text
+            exact += 1
+    assert exact > 1000
 
 
 @pytest.mark.skipif("NEMO_RECIPES" not in os.environ, reason="NEMO_RECIPES is not set")

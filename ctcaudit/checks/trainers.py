@@ -125,7 +125,9 @@ def _may_not_fit(block: ManifestBlock, reasons: np.ndarray, row: int) -> Finding
         rest = f"about {frames:,}{at_speed(block)}: {doubt.because}"
     else:
         fewest, most = (int(each[0]) for each in _worst_case(block, doubt, slice(row, row + 1)))
-        changes = [f"need {most:,}"] * (most != needed) + [f"have {fewest:,}"] * (fewest != frames)
+        changes = [f"need up to {most:,}"] * (most != needed) + [f"have {fewest:,}"] * (
+            fewest != frames
+        )
         rest = f"{frames:,}{at_speed(block)}, but may {' and '.join(changes)} {doubt.when}"
     return Finding(
         "may-not-fit",

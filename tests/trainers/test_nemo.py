@@ -108,6 +108,7 @@ def test_lhotse_reads_the_whole_file_unless_there_is_an_offset(manifest, recipe)
         ({}, "aXa", 3),
         ({"unk_index": 26}, "aXYa", 5),
         ({"normalize_transcripts": True}, " Mr. Ünal & co ", len("mister unal and co")),
+        ({"normalize_transcripts": True}, "in 1987 it rose 25%", 73),
         ({"normalize_transcripts": True, "parser": "base"}, " A-b ", 2),
     ],
 )
@@ -121,7 +122,7 @@ def test_a_label_of_several_characters_matches_whole_words_only(manifest, recipe
 
 
 def test_numbers_are_a_doubt_only_where_they_could_matter(manifest, recipe):
-    rows = manifest("in 1987 it rose 25%", "at 5", abc(26) + " 5")
+    rows = manifest("it rose 25.5%", "at 5pm", abc(26) + " 5pm")
     report = check(rows, model=recipe({"normalize_transcripts": True}))
     assert [(f.index, f.code) for f in report.findings] == [
         (0, "may-not-fit"),

@@ -4,8 +4,10 @@ import re
 import string
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from ctcaudit.errors import import_extra
+from ctcaudit.trainers.nemo.english_numbers import in_words
 
 _SYMBOLS = {
     "en": {"+": "plus", "&": "and", "%": "percent"},
@@ -19,18 +21,21 @@ _LONG = """miss misess mister messeurs doctor doctors saint company junior senio
 _ABBREVIATIONS = {
     short: long.replace("_", " ") for short, long in zip(_SHORT.split(), _LONG.split(), strict=True)
 }
+_NUMBER = re.compile(r"([0-9]+)\.?")
+_PLAIN_WORD = re.compile(r"(0|[1-9][0-9]{0,11})[.!?%]?")
 _ABBREVIATION = re.compile(rf"\b({'|'.join(_ABBREVIATIONS)})\.")
 
 
 @dataclass(frozen=True)
 class Normalizer:
-    """What the parsers `en` and `ru` do to a text, less the words that hold a digit.
+    """What the parsers `en` and `ru` do to a text.
 
-    NeMo spells those out. Without them a label is as short as it can be, and `most_for_numbers`
-    bounds what they add.
+    Whole numbers are spelled out as NeMo spells them. A text with a harder one, such as a price or
+    a time, loses all of its numbers. Its label is then as short as it can be, and
+    `most_for_numbers` bounds what they add.
 
-    >>> Normalizer("en", tuple(" abcdefghijklmnopqrstuvwxyz"))("Dr. No & co, in 1962!")
-    'doctor no and co in'
+    >>> Normalizer("en", tuple(" abcdefghijklmnopqrstuvwxyz"))("Dr. No & co, at 42!")
+    'doctor no and co at forty two'
     """
 
     parser: str
@@ -41,7 +46,11 @@ class Normalizer:
 
     def __call__(self, text: str) -> str:
         """The normalized text."""
-        text = " ".join(word for word in _words(text) if not _has_digit(word))
+        words = _words(text)
+        if _has_hard_numbers(words):
+            text = " ".join(word for word in words if not _has_digit(word))
+        else:
+            text = _NUMBER.sub(lambda match: f" {in_words(int(match[1]))} ", " ".join(words))
         text = _ABBREVIATION.sub(lambda match: _ABBREVIATIONS[match[1]], text)
         return " ".join(text.translate(self._punctuation).split())
 
@@ -52,19 +61,21 @@ class Normalizer:
 
 
 def most_for_numbers(text: str) -> int:
-    """The most frames that the words with digits can need, once they are spelled out.
+    """The most frames that the numbers which `Normalizer` leaves out can need.
 
-    >>> most_for_numbers("no digits"), most_for_numbers("the 3rd") >= len(" third")
+    >>> most_for_numbers("just 3"), most_for_numbers("the 3rd") >= len(" third")
     (0, True)
     """
-    frames = 0
-    for word in filter(_has_digit, _words(text)):
+    words, frames = _words(text), 0
+    if not _has_hard_numbers(words):
+        return 0
+    for word in filter(_has_digit, words):
         digits = sum(map(str.isdigit, word))
         symbols = sum(map(word.count, "+&%,."))  # each can become a word
         # Three digits make at most "seven hundred and seventy seven quadrillion ".
         frames += 8 * digits if digits < 3 else 16 * digits
         frames += 3 * (len(word) - digits) + 8 * symbols + 1
-    return frames + 20 * text.count("$") if frames else 0  # "dollars and", "cents"
+    return frames + 20 * text.count("$")  # "dollars and", "cents"
 
 
 def split_characters(whole_words: frozenset[str], text: str) -> list[str]:
@@ -84,6 +95,16 @@ def _words(text: str) -> list[str]:
         purpose = "NeMo's normalize_transcripts, on text that is not ASCII,"
         text = import_extra("text_unidecode", "nemo", purpose).unidecode(text)
     return text.lower().split()
+
+
+def _has_hard_numbers(words: list[str]) -> bool:
+    """NeMo may read two numbers side by side as one, and a dollar sign changes a later one."""
+    numbers = [index for index, word in enumerate(words) if _has_digit(word)]
+    return bool(numbers) and (
+        not all(_PLAIN_WORD.fullmatch(words[index]) for index in numbers)
+        or any(second == first + 1 for first, second in pairwise(numbers))
+        or any("$" in word for word in words)
+    )
 
 
 def _has_digit(word: str) -> bool:

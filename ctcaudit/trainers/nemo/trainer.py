@@ -114,7 +114,7 @@ class Nemo(Trainer):
             texts = samples.rows["text"].fill_null("").to_pylist()
             yield Doubt(
                 "once NeMo has spelled out its numbers",
-                "Write the numbers as words, or pass NeMo's own cleaning function as --normalize.",
+                "They are left out of this label. Write them as words for an exact verdict.",
                 required=needed + np.array(list(map(most_for_numbers, texts)), np.int64),
             )
         if self.start_and_end is None and isinstance(labeler.tokenizer, SentencePiece):
@@ -206,9 +206,11 @@ def _require_ctc_head(model: Config) -> None:
     if decoder in _CTC_DECODERS and not model.has("loss._target_"):
         return
     if any(model.get(part) is not None for part in others):
+        found = (
+            "has a loss of its own" if decoder in _CTC_DECODERS else f"is {decoder or 'not CTC'}"
+        )
         raise InputError(
-            f"{model.name} has no CTC head: {model.prefix}decoder is {decoder or 'of another kind'}"
-            + (", with a loss of its own" if decoder in _CTC_DECODERS else ""),
+            f"{model.name} has no CTC head: {model.prefix}decoder {found}",
             "Only a CTC loss needs a frame for each token. Name a CTC or a hybrid recipe.",
         )
 

@@ -68,10 +68,10 @@ def test_an_error_on_a_worker_reaches_the_user(workers, manifests, tmp_path):
     here = os.getpid()
 
     def model(samples):
-        return samples // (320 if os.getpid() == here else 0)
+        return samples // 320 if os.getpid() == here else "many"
 
     options = {"model": model, "scheduler": workers.scheduler_address}
-    with pytest.raises(InputError, match="ZeroDivisionError"):
+    with pytest.raises(InputError, match="returned 'many'"):
         ctcaudit.check(tmp_path / "stated.csv", **options)
 
 
