@@ -123,7 +123,11 @@ def ordinary_batch(
     holds the two to the same answers.
     """
     samples, capacity, classes = scores.shape
-    ids, frames, lengths = _integers(labels), _integers(input_lengths), _integers(label_lengths)
+    ids, frames, lengths = (
+        as_integers(labels),
+        as_integers(input_lengths),
+        as_integers(label_lengths),
+    )
     if ids is None or frames is None or lengths is None or not (samples and 0 <= blank < classes):
         return None
     if not frames.shape == lengths.shape == (samples,):
@@ -151,7 +155,8 @@ def _first_in_each_label(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return found
 
 
-def _integers(value: Any) -> np.ndarray | None:
+def as_integers(value: Any) -> np.ndarray | None:
+    """An int64 array with at least one axis, if `value` plainly holds signed integers."""
     if is_torch_tensor(value):
         if value.is_floating_point():
             return None

@@ -1,50 +1,131 @@
-"""The loss as a torch operator, which `torch.compile` keeps in its graph without looking inside."""
+"""The loss as a torch operator, for everything that must not look inside it.
 
+torch.compile and the tracers keep it as one node. Subclasses and torch.func unwrap their tensors
+before they reach it, and meta tensors get only its shapes.
+"""
+
+import json
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
-from ctcaudit.torch.evaluation import Call, evaluate, per_sample
-from ctcaudit.torch.guard import Guard
+from ctcaudit.torch import on_card
+from ctcaudit.torch.call import Call
+from ctcaudit.torch.derivatives import no_forward_mode, scaled
+from ctcaudit.torch.evaluation import evaluate_on_host, loss_shape, start_on_card
+from ctcaudit.torch.tensors import Lengths, loss_type
+
+_TENSORS = 5  # the operator's first arguments
+# It reads its labels on the host, which the replay of a CUDA graph would not. Older versions of
+# torch have no such tag.
+_TAGS: Any = (
+    {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
 
 
-@torch.library.custom_op("ctcaudit::ctc_loss", mutates_args=())
+def operator_loss(scores: torch.Tensor, call: Call) -> torch.Tensor:
+    """The loss of any kind of tensors, in any mode."""
+    guard, names = call.guard, None
+    ids = guard.ids if isinstance(guard.ids, torch.Tensor) else None
+    if ids is None and guard.ids is not None:
+        names = json.dumps(guard.ids if isinstance(guard.ids, str) else list(map(str, guard.ids)))
+    arguments = (
+        *(scores, *map(_as_tensor, call.labels), ids, names, call.blank, call.reduction),
+        *(call.zero_infinity, call.kind == "logits", call.normalized),
+        *(guard.on_infinite, None if guard.dump_dir is None else str(guard.dump_dir)),
+        scores.requires_grad and torch.is_grad_enabled(),
+    )
+    # These two would not record an autograd function as it is.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return ctc_loss_operator(*arguments)[0]
+    return _Transformable.apply(*arguments)[0]
+
+
+def _as_tensor(numbers: Lengths) -> torch.Tensor:
+    if isinstance(numbers, torch.Tensor):
+        return numbers
+    if len(numbers) and all(isinstance(number, torch.Tensor) for number in numbers):
+        return torch.stack(numbers)  # type: ignore[arg-type]  # sizes, as jit.trace follows them
+    return torch.as_tensor(numbers, device="cpu")
+
+
+@torch.library.custom_op("ctcaudit::ctc_loss", mutates_args=(), **_TAGS)
 def ctc_loss_operator(
     scores: torch.Tensor,
     targets: torch.Tensor,
     input_lengths: torch.Tensor,
     target_lengths: torch.Tensor,
     ids: torch.Tensor | None,
+    names: str | None,
     blank: int,
     reduction: str,
     zero_infinity: bool,
     from_logits: bool,
+    normalized: bool,
     on_infinite: str,
     dump_dir: str | None,
     with_gradient: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    guard = Guard(on_infinite, ids, dump_dir)
-    options: Any = blank, reduction, zero_infinity, from_logits, guard
+    """The loss, and its gradient or an empty tensor. `names` is the ids as JSON, if no tensor."""
+    if unpack_dual(scores).primal is not scores:  # torch would drop a tangent without a word
+        raise no_forward_mode()
+    given = ids if names is None else json.loads(names)
+    options: Any = (
+        blank,
+        reduction,
+        zero_infinity,
+        from_logits,
+        normalized,
+        on_infinite,
+        given,
+        dump_dir,
+    )
     call = Call(targets, input_lengths, target_lengths, *options)
-    loss, gradient = evaluate(scores, call, with_gradient)
+    if card := on_card.card_for(scores):
+        # A compiled graph reuses the scores' memory, whoever holds them.
+        loss, work = start_on_card(card, scores, call, with_gradient, hold=False)
+        gradient = work.queue_gradient(scores, loss.dtype) if with_gradient else None
+    else:
+        loss, gradient = evaluate_on_host(scores, call, with_gradient)
     return loss, loss.new_empty(0) if gradient is None else gradient.contiguous()
 
 
 @ctc_loss_operator.register_fake
 def _shapes(scores: torch.Tensor, *others: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    reduction, with_gradient = others[5], others[-1]
-    dtype = torch.promote_types(scores.dtype, torch.float32)
-    loss = scores.new_empty(scores.shape[1:-1] if reduction == "none" else (), dtype=dtype)
+    reduction, with_gradient = others[6], others[-1]
+    loss = scores.new_empty(loss_shape(scores, reduction), dtype=loss_type(scores))
     return loss, loss.new_empty(scores.shape if with_gradient else 0)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, torch.Tensor]) -> None:
-    ctx.save_for_backward(output[1])
+    ctx.save_for_backward(output[1], *inputs[:_TENSORS])
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    *ctx.options, ctx.has_gradient = inputs[_TENSORS:]
 
 
-def _backward(ctx: Any, upstream: torch.Tensor, _: Any) -> tuple[Any, ...]:
-    return ctx.saved_tensors[0] * per_sample(upstream), *[None] * 11
+def _backward(ctx: Any, upstream: torch.Tensor | None, _: None) -> tuple[Any, ...]:
+    gradient, *given = ctx.saved_tensors
+    others = [None] * (_TENSORS + len(ctx.options))
+    if upstream is None:
+        return None, *others
+    if not ctx.has_gradient:  # as in a graph that was traced from scores that needed none
+        with torch.no_grad():
+            gradient = ctc_loss_operator(*given, *ctx.options, True)[1]
+    return scaled(gradient, upstream, given[0]), *others
 
 
 ctc_loss_operator.register_autograd(_backward, setup_context=_save)
+
+
+class _Transformable(torch.autograd.Function):
+    """The same again, as torch.func does not take the derivative that an operator registers."""
+
+    generate_vmap_rule = True
+    setup_context = staticmethod(_save)
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        return ctc_loss_operator(*arguments)

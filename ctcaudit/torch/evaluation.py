@@ -1,84 +1,44 @@
-"""One call of the drop-in: tensors in, the reduced loss and its gradient out."""
+"""One call of the drop-in on either device: check the batch, run the kernels, tell the guard."""
 
-from typing import NamedTuple
-
-import numpy as np
 import torch
 
-from ctcaudit.ctc.batch import Gradient, ScoreKind, overflowed, without_negative_rounding
-from ctcaudit.ctc.devices import compute
-from ctcaudit.ctc.reductions import Reduction, reduction_weights
-from ctcaudit.ctc.validation import ordinary_batch
+from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.torch import tensors
-from ctcaudit.torch.guard import (
-    LEAST_ORDINARY_LOSS,
-    Guard,
-    count_samples,
-    report_broken,
-    screened_batch,
-)
-from ctcaudit.torch.tensors import Lengths
-
-_HUGE_LOSS = 1e38  # near the end of float32
+from ctcaudit.torch.call import Call
+from ctcaudit.torch.observation import Observation
+from ctcaudit.torch.on_card import CardLoss
+from ctcaudit.torch.on_host import host_loss
 
 
-class Call(NamedTuple):
-    """Every argument but the scores. Without a guard, nothing is counted or reported."""
-
-    targets: torch.Tensor
-    input_lengths: Lengths
-    target_lengths: Lengths
-    blank: int
-    reduction: Reduction
-    zero_infinity: bool
-    from_logits: bool
-    guard: Guard | None
+def loss_shape(scores: torch.Tensor, reduction: str) -> tuple[int, ...]:
+    """(N,) if each sample of a batch gets its own loss, else ()."""
+    return tuple(scores.shape[1:-1]) if reduction == "none" else ()
 
 
-def evaluate(
+def evaluate_on_host(
     scores: torch.Tensor, call: Call, with_gradient: bool
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Both are float64 for float64 scores, else float32. For `none`, the gradient is the sum's."""
-    if not scores.is_cuda:
-        return _evaluate(scores, call, with_gradient, "cpu")
-    with tensors.on_torchs_stream(scores.device):
-        return _evaluate(scores, call, with_gradient, "auto")
+    """The loss, and its gradient in the loss's type. For `none`, the gradient is the sum's."""
+    seen = Observation(tensors.batch_major_scores(scores), call)
+    per_sample = call.reduction == "none" and scores.ndim == 3
+    loss, gradient, losses = host_loss(
+        scores, seen.batch(), seen.gradient(), per_sample, with_gradient
+    )
+    seen.report(losses)
+    return loss, gradient
 
 
-def _evaluate(
-    scores: torch.Tensor, call: Call, with_gradient: bool, device: str
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    array, guard = tensors.batch_major_scores(scores), call.guard
-    kind: ScoreKind = "logits" if call.from_logits else "log-probs"
-    given = array, call.targets, call.input_lengths, call.target_lengths, call.blank
-    if guard:
-        count_samples(len(array), guard.ids)
-    batch = ordinary_batch(*given, kind)
-    if batch is None:
-        batch = screened_batch(guard, array, tensors.screen_tensors(*given), kind)
+def start_on_card(
+    card: CudaBackend, scores: torch.Tensor, call: Call, with_gradient: bool, hold: bool = True
+) -> tuple[torch.Tensor, CardLoss]:
+    """The loss, and the work from which to queue its gradient.
 
-    weights = reduction_weights(call.reduction, batch.label_lengths)
-    gradient = Gradient(weights, call.zero_infinity, True) if with_gradient else None
-    losses, cells = compute(batch, gradient, device, torch.get_num_threads())
-    values = losses.tolist()  # quicker than NumPy on the few of a batch
-    if not (sum(values) < _HUGE_LOSS and min(values, default=0) >= 0):
-        losses = overflowed(without_negative_rounding(losses, batch), array.dtype)
-        if cells is not None:
-            for n in np.flatnonzero(losses == np.inf).tolist():
-                cells[n, : batch.frames[n]] = 0 if call.zero_infinity else np.nan
-        if guard and not (np.isfinite(losses) & (losses >= LEAST_ORDINARY_LOSS)).all():
-            screening = tensors.screen_tensors(*given)
-            report_broken(guard, array, screening, kind, losses, call.zero_infinity)
-        if call.zero_infinity:
-            losses[losses == np.inf] = 0
-
-    reduced = losses if call.reduction == "none" and scores.ndim == 3 else weights.dot(losses)
-    loss = torch.from_numpy(np.asarray(reduced, batch.gradient_type))
-    if not scores.is_cpu:
-        loss = loss.to(scores.device)
-    return loss, None if cells is None else tensors.as_tensor(cells, scores)
-
-
-def per_sample(upstream: torch.Tensor) -> torch.Tensor:
-    """The gradient that arrives for the loss, shaped to multiply the scores' gradient."""
-    return upstream[:, None] if upstream.ndim else upstream
+    With `hold`, the guard may keep the scores until it has the losses.
+    """
+    call.fetch_labels()
+    lazy = tensors.LazyScores(scores.detach())
+    seen = Observation(lazy, call)
+    tables, work = seen.tables(card), CardLoss(card, scores.device)
+    loss = work.queue_loss(lazy, tables, call, with_gradient)
+    seen.report_later([tables], card if hold else None)
+    return loss, work

@@ -16,6 +16,7 @@ from ctcaudit.ctc.validation import Screening
 from ctcaudit.errors import InfiniteLossError, InputError
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.batch import batch_scores
+from ctcaudit.torch import pending
 from ctcaudit.torch.dumps import dump_batch
 from ctcaudit.wording import counted
 
@@ -72,7 +73,11 @@ _lock = threading.Lock()
 
 
 def counts() -> Counts:
-    """The running totals of `ctc_loss`, `CTCLoss` and `watch` in this process."""
+    """The running totals of `ctc_loss`, `CTCLoss` and `watch` in this process.
+
+    This waits for the losses that a card has yet to deliver.
+    """
+    pending.report_all()
     with _lock:
         return replace(_ledger.counts, samples=_ledger.samples, ids=tuple(_ledger.ids))
 
@@ -80,6 +85,7 @@ def counts() -> Counts:
 def reset_counts() -> None:
     """Start the totals, and the warnings, afresh."""
     global _ledger
+    pending.report_all()
     _ledger = _Ledger()
 
 
@@ -130,18 +136,29 @@ def screened_batch(
 
 def report_broken(
     guard: Guard,
-    scores: Array,
+    scores: Array | None,
     screening: Screening,
     kind: ScoreKind,
     losses: np.ndarray,
     zeroed: bool,
+    late: bool = False,
 ) -> None:
-    """Warn or raise about a batch in which some loss is not finite, is negative, or is invalid."""
+    """Warn or raise about a batch in which some loss is not finite, is negative, or is invalid.
+
+    `late` is for losses that a card delivered after their call. The samples with too few frames
+    were reported then, as infinite, and the scores are None if they are gone.
+    """
     ids = _id_strings(guard.ids)
-    findings = _diagnose(scores, screening, kind, losses, ids)
+    if scores is None:
+        findings = _diagnose_unseen(screening, losses, ids)
+    else:
+        findings = _diagnose(scores, screening, kind, losses, ids)
+    infinite = int(np.isinf(losses).sum())
+    if late:
+        findings = [finding for finding in findings if finding.code != "too-few-frames"]
+        infinite -= int(screening.infeasible.sum())
     if not findings:
         return
-    infinite = int(np.isinf(losses).sum())
     with _lock:
         before = _ledger.counts
         totals = _ledger.counts = Counts(
@@ -154,7 +171,9 @@ def report_broken(
         number = _ledger.broken_batches = _ledger.broken_batches + 1
 
     hint = findings[0].hint
-    if guard.dump_dir is not None:
+    if late:
+        hint += "\nThis is about an earlier call: losses are read from the card without waiting."
+    if guard.dump_dir is not None and scores is not None:
         hint += dump_batch(guard.dump_dir, scores, screening, kind, ids)
     if guard.on_infinite == "raise":
         raise InfiniteLossError(in_words(findings), hint, findings)
@@ -185,3 +204,21 @@ def _diagnose(
         screening, losses, kind, scores.dtype, lambda n: on_host(scores[n]), survey=survey
     )
     return sample_errors(screening, measured, ids)
+
+
+def _diagnose_unseen(
+    screening: Screening, losses: np.ndarray, ids: list[str] | None
+) -> list[Finding]:
+    """What the losses say by themselves. Rounding to bfloat16 can cost a frame up to 0.02."""
+    hint = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
+    causes = [
+        ("nan-scores", np.isnan(losses), "its loss is NaN"),
+        ("zero-probability", np.isinf(losses) & ~screening.infeasible, "no path has a probability"),
+        ("unnormalized-scores", losses < -0.02 * screening.frames, "its loss is negative"),
+    ]
+    found = [
+        Finding(code, message, hint, index=n, id=ids[n] if ids else str(n))
+        for code, samples, message in causes
+        for n in np.flatnonzero(samples).tolist()
+    ]
+    return sorted(found, key=lambda finding: finding.index or 0)

@@ -1,19 +1,16 @@
 """`ctc_loss` and `CTCLoss`, with torch's arguments and meaning."""
 
-import operator
 import os
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
+from torch.overrides import has_torch_function
 
-from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.torch.custom_op import ctc_loss_operator
-from ctcaudit.torch.evaluation import Call, evaluate, per_sample
-from ctcaudit.torch.guard import Guard, OnInfinite, check_policy
-from ctcaudit.torch.tensors import Lengths
-
-Ids = Sequence[Any] | torch.Tensor | None
+from ctcaudit.torch.call import Call, Ids
+from ctcaudit.torch.custom_op import operator_loss
+from ctcaudit.torch.eager import eager_loss
+from ctcaudit.torch.guard import OnInfinite, check_policy
+from ctcaudit.torch.tensors import ArgumentError, Lengths, check_scores, is_readable
 
 
 def ctc_loss(
@@ -26,6 +23,7 @@ def ctc_loss(
     zero_infinity: bool = False,
     *,
     from_logits: bool = False,
+    normalized: bool = True,
     on_infinite: OnInfinite = "warn",
     ids: Ids = None,
     dump_dir: str | os.PathLike[str] | None = None,
@@ -33,45 +31,24 @@ def ctc_loss(
     """`torch.nn.functional.ctc_loss`, which also says which sample is broken and why.
 
     from_logits: `log_probs` holds logits, and log-softmax is fused into the loss.
+    normalized:  False says that `log_probs` do not sum to 1 on purpose, as with label priors. The
+                 gradient is then the true derivative, and a negative loss gives no warning.
     on_infinite: "warn" gives a CtcWarning and torch's values. "raise" raises InfiniteLossError.
                  "zero" warns, and acts as `zero_infinity`.
     ids:         a name for each sample of the batch, for those reports.
     dump_dir:    a folder in which the first offending batches are saved for `ctcaudit loss`.
 
-    Raises InputError, naming the sample, for an impossible id or length.
+    Raises InputError, naming the sample, for an impossible id or length. Like torch's errors, it
+    is a RuntimeError too.
     """
-    check_policy(on_infinite)
-    if reduction not in ("mean", "sum", "none"):
-        raise InputError(f"reduction={reduction!r} is unknown", "Give 'mean', 'sum' or 'none'.")
-    if not isinstance(log_probs, torch.Tensor):
-        raise InputError("log_probs is not a tensor", "For other arrays, use ctcaudit.ctc_loss.")
-    blank, zero_infinity = operator.index(blank), zero_infinity or on_infinite == "zero"
-    guard = Guard(on_infinite, ids, dump_dir)
-    call = Call(
-        targets, input_lengths, target_lengths, blank, reduction, zero_infinity, from_logits, guard
-    )
-    if not torch.compiler.is_compiling():
-        return _eagerly(log_probs, call)
-    if ids is not None and not isinstance(ids, torch.Tensor):
-        return torch.compiler.disable(_eagerly)(log_probs, call)  # a graph cannot carry strings
-    return ctc_loss_operator(
-        log_probs,
-        targets,
-        torch.as_tensor(input_lengths),
-        torch.as_tensor(target_lengths),
-        ids,
-        blank,
-        reduction,
-        zero_infinity,
-        from_logits,
-        on_infinite,
-        None if dump_dir is None else str(dump_dir),
-        log_probs.requires_grad and torch.is_grad_enabled(),
-    )[0]
+    options = blank, reduction, zero_infinity, from_logits, normalized, on_infinite, ids, dump_dir
+    return loss_of(log_probs, Call(targets, input_lengths, target_lengths, *options))
 
 
 class CTCLoss(torch.nn.CTCLoss):
     """`torch.nn.CTCLoss`, with the further options of `ctc_loss`. `ids=` goes to each call."""
+
+    normalized = True  # for a module that was pickled without it
 
     def __init__(
         self,
@@ -80,12 +57,14 @@ class CTCLoss(torch.nn.CTCLoss):
         zero_infinity: bool = False,
         *,
         from_logits: bool = False,
+        normalized: bool = True,
         on_infinite: OnInfinite = "warn",
         dump_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(blank, reduction, zero_infinity)
         check_policy(on_infinite)
         self.from_logits, self.on_infinite, self.dump_dir = from_logits, on_infinite, dump_dir
+        self.normalized = normalized
 
     def forward(
         self,
@@ -96,6 +75,7 @@ class CTCLoss(torch.nn.CTCLoss):
         *,
         ids: Ids = None,
     ) -> torch.Tensor:
+        """`ctc_loss` with this module's options."""
         return ctc_loss(
             log_probs,
             targets,
@@ -105,51 +85,39 @@ class CTCLoss(torch.nn.CTCLoss):
             self.reduction,  # type: ignore[arg-type]
             self.zero_infinity,
             from_logits=self.from_logits,
+            normalized=self.normalized,
             on_infinite=self.on_infinite,
             ids=ids,
             dump_dir=self.dump_dir,
         )
 
 
-def _eagerly(scores: torch.Tensor, call: Call) -> torch.Tensor:
-    if scores.requires_grad and torch.is_grad_enabled():
-        return _Loss.apply(scores, call)
-    return evaluate(scores, call, False)[0]
+def loss_of(scores: torch.Tensor, call: Call) -> torch.Tensor:
+    """Compute the loss in the cheapest way that is right for these tensors, in the present mode."""
+    if not isinstance(scores, torch.Tensor):
+        raise ArgumentError("log_probs is not a tensor", "For other arrays, use ctcaudit.ctc_loss.")
+    check_scores(scores)
+    if torch.compiler.is_compiling():
+        if call.guard.ids is None or isinstance(call.guard.ids, torch.Tensor):
+            return operator_loss(scores, call)
+        return torch.compiler.disable(_uncompiled)(scores, call)  # a graph cannot carry strings
+    return _uncompiled(scores, call)
 
 
-class _Loss(torch.autograd.Function):
-    """Finds the gradient along with the loss. Cheaper to call than the operator."""
+def is_ordinary(*arguments: Any) -> bool:
+    """Whether the tensors among these can be read behind torch's back, with nothing recording."""
+    for each in arguments:
+        if isinstance(each, torch.Tensor) and not is_readable(each):
+            return False
+    if has_torch_function(arguments):  # as under make_fx, but also with a default device
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-    @staticmethod
-    def forward(ctx: Any, scores: torch.Tensor, call: Call) -> torch.Tensor:
-        loss, ctx.gradient = evaluate(scores, call, True)
-        ctx.call = call
-        # Saved, so that autograd notices if one is changed before a second backward.
-        ctx.save_for_backward(
-            scores, *[each for each in call[:3] if isinstance(each, torch.Tensor)]
-        )
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
-        # Giving the buffer away saves autograd a copy. A second backward computes it again.
-        gradient, ctx.gradient = ctx.gradient, None
-        if gradient is None:
-            gradient = evaluate(ctx.saved_tensors[0], ctx.call._replace(guard=None), True)[1]
-        if torch.is_grad_enabled():
-            return _Final.apply(gradient * per_sample(upstream), ctx.saved_tensors[0]), None
-        if upstream.ndim or not upstream.is_cpu or upstream.item() != 1:
-            gradient.mul_(per_sample(upstream))
-        return gradient, None
+        if get_proxy_mode() is not None:
+            return False
+    return not torch.jit.is_tracing()
 
 
-class _Final(torch.autograd.Function):
-    """Ties a gradient to its scores, so that a second derivative fails instead of being 0."""
-
-    @staticmethod
-    def forward(ctx: Any, gradient: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *_: Any) -> None:
-        raise CtcAuditError("the CTC loss has no second derivative here, nor in torch")
+def _uncompiled(scores: torch.Tensor, call: Call) -> torch.Tensor:
+    if is_ordinary(scores, *call.labels):
+        return eager_loss(scores, call)
+    return operator_loss(scores, call)

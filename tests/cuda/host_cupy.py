@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ctcaudit.ctc.cuda.programs import JOB, SAMPLE
+from ctcaudit.ctc.cuda.programs import JOB
 from tests.cuda.host_device import HostDevice, KernelFault
 
 
@@ -103,11 +103,17 @@ class HostKernel:
         if job.dtype != np.dtype((np.void, JOB.itemsize)):
             raise KernelFault(f"{self._name} takes the bytes of a Job, not {job.dtype}")
         if device not in self._loaded:
-            self._loaded[device] = device.load(*self._recipe, {"Job": JOB, "Sample": SAMPLE})
+            self._loaded[device] = device.load(*self._recipe, {"Job": JOB})
         self._cupy.launches.append(self._name)
         flush = self._macros.get("SCORE") != "Float64"
         kernel = self._loaded[device]
         device.launch(kernel, blocks, threads, job.tobytes(), self._cupy.reverse, flush)
+
+
+class PinnedMemory(bytearray):
+    def __init__(self, size):
+        super().__init__(b"\xff" * size)
+        self.ptr = np.frombuffer(self, np.uint8).ctypes.data
 
 
 class Event:
@@ -146,7 +152,7 @@ class HostCupy:
             Event=lambda disable_timing: Event(self),
             Stream=SimpleNamespace(from_external=lambda stream: contextlib.nullcontext()),
             alloc=self._allocate,
-            alloc_pinned_memory=lambda size: bytearray(b"\xff" * size),
+            alloc_pinned_memory=PinnedMemory,
             get_current_stream=lambda: SimpleNamespace(ptr=0),
             compiler=SimpleNamespace(CompileException=CompileException),
             driver=SimpleNamespace(CUDADriverError=CUDADriverError),

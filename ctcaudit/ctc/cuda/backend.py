@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ctcaudit.ctc.batch import Array, Batch, Gradient, Result
-from ctcaudit.ctc.cuda.card import Card, DeviceView, view_of
-from ctcaudit.ctc.cuda.computation import Computation
+from ctcaudit.ctc.cuda.card import Card
+from ctcaudit.ctc.cuda.computation import Computation, Place
+from ctcaudit.ctc.cuda.tables import Tables, tables_of
 
 # Host scores go to the card in chunks of at most this many bytes, with their gradient.
 LARGEST_CHUNK = 256 << 20
@@ -50,15 +51,11 @@ class CudaBackend:
                 card.empty(factors.shape, loss_type),
                 card.empty(scores.shape, scores.dtype),
             )
-            viewed = replace(batch, scores=view_of(scores))
-            computation = Computation(
-                card, card.allocate, self.budget, viewed, gradient, float(np.finfo(loss_type).max)
-            )
-            computation.queue_losses(gradient_follows=True)
+            computation, _ = self._start(batch, gradient, float(np.finfo(loss_type).max))
+            computation.queue_losses(_place(scores))
             computation.queue_reduction(loss.data.ptr, per_sample=upstream.ndim > 0)
-            stride = loss_type.itemsize * upstream.ndim
-            each = DeviceView(factors.data.ptr, (len(batch),), (stride,), loss_type)
-            computation.queue_gradient(viewed.scores, view_of(cells), each)
+            each = factors.data.ptr, upstream.ndim
+            computation.queue_gradient(_place(scores), _place(cells), narrow=True, upstream=each)
             return card.download(loss).reshape(upstream.shape), card.download(cells)
 
     def release_memory(self) -> None:
@@ -94,13 +91,27 @@ class CudaBackend:
         cells = self._empty_gradient(batch) if gradient else None
         if not len(batch):
             return Result(np.empty(0), cells)
-        viewed = replace(batch, scores=view_of(batch.scores))
-        computation = Computation(self.card, self.card.allocate, self.budget, viewed, gradient)
+        computation, tables = self._start(batch, gradient)
         if cells is None:
-            computation.queue_losses()
+            computation.queue_losses(_place(batch.scores))
         else:
-            computation.queue_gradient(viewed.scores, view_of(cells))
-        return Result(computation.fetch_losses().wait(), cells)
+            computation.queue_gradient(_place(batch.scores), _place(cells))
+        computation.fetch_losses(tables)
+        return Result(tables.losses().copy(), cells)
+
+    def _start(
+        self, batch: Batch, gradient: Gradient | None, largest_loss: float = np.inf
+    ) -> tuple[Computation, Tables]:
+        tables = tables_of(self.card, batch, gradient.weights if gradient else None)
+        computation = Computation(
+            *(self.card, self.card.allocate, self.budget, tables),
+            *(batch.scores.shape, batch.scores.dtype, batch.blank, batch.kind),
+            with_gradient=gradient is not None,
+            zero_infinity=bool(gradient and gradient.zero_infinity),
+            add_probs=bool(gradient and gradient.add_probs),
+            largest_loss=largest_loss,
+        )
+        return computation, tables
 
     def _empty_gradient(self, batch: Batch) -> Array:
         """Time-major if the scores are, which spares autograd a copy."""
@@ -109,3 +120,8 @@ class CudaBackend:
             time_major = self.card.empty((frames, count, classes), batch.gradient_type)
             return time_major.transpose(1, 0, 2)
         return self.card.empty((count, frames, classes), batch.gradient_type)
+
+
+def _place(array: Array) -> Place:
+    samples, frames, classes = (stride // array.dtype.itemsize for stride in array.strides)
+    return array.data.ptr, (frames, samples, classes)

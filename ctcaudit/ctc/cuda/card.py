@@ -1,17 +1,16 @@
 """Every use of CuPy in a computation. The rest of the package sees arrays and addresses."""
 
 import math
-import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ctcaudit.ctc.batch import Array
-from ctcaudit.ctc.cuda.programs import JOB, Job, Program
+from ctcaudit.ctc.cuda.programs import Program
 from ctcaudit.errors import DeviceError
 
 USE_THE_CPU = "Use --device cpu."
@@ -20,38 +19,57 @@ USE_THE_CPU = "Use --device cpu."
 # to a power of two, and above them to a multiple of the second.
 LEAST_ROUNDED, LARGEST_STEP = 1 << 20, 256 << 20
 
-# CuPy takes several times as long over a structured argument as over plain bytes.
-_JOB_BYTES = np.dtype((np.void, JOB.itemsize))
-
-# Takes sizes in bytes. Gives what keeps that memory alive, and an address for each size.
+# Takes sizes in bytes. Gives what keeps that memory alive, and an address for each size. The
+# blocks may follow each other with no gap, so those that need the widest alignment come first.
 Allocator = Callable[[Sequence[int]], tuple[object, list[int]]]
 
 
-class DeviceView(NamedTuple):
-    """An array on a card, whichever library owns it. The strides are in bytes."""
+class Parcel:
+    """Pinned host memory, and an event for its last copy to or from the card.
 
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype
+    A copy of ordinary memory may wait for all that is queued before it.
+    """
+
+    def __init__(self, cuda: Any, words: int, shelf: deque["Parcel"]) -> None:
+        memory = cuda.alloc_pinned_memory(8 * words)
+        self.address: int = memory.ptr
+        self.words = np.frombuffer(memory, np.int64, words)
+        self.floats = self.words.view(np.float64)
+        self.event = cuda.Event(disable_timing=True)
+        self._shelf = shelf
+
+    def give_back(self) -> None:
+        """Let the card use it again, once its last copy is made."""
+        self._shelf.append(self)
 
 
-class Transfer(NamedTuple):
-    """A queued copy between the card and `array`, which is in pinned host memory."""
+class Selection:
+    """The context in which a card and a stream are CuPy's current ones. It words CuPy's errors."""
 
-    array: np.ndarray
-    event: Any
+    def __init__(self, cuda: Any, index: int, stream: int | None) -> None:
+        self._cuda, self._name, self._device = cuda, f"cuda:{index}", cuda.Device(index)
+        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+        self._stream = nullcontext() if stream is None else cuda.Stream.from_external(foreign)
 
-    @property
-    def done(self) -> bool:
-        """Whether the card has made the copy. Asking does not wait."""
-        return self.event.done
+    def __enter__(self) -> None:
+        self._device.__enter__()
+        self._stream.__enter__()
 
-    def wait(self) -> np.ndarray:
-        """The array, once the card has made the copy."""
-        if not self.event.done:
-            self.event.synchronize()
-        return self.array
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._stream.__exit__(None, None, None)
+        self._device.__exit__(None, None, None)
+        if error is not None:
+            self._word(error)
+
+    def _word(self, error: BaseException) -> None:
+        cuda = self._cuda
+        if isinstance(error, cuda.memory.OutOfMemoryError):
+            raise DeviceError(
+                f"{self._name} has too little free memory: {error}",
+                "Free some of the card's memory, pass fewer samples at once, or use --device cpu.",
+            ) from error
+        if isinstance(error, (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError)):
+            raise DeviceError(f"{self._name} failed: {error}", USE_THE_CPU) from error
 
 
 class CompileError(DeviceError):
@@ -66,31 +84,17 @@ class Card:
         self._cupy = cupy
         self._index = index
         self._kernels: dict[Program, Any] = {}
-        self._transfers: deque[Transfer] = deque()
-        self._lock = threading.Lock()
+        self._selections: dict[int | None, Selection] = {}
+        self._parcels: deque[Parcel] = deque()
 
-    @contextmanager
-    def selected(self, stream: int | None = None) -> Iterator[None]:
-        """The other methods work only inside this, which also words CuPy's errors.
+    def selected(self, stream: int | None = None) -> Selection:
+        """The other methods work only inside this.
 
         `stream` is the handle of another library's stream, to be used instead of CuPy's.
         """
-        cuda = self._cupy.cuda
-        try:
-            with cuda.Device(self._index):
-                if stream is None:
-                    yield
-                    return
-                foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-                with cuda.Stream.from_external(foreign):
-                    yield
-        except cuda.memory.OutOfMemoryError as error:
-            raise DeviceError(
-                f"{self.name} has too little free memory: {error}",
-                "Free some of the card's memory, pass fewer samples at once, or use --device cpu.",
-            ) from error
-        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
-            raise DeviceError(f"{self.name} failed: {error}", USE_THE_CPU) from error
+        if stream not in self._selections:
+            self._selections[stream] = Selection(self._cupy.cuda, self._index, stream)
+        return self._selections[stream]
 
     def require_here(self, array: Array) -> None:
         """Refuse a CuPy array that is on another card."""
@@ -126,40 +130,38 @@ class Card:
         """A CuPy array's values, once the card has written them."""
         return array.get(out=out)
 
-    def send(self, parts: Sequence[np.ndarray], address: int) -> None:
-        """Queue a copy of contiguous 1-D arrays to `address`, one after another."""
-        pinned = self._pinned(sum(part.nbytes for part in parts))
-        np.concatenate([part.view(np.uint8) for part in parts], out=pinned)
-        kind = self._cupy.cuda.runtime.memcpyHostToDevice
-        self._copy(address, pinned.ctypes.data, pinned, kind)
+    def parcel(self, words: int) -> Parcel:
+        """At least `words` 8-byte words that no queued copy uses."""
+        try:
+            oldest = self._parcels.popleft()
+        except IndexError:  # none has been given back
+            pass
+        else:
+            if not oldest.event.done:
+                self._parcels.appendleft(oldest)
+            elif len(oldest.words) >= words:
+                return oldest
+        return Parcel(self._cupy.cuda, 1 << words.bit_length(), self._parcels)
 
-    def receive(self, address: int, count: int) -> Transfer:
-        """Queue a copy of `count` float64 values from `address` to the host."""
-        pinned = self._pinned(8 * count).view(np.float64)
-        kind = self._cupy.cuda.runtime.memcpyDeviceToHost
-        return self._copy(pinned.ctypes.data, address, pinned, kind)
+    def send(self, parcel: Parcel, address: int, size: int) -> None:
+        """Queue a copy of the parcel's first `size` bytes to `address`."""
+        cuda = self._cupy.cuda
+        stream, runtime = cuda.get_current_stream(), cuda.runtime
+        runtime.memcpyAsync(address, parcel.address, size, runtime.memcpyHostToDevice, stream.ptr)
+        parcel.event.record(stream)
 
-    def launch(self, program: Program, blocks: int, threads: int, job: Job) -> None:
-        """Queue a kernel. CuPy passes an array of size 1 by value."""
+    def receive(self, parcel: Parcel, address: int, size: int) -> None:
+        """Queue a copy of `size` bytes from `address` to the parcel's start."""
+        cuda = self._cupy.cuda
+        stream, runtime = cuda.get_current_stream(), cuda.runtime
+        runtime.memcpyAsync(parcel.address, address, size, runtime.memcpyDeviceToHost, stream.ptr)
+        parcel.event.record(stream)
+
+    def launch(self, program: Program, blocks: int, threads: int, job: np.ndarray) -> None:
+        """Queue a kernel. CuPy passes `job`, an array of size 1, by value: it may be reused."""
         if (kernel := self._kernels.get(program)) is None:
             kernel = self._kernels[program] = self._compile(program)
-        kernel((blocks,), (threads,), (np.frombuffer(bytes(job), _JOB_BYTES),))
-
-    def _pinned(self, size: int) -> np.ndarray:
-        """A copy from or to ordinary host memory may wait for all that is queued before it."""
-        return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
-
-    def _copy(self, target: int, source: int, pinned: np.ndarray, kind: int) -> Transfer:
-        cuda = self._cupy.cuda
-        stream = cuda.get_current_stream()
-        cuda.runtime.memcpyAsync(target, source, pinned.nbytes, kind, stream.ptr)
-        transfer = Transfer(pinned, cuda.Event(disable_timing=True))
-        transfer.event.record(stream)
-        with self._lock:  # the pinned memory must not be reused until the card has made the copy
-            while self._transfers and self._transfers[0].done:
-                self._transfers.popleft()
-            self._transfers.append(transfer)
-        return transfer
+        kernel((blocks,), (threads,), (job,))
 
     def _compile(self, program: Program) -> Any:
         module = self._cupy.RawModule(code=program.source, options=program.options)
@@ -170,11 +172,6 @@ class Card:
                 f"CuPy cannot compile the kernel {program.name} for {self.name}: {error}",
                 USE_THE_CPU,
             ) from error
-
-
-def view_of(array: Array) -> DeviceView:
-    """Where a CuPy array is."""
-    return DeviceView(array.data.ptr, array.shape, array.strides, array.dtype)
 
 
 def rounded_size(size: int) -> int:

@@ -12,7 +12,7 @@ EDGE_BYTES = 4 * NUMBER_BYTES
 
 
 class Group(NamedTuple):
-    """Samples start to stop of a table, which share launches and one workspace.
+    """Samples start to stop of an order, which share launches and one workspace.
 
     Only a group of one sample can have a window that is shorter than its frames.
     """
@@ -31,18 +31,15 @@ class Planner(NamedTuple):
     with_gradient: bool
     budget: int
 
-    def split(self, samples: np.ndarray) -> tuple[np.ndarray, list[Group]]:
-        """A table of SAMPLE, perhaps reordered, and its groups."""
-        frames = max(int(samples["frames"].max()), 1)
-        pairs = int(samples["length"].max()) + 1
-        if len(samples) * self.sample_bytes(frames, pairs) <= self.budget:
-            return samples, [Group(0, len(samples), frames, pairs, frames)]
+    def split(self, frames: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, list[Group]]:
+        """An order of the samples, and its groups. A negative length counts as 0."""
         # A group is padded to its largest sample, so put samples of like size together.
-        samples = samples[np.lexsort((-samples["frames"], -samples["length"]))]
-        groups = [self._group_from(samples, 0)]
-        while groups[-1].stop < len(samples):
-            groups.append(self._group_from(samples, groups[-1].stop))
-        return samples, groups
+        order = np.lexsort((-frames, -lengths))
+        sizes = np.maximum(frames[order], 1).tolist(), (np.maximum(lengths[order], 0) + 1).tolist()
+        groups = [self._group_from(0, *sizes)]
+        while groups[-1].stop < len(order):
+            groups.append(self._group_from(groups[-1].stop, *sizes))
+        return order, groups
 
     def sample_bytes(self, frames: int, pairs: int) -> int:
         """The workspace that one sample of a group takes."""
@@ -53,14 +50,13 @@ class Planner(NamedTuple):
         lattice = 4 * pairs if self.with_gradient else 0
         return ROW_BYTES + EDGE_BYTES + (min(pairs, self.classes) + lattice) * NUMBER_BYTES
 
-    def _group_from(self, samples: np.ndarray, start: int) -> Group:
-        pairs = int(samples["length"][start]) + 1
-        frames = max(int(samples["frames"][start]), 1)
+    def _group_from(self, start: int, all_frames: list[int], all_pairs: list[int]) -> Group:
+        frames, pairs = all_frames[start], all_pairs[start]
         if self.sample_bytes(frames, pairs) > self.budget:
             return Group(start, start + 1, frames, pairs, self._window(frames, pairs))
         stop = start + 1
-        while stop < len(samples):
-            longer = max(frames, int(samples["frames"][stop]))
+        while stop < len(all_frames):
+            longer = max(frames, all_frames[stop])
             if (stop + 1 - start) * self.sample_bytes(longer, pairs) > self.budget:
                 break
             frames, stop = longer, stop + 1

@@ -2,8 +2,9 @@
 
 import ctypes
 import hashlib
+import math
 from ctypes import c_double, c_int32, c_int64, c_uint64
-from functools import cache
+from functools import lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -47,22 +48,20 @@ class Job(ctypes.Structure):
         (c_int64, "upstream_stride"),
         (c_uint64, "reduced"),
         (c_double, "largest_loss"),
-        (c_uint64, "labels samples losses doubts rows emissions lattice edges occurrences"),
+        (c_uint64, "tables rows emissions lattice edges occurrences"),
         (c_uint64, "alpha_in alpha_out beta_in beta_out"),
-        (c_int32, "count classes blank kind pairs columns first_frame window span"),
+        (c_int32, "samples first_member count classes blank kind exact_only"),
+        (c_int32, "pairs columns first_frame window span"),
         (c_int32, "adds_to_loss zero_infinity add_probs per_sample"),
     )
 
+    def as_argument(self) -> np.ndarray:
+        """A view of the job's bytes. CuPy takes several times as long over a structured array."""
+        return np.frombuffer(memoryview(self), _JOB_BYTES)
+
 
 JOB = np.dtype(Job)
-SAMPLE = np.dtype(
-    _fields(
-        (np.int64, "index label_start"),
-        (np.float64, "weight"),
-        (np.int32, "frames length feasible"),
-    ),
-    align=True,
-)
+_JOB_BYTES = np.dtype((np.void, JOB.itemsize))
 
 _KERNELS = files("ctcaudit.ctc.cuda") / "kernels"
 _CONSTANTS = (
@@ -106,6 +105,7 @@ def source_digest() -> str:
 
 
 SORT_LABELS = Program("sort_labels", SORT_THREADS)
+REDUCE_LOSSES = [Program("reduce_losses", WARP, output=loss) for loss in ("Float32", "Float64")]
 
 
 class Programs(NamedTuple):
@@ -114,6 +114,8 @@ class Programs(NamedTuple):
     read_rows: Program
     walk_lattice: Program
     write_gradient: Program
+    lattice_threads: int  # in a block; tiles share the longest label evenly, in whole warps
+    rows_per_block: int  # of the other two kernels
 
 
 def choose_programs(
@@ -128,22 +130,23 @@ def choose_programs(
         per_thread = LONG_LABEL_PAIRS_PER_THREAD
         reach = "ONE_TILE" if pairs <= per_thread * LATTICE_THREADS else "MANY_TILES"
     team = ROW_THREADS if classes > WIDE_ROW else WARP
-    return _programs("Log" if exact else "Scaled", scores, gradient, team, per_thread, reach)
-
-
-@cache
-def _programs(
-    number: str, scores: np.dtype, gradient: np.dtype, team: int, pairs: int, reach: str
-) -> Programs:
+    number = "Log" if exact else "Scaled"
     score, output = FLOAT_TYPES[scores.char], FLOAT_TYPES[gradient.char]
+    warps = math.ceil(pairs / (per_thread * WARP))
+    tiles = math.ceil(warps * WARP / LATTICE_THREADS)
     return Programs(
         Program("read_rows", ROW_THREADS, number, score, team=team),
-        Program("walk_lattice", LATTICE_THREADS, number, pairs=pairs, reach=reach),
+        Program("walk_lattice", LATTICE_THREADS, number, pairs=per_thread, reach=reach),
         Program("write_gradient", ROW_THREADS, number, score, output, team),
+        math.ceil(warps / tiles) * WARP,
+        ROW_THREADS // team,
     )
 
 
-@cache
-def reduction_program(loss: np.dtype) -> Program:
-    """The kernel that leaves a trainer's loss, of float32 or float64, on the card."""
-    return Program("reduce_losses", WARP, output=FLOAT_TYPES[loss.char])
+@lru_cache(maxsize=4096)
+def choose_formats(
+    scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, exact_only: bool
+) -> tuple[Programs, ...]:
+    """The kernels of each number format that a group goes through, in order."""
+    formats = (True,) if exact_only else (False, True)
+    return tuple(choose_programs(scores, gradient, classes, pairs, exact) for exact in formats)

@@ -7,7 +7,6 @@ import pytest
 
 from ctcaudit.ctc.batch import Batch, Gradient, Result
 from ctcaudit.ctc.cuda.groups import Planner
-from ctcaudit.ctc.cuda.programs import SAMPLE
 from ctcaudit.errors import DeviceError
 from tests.ctc.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
 from tests.ctc.oracles import assert_losses_match, make_batch, random_batch, torch_float64
@@ -95,17 +94,15 @@ def test_a_full_card_is_a_clear_error(host, rng):
 @pytest.mark.parametrize("seed", range(20))
 def test_groups_cover_every_sample_once(seed):
     rng = np.random.default_rng(seed)
-    samples = np.zeros(rng.integers(1, 60), SAMPLE)
-    samples["index"] = np.arange(len(samples))
-    samples["frames"] = rng.integers(0, 3000, len(samples))
-    samples["length"] = rng.integers(0, samples["frames"] + 1)
+    frames = rng.integers(0, 3000, rng.integers(1, 60))
+    lengths = rng.integers(-1, frames + 1)
     planner = Planner(int(rng.integers(2, 500)), seed % 2 == 0, int(10 ** rng.uniform(5, 10)))
-    table, groups = planner.split(samples)
-    assert sorted(table.tolist()) == samples.tolist()
-    assert [group.start for group in groups] + [len(table)] == [0] + [g.stop for g in groups]
+    order, groups = planner.split(frames, lengths)
+    assert sorted(order) == list(range(len(frames)))
+    assert [group.start for group in groups] + [len(order)] == [0] + [g.stop for g in groups]
     for group in groups:
-        members = table[group.start : group.stop]
-        assert members["frames"].max() <= group.frames and members["length"].max() < group.pairs
+        members = order[group.start : group.stop]
+        assert frames[members].max() <= group.frames and lengths[members].max() < group.pairs
         assert len(members) == 1 or group.window == group.frames
 
 

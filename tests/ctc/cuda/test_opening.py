@@ -133,7 +133,14 @@ def test_the_stand_in_has_only_names_that_cupy_has():
     cupy, stand_in = pytest.importorskip("cupy"), HostCupy()
     names = ["__version__", "empty", "asarray", "ndarray.get", "RawModule.get_function"]
     for name, part in vars(stand_in.cuda).items():
-        names += [f"cuda.{name}", *(f"cuda.{name}.{member}" for member in vars(part))]
+        names += [
+            f"cuda.{name}",
+            *(
+                f"cuda.{name}.{member}"
+                for member in getattr(part, "__dict__", ())
+                if not isinstance(part, type)
+            ),
+        ]
     names += ["cuda.Event.done", "cuda.Event.record", "get_default_memory_pool"]
     assert "cuda.nvrtc.getVersion" in names
     for name in names:

@@ -1,10 +1,22 @@
-// The one argument of every kernel. cuda/programs.py mirrors Sample and Job field for field.
+// The one argument of every kernel. cuda/programs.py mirrors Job field for field.
 
 enum Kind { LOGITS, LOG_PROBS, PROBS };
 
+// The batch's tables: a column of 8-byte words each, with a word per sample, and then its labels.
+enum Column {
+  LOSSES,
+  DOUBTS,  // whether Log must repeat Scaled's work
+  WEIGHTS,
+  LABEL_STARTS,
+  FRAMES,
+  LENGTHS,  // -1 for a label that has too few frames
+  MEMBERS,  // the samples in the order of their groups
+  LABELS
+};
+
 struct Sample {
-  i64 index;        // its place in the scores and the gradient
-  i64 label_start;  // its place in Job::labels
+  i64 index;  // its place in the batch
+  const int* label;
   double weight;
   int frames;
   int length;    // of the label; 0 if it is infeasible, when the rows are only searched for NaN
@@ -30,7 +42,7 @@ struct alignas(16) Occurrence {
 // is its slot in the group.
 struct Job {
   const char* scores;
-  i64 sample_stride, frame_stride, class_stride;  // in bytes
+  i64 sample_stride, frame_stride, class_stride;  // in elements, as are the other strides
   char* gradient;                                 // its classes are adjacent
   i64 gradient_sample_stride, gradient_frame_stride;
   const char* upstream;  // what multiplies each sample's gradient, in the loss's type; null for 1
@@ -38,10 +50,7 @@ struct Job {
   char* reduced;        // the trainer's loss: one number, or one per sample
   double largest_loss;  // a loss above this counts as infinite
 
-  const int* labels;
-  const Sample* samples;  // [count]
-  double* losses;         // [count]
-  int* doubts;            // [count] whether Log must repeat Scaled's work; null if Log does it all
+  i64* tables;
 
   Row* rows;                // [count][window]
   Number* emissions;        // [count][window][columns], with SPARE_ROWS before and after
@@ -55,10 +64,13 @@ struct Job {
   const Number* beta_in;
   Number* beta_out;
 
-  int count;
+  int samples;       // in the batch
+  int first_member;  // the group's place in the MEMBERS column
+  int count;         // in the group
   int classes;
   int blank;
   int kind;
+  int exact_only;  // whether Log takes every sample
   int pairs;    // the group's longest label, plus 1
   int columns;  // the smaller of pairs and classes
   int first_frame;
@@ -69,12 +81,31 @@ struct Job {
   int add_probs;
   int per_sample;  // whether `reduced` holds each sample's loss
 
+  template <class T = i64>
+  __device__ T* table(Column column) const {
+    return reinterpret_cast<T*>(tables + i64(column) * samples);
+  }
+
+  __device__ Sample sample_at(i64 n) const {
+    const int* label = table<int>(LABELS) + table(LABEL_STARTS)[n];
+    const int length = int(table(LENGTHS)[n]);
+    return {n, label, table<double>(WEIGHTS)[n], int(table(FRAMES)[n]), max(length, 0), length >= 0};
+  }
+
+  // A group of all the samples has them in their own order, which spares a row's team a load.
+  __device__ Sample sample(int slot) const {
+    return sample_at(count == samples ? slot : table(MEMBERS)[first_member + slot]);
+  }
+
+  __device__ double& loss(const Sample& sample) const { return table<double>(LOSSES)[sample.index]; }
+  __device__ i64& doubt(const Sample& sample) const { return table(DOUBTS)[sample.index]; }
+
   __device__ bool is_infinite(double loss) const {
     return loss > largest_loss || loss == infinity();
   }
 
   // Log's kernels are always queued behind Scaled's, and leave at once where this is false.
-  __device__ bool needs_log(int slot) const { return !doubts || doubts[slot]; }
+  __device__ bool needs_log(const Sample& sample) const { return exact_only || doubt(sample); }
 
   __device__ i64 row_index(int slot, int step) const { return i64(slot) * window + step; }
 

@@ -67,21 +67,20 @@ __device__ inline Row summarize(const ScoreRow& scores, int kind, int member) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) read_rows(const Job job) {
   const Team team(job);
-  if (team.slot >= job.count || (Number::EXACT && !job.needs_log(team.slot))) return;
-  const Sample sample = job.samples[team.slot];
+  if (team.slot >= job.count) return;
+  const Sample sample = job.sample(team.slot);
   const int frame = job.first_frame + team.step;
-  if (frame >= sample.frames) return;
+  if (frame >= sample.frames || (Number::EXACT && !job.needs_log(sample))) return;
 
   const ScoreRow scores(job, sample, frame);
   const Row row = summarize(scores, job.kind, team.member);
   if (team.member == 0) job.rows[job.row_index(team.slot, team.step)] = row;
 
-  const int* label = job.labels + sample.label_start;
   Number* emissions = job.emissions_at(team.slot, team.step);
   const int columns = job.column_per_class() ? job.classes : sample.length + 1;
   for (int column = team.member; column < columns; column += TEAM) {
     const int id = job.column_per_class() ? column
-                   : column < sample.length ? label[column]
+                   : column < sample.length ? sample.label[column]
                                             : job.blank;
     const double score = scores[id];
     const bool probs = Number::EXACT && job.kind == PROBS;

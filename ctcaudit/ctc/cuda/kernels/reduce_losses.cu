@@ -15,10 +15,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce_losses(const Job jo
   Loss* reduced = reinterpret_cast<Loss*>(job.reduced);
   double sum = 0;
 #pragma unroll 4
-  for (int slot = lane(); slot < job.count; slot += WARP) {
-    const Sample sample = job.samples[slot];
-    const double loss = as_trained(job, sample, job.losses[slot]);
-    if (job.per_sample) reduced[sample.index] = Loss(loss);
+  for (int n = lane(); n < job.samples; n += WARP) {
+    const Sample sample = job.sample_at(n);
+    const double loss = as_trained(job, sample, job.loss(sample));
+    if (job.per_sample) reduced[n] = Loss(loss);
     sum += sample.weight * loss;
   }
   sum = across_warp(sum, Sum());

@@ -8,13 +8,14 @@ constexpr int BUNCH = 8;
 constexpr int RESIDENT_BLOCKS = Number::EXACT ? 2 : 8;
 
 struct ScoreRow {
+  static constexpr i64 BYTES = sizeof(Score::Stored);
   const char* start;
   i64 stride;
   int classes;
 
   __device__ ScoreRow(const Job& job, const Sample& sample, int frame)
-      : start(job.scores + sample.index * job.sample_stride + frame * job.frame_stride),
-        stride(job.class_stride),
+      : start(job.scores + (sample.index * job.sample_stride + frame * job.frame_stride) * BYTES),
+        stride(job.class_stride * BYTES),
         classes(job.classes) {}
 
   __device__ static Real at(const char* place) {
@@ -27,9 +28,9 @@ struct ScoreRow {
   __device__ void read(int first, Real filler, Real (&bunch)[BUNCH]) const {
     const char* place = start + first * stride;
     const int left = classes - first;
-    if (stride == sizeof(Score::Stored) && left > (BUNCH - 1) * TEAM) {  // constant offsets
+    if (stride == BYTES && left > (BUNCH - 1) * TEAM) {  // constant offsets
 #pragma unroll
-      for (int k = 0; k < BUNCH; k++) bunch[k] = at(place + k * TEAM * sizeof(Score::Stored));
+      for (int k = 0; k < BUNCH; k++) bunch[k] = at(place + k * TEAM * BYTES);
     } else {
 #pragma unroll
       for (int k = 0; k < BUNCH; k++, place += TEAM * stride)

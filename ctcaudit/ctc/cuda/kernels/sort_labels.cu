@@ -2,8 +2,8 @@
 // A block per sample. Ranking by counting takes length^2 steps, fewer than the lattice has cells.
 
 extern "C" __global__ void __launch_bounds__(THREADS) sort_labels(const Job job) {
-  const Sample sample = job.samples[blockIdx.x];
-  const int* label = job.labels + sample.label_start;
+  const Sample sample = job.sample(blockIdx.x);
+  const int* label = sample.label;
   Occurrence* sorted = job.occurrences + i64(blockIdx.x) * job.pairs;
   for (int position = threadIdx.x; position < sample.length; position += blockDim.x) {
     const int id = label[position];

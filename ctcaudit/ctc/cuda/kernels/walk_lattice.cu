@@ -36,7 +36,7 @@ struct Walk {
   __device__ explicit Walk(const Job& job) {
     backward = int(blockIdx.x) >= job.count;
     slot = int(blockIdx.x) - (backward ? job.count : 0);
-    sample = job.samples[slot];
+    sample = job.sample(slot);
     steps = min(sample.frames - job.first_frame, job.window);
   }
 
@@ -67,7 +67,7 @@ struct Tile {
     edge_in = reads_edge ? job.edges + (edges + (index + 1) % 2) * job.window : nullptr;
     edge_out = writes_edge ? job.edges + (edges + index % 2) * job.window : nullptr;
 
-    const int* ids = job.labels + walk.sample.label_start;
+    const int* ids = walk.sample.label;
     const Number* saved = walk.backward ? job.beta_in : job.alpha_in;
     blank_column = job.column(last_pair, job.blank);
 #pragma unroll
@@ -173,19 +173,19 @@ __device__ inline void add_to_loss(const Job& job, const Walk& walk, Number tota
   for (int step = lane(); step < walk.steps; step += WARP) loss += rows[step].cost;
   loss = across_warp(loss, Sum());
   if (lane() != 0) return;
-  if (job.first_frame > 0) loss += job.losses[walk.slot];
+  if (job.first_frame > 0) loss += job.loss(walk.sample);
   if (job.first_frame + walk.steps == walk.sample.frames) {
     loss += walk.sample.feasible ? -total.logarithm() : infinity();
     if (job.kind == LOGITS && loss < 0) loss = 0;  // rounding
-    if (!Number::EXACT) job.doubts[walk.slot] = is_doubtful(walk.sample, loss);
+    if (!Number::EXACT) job.doubt(walk.sample) = is_doubtful(walk.sample, loss);
   }
-  job.losses[walk.slot] = loss;
+  job.loss(walk.sample) = loss;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) walk_lattice(const Job job) {
   __shared__ Number total;
   const Walk walk(job);
-  if (Number::EXACT && !job.needs_log(walk.slot)) return;
+  if (Number::EXACT && !job.needs_log(walk.sample)) return;
   const int tiles = CROSSES_TILES ? walk.sample.length / int(blockDim.x * PAIRS) + 1 : 1;
   for (int index = 0; index < tiles; index++) {
     Tile tile(job, walk, index);

@@ -12,15 +12,13 @@ struct GradientRow {
   Real weight, top = 0, cost = 0;
 
   __device__ GradientRow(const Job& job, const Sample& sample, int frame)
-      : cells(reinterpret_cast<Output::Stored*>(job.gradient +
-                                                sample.index * job.gradient_sample_stride +
-                                                frame * job.gradient_frame_stride)),
+      : cells(reinterpret_cast<Output::Stored*>(job.gradient) +
+              sample.index * job.gradient_sample_stride + frame * job.gradient_frame_stride),
         scores(job, sample, frame),
         adds_probs(job.kind == LOGITS || (job.kind == LOG_PROBS && job.add_probs)),
         weight(Real(sample.weight)) {
-    if (!job.upstream) return;
-    const char* upstream = job.upstream + sample.index * job.upstream_stride;
-    weight *= *reinterpret_cast<const Output::Wide*>(upstream);
+    const Output::Wide* upstream = reinterpret_cast<const Output::Wide*>(job.upstream);
+    if (upstream) weight *= upstream[sample.index * job.upstream_stride];
   }
 
   // In this order: top may be too large to add the cost to.
@@ -119,7 +117,7 @@ __device__ inline Real sum_run(Real value, int earlier) {
 __device__ inline void subtract_paths(const Job& job, const Team& team, const Sample& sample,
                                       const GradientRow& row) {
   const Crossing crossing(job, team, sample);
-  const Total total = add_up(job, crossing, job.labels + sample.label_start);
+  const Total total = add_up(job, crossing, sample.label);
   const Real factor = 1 / total.sum;
   if (lane() == 0) row.write(job.blank, factor * total.blanks);
 
@@ -145,9 +143,10 @@ __device__ inline void subtract_paths(const Job& job, const Team& team, const Sa
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 write_gradient(const Job job) {
   const Team team(job);
-  if (team.slot >= job.count || job.needs_log(team.slot) != Number::EXACT) return;
-  const Sample sample = job.samples[team.slot];
-  const double loss = job.losses[team.slot];
+  if (team.slot >= job.count) return;
+  const Sample sample = job.sample(team.slot);
+  if (job.needs_log(sample) != Number::EXACT) return;
+  const double loss = job.loss(sample);
   const int frame = job.first_frame + team.step;
   GradientRow row(job, sample, frame);
 

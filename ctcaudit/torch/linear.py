@@ -1,0 +1,234 @@
+"""An output layer and its CTC loss in one, a few samples at a time."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch.autograd.forward_ad import unpack_dual
+
+from ctcaudit.ctc.batch import Batch, Gradient
+from ctcaudit.ctc.cuda.tables import tables_of
+from ctcaudit.torch import on_card, tensors
+from ctcaudit.torch.call import Call, Ids
+from ctcaudit.torch.derivatives import final, no_forward_mode, per_sample
+from ctcaudit.torch.evaluation import loss_shape
+from ctcaudit.torch.guard import OnInfinite
+from ctcaudit.torch.loss import is_ordinary, loss_of
+from ctcaudit.torch.observation import Observation
+from ctcaudit.torch.on_host import host_loss
+from ctcaudit.torch.tensors import ArgumentError, Lengths
+
+# A part of the batch has about a sixteenth of its logits, within these bounds, or one sample's.
+PARTS = 16
+FEWEST_LOGITS, MOST_LOGITS = 1 << 20, 1 << 25
+
+Layer = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]  # hidden, weight and bias
+Gradients = list[torch.Tensor | None]  # of a Layer; None for what needs none
+
+
+def linear_ctc_loss(
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    targets: torch.Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    zero_infinity: bool = False,
+    *,
+    on_infinite: OnInfinite = "warn",
+    ids: Ids = None,
+    dump_dir: str | os.PathLike[str] | None = None,
+) -> torch.Tensor:
+    """`ctc_loss(F.linear(hidden, weight, bias), ..., from_logits=True)` in far less memory.
+
+    hidden: (T, N, H) or (T, H).
+    weight: (V, H).
+    bias:   (V,) or None.
+
+    The (T, N, V) logits and their gradient never exist at once. The other arguments are those of
+    `ctc_loss`.
+    """
+    options = blank, reduction, zero_infinity, True, True, on_infinite, ids, dump_dir
+    call = Call(targets, input_lengths, target_lengths, *options)
+    if torch.compiler.is_compiling():  # a graph would not know how to split the batch
+        return torch.compiler.disable(_loss)(hidden, weight, bias, call)
+    return _loss(hidden, weight, bias, call)
+
+
+def _loss(
+    hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, call: Call
+) -> torch.Tensor:
+    _check_shapes(hidden, weight, bias)
+    if not is_ordinary(hidden, weight, bias, *call.labels):
+        return loss_of(F.linear(hidden, weight, bias), call)
+    layer = [each if each is None else _as_autocast_would(each) for each in (hidden, weight, bias)]
+    present = [each for each in layer if each is not None]
+    if any(unpack_dual(each).tangent is not None for each in present):
+        raise no_forward_mode()
+    if len({(each.dtype, each.device) for each in present}) > 1:
+        kinds = ", ".join(f"{each.dtype} on {each.device}" for each in present)
+        raise ArgumentError(
+            f"hidden, weight and bias differ in type or device: {kinds}",
+            "Convert them to one type, or call this under autocast.",
+        )
+    tensors.check_scores(present[0])
+    return _LinearLoss.apply(*layer, call, torch.is_grad_enabled())
+
+
+def _check_shapes(hidden: Any, weight: Any, bias: Any) -> None:
+    layer = {"hidden": hidden, "weight": weight} | ({} if bias is None else {"bias": bias})
+    hint = "Give hidden as (T, N, H), weight as (V, H), and bias as (V,) or None."
+    for name, each in layer.items():
+        if not isinstance(each, torch.Tensor):
+            raise ArgumentError(f"{name} is not a tensor", hint)
+    if not (
+        hidden.ndim in (2, 3)
+        and weight.shape[1:] == hidden.shape[-1:]
+        and (bias is None or bias.shape == weight.shape[:1])
+    ):
+        shapes = ", ".join(f"{name} {tuple(each.shape)}" for name, each in layer.items())
+        raise ArgumentError(f"these shapes do not fit together: {shapes}", hint)
+
+
+def _as_autocast_would(tensor: torch.Tensor) -> torch.Tensor:
+    device = tensor.device.type
+    is_cast = tensor.is_floating_point() and tensor.dtype != torch.float64
+    if is_cast and torch.is_autocast_enabled(device):
+        return tensor.to(torch.get_autocast_dtype(device))
+    return tensor
+
+
+class _LinearLoss(torch.autograd.Function):
+    """Where it can, it finds the gradients along with the loss, which spares a matrix product.
+
+    It cannot if each sample's will be scaled on its own, nor in float16, where they would vanish
+    without the factor that a loss scaler is yet to send. Backward then makes the logits again.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: torch.Tensor,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        call: Call,
+        records_graph: bool,
+    ) -> torch.Tensor:
+        ctx.save_for_backward(hidden, weight, bias)
+        per_sample = bool(loss_shape(hidden, call.reduction))
+        early = records_graph and not per_sample and hidden.dtype != torch.float16
+        call.fetch_labels()
+        seen = Observation(tensors.LazyScores(hidden.detach(), (weight, bias)), call)
+        batch, rule = seen.batch(), seen.gradient()
+        wanted = ctx.needs_input_grad[:3] if early else (False,) * 3
+        work = _Pass((hidden, weight, bias), wanted, call)
+        work.run(batch, rule)
+        if work.card:
+            seen.report_later(work.sample_losses, holder=None)
+        else:
+            seen.report(np.concatenate(work.sample_losses))
+        ctx.gradients = work.gradients if early else None
+        ctx.again = call, replace(batch, scores=None, frames=batch.frames.copy()), rule
+        losses = torch.cat([loss.reshape(-1) for loss in work.losses])
+        return losses if per_sample else losses.sum()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        # Giving the buffers away saves autograd a copy. A second backward computes them again.
+        layer, gradients, ctx.gradients = ctx.saved_tensors, ctx.gradients, None
+        if not tensors.is_readable(upstream):
+            raise ArgumentError(
+                "linear_ctc_loss does not support batched gradients",
+                "Use torch.func.jacrev, or ctc_loss on the output of the layer.",
+            )
+        with torch.no_grad():
+            if gradients is None:
+                call, batch, rule = ctx.again
+                work = _Pass(layer, ctx.needs_input_grad[:3], call)
+                work.run(replace(batch, scores=tensors.batch_major(layer[0])), rule, upstream)
+                gradients = work.gradients
+            else:
+                gradients = [each if each is None else each.mul_(upstream) for each in gradients]
+        return *[each if each is None else final(each, *layer) for each in gradients], None, None
+
+
+class _Pass:
+    """One pass over the batch, part by part. It gathers their losses and the `wanted` gradients."""
+
+    def __init__(self, layer: Layer, wanted: tuple[bool, ...], call: Call) -> None:
+        self._layer, self._call, self._with_gradient = layer, call, any(wanted)
+        self.card = on_card.card_for(layer[0])
+        self.losses: list[torch.Tensor] = []
+        self.sample_losses: list[Any] = []  # arrays, or the Tables that a card sends them to
+        # In float32 at least: sums over many parts would lose their digits in 16 bits.
+        self.gradients: Gradients = [
+            torch.zeros_like(each, dtype=tensors.loss_type(each))
+            if each is not None and is_wanted
+            else None
+            for each, is_wanted in zip(layer, wanted, strict=True)
+        ]
+
+    def run(self, batch: Batch, rule: Gradient, upstream: torch.Tensor | None = None) -> None:
+        hidden, weight, bias = self._layer
+        with torch.autocast(hidden.device.type, enabled=False):
+            for start, stop in _parts(len(batch), len(hidden) * len(weight)):
+                part = batch.part(start, stop)
+                place = slice(start, stop), slice(max(int(part.frames.max()), 1))
+                rows = tensors.batch_major(hidden)[place].contiguous()
+                factor = (
+                    upstream[start:stop] if upstream is not None and upstream.ndim else upstream
+                )
+                logits = F.linear(rows, weight, bias).transpose(0, 1)
+                cells = self._take_loss(logits, part, rule.part(start, stop), factor)
+                del logits  # each is gone before the next is made
+                if cells is not None:
+                    self._add_gradients(place, rows, cells.transpose(0, 1))
+                del cells
+
+    def _take_loss(
+        self, logits: torch.Tensor, part: Batch, rule: Gradient, upstream: torch.Tensor | None
+    ) -> torch.Tensor | None:
+        """Returns the gradient of the (T, n, V) logits, in their type."""
+        losses: Any
+        cells = None
+        if self.card:
+            lazy, work = tensors.LazyScores(logits), on_card.CardLoss(self.card, logits.device)
+            losses = tables_of(self.card.card, replace(part, scores=lazy), rule.weights)
+            loss = work.queue_loss(lazy, losses, self._call, self._with_gradient)
+            if self._with_gradient:
+                cells = work.queue_gradient(logits, logits.dtype, upstream)
+        else:
+            part = replace(part, scores=tensors.batch_major_scores(logits))
+            each = self._call.reduction == "none"
+            loss, cells, losses = host_loss(logits, part, rule, each, self._with_gradient)
+            if cells is not None and upstream is not None:
+                cells.mul_(per_sample(upstream))
+        self.losses.append(loss)
+        self.sample_losses.append(losses)
+        return cells if cells is None else cells.to(logits.dtype)
+
+    def _add_gradients(
+        self, place: tuple[slice, slice], rows: torch.Tensor, cells: torch.Tensor
+    ) -> None:
+        of_hidden, of_weight, of_bias = self.gradients
+        if of_hidden is not None:
+            tensors.batch_major(of_hidden)[place] = cells @ self._layer[1]
+        cells, rows = cells.flatten(0, 1), rows.flatten(0, 1)
+        if of_weight is not None and of_weight.dtype == cells.dtype:
+            of_weight.addmm_(cells.T, rows)
+        elif of_weight is not None:
+            of_weight += cells.T @ rows
+        if of_bias is not None:
+            of_bias += cells.sum(0)
+
+
+def _parts(samples: int, logits_each: int) -> Iterator[tuple[int, int]]:
+    logits = min(max(samples * logits_each // PARTS, FEWEST_LOGITS), MOST_LOGITS)
+    size = max(logits // logits_each, 1)
+    return ((start, min(start + size, samples)) for start in range(0, samples, size))

@@ -1,0 +1,176 @@
+"""One call of the drop-in as the guard sees it. No other part of the drop-in calls the guard."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.utils.module_tracker import ModuleTracker
+
+from ctcaudit.ctc.batch import Array, Batch, Gradient
+from ctcaudit.ctc.cuda import CudaBackend
+from ctcaudit.ctc.cuda.tables import Tables, tables_of
+from ctcaudit.ctc.reductions import reduction_weights
+from ctcaudit.ctc.targets import Targets
+from ctcaudit.ctc.validation import Screening, as_integers, ordinary_batch
+from ctcaudit.errors import InputError
+from ctcaudit.torch import pending, tensors
+from ctcaudit.torch.call import Call
+from ctcaudit.torch.guard import (
+    LEAST_ORDINARY_LOSS,
+    count_samples,
+    report_broken,
+    screened_batch,
+)
+from ctcaudit.torch.on_card import CardLoss
+from ctcaudit.torch.on_host import are_ordinary, as_trained
+from ctcaudit.torch.tensors import ArgumentError
+
+_autograd = ModuleTracker()  # only asked whether a backward pass is running
+
+
+class Observation:
+    """Made once per call, before any kernel runs. Then `report` or `report_later` gets the losses.
+
+    A call during a backward pass repeats one that has been seen, as in activation checkpointing.
+    It is neither counted nor reported.
+
+    scores: (N, T, V), as a NumPy array or as LazyScores.
+    """
+
+    def __init__(self, scores: Array, call: Call) -> None:
+        self._scores, self._call = scores, call
+        self._batch: Batch | None = None
+        self._tables: Sequence[Tables] = ()
+        self._guard = None if _autograd.is_bw else call.guard
+        if self._guard:
+            pending.report_finished()
+            try:
+                count_samples(scores.shape[0], call.guard.ids)
+            except InputError as error:
+                raise ArgumentError(error.message, error.hint) from None
+
+    def batch(self) -> Batch:
+        """The batch, or an ArgumentError that names the samples with impossible ids or lengths."""
+        if self._batch is None:
+            scores, call = self._scores, self._call
+            if self._tables:  # the caller may have refilled its own arrays since
+                self._batch = self._tables[0].unpacked(scores, call.blank, call.kind)
+            else:
+                targets, frames, lengths = call.labels
+                ordinary = ordinary_batch(scores, targets, frames, lengths, call.blank, call.kind)
+                self._batch = self._screened() if ordinary is None else ordinary
+        return self._batch
+
+    def gradient(self) -> Gradient:
+        """What the call asks of the kernels."""
+        weights = reduction_weights(self._call.reduction, self.batch().label_lengths)
+        return Gradient(weights, self._call.zero_infinity, self._call.normalized)
+
+    def tables(self, card: CudaBackend) -> Tables:
+        """`batch` and the weights of `gradient` for a card, without making those if it can."""
+        call, shape = self._call, self._scores.shape
+        targets, frames, lengths = map(as_integers, call.labels)
+        if targets is not None and frames is not None and lengths is not None:
+            tables = Tables(card.card, shape[0], targets.size)
+            if tables.pack(targets, frames, lengths, shape, call.blank, call.reduction == "mean"):
+                return tables
+        return tables_of(card.card, self.batch(), self.gradient().weights)
+
+    def report(self, losses: np.ndarray) -> None:
+        """Take the back end's (N,) losses."""
+        if not are_ordinary(losses) and self._is_broken(losses := as_trained(losses, self.batch())):
+            self._tell_guard(losses, self._scores)
+
+    def report_later(self, tables: Sequence[Tables], holder: CudaBackend | None) -> None:
+        """Take the tables to which a card will send the losses, a run of samples each.
+
+        Too few frames are reported now, and the rest at a later call or in `counts`. If the scores
+        are on the card `holder`, they are kept until then, to explain a broken loss. This waits
+        only if it may have to raise, or to dump scores that are not kept.
+        """
+        if (guard := self._guard) is None:
+            return
+        self._tables, self._holder = tables, holder
+        if guard.on_infinite == "raise" or (guard.dump_dir is not None and holder is None):
+            losses = self._receive()
+            pending.report_all()
+            self.report(losses)
+            return
+        for part in tables:
+            if part.any_infeasible:
+                self._tell_guard(np.where(self._infeasible(), np.inf, 0), self._scores)
+                break
+        self._keep_own_copies()
+        self.share = self._scores.source.nbytes / holder.budget if holder else 0.0
+        pending.add(self)
+
+    def has_losses(self) -> bool:
+        """After `report_later`: whether the card has delivered them."""
+        return self._tables[-1].parcel.event.done
+
+    def finish(self) -> None:
+        """After `report_later`: report what could not be known then."""
+        if are_ordinary(delivered := self._receive()):
+            return
+        losses = as_trained(delivered, self.batch())
+        if self._is_broken(losses[~self._infeasible() | np.isnan(losses)]):
+            scores = self._scores if self._scores_give(delivered) else None
+            self._tell_guard(losses, scores, late=True)
+
+    def _screened(self) -> Batch:
+        scores, call = self._scores, self._call
+        targets, frames, lengths = call.labels
+        try:
+            screening = tensors.screen_tensors(scores, targets, frames, lengths, call.blank)
+            return screened_batch(self._guard, scores, screening, call.kind)
+        except InputError as error:
+            raise ArgumentError(error.message, error.hint) from None
+
+    def _keep_own_copies(self) -> None:
+        """The caller may refill its lengths and ids. Scores that are not kept are let go."""
+        if self._guard and (ids := self._guard.ids) is not None:
+            copy = ids.clone() if isinstance(ids, torch.Tensor) else list(ids)
+            self._guard = self._guard._replace(ids=copy)
+        if not self._holder:
+            self._scores = np.broadcast_to(self._scores.dtype.type(0), self._scores.shape)
+        if self._batch is not None:
+            self._batch = replace(
+                self._batch, scores=self._scores, frames=self._batch.frames.copy()
+            )
+
+    def _infeasible(self) -> np.ndarray:
+        return np.concatenate([part.infeasible() for part in self._tables])
+
+    def _receive(self) -> np.ndarray:
+        last = self._tables[-1].losses()  # one wait, as the others are before it on the stream
+        if len(self._tables) == 1:
+            return last
+        return np.concatenate([part.losses() for part in self._tables])
+
+    def _scores_give(self, losses: np.ndarray) -> bool:
+        """Whether the scores are kept, and have not been overwritten since the call."""
+        if (card := self._holder) is None:
+            return False
+        again = tables_of(card.card, self.batch(), None)
+        try:
+            work = CardLoss(card, self._scores.source.device)
+            work.queue_loss(self._scores, again, self._call, with_gradient=False)
+        except RuntimeError:  # torch refuses to read the output of a CUDA graph that has run again
+            return False
+        return np.allclose(again.losses(), losses, rtol=1e-12, atol=1e-12, equal_nan=True)
+
+    def _is_broken(self, losses: np.ndarray) -> bool:
+        negative = self._call.normalized and bool((losses < LEAST_ORDINARY_LOSS).any())
+        return negative or not np.isfinite(losses).all()
+
+    def _tell_guard(self, losses: np.ndarray, scores: Array | None, late: bool = False) -> None:
+        if self._guard is None:
+            return
+        batch, call = self.batch(), self._call
+        if not call.normalized:  # a negative loss is then nothing to report
+            losses = np.maximum(losses, 0)
+        _, frames, classes = batch.scores.shape
+        targets = Targets(batch.labels, batch.offsets)
+        screening = Screening(targets, batch.frames, frames, classes, batch.blank)
+        report_broken(self._guard, scores, screening, batch.kind, losses, call.zero_infinity, late)
