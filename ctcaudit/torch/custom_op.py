@@ -34,7 +34,8 @@ def operator_loss(scores: torch.Tensor, call: Call) -> torch.Tensor:
         *(scores, *map(_as_tensor, call.labels), ids, names, call.blank, call.reduction),
         *(call.zero_infinity, call.kind == "logits", call.normalized),
         *(guard.on_infinite, None if guard.dump_dir is None else str(guard.dump_dir)),
-        scores.requires_grad and torch.is_grad_enabled(),
+        # jit.trace wants the same graph with and without gradients.
+        scores.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing(),
     )
     # These two would not record an autograd function as it is.
     if torch.compiler.is_compiling() or torch.jit.is_tracing():

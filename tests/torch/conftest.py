@@ -1,8 +1,55 @@
+import functools
+import warnings
+
 import pytest
+import torch
 
 import ctcaudit.torch
+from ctcaudit.ctc.cuda.card import Card
+from tests.cuda.host_backend import card_backend, no_card
+from tests.cuda.host_cupy import HostCupy
+from tests.cuda.host_device import SharedDevice
+from tests.torch.cases import treat_as_card
+
+CARDS = ["cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture(autouse=True)
 def fresh_counts():
-    ctcaudit.torch.reset_counts()
+    with warnings.catch_warnings(action="ignore"):  # what an earlier test left on a card
+        ctcaudit.torch.reset_counts()
+
+
+@functools.cache
+def shared_cupy():
+    return HostCupy(SharedDevice)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """CPU tensors take the card's path, through the CUDA kernels. This is what stands for CuPy."""
+    cupy = shared_cupy()
+    cupy.catch_up()
+    cupy.launches.clear()
+    cupy.waits = 0
+    treat_as_card(monkeypatch, cupy)
+    return cupy
+
+
+@pytest.fixture(params=["cpu", *CARDS])
+def device(request, monkeypatch):
+    """Where to put the scores. A card that the drop-in did not use fails the test."""
+    if request.param == "cpu":
+        yield "cpu"
+        return
+    if request.param == "cuda-on-host":
+        request.getfixturevalue("stand_in")
+    else:
+        card_backend()
+        if not torch.cuda.is_available():
+            no_card("this build of torch has no CUDA")
+        assert ctcaudit.torch.on_card.card_for(torch.empty(1, device="cuda")), "self-test failed"
+    launch, launched = Card.launch, []
+    monkeypatch.setattr(Card, "launch", lambda *given: launched.append(launch(*given)))
+    yield "cuda" if request.param == "cuda" else "cpu"
+    assert launched, "no kernel ran on the card"

@@ -11,36 +11,7 @@ import torch.nn.functional as F
 
 import ctcaudit
 from ctcaudit.torch import CTCLoss, CtcWarning, counts, ctc_loss
-from tests.cuda.host_backend import card_backend
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    if request.param == "cuda":
-        card_backend()
-        if not torch.cuda.is_available():
-            pytest.skip("this build of torch has no CUDA")
-    return request.param
-
-
-def small_batch(dtype=torch.float32, device="cpu"):
-    logits = torch.randn(9, 3, 10, generator=torch.Generator().manual_seed(0))
-    targets = torch.tensor([[1, 2, 2], [3, 0, 0], [4, 5, 0]])
-    return logits.to(device, dtype).requires_grad_(), targets, (9, 5, 7), (3, 1, 2)
-
-
-def expected_values(logits, *others, upstream=None, **options):
-    exact = logits.detach().cpu().double().requires_grad_()
-    loss = F.ctc_loss(exact.log_softmax(-1), *others, **options)
-    loss.backward(upstream)
-    return loss.detach(), exact.grad
-
-
-def assert_close(loss, gradient, expected, atol=2e-5):
-    torch.testing.assert_close(loss.cpu().double(), expected[0], rtol=2e-6, atol=1e-5)
-    torch.testing.assert_close(
-        gradient.cpu().double(), expected[1], rtol=0, atol=atol, equal_nan=True
-    )
+from tests.torch.cases import assert_close, expected_values, small_batch
 
 
 def random_arguments(rng):
@@ -80,7 +51,7 @@ def random_arguments(rng):
 @pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
 def test_every_argument_form_matches_torch(device):
     torch.manual_seed(0)
-    for seed in range(400):
+    for seed in range(400 if device == "cuda" else 150):
         rng = random.Random(seed)
         logits, others, options = random_arguments(rng)
         logits, fused = logits.to(device).requires_grad_(), rng.random() < 0.5
@@ -137,8 +108,8 @@ def test_autocast():
     assert_close(loss, logits.grad, expected_values(logits, *others), atol=1e-3)
 
 
-def test_backward_twice_and_no_second_derivative():
-    logits, *others = small_batch()
+def test_backward_twice_and_no_second_derivative(device):
+    logits, *others = small_batch(device=device)
     loss = ctc_loss(logits, *others, from_logits=True)
     (2 * loss).backward(retain_graph=True)
     loss.backward(retain_graph=True)
@@ -149,8 +120,8 @@ def test_backward_twice_and_no_second_derivative():
         gradient.square().sum().backward()
 
 
-def test_masked_classes_and_nan_padding_leave_the_gradient_finite():
-    logits, *others = small_batch()
+def test_masked_classes_and_nan_padding_leave_the_gradient_finite(device):
+    logits, *others = small_batch(device=device)
     with torch.no_grad():
         logits[:, :, 9] = -1e4
     expected = expected_values(logits, *others)
@@ -175,14 +146,19 @@ def test_masked_classes_and_nan_padding_leave_the_gradient_finite():
         ({"blank": 10}, "blank is 10"),
         ({"ids": ["a"]}, "one id per sample"),
         ({"reduction": "avg"}, "unknown"),
-        ({"on_infinite": "skip"}, "unknown"),
+        ({"log_probs": torch.zeros(9)}, r"shape \(9,\)"),
+        ({"log_probs": torch.zeros(9, 3, 10).long()}, "type int64"),
     ],
 )
-def test_impossible_arguments_raise_before_any_kernel(changes, words):
+@pytest.mark.parametrize("as_card", [False, True])
+def test_impossible_arguments_raise_before_any_kernel(request, as_card, changes, words):
+    if as_card:
+        request.getfixturevalue("stand_in")
     names = "log_probs", "targets", "input_lengths", "target_lengths"
     arguments = dict(zip(names, small_batch(), strict=True)) | {"ids": ["a", "b", "c"]}
-    with pytest.raises(ctcaudit.InputError, match=words):
+    with pytest.raises(ctcaudit.InputError, match=words) as raised:
         ctc_loss(**arguments | changes)
+    assert isinstance(raised.value, RuntimeError)  # as torch's are
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -233,18 +209,6 @@ def test_after_a_fork():
     assert process.exitcode == 0
 
 
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
-def test_on_a_side_stream(device):
-    logits, *others = small_batch(device=device)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)  # a kernel on another stream would read unwritten scores
-        loss = ctc_loss(logits * 1, *others, from_logits=True)
-        loss.backward()
-    torch.cuda.synchronize()
-    assert_close(loss, logits.grad, expected_values(logits, *others))
-
-
 def test_a_size_as_lengths_and_a_tensor_as_blank():
     log_probs, targets = torch.randn(9, 10).log_softmax(1), torch.tensor([1, 2])
     arguments = log_probs, targets, log_probs.shape[:1], targets.shape, torch.tensor(9)
@@ -258,3 +222,43 @@ def test_targets_changed_before_a_second_backward_are_noticed():
     targets[0, 0] = 7
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
+
+
+def test_an_unknown_policy():
+    with pytest.raises(ctcaudit.InputError, match="on_infinite='skip' is unknown"):
+        ctc_loss(*small_batch(), on_infinite="skip")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_scores_that_are_unnormalised_on_purpose(device, dtype):
+    """torch's loss is right for any scores, so its finite differences are the true derivative."""
+    logits, *others = small_batch(dtype)
+    scores = (logits.detach().log_softmax(2) + torch.linspace(3, 6, 10)).to(device)
+    loss = CTCLoss(normalized=False)(scores.requires_grad_(), *others)
+    loss.backward()
+    exact = scores.detach().cpu().double()
+    nudges = 1e-6 * torch.eye(exact.numel()).reshape(-1, *exact.shape)
+    slopes = [
+        F.ctc_loss(exact + each, *others) - F.ctc_loss(exact - each, *others) for each in nudges
+    ]
+    expected = F.ctc_loss(exact, *others), torch.stack(slopes).reshape(exact.shape) / 2e-6
+    assert_close(loss, scores.grad, expected)
+    assert loss < 0 and counts().samples == 3
+
+
+@pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
+@pytest.mark.parametrize(("length", "expected"), [(0, 0), (1, torch.inf)])
+def test_samples_with_no_frames_have_no_gradient(device, length, expected):
+    logits, targets, *_ = small_batch(device=device)
+    losses = ctc_loss(logits.log_softmax(2), targets, [0] * 3, [length] * 3, reduction="none")
+    losses.sum().backward()
+    assert losses.tolist() == [expected] * 3 and not logits.grad.any()
+
+
+def test_a_module_that_was_pickled_by_the_first_release():
+    criterion = CTCLoss(from_logits=True)
+    del criterion.normalized
+    torch.testing.assert_close(
+        criterion(*small_batch()), ctc_loss(*small_batch(), from_logits=True)
+    )

@@ -1,0 +1,69 @@
+"""The pass that packs labels for the card accepts what screening does, and nothing else."""
+
+import numpy as np
+import pytest
+
+from ctcaudit.ctc.cuda.tables import WEIGHTS, Tables
+from ctcaudit.ctc.reductions import reduction_weights
+from ctcaudit.ctc.targets import from_array
+from ctcaudit.ctc.validation import screen
+from ctcaudit.errors import InputError
+from tests.cuda.host_backend import host_backend
+
+
+def random_arguments(rng):
+    """Mostly valid, with at most one number or size that is a little or very wrong."""
+    count, capacity, classes = (int(size) for size in rng.integers((1, 0, 2), (5, 9, 5)))
+    blank = int(rng.integers(classes))
+    frames, lengths = rng.integers(0, capacity + 1, count), rng.integers(0, 5, count)
+    size = (count, lengths.max() + rng.integers(2)) if rng.random() < 0.5 else lengths.sum()
+    given = [rng.choice(np.delete(np.arange(classes), blank), size), frames, lengths]
+    which, fault = rng.integers(3), rng.random()
+    if fault < 0.4 and given[which].size:
+        wrong = rng.choice([-1, blank, classes, capacity + 1, 2**32 + 1, 2**63 - 1, -(2**63)])
+        given[which].flat[rng.integers(given[which].size)] = wrong
+    elif fault < 0.5:
+        given[which] = given[which][1:]
+    return *given, (count, capacity, classes), blank if fault < 0.97 else classes
+
+
+def screened(labels, frames, lengths, shape, blank):
+    try:
+        screening = screen(np.empty(shape), from_array(labels, lengths, None, ""), frames, blank)
+    except InputError:
+        return None
+    return None if screening.invalid.any() else screening
+
+
+def test_packing_agrees_with_screening():
+    card, rng, accepted = host_backend().card, np.random.default_rng(0), 0
+    for _ in range(1500):
+        labels, frames, lengths, shape, blank = given = random_arguments(rng)
+        tables, screening = Tables(card, shape[0], labels.size), screened(*given)
+        assert tables.pack(*given, mean=True) == (screening is not None), given
+        if screening is None:
+            continue
+        accepted += 1
+        batch = tables.unpacked(None, blank, "logits")
+        assert batch.labels.tolist() == screening.targets.ids.tolist()
+        assert (batch.label_lengths == lengths).all() and (batch.frames == frames).all()
+        assert (tables.infeasible() == screening.infeasible).all()
+        assert tables.any_infeasible == screening.infeasible.any()
+        assert tables.longest == lengths[~screening.infeasible].max(initial=0)
+        assert tables.most_frames == frames.max()
+        assert tables.column(WEIGHTS).view(float) == pytest.approx(
+            reduction_weights("mean", lengths)
+        )
+    assert 500 < accepted < 1200
+
+
+def test_pinned_memory_is_reused_only_after_its_copy_is_made(host):
+    card = host_backend().card
+    parcel = card.parcel(10)
+    memory, (address,) = card.allocate([8])
+    card.send(parcel, address, 8)
+    parcel.give_back()
+    assert card.parcel(10) is not parcel
+    host.catch_up()
+    assert card.parcel(10) is parcel
+    del memory
