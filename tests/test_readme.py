@@ -1,6 +1,7 @@
 import re
+import shutil
 
-from tests.support import ROOT, run_cli
+from tests.support import ROOT, SAMPLE_DATA, run_cli
 
 README = (ROOT / "README.md").read_text("utf-8")
 MAIN_COMMAND, TEST_COMMAND = re.findall(r"```sh\n(.*)\n```", README)
@@ -30,3 +31,15 @@ def test_links_between_pages_lead_somewhere():
 def anchors(page):
     headings = re.findall(r"^#+ (.*)$", page.read_text("utf-8"), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_tutorial_shows_what_is_printed(tmp_path):
+    shutil.copytree(SAMPLE_DATA, tmp_path, dirs_exist_ok=True)
+    page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+    steps = re.findall(r"^\$ ctcaudit (.*)\n((?:[^$`].*\n)+)", page, re.MULTILINE)
+    assert len(steps) == page.count("$ ctcaudit")
+    for command, shown in steps:
+        result = run_cli(*command.split(), cwd=tmp_path)
+        printed = [line for line in result.stdout.splitlines() if line in shown.splitlines()]
+        assert printed == shown.splitlines(), result.stdout
+    assert result.code == 0

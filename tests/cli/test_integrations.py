@@ -1,6 +1,5 @@
 """The pre-commit hook, the GitHub Action, and the recipes of docs/ci.md."""
 
-import csv
 import json
 import os
 import re
@@ -51,14 +50,10 @@ def test_the_shell_recipes(tmp_path):
     for name in ("logits.npy", "labels.txt"):
         shutil.copy(SAMPLE_DATA / name, tmp_path)
     runs = [bash(recipe, tmp_path) for recipe in re.findall(r"```sh\n(.*?)```", CI_PAGE, re.S)]
-    assert [(each.returncode, each.stderr) for each in runs] == [(0, "")] * 7
-    baseline, share, split, ids, counts, places, losses = (each.stdout for each in runs)
+    assert [(each.returncode, each.stderr) for each in runs] == [(0, "")] * 6
+    baseline, share, ids, counts, places, losses = (each.stdout for each in runs)
     assert baseline.count("1 finding suppressed") == 2
     assert "within --max-errors" in share
-    assert "No errors in 3 samples" in split
-    assert [
-        row["id"] for row in csv.DictReader((tmp_path / "rejected.csv").read_text().splitlines())
-    ] == ["b"]
     assert (ids, counts, places) == ("b\n", '{"too-few-frames":1}\n', "manifest.csv:3 1\n")
     samples = run_cli("loss", "logits.npy", "labels.txt", "--json", cwd=tmp_path).json["samples"]
     assert json.loads(losses) == [each["index"] for each in samples if each["loss"] is None] != []
@@ -150,3 +145,8 @@ def test_the_hook_runs_through_pre_commit(tmp_path):
     assert "train_manifest.csv:3: error[too-few-frames] b needs 6" in done.stdout
     assert "prices.csv" not in done.stdout
     assert run([pre_commit, "validate-config", "config.yaml"], project, **offline).returncode == 0
+
+
+def test_our_own_workflow_passes_actionlint():
+    done = run([program("actionlint"), ".github/workflows/ci.yml"], ROOT)
+    assert (done.returncode, done.stdout) == (0, "")
