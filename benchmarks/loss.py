@@ -1,9 +1,12 @@
 """Times the CTC loss beside torch's log_softmax + ctc_loss, and measures both against float64.
 
-python benchmarks/loss.py [--threads N] [--seconds S]
+python benchmarks/loss.py [--threads N] [--seconds S] [--only TABLE]
+
+Where jax and optax are installed, it also times optax.ctc_loss.
 """
 
 import argparse
+import importlib.util
 import math
 import platform
 import time
@@ -11,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -27,6 +31,9 @@ SHAPES = [
     (128, 150, 28, 40),
 ]
 SAMPLE_DATA = Path(__file__).resolve().parent.parent / "sample_data"
+TO_LOG_PROBS = {"logits": lambda x: x.log_softmax(2), "log-probs": lambda x: x, "probs": torch.log}
+FUNCTIONS = ctcaudit.ctc_loss, ctcaudit.ctc_loss_and_grad
+TABLES = "float32", "float64", "probs", "log-probs", "16-bit"
 RNG = np.random.default_rng(0)
 
 
@@ -76,12 +83,31 @@ def wav2vec2_case(samples=32, clips_each=6):
     )
 
 
-def torch_loss(case, logits, backward, reduction="sum"):
-    logits = logits.detach().requires_grad_(backward)
-    labels, sizes = case.labels, case.sizes
+def torch_loss(case, scores, backward, reduction="sum", kind="logits"):
+    scores = scores.detach().requires_grad_(backward)
+    labels, sizes, to_log_probs = case.labels, case.sizes, TO_LOG_PROBS[kind]
     return lambda: _run(
-        logits, lambda: F.ctc_loss(logits.log_softmax(2), labels, *sizes, reduction=reduction)
+        scores, lambda: F.ctc_loss(to_log_probs(scores), labels, *sizes, reduction=reduction)
     )
+
+
+def optax_losses(case):
+    """The loss, and the loss with its gradient, compiled, on arrays that jax already holds."""
+    import jax
+    import optax
+
+    logits = jax.numpy.asarray(case.array().transpose(1, 0, 2))  # its own layout
+    labels = jax.numpy.asarray(case.labels.int().numpy())
+    others = jax.numpy.zeros(logits.shape[:2]), labels, jax.numpy.zeros(labels.shape)
+
+    def total(*arguments):
+        return optax.ctc_loss(*arguments).sum()
+
+    forward, both = jax.jit(total), jax.jit(jax.value_and_grad(total))
+    ours = ctcaudit.ctc_loss(case.array(), case.labels, *case.sizes, layout="TNV").sum()
+    for theirs in forward(logits, *others), both(logits, *others)[0]:  # which also compiles them
+        assert math.isclose(theirs, ours, rel_tol=1e-4)
+    return [lambda f=f: jax.block_until_ready(f(logits, *others)) for f in (forward, both)]
 
 
 def drop_in_loss(case, reduction="sum"):
@@ -138,8 +164,24 @@ def errors(case, options):
     ]
 
 
-def measure(case, options, seconds):
-    """Prints a row, and returns its three ratios."""
+def cell(ours, peer):
+    return f"{1e3 * ours:.3g} / {1e3 * peer:.4g} = {peer / ours:.1f}x"
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_head(*titles):
+    print(f"\n| N, T, V, L | {' | '.join(titles)} |\n" + "|---" * (len(titles) + 1) + "|")
+
+
+def means(ratios, digits=1):
+    return [f"{mean:.{digits}f}x" for mean in np.exp(np.log(ratios).mean(axis=0))]
+
+
+def measure(case, options, seconds, with_optax=False):
+    """Prints a row. Returns the times of torch (2), of ours (3) and, if asked, of optax (2)."""
     jobs = [
         torch_loss(case, case.logits, False),
         torch_loss(case, case.logits, True),
@@ -147,12 +189,61 @@ def measure(case, options, seconds):
         api_loss(case, ctcaudit.ctc_loss_and_grad, options),
         drop_in_loss(case),
     ]
-    forward, both, ours_forward, ours_both, drop_in = best_times(jobs, seconds)
-    pairs = [(forward, ours_forward), (both, ours_both), (both, drop_in)]
-    cells = [f"{1e3 * ours:.3g} / {1e3 * peer:.3g} = {peer / ours:.1f}x" for peer, ours in pairs]
+    times = best_times(jobs + (optax_losses(case) if with_optax else []), seconds)
     accuracy = "{:.0e} / {:.0e} | {:.0e} / {:.0e}".format(*errors(case, options))
-    print(f"| {case.name} | {' | '.join(cells)} | {accuracy} |", flush=True)
-    return [peer / ours for peer, ours in pairs]
+    print_row(case.name, *map(cell, times[2:5], [times[0], times[1], times[1]]), accuracy)
+    return times
+
+
+def float32_logits(cases, options, seconds):
+    with_optax = importlib.util.find_spec("optax") is not None
+    timed = "Forward, ms", "With gradient, ms", "Through autograd, ms"
+    print_head(*timed, "Loss error", "Gradient error")
+    times = np.array([measure(case, options, seconds, with_optax) for case in cases])
+    print_row("Geometric mean", *means(times[:, [0, 1, 1]] / times[:, 2:5]), "", "")
+    for case in random_case(*SHAPES[0], ragged=True), wav2vec2_case():
+        measure(case, options, seconds)
+    if with_optax:
+        by_torch, ours, by_optax = times[:, :2], times[:, 2:4], times[:, 5:]
+        print_head("Forward, ctcaudit / optax", "With gradient, ctcaudit / optax")
+        for case, *pairs in zip(cases, ours, by_optax, strict=True):
+            print_row(case.name, *map(cell, *pairs))
+        print_row("Geometric mean", *means(by_optax / ours))
+        print_row("The same, of the faster peer", *means(np.minimum(by_torch, by_optax) / ours))
+    beside_a_plain_read(cases[3], options, seconds)
+    one_short_sample(random_case(1, 50, 30, 10), seconds)
+
+
+def other_scores(cases, options, seconds, name):
+    """Both sides get the same array."""
+    kind, convert = {
+        "float64": ("logits", torch.Tensor.double),
+        "probs": ("probs", lambda logits: logits.softmax(2)),
+        "log-probs": ("log-probs", lambda logits: logits.log_softmax(2)),
+    }[name]
+    print_head(f"{name}: forward, ms", "With gradient, ms")
+    ratios = []
+    for case in cases:
+        scores = convert(case.logits)
+        jobs = [torch_loss(case, scores, backward, kind=kind) for backward in (False, True)]
+        jobs += [api_loss(case, f, options | {"input": kind}, scores.numpy()) for f in FUNCTIONS]
+        peer, ours = np.reshape(best_times(jobs, seconds), (2, 2))
+        print_row(case.name, *map(cell, ours, peer))
+        ratios.append(peer / ours)
+    print_row("Geometric mean", *means(ratios))
+
+
+def sixteen_bits(cases, options, seconds):
+    """Each cell is a time over ctcaudit's own in float32."""
+    print_head("float16 / float32", "With gradient", "bfloat16 / float32", "With gradient")
+    ratios = []
+    for case in cases:
+        stored = [case.array().astype(t) for t in (np.float32, np.float16, ml_dtypes.bfloat16)]
+        jobs = [api_loss(case, f, options, scores) for scores in stored for f in FUNCTIONS]
+        times = np.reshape(best_times(jobs, seconds), (3, 2))
+        ratios.append((times[1:] / times[0]).ravel())
+        print_row(case.name, *means(ratios[-1:], 2))
+    print_row("Geometric mean", *means(ratios, 2))
 
 
 def beside_a_plain_read(case, options, seconds):
@@ -193,6 +284,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=1.0, help="spent on each timing")
+    parser.add_argument("--only", choices=TABLES, action="append", help="may be repeated")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     options = {"device": "cpu", "threads": arguments.threads}
@@ -200,19 +292,17 @@ def main():
         ctcaudit.ctc_loss(np.zeros((1, 2), np.float32), [1], **options)
     except ctcaudit.CtcAuditError as error:
         parser.exit(2, f"error: {error}\n")
-    print(f"{processor_name()}, {arguments.threads} threads, torch {torch.__version__}, float32")
-    print("Each cell is ctcaudit / torch")
-    print("\n| N, T, V, L | Forward, ms | With gradient, ms | Through autograd, ms ", end="")
-    print("| Loss error | Gradient error |\n" + "|---" * 6 + "|")
+    print(f"{processor_name()}, {arguments.threads} threads, torch {torch.__version__}")
+    print("Each cell is ctcaudit / torch, unless its column says otherwise")
 
     cases = [random_case(*shape) for shape in SHAPES]
-    ratios = np.array([measure(case, options, arguments.seconds) for case in cases])
-    means = " | ".join(f"{mean:.1f}x" for mean in np.exp(np.log(ratios).mean(axis=0)))
-    print(f"| Geometric mean | {means} | | |")
-    for case in random_case(*SHAPES[0], ragged=True), wav2vec2_case():
-        measure(case, options, arguments.seconds)
-    beside_a_plain_read(cases[3], options, arguments.seconds)
-    one_short_sample(random_case(1, 50, 30, 10), arguments.seconds)
+    for name in arguments.only or TABLES:
+        if name == "float32":
+            float32_logits(cases, options, arguments.seconds)
+        elif name == "16-bit":
+            sixteen_bits(cases, options, arguments.seconds)
+        else:
+            other_scores(cases, options, arguments.seconds, name)
 
 
 if __name__ == "__main__":

@@ -26,16 +26,26 @@ INF, NAN = math.inf, math.nan
 
 @pytest.fixture(
     scope="module",
-    params=["reference", "cpu", "cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)],
+    params=[
+        "reference",
+        "cpu",
+        "cpu-as-if-long",
+        "cuda-on-host",
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ],
 )
 def backend(request):
-    if request.param == "reference":
-        return ReferenceBackend()
-    if request.param == "cpu":
-        from ctcaudit.ctc.cpu.backend import CpuBackend
+    if request.param.startswith("cpu"):
+        from ctcaudit.ctc.cpu import backend as cpu
 
-        return CpuBackend()
-    return host_backend() if request.param == "cuda-on-host" else card_backend()
+        with pytest.MonkeyPatch.context() as patch:
+            if request.param == "cpu-as-if-long":
+                patch.setattr(cpu, "MOST_FRAMES", 0)
+            yield cpu.CpuBackend()
+    elif request.param == "reference":
+        yield ReferenceBackend()
+    else:
+        yield host_backend() if request.param == "cuda-on-host" else card_backend()
 
 
 @pytest.fixture

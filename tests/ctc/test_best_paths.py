@@ -48,6 +48,7 @@ def test_ties_go_to_the_best_path_that_is_furthest_along(backend, table_frames, 
 def test_pieces_give_the_path_of_a_whole_table(table_frames, pieces, monkeypatch):
     monkeypatch.setattr(viterbi, "TABLE_FRAMES", table_frames)
     monkeypatch.setattr(viterbi, "MOST_PIECES", pieces)
+    monkeypatch.setattr(viterbi, "BLOCK_FRAMES", 100)
     rng = np.random.default_rng(pieces)
     labels = [rng.integers(1, 5, length) for length in (0, 7, 8, 9, 60, 200, 300, 300, 300)]
     needed = np.array([len(label) + (label[1:] == label[:-1]).sum() for label in labels])

@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 
 from ctcaudit.ctc.batch import Gradient
-from ctcaudit.ctc.cpu import exact
+from ctcaudit.ctc.cpu import backend, exact
 from ctcaudit.ctc.cpu.backend import CpuBackend
+from ctcaudit.ctc.reference import ReferenceBackend
 from tests.ctc.oracles import (
     BENCHMARK_SHAPES,
     assert_losses_match,
+    confident_scores,
+    log_softmax,
     make_batch,
     random_batch,
     torch_float64,
@@ -38,19 +41,75 @@ def test_benchmark_shapes_match_torch_on_the_fast_kernel_alone(shape, monkeypatc
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("frames", [15, 16, 17, 32, 33, 100, 289, 290])
-def test_checkpoints_give_the_same_gradient(dtype, frames):
+def test_checkpoints_give_the_same_gradient(dtype, frames, monkeypatch):
+    monkeypatch.setattr(backend, "MOST_FRAMES", 0)  # the kernel for short samples has none
     batch = random_batch(np.random.default_rng(frames), 2, frames, 12, frames // 3, dtype)
     gradient = CpuBackend(history_bytes=1).compute(batch, ones(batch)).gradient
     tolerance = 2e-5 if dtype == np.float32 else 1e-10
     np.testing.assert_allclose(gradient, torch_float64(batch)[1], rtol=0, atol=tolerance)
 
 
+def assert_matches_reference(batch, gradient, history_bytes=backend.HISTORY_BYTES):
+    cpu = CpuBackend(history_bytes=history_bytes)
+    expected, found = ReferenceBackend().compute(batch, gradient), cpu.compute(batch, gradient)
+    assert_losses_match(found.losses, expected.losses, batch)
+    assert_losses_match(cpu.compute(batch).losses, expected.losses, batch)
+    tolerance = 1e-10 if batch.scores.itemsize == 8 else 2e-5
+    relative = tolerance / 50 if batch.kind == "probs" else 0  # a slope there can be any size
+    np.testing.assert_allclose(found.gradient, expected.gradient, relative, tolerance)
+
+
+@pytest.mark.parametrize("kind", ["logits", "log-probs", "probs"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_vector_kernels_take_every_kind_type_and_width(dtype, kind, monkeypatch):
+    monkeypatch.delattr(exact, "float64_loss")
+    rng = np.random.default_rng(8)
+    for turn, classes in enumerate([3, 8, 13, 127, 128, 129, 160, 191]):
+        frames = np.array([*rng.integers(0, 70, 10), 270])
+        blank = int(rng.integers(classes))
+        ids = np.delete(np.arange(classes), blank)
+        labels = [rng.choice(ids, rng.integers(0, min(count, 90) + 2)) for count in frames]
+        scores = rng.standard_normal((len(frames), 270, classes))
+        if kind != "logits":
+            scores = np.exp(log_softmax(scores)) if kind == "probs" else log_softmax(scores)
+        for sample, count in zip(scores, frames, strict=True):
+            sample[count:] = np.nan
+        scores[3, frames[3] // 2, rng.integers(classes)] = [np.nan, np.inf][turn % 2]
+        batch = make_batch(scores.astype(dtype), labels, frames, blank, kind)
+        gradient = Gradient(rng.uniform(-1, 1, len(frames)), add_probs=turn % 4 > 1)
+        assert_matches_reference(batch, gradient, history_bytes=1 + turn % 2 * 10**6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_backward_pass_keeps_alignments_that_lie_far_apart(dtype):
+    """The label is said twice, so half of the paths take it early and half of them late."""
+    rng = np.random.default_rng(9)
+    label = rng.integers(1, 20, 70)
+    once = confident_scores(rng, label, 200, 20, margin=12)
+    batch = make_batch(np.concatenate([once, once])[None].astype(dtype), [label])
+    for history_bytes in 1, 10**6:
+        assert_matches_reference(batch, ones(batch), history_bytes)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_probabilities_that_are_zero_or_subnormal(dtype, monkeypatch):
+    monkeypatch.delattr(exact, "float64_loss")
+    rng = np.random.default_rng(10)
+    scores = rng.dirichlet(np.ones(9), (3, 60))
+    scores[rng.random(scores.shape) < 0.1] = 0
+    scores[0, 30] *= np.finfo(dtype).tiny / 4
+    batch = make_batch(scores.astype(dtype), rng.integers(1, 9, (3, 12)), kind="probs")
+    with np.errstate(over="ignore"):
+        assert_matches_reference(batch, ones(batch))
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_neither_threads_nor_neighbours_change_a_bit(dtype):
+@pytest.mark.parametrize("classes", [50, 150])
+def test_neither_threads_nor_neighbours_change_a_bit(dtype, classes):
     rng = np.random.default_rng(2)
     frames = rng.integers(0, 400, 41)
-    labels = [rng.integers(1, 50, rng.integers(0, 120)) for _ in frames]
-    batch = make_batch(rng.standard_normal((41, 400, 50)).astype(dtype), labels, frames)
+    labels = [rng.integers(1, 50, rng.integers(0, 80)) for _ in frames]
+    batch = make_batch(rng.standard_normal((41, 400, classes)).astype(dtype), labels, frames)
     gradient = Gradient(rng.random(41))
     alone = [
         CpuBackend(1).compute(batch.part(n, n + 1), gradient.part(n, n + 1)) for n in range(41)
@@ -86,30 +145,59 @@ def test_threads_work_after_a_fork():
 BOUNDS_SCRIPT = """
 import numpy as np
 from ctcaudit.ctc.batch import Gradient
+from ctcaudit.ctc.cpu import viterbi
 from ctcaudit.ctc.cpu.backend import CpuBackend
 from tests.ctc.oracles import make_batch
 
-rng = np.random.default_rng(5)
-for _ in range(300):
-    classes, most = rng.integers(2, 45), rng.integers(0, 70)
-    frames = rng.integers(0, most + 1, 4)
+rng, viterbi.TABLE_FRAMES = np.random.default_rng(5), 20
+for _ in range(100):
+    samples, classes, most = rng.integers(1, 11), rng.integers(2, 170), rng.integers(0, 90)
+    frames = rng.integers(0, most + 1, samples)
     labels = [rng.integers(1, classes, rng.integers(0, count + 2)) for count in frames]
-    batch = make_batch(rng.standard_normal((4, most, classes), np.float32), labels, frames)
-    batch.scores[0, :, 1] = -1e9
+    scores = rng.standard_normal((samples, most, classes)).astype(rng.choice(["f2", "f4"]))
+    batch = make_batch(scores, labels, frames, kind=rng.choice(["logits", "log-probs"]))
     backend = CpuBackend(1, print, history_bytes=int(rng.choice([1, 1 << 20])))
     backend.compute(batch)
-    backend.compute(batch, Gradient(np.ones(4)))
+    backend.compute(batch, Gradient(np.ones(samples)))
+    backend.best_paths(batch.part(0, 1))
+
+# This processor cannot convert float16. A frame's loss is minus the score of its one label.
+halves = np.arange(0, 2**16, 7, dtype=np.uint16).view(np.float16)
+scores = np.repeat(halves, 8).reshape(-1, 1, 8)
+losses = backend.compute(make_batch(scores, [[1]] * len(halves), kind="log-probs")).losses
+np.testing.assert_array_equal(losses, -halves.astype(float))
 """
 
 
-def test_kernels_stay_in_bounds_and_announce_their_compilation(tmp_path):
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+def test_kernels_stay_in_bounds_on_a_plain_processor_and_announce_their_compilation(tmp_path):
+    environment = os.environ | {
+        "NUMBA_BOUNDSCHECK": "1",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_OPT": "0",
+    }
     command = [sys.executable, "-c", BOUNDS_SCRIPT]
     first = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert first.returncode == 0, first.stderr
-    assert first.stdout.count("compiling") == 2
-    second = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert (second.returncode, second.stdout) == (0, "")
+    assert first.stdout.count("compiling") == 4
+
+
+CACHED_SCRIPT = """
+import numpy as np
+from ctcaudit.ctc.cpu.backend import CpuBackend
+from tests.ctc.oracles import make_batch
+
+scores = np.zeros((3, 300, 8), np.float32)
+scores[2, :, 1] = -1e9
+batch, backend = make_batch(scores, [[1]] * 3, [3, 300, 3]), CpuBackend(1, print)
+backend.compute(batch)
+backend.best_paths(batch)
+"""
+
+
+def test_a_second_process_compiles_nothing():
+    exec(CACHED_SCRIPT, {})
+    assert not subprocess.check_output([sys.executable, "-c", CACHED_SCRIPT], cwd=ROOT)
 
 
 LATE_THREAD_SCRIPT = """

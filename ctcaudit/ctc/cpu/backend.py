@@ -1,15 +1,19 @@
 """Spreads a batch over threads, and hands each sample to the kernel that can take it."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
 from ctcaudit.ctc.batch import Batch, Gradient, Result, widen
-from ctcaudit.ctc.cpu import exact, fast, viterbi
+from ctcaudit.ctc.cpu import exact, job, viterbi
 from ctcaudit.ctc.cpu.jit import compile_kernel
+from ctcaudit.ctc.cpu.long_samples import long_sample_loss
+from ctcaudit.ctc.cpu.scores import STORAGES
+from ctcaudit.ctc.cpu.scratch import run_with_scratch
+from ctcaudit.ctc.cpu.short_samples import MOST_FRAMES, MOST_LABELS, short_sample_loss
 from ctcaudit.ctc.cpu.simd import LANES
 from ctcaudit.ctc.cpu.threads import run_all
 from ctcaudit.support.cores import available_threads
@@ -17,17 +21,21 @@ from ctcaudit.support.cores import available_threads
 HISTORY_BYTES = 4 << 20  # per thread; a longer sample is recomputed from checkpoints
 
 # Work is counted in score cells, about a third of a nanosecond each.
-_PAIR_COST, _FRAME_COST = 4, 64
+_PAIR_COST, _FRAME_COST = 3, 64
 _WORTH_A_THREAD = 300_000
 _GROUP_COST = 4_000_000
 _BRIEF_COST = 50_000_000
 
 _NO_WEIGHTS = np.empty(0)
-_NO_GRADIENT = np.empty((1, 0, 0), np.float32)
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_NO_GRADIENT = {dtype: np.empty((1, 0, 0), dtype) for dtype in (_FLOAT32, _FLOAT64)}
+_compiling = threading.Lock()
 _kernels: dict[Any, Any] = {}
 
 
 class CpuBackend:
+    """Kernels compile on first use, which `notice` announces."""
+
     name = "cpu"
 
     def __init__(
@@ -41,6 +49,7 @@ class CpuBackend:
         self._history_bytes = history_bytes
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
+        """See `Backend`."""
         losses = np.empty(len(batch))
         cells = _empty_gradient(batch) if gradient else None
         samples, frames, classes = batch.scores.shape
@@ -78,68 +87,95 @@ class CpuBackend:
     def _compute_part(
         self, batch: Batch, gradient: Gradient | None, losses: np.ndarray, cells: np.ndarray | None
     ) -> None:
-        scores = batch.scores
+        losses.fill(np.nan)
+        self._compute_in_vectors(batch, gradient, losses, cells)
         dtype = batch.gradient_type
-        if scores.dtype != dtype or scores.strides[2] != dtype.itemsize or not scores.flags.aligned:
-            scores = widen(scores[:, : batch.frames.max(initial=0)], dtype)
-        if dtype == np.float64 or batch.kind == "probs":
-            losses[:] = np.nan
-        else:
-            self._compute_fast(batch, scores, gradient, losses, cells)
         for n in np.isnan(losses).nonzero()[0].tolist():
-            frames = batch.frames[n]
+            frames, label = batch.frames[n], np.ascontiguousarray(batch.label(n))
+            scores = batch.scores[n, :frames]
             own = np.empty((0, 0), dtype) if cells is None else cells[n]
-            losses[n] = self._kernel(exact.float64_loss, exact.signature(dtype))(
-                scores[n, :frames],
-                batch.label(n),
-                batch.blank,
-                exact.KINDS.index(batch.kind),
-                bool(gradient and gradient.add_probs),
-                self._history_bytes,
-                gradient.weights[n] if gradient else 0.0,
-                own[:frames],
-            )
+            if not exact.has_loss(scores, batch.kind):
+                losses[n] = np.nan
+            elif frames < len(label) + np.count_nonzero(label[1:] == label[:-1]):
+                losses[n] = np.inf
+            elif not frames:
+                losses[n] = 0.0
+            else:
+                is_readable = scores.dtype == dtype and scores.flags.aligned
+                losses[n] = self._kernel(exact.float64_loss, exact.signature(dtype))(
+                    scores if is_readable else widen(scores, dtype),
+                    label,
+                    batch.blank,
+                    exact.KINDS.index(batch.kind),
+                    bool(gradient and gradient.add_probs),
+                    self._history_bytes,
+                    gradient.weights[n] if gradient else 0.0,
+                    own[:frames],
+                )
             own[frames:] = 0
             if gradient and not np.isfinite(losses[n]):
                 own[:frames] = 0 if gradient.zero_infinity and losses[n] == np.inf else np.nan
 
-    def _compute_fast(
-        self,
-        batch: Batch,
-        scores: np.ndarray,
-        gradient: Gradient | None,
-        losses: np.ndarray,
-        cells: np.ndarray | None,
+    def _compute_in_vectors(
+        self, batch: Batch, gradient: Gradient | None, losses: np.ndarray, cells: np.ndarray | None
     ) -> None:
-        classes = scores.shape[2]
-        target = _NO_GRADIENT if cells is None else cells
-        if classes < LANES:  # fill a whole vector, with classes that have no probability
-            narrow, scores = scores, np.full((*scores.shape[:2], LANES), -np.inf, np.float32)
-            scores[:, :, :classes] = narrow
-            target = target if cells is None else np.empty((*cells.shape[:2], LANES), np.float32)
-        self._kernel(fast.float32_loss, fast.SIGNATURE)(
-            scores,
-            batch.frames,
-            batch.labels,
-            batch.offsets,
-            batch.blank,
-            batch.kind == "logits",
-            bool(gradient and gradient.add_probs),
-            self._history_bytes,
-            gradient.weights if gradient else _NO_WEIGHTS,
-            losses,
-            target,
+        """Fill in the results that the vector kernels can vouch for."""
+        scores, dtype, classes = _readable_scores(batch), batch.gradient_type, batch.scores.shape[2]
+        target = _NO_GRADIENT[dtype] if cells is None else cells
+        if cells is not None and classes < LANES:
+            target = np.empty((*cells.shape[:2], LANES), dtype)
+        arguments = (
+            *(scores.view(np.uint8), STORAGES[scores.dtype]),
+            *map(np.ascontiguousarray, (batch.frames, batch.labels, batch.offsets)),
+            *(batch.blank, exact.KINDS.index(batch.kind), bool(gradient and gradient.add_probs)),
+            np.ascontiguousarray(gradient.weights) if gradient else _NO_WEIGHTS,
+            *(losses, target),
         )
+        # A slope in a probability can be large, and then float32's error would be too.
+        precision = _FLOAT64 if batch.kind == "probs" else dtype
+        for function, samples in _by_kernel(batch, precision):
+            kernel = self._kernel(function, job.signature(dtype, precision))
+            run_with_scratch(kernel, precision, samples, self._history_bytes, arguments)
         if cells is not None and classes < LANES:
             cells[:] = target[:, :, :classes]
 
     def _kernel(self, function: Any, signature: tuple[Any, ...]) -> Any:
-        key = function, signature[0].name
+        key = function, id(signature)  # each signature is made once, and is slow to hash
         if key not in _kernels:
-            with global_compiler_lock:
+            with _compiling:
                 if key not in _kernels:
                     _kernels[key] = compile_kernel(function, signature, self._notice)
         return _kernels[key]
+
+
+def _readable_scores(batch: Batch) -> np.ndarray:
+    """The scores as the vector kernels need them: in rows of LANES or more native numbers."""
+    scores, dtype = batch.scores, batch.gradient_type
+    classes, in_rows = scores.shape[2], scores.strides[2] == scores.itemsize
+    if classes >= LANES and in_rows and scores.dtype in STORAGES and scores.flags.aligned:
+        return scores
+    scores = widen(scores[:, : batch.frames.max(initial=0)], dtype)
+    if classes >= LANES:
+        return scores
+    padded = np.full((*scores.shape[:2], LANES), 0 if batch.kind == "probs" else -np.inf, dtype)
+    padded[:, :, :classes] = scores
+    return padded
+
+
+def _by_kernel(batch: Batch, precision: np.dtype) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each vector kernel that is needed, with its samples. A sample's own size decides."""
+    if precision == _FLOAT64:
+        yield long_sample_loss, np.arange(len(batch))
+        return
+    frames, lengths = batch.frames, batch.label_lengths
+    is_short = (lengths <= MOST_LABELS) & (frames <= MOST_FRAMES)
+    short = is_short.nonzero()[0]
+    if len(short) < len(batch):
+        yield long_sample_loss, (~is_short).nonzero()[0]
+    if len(short) > 1:
+        short = short[np.lexsort((lengths[short], -frames[short]))]
+    if len(short):
+        yield short_sample_loss, short
 
 
 def _empty_gradient(batch: Batch) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The float64 log-space kernel. It takes any score, and alone declares a loss NaN or infinite.
+"""The float64 log-space kernel. It takes any score, and alone finds that no path has a probability.
 
 States are the 2L + 1 of the textbook. A column holds each state's log-probability on entering a
 frame, before the frame emits. Columns and emissions are kept relative to their maxima, so a
@@ -12,11 +12,26 @@ from typing import Any
 import numba
 import numpy as np
 
+from ctcaudit.ctc.batch import ScoreKind, widen
 from ctcaudit.ctc.cpu import jit
 from ctcaudit.ctc.cpu.jit import helper
 
 KINDS = ("logits", "log-probs", "probs")
 LOGITS, LOG_PROBS, PROBS = range(len(KINDS))
+_CELLS_AT_ONCE = 1 << 20
+
+
+def has_loss(scores: np.ndarray, kind: ScoreKind) -> bool:
+    """Whether the loss of (T, V) scores is anything but NaN."""
+    step = _CELLS_AT_ONCE // scores.shape[1] + 1
+    for start in range(0, len(scores), step):
+        rows = scores[start : start + step]
+        rows = widen(rows, np.float32) if rows.itemsize == 2 else rows
+        if not rows.max() < np.inf or (kind == "probs" and rows.min() < 0):
+            return False
+        if kind == "logits" and rows.min() == -np.inf and rows.max(axis=1).min() == -np.inf:
+            return False
+    return True
 
 
 @helper
@@ -28,15 +43,6 @@ def _log_sum(a: float, b: float, c: float) -> float:
     if max(b, c) == -math.inf:
         return a
     return a + math.log1p(math.exp(b - a) + (math.exp(c - a) if c > -math.inf else 0.0))
-
-
-@helper
-def _is_defined(row: np.ndarray, kind: int) -> bool:
-    top, usable = -math.inf, True
-    for score in row:
-        top = max(top, score)
-        usable &= score < math.inf and (score >= 0 or kind != PROBS)
-    return usable and (top > -math.inf or kind != LOGITS)
 
 
 @helper
@@ -128,18 +134,14 @@ def float64_loss(
     weight: float,
     gradient: np.ndarray,
 ) -> float:
-    """The loss of (T, V) scores. If it is finite and `gradient` has rows, they are filled."""
+    """The loss of (T, V) scores that have one, for a label that fits them.
+
+    If it is finite and `gradient` has rows, they are filled.
+    """
     frames = len(scores)
-    for t in range(frames):
-        if not _is_defined(scores[t], kind):
-            return math.nan
-    needed = len(label)
     states = np.full(2 * len(label) + 1, blank, np.int32)
     for i in range(len(label)):
         states[2 * i + 1] = label[i]
-        needed += i > 0 and label[i] == label[i - 1]
-    if frames < needed:
-        return math.inf
 
     segment = max(1, min(frames, max(history_bytes // (8 * len(states)), int(math.sqrt(frames)))))
     last_segment = (frames - 1) // segment * segment

@@ -12,15 +12,12 @@ import numba
 # No fast-math: the kernels rely on NaN spreading and on error terms that it would cancel.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
-# Helpers allocate nothing, so they can do without atomic reference counts on every array view.
-helper = numba.njit(
-    forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
+helper = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 FLOATS_1D = numba.float64[::1]
-IDS = numba.types.Array(numba.int32, 1, "A", readonly=True)
-COUNTS = numba.types.Array(numba.int64, 1, "A", readonly=True)
-WEIGHTS = numba.types.Array(numba.float64, 1, "A", readonly=True)
+IDS = numba.types.Array(numba.int32, 1, "C", readonly=True)
+COUNTS = numba.types.Array(numba.int64, 1, "C", readonly=True)
+WEIGHTS = numba.types.Array(numba.float64, 1, "C", readonly=True)
 
 
 def scores_type(dtype: Any, axes: int) -> Any:

@@ -1,152 +1,188 @@
-"""One frame of the forward and the backward recursion, on wide numbers.
+"""One frame of one sample's lattice, with LANES adjacent pairs in a vector.
 
-Pair i is blank i and the label i after it; pair L has only the last blank. Vector k holds the pairs
-[k * LANES, (k + 1) * LANES). Lanes past the label's end carry the blank's id and never finish.
+Lanes past the label's end carry the blank's id and never finish. A frame's emissions are computed
+once for each class that the label uses, and each pair then looks its own up in that table.
 """
 
+import math
 from typing import NamedTuple
 
-import numpy as np
-
+from ctcaudit.ctc.cpu.buffers import Buffer, gather_pairs, load, store_pairs, subtract_at
+from ctcaudit.ctc.cpu.exact import PROBS
+from ctcaudit.ctc.cpu.exponentials import wide_exp, wide_probs
 from ctcaudit.ctc.cpu.jit import helper
+from ctcaudit.ctc.cpu.pairs import negligible_share, step_backward, step_forward
+from ctcaudit.ctc.cpu.scores import Scores, gather_score_bundle
 from ctcaudit.ctc.cpu.simd import (
+    BUNDLE,
     LANES,
+    Lanes,
     any_lane,
-    floats,
-    gather,
-    ints,
+    converted,
+    filled,
+    from_bits,
+    is_double,
     largest_lane,
-    load,
     maximum,
-    store,
     sum_lanes,
+    to_bits,
+    where,
 )
 from ctcaudit.ctc.cpu.wide import (
     ZERO_EXPONENT,
-    choose,
+    Wide,
+    bias,
     left_neighbours,
     load_wide,
+    mantissa_bits,
     normalized,
     plus,
+    power_of_two,
     rescaled,
     right_neighbours,
     store_wide,
     times,
-    wide_exp,
-    zero,
 )
 
-_NEGLIGIBLE_SHARE = 1e-12
-
-# A column stores the blanks of vector k as wide vector 2k, and its labels as 2k + 1.
-# A frame of history stores the blank's emission as 0, the labels' alpha as 2k + 1, and their
-# emissions as 2k + 2.
+Vectors = tuple[int, int]  # the first vector of pairs to compute, and the one after the last
+Total = tuple[float, int]  # the probability of all paths, as a mantissa and an exponent
 
 
 class Label(NamedTuple):
-    ids: np.ndarray
-    repeats: np.ndarray  # 1 where a label equals the one before it
+    """A label, with each buffer padded to whole vectors, and `classes` to whole bundles."""
+
+    ids: Buffer
+    repeats: Buffer  # -1 where a label equals the one before it, else 0
+    slots: Buffer  # where each pair's label is in a table of emissions
+    classes: Buffer  # the distinct ids, with the blank first
     length: int
-    blank: int
+    distinct: int
 
 
 @helper
-def band(label: Label, frames: int, t: int) -> tuple[int, int]:
-    """The vectors that a path can have reached by frame t, and can still finish from."""
-    first = max(label.length - frames + t - 1, 0)
-    return first // LANES, min(label.length, t) // LANES + 1
-
-
-@helper
-def clear(column: np.ndarray, label: Label) -> None:
-    for k in range(2 * (label.length // LANES + 1)):
-        store_wide(column, k, zero())
-
-
-@helper
-def normalize(column: np.ndarray, vectors: tuple[int, int]) -> None:
-    for k in range(2 * vectors[0], 2 * vectors[1]):
-        store_wide(column, k, normalized(load_wide(column, k)))
-
-
-@helper
-def step_forward(
-    alpha: np.ndarray,
-    label: Label,
-    vectors: tuple[int, int],
-    row: np.ndarray,
-    top: float,
-    dither: float,
-    history: np.ndarray,
-    keep: bool,
+def fill_table(
+    table: Buffer, label: Label, scores: Scores, row: int, top: float, dither: float, kind: int
 ) -> None:
-    """Advance alpha over the frame whose scores are `row`, each taken relative to `top`."""
-    blank_emission = wide_exp(floats(row[label.blank]), floats(top), dither)
-    if keep:
-        store_wide(history, 0, blank_emission)
-    before = zero()
-    for k in range(vectors[0], vectors[1]):
-        blanks, labels = load_wide(alpha, 2 * k), load_wide(alpha, 2 * k + 1)
-        into_blanks = plus(blanks, left_neighbours(before, labels))
-        before = labels
-        repeated = load(label.repeats, k * LANES) > 0
-        emission = wide_exp(gather(row, label.ids, k * LANES), floats(top), dither)
-        labels = times(plus(labels, choose(repeated, blanks, into_blanks)), emission)
-        store_wide(alpha, 2 * k, times(into_blanks, blank_emission))
-        store_wide(alpha, 2 * k + 1, labels)
-        if keep:
-            store_wide(history, 2 * k + 1, labels)
-            store_wide(history, 2 * k + 2, emission)
+    """The emission of each of the label's classes: its mantissa, then the bits of its exponent."""
+    for first in range(0, label.distinct, BUNDLE):
+        given = converted(gather_score_bundle(scores, row, label.classes + first), table)
+        if is_double(table) and kind == PROBS:
+            mantissas, exponents = wide_probs(given)
+        else:
+            mantissas, exponents = wide_exp(given, filled(given, top), dither)
+        store_pairs(table, 2 * first, mantissas, from_bits(exponents))
 
 
 @helper
-def total_probability(
-    alpha: np.ndarray, beta: np.ndarray, vectors: tuple[int, int]
-) -> tuple[float, int]:
-    """The sum of alpha * beta over one frame, as a mantissa and an exponent."""
-    exponents = ints(ZERO_EXPONENT)
+def _blank_emission(table: Buffer) -> Wide:
+    return filled(table, table[0]), to_bits(filled(table, table[1]))
+
+
+@helper
+def _label_emissions(table: Buffer, label: Label, k: int) -> Wide:
+    mantissas, exponents = gather_pairs(table, label.slots + k * LANES)
+    return mantissas, to_bits(exponents)
+
+
+@helper
+def advance(alpha: tuple[Buffer, Buffer], label: Label, vectors: Vectors, table: Buffer) -> None:
+    """Move alpha over a frame, from its first column to its second. They may be the same."""
+    on_blank, before = _blank_emission(table), power_of_two(table, ZERO_EXPONENT)
+    for k in range(vectors[0], vectors[1]):
+        labels, repeated = load_wide(alpha[0], 2 * k + 1), load(label.repeats, k * LANES) < 0
+        emissions = on_blank, _label_emissions(table, label, k)
+        step_forward(alpha, k, left_neighbours(before, labels), repeated, emissions)
+        before = labels
+
+
+@helper
+def retreat(beta: Buffer, label: Label, vectors: Vectors, table: Buffer) -> None:
+    """Move beta back over a frame."""
+    on_blank, after = _blank_emission(table), power_of_two(table, ZERO_EXPONENT)
+    for k in range(vectors[1] - 1, vectors[0] - 1, -1):
+        emissions = on_blank, _label_emissions(table, label, k)
+        staying, onward = step_backward(beta, k, load(label.repeats, k * LANES) < 0, emissions)
+        store_wide(beta, 2 * k + 1, plus(staying, right_neighbours(onward, after)))
+        after = onward
+
+
+@helper
+def total_probability(alpha: Buffer, beta: Buffer, vectors: Vectors) -> Total:
+    """The sum of alpha * beta over one frame."""
+    _, exponents = power_of_two(alpha, ZERO_EXPONENT)
     for k in range(2 * vectors[0], 2 * vectors[1]):
         product = normalized(times(load_wide(alpha, k), load_wide(beta, k)))
         exponents = maximum(exponents, product[1])
     exponent, mantissa = largest_lane(exponents), 0.0
     for k in range(2 * vectors[0], 2 * vectors[1]):
         product = normalized(times(load_wide(alpha, k), load_wide(beta, k)))
-        mantissa += sum_lanes(rescaled(product, ints(exponent)))
+        mantissa += sum_lanes(rescaled(product, filled(exponents, exponent)))
     return mantissa, exponent
 
 
 @helper
-def step_backward(
-    beta: np.ndarray,
-    label: Label,
-    vectors: tuple[int, int],
-    history: np.ndarray,
-    total: tuple[float, int],
-    weight: float,
-    shares: np.ndarray,
-    gradient: np.ndarray,
-) -> None:
-    """Subtract one frame's weighted occupancy from its gradient, and move beta a frame back.
+def _occupancy(alpha: Buffer, beta: Buffer, wide_vector: int, total: Total) -> Lanes:
+    paths = times(load_wide(alpha, wide_vector), load_wide(beta, wide_vector))
+    return rescaled(paths, filled(paths[1], total[1])) * (1 / total[0])
 
-    beta leaves out the frame's own emission, so a state's occupancy is alpha * beta / total.
-    """
-    blank_emission = load_wide(history, 0)
-    inverse, exponent = floats(1 / total[0]), ints(total[1])
-    on_labels = floats(0)
-    after = zero()
-    for k in range(vectors[1] - 1, vectors[0] - 1, -1):
-        labels = load_wide(beta, 2 * k + 1)
-        share = rescaled(times(labels, load_wide(history, 2 * k + 1)), exponent) * inverse
-        if any_lane(share > _NEGLIGIBLE_SHARE):
-            on_labels += share
-            store(shares, 0, share * weight)
-            for lane in range(LANES):
-                gradient[np.uint32(label.ids[np.uint64(k * LANES + lane)])] -= shares[lane]
-        labels = times(labels, load_wide(history, 2 * k + 2))
-        blanks = times(load_wide(beta, 2 * k), blank_emission)
-        from_blanks = plus(blanks, labels)
-        onward = choose(load(label.repeats, k * LANES) > 0, blanks, from_blanks)
-        store_wide(beta, 2 * k, from_blanks)
-        store_wide(beta, 2 * k + 1, plus(labels, right_neighbours(onward, after)))
-        after = onward
-    gradient[label.blank] -= weight * (1 - sum_lanes(on_labels))
+
+@helper
+def is_occupied(alpha: Buffer, beta: Buffer, k: int, total: Total) -> bool:
+    """Whether paths that count pass through vector k."""
+    shares = _occupancy(alpha, beta, 2 * k, total) + _occupancy(alpha, beta, 2 * k + 1, total)
+    return any_lane(shares > negligible_share(alpha))
+
+
+@helper
+def subtract_occupancy(
+    cells: Buffer,
+    weight: float,
+    columns: tuple[Buffer, Buffer],
+    label: Label,
+    vectors: Vectors,
+    total: Total,
+) -> None:
+    """Finish a frame's gradient for logits or log-probs. `columns` are its alpha and its beta."""
+    alpha, beta = columns
+    on_labels = filled(alpha, 0)
+    for k in range(vectors[0], vectors[1]):
+        shares = _occupancy(alpha, beta, 2 * k + 1, total)
+        if any_lane(shares > negligible_share(alpha)):
+            on_labels = on_labels + shares
+            subtract_at(cells, label.ids + k * LANES, converted(shares * weight, cells))
+    cells[label.classes[0]] -= weight * (1 - sum_lanes(on_labels))
+
+
+@helper
+def _slopes(alpha: Wide, beta: Wide, emission: Wide, total: Total) -> Lanes:
+    """Occupancy over emission. It can be any float, and is not 0 just because the emission is."""
+    paths = times(alpha, beta)
+    quotient = paths[0] / (emission[0] * total[0]), paths[1] - emission[1] - total[1]
+    mantissa, exponent = normalized(quotient)
+    slopes = from_bits(to_bits(mantissa) + (exponent << mantissa_bits(exponent)))
+    slopes = where(exponent < bias(exponent) + 1, slopes, math.inf)
+    return where(exponent > -bias(exponent) // 2, slopes, 0)
+
+
+@helper
+def subtract_slopes(
+    cells: Buffer,
+    weight: float,
+    columns: tuple[Buffer, Buffer],
+    label: Label,
+    vectors: Vectors,
+    total: Total,
+    table: Buffer,
+) -> None:
+    """Finish a frame's gradient for probs. `columns` are its alpha and its beta."""
+    alpha, beta = columns
+    on_blank, on_blanks = _blank_emission(table), filled(alpha, 0)
+    for k in range(vectors[0], vectors[1]):
+        blanks, labels = 2 * k, 2 * k + 1
+        slopes = _slopes(load_wide(alpha, blanks), load_wide(beta, blanks), on_blank, total)
+        on_blanks = on_blanks + slopes
+        emission = _label_emissions(table, label, k)
+        slopes = _slopes(load_wide(alpha, labels), load_wide(beta, labels), emission, total)
+        if any_lane(slopes > negligible_share(alpha)):
+            subtract_at(cells, label.ids + k * LANES, converted(slopes * weight, cells))
+    cells[label.classes[0]] -= weight * sum_lanes(on_blanks)

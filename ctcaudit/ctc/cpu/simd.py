@@ -1,33 +1,40 @@
-"""Vectors of eight lanes for numba code. LLVM maps them to AVX2, SSE or NEON.
+"""Vectors for numba code. LLVM maps them to the registers that the processor has.
 
 A label fills only a few vectors, and a loop that short gains nothing from the auto-vectoriser.
-The operators + - * & | << >> < > work lane by lane; a scalar on the right is broadcast.
-Arrays are one-dimensional, and their elements must be adjacent in memory.
+The operators + - * / & | << >> < > != work lane by lane. In them, and in the functions here, a
+scalar after the first argument is broadcast to that argument's type.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
-BUNDLE = 4 * LANES  # the lanes of a longer vector, whose four parts hide each other's latency
-_I32, _F32, _F64 = ir.IntType(32), ir.FloatType(), ir.DoubleType()
-_LANE_TYPES = {
-    types.float32: _F32,
-    types.float64: _F64,
-    types.int32: _I32,
-    types.boolean: ir.IntType(1),
+BUNDLE = 4 * LANES  # the lanes of a longer vector, whose parts hide each other's latency
+Lanes = np.ndarray  # how annotations write a vector: its operators mean what an array's do
+
+_I32 = ir.IntType(32)
+_SAME_WIDTH = {
+    types.float32: types.int32,
+    types.float64: types.int64,
+    types.int32: types.float32,
+    types.int64: types.float64,
 }
 
 
 class Vector(types.Type):
+    """The numba type of `lanes` numbers, or of a mask if `dtype` is boolean."""
+
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype, self.lanes = dtype, lanes
-        lane = _LANE_TYPES[dtype]
+        floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+        lane = floats.get(dtype) or ir.IntType(getattr(dtype, "bitwidth", 1))
         self.llvm = ir.VectorType(lane, lanes)
         super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -38,12 +45,16 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-FLOATS, INTS, MASK = Vector(types.float32), Vector(types.int32), Vector(types.boolean)
+def pick_lanes(builder: Any, low: Any, high: Any, chosen: Iterable[int]) -> Any:
+    """Emit the `chosen` lanes of `low` followed by `high`."""
+    chosen = list(chosen)
+    return builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(_I32, len(chosen)), chosen))
 
 
-def _indices(values: Any) -> ir.Constant:
-    values = list(values)
-    return ir.Constant(ir.VectorType(_I32, len(values)), values)
+def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    """Emit a call of one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
@@ -51,76 +62,90 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
         return value
     lane = context.cast(builder, value, given, vector.dtype)
     single = builder.insert_element(vector.llvm(ir.Undefined), lane, _I32(0))
-    return builder.shuffle_vector(single, single, _indices([0] * vector.lanes))
+    return pick_lanes(builder, single, single, [0] * vector.lanes)
 
 
-def _lanewise(result: Any, given: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
-    """An intrinsic's signature and code. Scalar arguments take the type of the first argument."""
-
+def _generator(emit: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_broadcast(context, builder, *pair, given[0]) for pair in pairs))
+        first, pairs = signature.args[0], zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, *pair, first) for pair in pairs))
 
-    return result(*given), generate
+    return generate
 
 
-def _call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+def _is_float(value: Any) -> bool:
+    return not isinstance(value.type.element, ir.IntType)
 
 
 def _less(builder: Any, left: Any, right: Any) -> Any:
-    compare = builder.fcmp_ordered if left.type.element in (_F32, _F64) else builder.icmp_signed
-    return compare("<", left, right)
+    return (builder.fcmp_ordered if _is_float(left) else builder.icmp_signed)("<", left, right)
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(_less(builder, left, right), right, left)
 
 
-def _arithmetic(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, "f" + name if left.type.element in (_F32, _F64) else name)(
-            left, right
-        )
-
-    return emit
+def _smaller(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(_less(builder, right, left), right, left)
 
 
-def _define(operations: tuple[Any, ...], emit: Callable[..., Any], result: Any = None) -> None:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        return _lanewise(result or left, (left, right), emit)
-
-    def choose(left: Any, right: Any) -> Any:
-        def call(left: Any, right: Any) -> Any:
-            return apply(left, right)
-
-        return call if isinstance(left, Vector) else None
-
-    for operation in operations:
-        overload(operation, strict=False, jit_options={"forceinline": True})(choose)
+def _instruction(name: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, "f" + name if _is_float(a) else name)(a, b)
 
 
-_define((operator.add, operator.iadd), _arithmetic("add"))
-_define((operator.sub,), _arithmetic("sub"))
-_define((operator.mul,), _arithmetic("mul"))
-_define((operator.and_,), _arithmetic("and_"))
-_define((operator.or_,), _arithmetic("or_"))
-_define((operator.lshift,), _arithmetic("shl"))
-_define((operator.rshift,), _arithmetic("ashr"))
-_define((operator.lt,), _less, MASK)
-_define((operator.gt,), lambda builder, left, right: _less(builder, right, left), MASK)
+def _define(operation: Any, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    def result(left: Any, right: Any) -> Vector | None:
+        if not isinstance(left, Vector):
+            return None
+        return Vector(types.boolean, left.lanes) if gives_mask else left
+
+    type_callable(operation)(lambda context: result)
+    for right in Vector, types.Number:
+        lower_builtin(operation, Vector, right)(_generator(emit))
+
+
+_define(operator.add, _instruction("add"))
+_define(operator.sub, _instruction("sub"))
+_define(operator.mul, _instruction("mul"))
+_define(operator.truediv, _instruction("div"))
+_define(operator.and_, _instruction("and_"))
+_define(operator.or_, _instruction("or_"))
+_define(operator.lshift, _instruction("shl"))
+_define(operator.rshift, _instruction("lshr"))  # it fills with zeros
+_define(operator.lt, _less, gives_mask=True)
+_define(operator.gt, lambda builder, a, b: _less(builder, b, a), gives_mask=True)
+_define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), gives_mask=True)
+
+
+@intrinsic
+def is_double(_: Any, value: Any) -> Any:
+    """Whether a vector or a buffer has 64-bit elements. It is known when compiling."""
+    return types.boolean(value), lambda *_: ir.IntType(1)(value.dtype.bitwidth == 64)
+
+
+@intrinsic
+def filled(_: Any, model: Any, value: Any) -> Any:
+    """`value` in every lane. `model`, a vector or a buffer, gives the type."""
+    vector = Vector(model.dtype, getattr(model, "lanes", LANES))
+    return vector(model, value), lambda c, b, _, x: _broadcast(c, b, x[1], value, vector)
 
 
 @intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
     """A NaN on the left stays."""
-    return _lanewise(left, (left, right), _larger)
+    return left(left, right), _generator(_larger)
+
+
+@intrinsic
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    """A NaN on the left stays."""
+    return left(left, right), _generator(_smaller)
 
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """As in NumPy."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         other = _broadcast(context, builder, values[2], otherwise, chosen)
         return builder.select(values[0], values[1], other)
@@ -128,161 +153,138 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     return chosen(mask, chosen, otherwise), generate
 
 
-@intrinsic
-def multiply_add(_: Any, left: Any, right: Any, term: Any) -> Any:
-    """Fused where the CPU can."""
-    name = f"llvm.fmuladd.v{left.lanes}f32"
-    return _lanewise(left, (left, right, term), lambda b, *x: _call(b, name, left.llvm, *x))
+def _product_and_sum(function: str) -> Any:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any, term: Any) -> Any:
+        name = f"llvm.{function}.v{left.lanes}f{left.dtype.bitwidth}"
+        return left(left, right, term), _generator(lambda b, *x: call_llvm(b, name, left.llvm, *x))
+
+    return apply
 
 
-@intrinsic
-def fused_multiply_add(_: Any, left: Any, right: Any, term: Any) -> Any:
-    """Rounded once on every CPU."""
-    name = f"llvm.fma.v{left.lanes}f32"
-    return _lanewise(left, (left, right, term), lambda b, *x: _call(b, name, left.llvm, *x))
-
-
-@intrinsic
-def floats(_: Any, value: Any) -> Any:
-    return FLOATS(value), lambda context, b, _, x: _broadcast(context, b, x[0], value, FLOATS)
-
-
-@intrinsic
-def ints(_: Any, value: Any) -> Any:
-    return INTS(value), lambda context, b, _, x: _broadcast(context, b, x[0], value, INTS)
+multiply_add = _product_and_sum("fmuladd")  # fused where the processor can
+fused_multiply_add = _product_and_sum("fma")  # rounded once on every processor
 
 
 @intrinsic
 def to_bits(_: Any, vector: Any) -> Any:
-    result = Vector(types.int32, vector.lanes)
-    return _lanewise(result, (vector,), lambda builder, value: builder.bitcast(value, result.llvm))
+    """Floats as the integers with the same bits."""
+    result = Vector(_SAME_WIDTH[vector.dtype], vector.lanes)
+    return result(vector), _generator(lambda builder, value: builder.bitcast(value, result.llvm))
+
+
+from_bits = to_bits  # the same cast, the other way
 
 
 @intrinsic
-def from_bits(_: Any, vector: Any) -> Any:
-    result = Vector(types.float32, vector.lanes)
-    return _lanewise(result, (vector,), lambda builder, value: builder.bitcast(value, result.llvm))
+def converted(_: Any, vector: Any, model: Any) -> Any:
+    """Floats as the kind of float that `model`, a vector or a buffer, has."""
+    result = Vector(model.dtype, vector.lanes)
+    name = "fpext" if model.dtype.bitwidth > vector.dtype.bitwidth else "fptrunc"
+    return result(vector, model), lambda _, b, __, x: getattr(b, name)(x[0], result.llvm)
 
 
 @intrinsic
 def window(_: Any, low: Any, high: Any, start: Any) -> Any:
-    """Eight adjacent lanes, from a constant `start`, of the sixteen in `low` and then `high`."""
+    """LANES adjacent lanes, from a constant `start`, of those in `low` and then `high`."""
     if not isinstance(start, types.IntegerLiteral):
         return None
-    chosen = _indices(range(start.literal_value, start.literal_value + LANES))
-    return Vector(low.dtype)(low, high, start), lambda _, b, __, x: b.shuffle_vector(
-        x[0], x[1], chosen
+    chosen = range(start.literal_value, start.literal_value + LANES)
+    return Vector(low.dtype)(low, high, start), lambda _, b, __, x: pick_lanes(
+        b, x[0], x[1], chosen
     )
+
+
+def parts_of(builder: Any, value: Any) -> list[Any]:
+    """Emit a long vector's parts of LANES lanes."""
+    starts = range(0, value.type.count, LANES)
+    return [pick_lanes(builder, value, value, range(n, n + LANES)) for n in starts]
+
+
+def join(builder: Any, parts: list[Any]) -> Any:
+    """Emit one vector from a power of two of equal ones."""
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [pick_lanes(builder, parts[n], parts[n + 1], both) for n in range(0, len(parts), 2)]
+    return parts[0]
+
+
+@intrinsic
+def split(_: Any, vector: Any) -> Any:
+    """A long vector as a tuple of its parts of LANES lanes."""
+    result = types.UniTuple(Vector(vector.dtype), vector.lanes // LANES)
+    return result(vector), lambda c, b, _, x: c.make_tuple(b, result, parts_of(b, x[0]))
+
+
+@intrinsic
+def bundled(_: Any, vector: Any) -> Any:
+    """A bundle with `vector` in each of its parts."""
+    signature = Vector(vector.dtype, BUNDLE)(vector)
+    return signature, _generator(lambda builder, value: join(builder, [value] * (BUNDLE // LANES)))
+
+
+@intrinsic
+def transposed(_: Any, square: Any) -> Any:
+    """A vector of 8 rows of 8 lanes, with its rows as its columns."""
+    # Each step is one x86 shuffle a row: it interleaves lanes, then pairs, and then halves.
+    singles = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+    pairs = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
+    halves = [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]
+
+    def emit(b: Any, value: Any) -> Any:
+        rows = parts_of(b, value)
+        rows = [pick_lanes(b, rows[n], rows[n + 1], mix) for n in (0, 2, 4, 6) for mix in singles]
+        rows = [pick_lanes(b, rows[n], rows[n + 2], mix) for n in (0, 1, 4, 5) for mix in pairs]
+        rows = [pick_lanes(b, rows[n], rows[n + 4], mix) for mix in halves for n in range(4)]
+        return join(b, rows)
+
+    return square(square), _generator(emit)
+
+
+@intrinsic
+def lanes_below(_: Any, model: Any, count: Any) -> Any:
+    """A mask for the vector `model`, true in the first `count` lanes."""
+    numbers = Vector(types.int32, model.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        limit = _broadcast(context, builder, values[1], count, numbers)
+        return _less(builder, ir.Constant(numbers.llvm, list(range(model.lanes))), limit)
+
+    return Vector(types.boolean, model.lanes)(model, count), generate
 
 
 @intrinsic
 def any_lane(_: Any, mask: Any) -> Any:
+    """Whether the mask is true anywhere."""
+
     def emit(builder: Any, value: Any) -> Any:
-        packed = builder.bitcast(value, ir.IntType(LANES))
+        packed = builder.bitcast(value, ir.IntType(mask.lanes))
         return builder.icmp_unsigned("!=", packed, packed.type(0))
 
-    return _lanewise(types.boolean, (mask,), emit)
+    return types.boolean(mask), _generator(emit)
 
 
-def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    while (half := value.type.count // 2) > 0:
-        low = builder.shuffle_vector(value, value, _indices(range(half)))
-        high = builder.shuffle_vector(value, value, _indices(range(half, 2 * half)))
-        value = combine(low, high)
-    return builder.extract_element(value, _I32(0))
+def _fold(builder: Any, value: Any, combine: Callable[..., Any], lanes: int = 1) -> Any:
+    while (half := value.type.count // 2) >= lanes:
+        low = pick_lanes(builder, value, value, range(half))
+        value = combine(builder, low, pick_lanes(builder, value, value, range(half, 2 * half)))
+    return value if lanes > 1 else builder.extract_element(value, _I32(0))
+
+
+@intrinsic
+def largest_part(_: Any, vector: Any) -> Any:
+    """The maximum of a long vector's parts, lane by lane. A NaN may be overlooked."""
+    return Vector(vector.dtype)(vector), _generator(lambda b, x: _fold(b, x, _larger, LANES))
 
 
 @intrinsic
 def largest_lane(_: Any, vector: Any) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        return _fold(builder, value, lambda low, high: _larger(builder, low, high))
-
-    return _lanewise(vector.dtype, (vector,), emit)
+    """A NaN may be overlooked."""
+    return vector.dtype(vector), _generator(lambda builder, value: _fold(builder, value, _larger))
 
 
 @intrinsic
 def sum_lanes(_: Any, vector: Any) -> Any:
     """Added in float64."""
-
-    def emit(builder: Any, value: Any) -> Any:
-        return _fold(builder, builder.fpext(value, ir.VectorType(_F64, LANES)), builder.fadd)
-
-    return _lanewise(types.float64, (vector,), emit)
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, span: int) -> Any:
-    """Where `span` elements start. NUMBA_BOUNDSCHECK=1 checks them like any other index."""
-    fields = context.make_array(kind)(context, builder, array)
-    if context.enable_boundscheck:
-        size = builder.extract_value(fields.shape, 0)
-        last = builder.add(index, index.type(span - 1))
-        for end in (index, last):
-            cgutils.do_boundscheck(context, builder, end, size)
-    return builder.gep(fields.data, [index], inbounds=True)
-
-
-def _loader(lanes: int) -> Any:
-    @intrinsic
-    def load_lanes(_: Any, array: Any, index: Any) -> Any:
-        vector = Vector(array.dtype, lanes)
-
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            address = _address(context, builder, array, values[0], values[1], lanes)
-            return builder.load(builder.bitcast(address, vector.llvm.as_pointer()), align=4)
-
-        return vector(array, types.intp), generate
-
-    return load_lanes
-
-
-load, load_bundle = _loader(LANES), _loader(BUNDLE)
-
-
-@intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, values[0], values[1], vector.lanes)
-        builder.store(values[2], builder.bitcast(address, vector.llvm.as_pointer()), align=4)
-
-    return types.void(array, types.intp, Vector(array.dtype, vector.lanes)), generate
-
-
-@intrinsic
-def gather(_: Any, row: Any, ids: Any, index: Any) -> Any:
-    """row[ids[index]], row[ids[index + 1]] and so on."""
-    vector = Vector(row.dtype)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide, result = values[2].type, vector.llvm(ir.Undefined)
-        for lane in range(LANES):
-            position = builder.add(values[2], wide(lane))
-            chosen = builder.load(_address(context, builder, ids, values[1], position, 1))
-            cell = _address(context, builder, row, values[0], builder.zext(chosen, wide), 1)
-            result = builder.insert_element(result, builder.load(cell), _I32(lane))
-        return result
-
-    return vector(row, ids, types.intp), generate
-
-
-@intrinsic
-def lanes_below(_: Any, count: Any) -> Any:
-    """True in the first `count` lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        limit = _broadcast(context, builder, values[0], count, INTS)
-        return _less(builder, _indices(range(LANES)), limit)
-
-    return MASK(count), generate
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for a cache line that will be read soon. Any address is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        for_reading, keep_close, is_data = _I32(0), _I32(3), _I32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, is_data)
-
-    return types.void(array, types.intp), generate
+    doubles, add = Vector(types.float64, vector.lanes).llvm, _instruction("add")
+    return types.float64(vector), _generator(lambda b, x: _fold(b, b.fpext(x, doubles), add))

@@ -14,14 +14,16 @@ import numba
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind, widen
+from ctcaudit.ctc.cpu.buffers import Buffer, buffer_of, gather, load, store
+from ctcaudit.ctc.cpu.exact import has_loss
 from ctcaudit.ctc.cpu.jit import helper
-from ctcaudit.ctc.cpu.simd import LANES, gather, load, maximum, store, where
+from ctcaudit.ctc.cpu.simd import LANES, maximum, where
 
 MOST_PIECES = 32
-TABLE_FRAMES = 256  # a piece this short keeps every column
+TABLE_FRAMES = 128  # a piece this short keeps every column
+BLOCK_FRAMES = 512  # whose emissions exist at once
 
 # A column is (2, pairs + 1). Row 0 has the blanks, and row 1 has label i at i + 1.
-_BLANKS, _LABELS = 0, 1
 _NO_PATH = -1
 
 
@@ -49,20 +51,12 @@ class Search:
 
     def run(self) -> np.ndarray | None:
         """(T,): the state at each frame. None if the loss is not finite."""
-        if len(self._scores) < self._length or not self._is_defined():
+        if len(self._scores) < self._length or not has_loss(self._scores, self._kind):
             return None
         column = np.full((2, self._length + 2), -np.inf)
-        column[_BLANKS, 0] = 0.0
+        column[0, 0] = 0.0
         found = self._trace(column, 0, range(len(self._path)), 2 * self._length)
         return None if found == _NO_PATH else self._path[:-1]
-
-    def _is_defined(self) -> bool:
-        for start in range(0, len(self._scores), TABLE_FRAMES):
-            rows = self._scores[start : start + TABLE_FRAMES]
-            rows = widen(rows, np.float32) if rows.itemsize == 2 else rows
-            if not rows.max() < np.inf or (self._kind == "probs" and rows.min() < 0):
-                return False
-        return True
 
     def _trace(self, before: np.ndarray, first_pair: int, frames: range, state: int) -> int:
         """Fill in the path over `frames`, which ends in `state`, and return the state before it.
@@ -80,8 +74,8 @@ class Search:
         cuts = [frames.start + len(frames) * n // pieces for n in range(pieces + 1)]
         for n in range(1, pieces):
             columns[n] = columns[n - 1]
-            for start in range(cuts[n - 1], cuts[n], TABLE_FRAMES):
-                block = range(start, min(start + TABLE_FRAMES, cuts[n]))
+            for start in range(cuts[n - 1], cuts[n], BLOCK_FRAMES):
+                block = range(start, min(start + BLOCK_FRAMES, cuts[n]))
                 self._advance(columns[n : n + 1], low, block, frames.stop, state)
         for column, (start, stop) in zip(columns[::-1], list(pairwise(cuts))[::-1], strict=True):
             if (state := self._trace(column, low, range(start, stop), state)) == _NO_PATH:
@@ -122,15 +116,13 @@ class Search:
 
 
 @helper
-def _way_in(column: np.ndarray, repeats: np.ndarray, state: int) -> int:
-    """The state in `column` that the best path into `state` comes from: of equals, the last."""
+def _way_in(blanks: Buffer, labels: Buffer, repeats: Buffer, state: int) -> int:
+    """The state that the best path into `state` comes from: of equals, the last."""
     pair = state // 2
-    blank, label_before = column[_BLANKS, pair], column[_LABELS, pair]
-    may_skip = state % 2 == 0 or not repeats[pair]
-    best, score = 2 * pair, blank
-    if may_skip and label_before > blank:
-        best, score = 2 * pair - 1, label_before
-    return state if state % 2 == 1 and column[_LABELS, pair + 1] >= score else best
+    best, score = 2 * pair, blanks[pair]
+    if (state % 2 == 0 or not repeats[pair]) and labels[pair - 1] > score:
+        best, score = 2 * pair - 1, labels[pair - 1]
+    return state if state % 2 == 1 and labels[pair] >= score else best
 
 
 def best_path(
@@ -149,27 +141,26 @@ def best_path(
     A single column is moved in place. Otherwise each frame fills the next column, and then `path`
     is traced back from `state`, and the state before it is returned.
     """
-    keeps_all = len(columns) > 1
+    step = columns[0].size if len(columns) > 1 else 0
+    blanks, labels = buffer_of(columns), buffer_of(columns) + (columns.shape[2] + 1)
+    slot_of, is_repeat = buffer_of(slots), buffer_of(repeats)
     for t in range(len(emissions)):
-        before, after = (columns[t], columns[t + 1]) if keeps_all else (columns[0], columns[0])
-        old_blanks, old_labels = before[_BLANKS], before[_LABELS]
-        new_blanks, new_labels = after[_BLANKS], after[_LABELS]
-        row = emissions[t]
-        on_blank = row[blank_slot]
-        last = min(highest + t, state // 2) // LANES * LANES
+        row = buffer_of(emissions) + t * emissions.shape[1]
+        on_blank, last = row[blank_slot], min(highest + t, state // 2) // LANES * LANES
         # Downwards, so that a vector's left neighbours are still those of the frame before.
         for i in range(last, max(lowest + t, 0) - LANES, -LANES):
-            blanks = load(old_blanks, i)
-            into_blanks = maximum(blanks, load(old_labels, i))
-            onward = where(load(repeats, i) > 0, blanks, into_blanks)
-            into_labels = maximum(load(old_labels, i + 1), onward)
-            store(new_blanks, i, into_blanks + on_blank)
-            store(new_labels, i + 1, into_labels + gather(row, slots, i))
-    if not keeps_all or columns[-1, state % 2, (state + 1) // 2] == -np.inf:
+            into_blanks = maximum(load(blanks, i), load(labels, i - 1))
+            onward = where(load(is_repeat, i) > 0, load(blanks, i), into_blanks)
+            into_labels = maximum(load(labels, i), onward)
+            store(blanks, step + i, into_blanks + on_blank)
+            store(labels, step + i, into_labels + gather(row, slot_of + i))
+        blanks, labels = blanks + step, labels + step
+    if not step or (labels if state % 2 else blanks)[state // 2] == -np.inf:
         return _NO_PATH
     for t in range(len(path) - 1, -1, -1):
+        blanks, labels = blanks + -step, labels + -step
         path[t] = state
-        state = _way_in(columns[t], repeats, state)
+        state = _way_in(blanks, labels, is_repeat, state)
     return state
 
 

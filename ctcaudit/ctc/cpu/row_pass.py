@@ -1,0 +1,233 @@
+"""The one pass over the rows of scores: their validity, their softmax, and their gradient's start.
+
+It takes a tile of LANES rows at a time. Wide rows go one after the other. Narrow ones are turned
+on their side, so that each lane is a row, and nothing has to be summed across a vector.
+
+A sum is NaN if its row holds NaN or +inf, or only -inf. Sums are compensated, as float32 would drop
+a confident row's small terms beside its peak of 1. A row's last vector overlaps the one before, so
+no load overruns.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ctcaudit.ctc.cpu.buffers import (
+    Buffer,
+    allocate,
+    load,
+    load_bundle,
+    load_square,
+    scatter_square,
+    store,
+)
+from ctcaudit.ctc.cpu.exact import LOG_PROBS, LOGITS, PROBS
+from ctcaudit.ctc.cpu.exponentials import plain_exp, plain_floor
+from ctcaudit.ctc.cpu.jit import helper
+from ctcaudit.ctc.cpu.job import Job, clear_row
+from ctcaudit.ctc.cpu.scores import (
+    Scores,
+    gather_score_square,
+    load_score_bundle,
+    load_scores,
+    prefetch_scores,
+)
+from ctcaudit.ctc.cpu.simd import (
+    BUNDLE,
+    LANES,
+    Lanes,
+    any_lane,
+    bundled,
+    converted,
+    filled,
+    lanes_below,
+    largest_lane,
+    largest_part,
+    maximum,
+    minimum,
+    split,
+    sum_lanes,
+    transposed,
+    where,
+)
+
+WIDE_CLASSES = 128
+_LARGEST_PROB = 2  # larger ones could make up for the stand-in for probability 0
+
+
+class Tile(NamedTuple):
+    """A value for each of LANES rows. Lanes with no row of their own repeat the first's places."""
+
+    in_scores: Buffer  # where the row is, from the tile's own start
+    in_gradient: Buffer
+    weights: Buffer
+    sums: Buffer  # what divides exp(row - top): 1 except for logits, and NaN for a row to hand over
+    columns: Buffer  # room for narrow rows on their side
+
+
+@helper
+def allocate_tile(job: Job, memory: Buffer, used: int) -> tuple[Tile, int]:
+    """See `allocate`."""
+    in_scores, used = allocate(memory, used, np.int64, LANES)
+    in_gradient, used = allocate(memory, used, np.int64, LANES)
+    weights, used = allocate(memory, used, np.float64, LANES)
+    sums, used = allocate(memory, used, np.float64, LANES)
+    columns, used = allocate(memory, used, job.gradient, WIDE_CLASSES * LANES + BUNDLE)
+    return Tile(in_scores, in_gradient, weights, sums, columns), used
+
+
+@helper
+def _checked_top(scores: Scores, row: int, upcoming: int, kind: int) -> float:
+    """The row's maximum, or NaN if the row is not one for the vector kernels."""
+    last = scores.classes - LANES
+    tops = least = load_scores(scores, row, last)
+    broken = tops != tops
+    for v in range(0, last, 2 * LANES):
+        prefetch_scores(scores, upcoming + v, 2 * LANES)
+        one, two = load_scores(scores, row, v), load_scores(scores, row, min(v + LANES, last))
+        tops, least = maximum(tops, maximum(one, two)), minimum(least, minimum(one, two))
+        broken = broken | (one != one) | (two != two)
+    top = largest_lane(tops)
+    if kind == PROBS and (top > _LARGEST_PROB or any_lane(least < 0)):
+        return math.nan
+    return math.nan if any_lane(broken) or not math.isfinite(top) else top
+
+
+@helper
+def _accumulate(total: Lanes, lost: Lanes, bundle: Lanes) -> tuple[Lanes, Lanes]:
+    """Add terms that are each at most `total`, and keep what the rounding loses."""
+    for term in split(bundle):
+        after = total + term
+        total, lost = after, lost + (term - (after - total))
+    return total, lost
+
+
+@helper
+def _scaled(terms: Lanes, factors: Lanes) -> Lanes:
+    """Terms at the floor, such as masked classes, become 0."""
+    return where(terms > 2 * math.exp(plain_floor(terms)), terms * factors, 0)
+
+
+@helper
+def _factor(job: Job, tile: Tile, tops: Buffer, lane: int) -> float:
+    """What makes a row's terms its weighted probabilities."""
+    if job.kind == LOGITS:
+        return tile.weights[lane] / tile.sums[lane]
+    return tile.weights[lane] * math.exp(tops[lane])
+
+
+@helper
+def _sum_wide_row(
+    job: Job, rows: tuple[int, int, int], top: float, terms: Buffer
+) -> tuple[float, float]:
+    """The sum of exp(row - top), and the maximum of the row `following`.
+
+    For a gradient, the terms go to `terms`. The row `upcoming` is fetched from memory meanwhile.
+    """
+    scores, (row, following, upcoming) = job.scores, rows
+    last = scores.classes - BUNDLE
+    prefetch_scores(scores, upcoming + last, BUNDLE + 1)
+    tops = largest_part(load_score_bundle(scores, following, last))
+    bundle = plain_exp(load_score_bundle(scores, row, last) - top)
+    if job.wants_gradient:
+        store(terms, last, bundle)
+    bundle = where(lanes_below(bundle, -last % BUNDLE), filled(bundle, 0), bundle)
+    total, lost = filled(terms, 1), filled(terms, 0)
+    for v in range(0, last, BUNDLE):
+        prefetch_scores(scores, upcoming + v, BUNDLE)
+        total, lost = _accumulate(total, lost, bundle)  # a turn late, so that nothing waits for it
+        bundle = plain_exp(load_score_bundle(scores, row, v) - top)
+        if job.wants_gradient:
+            store(terms, v, bundle)
+        tops = maximum(largest_part(load_score_bundle(scores, following, v)), tops)
+    total, lost = _accumulate(total, lost, bundle)
+    return sum_lanes(total - 1) + sum_lanes(lost), largest_lane(tops)
+
+
+@helper
+def _scale_wide_row(terms: Buffer, classes: int, factor: float) -> None:
+    last, factors = classes - LANES, filled(terms, factor)
+    tail = _scaled(load(terms, last), factors)
+    for v in range(0, last, LANES):
+        store(terms, v, _scaled(load(terms, v), factors))
+    store(terms, last, tail)
+
+
+@helper
+def _sum_narrow_rows(job: Job, tile: Tile, start: int, upcoming: int, tops: Buffer) -> None:
+    """Leaves the terms in the tile's columns."""
+    scores, columns, classes = job.scores, tile.columns, job.scores.classes
+    top = filled(columns, -math.inf)
+    store(columns, classes * LANES, bundled(top))
+    for first in range(0, classes, LANES):
+        v = min(first, classes - LANES)
+        square = transposed(gather_score_square(scores, start + v, tile.in_scores))
+        store(columns, v * LANES, square)
+        top = maximum(largest_part(square), top)
+    store(tops, 0, top)
+
+    total, lost, bundle = filled(top, 1), filled(top, 0), bundled(filled(top, 0))
+    for turn in range(-(-classes * LANES // BUNDLE)):
+        cell, ahead = turn * BUNDLE, tile.in_scores[turn % LANES] + turn // LANES * BUNDLE
+        prefetch_scores(scores, upcoming + ahead, BUNDLE + 1)
+        total, lost = _accumulate(total, lost, bundle)  # a turn late, so that nothing waits for it
+        bundle = plain_exp(load_bundle(columns, cell) - bundled(top))
+        store(columns, cell, bundle)
+    total, lost = _accumulate(total, lost, bundle)
+    store(tile.sums, 0, converted(total - 1, tile.sums) + converted(lost, tile.sums))
+
+
+@helper
+def _write_narrow_rows(job: Job, tile: Tile, cells: Buffer, tops: Buffer) -> None:
+    columns, classes = tile.columns, job.scores.classes
+    for lane in range(LANES):
+        columns[classes * LANES + lane] = _factor(job, tile, tops, lane)
+    factors = load(columns, classes * LANES)
+    for cell in range(0, classes * LANES, LANES):
+        store(columns, cell, _scaled(load(columns, cell), factors))
+    for first in range(0, classes, LANES):
+        v = min(first, classes - LANES)
+        scatter_square(cells + v, tile.in_gradient, transposed(load_square(columns, v * LANES)))
+
+
+@helper
+def read_tile(
+    job: Job, tile: Tile, rows: int, start: int, step: int, cells: Buffer, tops: Buffer
+) -> None:
+    """Fill `tops` with the maxima of the tile's first `rows` rows, and the tile with their sums.
+
+    The tile is at `start` in the scores, and the next one `step` further. For a gradient, the
+    tile's rows in `cells` get the part that does not depend on the label.
+    """
+    adds_probs = job.wants_gradient and job.add_probs and job.kind == LOG_PROBS
+    needs_terms, scores = job.kind == LOGITS or adds_probs, job.scores
+    if needs_terms and scores.classes < WIDE_CLASSES:
+        _sum_narrow_rows(job, tile, start, start + 2 * step, tops)
+        if job.wants_gradient:
+            _write_narrow_rows(job, tile, cells, tops)
+    else:
+        for lane in range(rows):
+            row, own = start + tile.in_scores[lane], cells + tile.in_gradient[lane]
+            if scores.classes < WIDE_CLASSES:
+                upcoming = row + step
+            elif lane + 2 < rows:
+                upcoming = start + tile.in_scores[lane + 2]
+            else:
+                upcoming = start + step + tile.in_scores[lane + 2 - rows]
+            if lane == 0 or not needs_terms:
+                tops[lane] = _checked_top(scores, row, upcoming, job.kind)
+            if not needs_terms:
+                tile.sums[lane] = math.nan if math.isnan(tops[lane]) else 1.0
+                if job.wants_gradient:
+                    clear_row(own, scores.classes)
+                continue
+            following = min(lane + 1, rows - 1)
+            places = row, start + tile.in_scores[following], upcoming
+            tile.sums[lane], top = _sum_wide_row(job, places, tops[lane], own)
+            if following > lane:
+                tops[following] = top
+            if job.wants_gradient:
+                _scale_wide_row(own, scores.classes, _factor(job, tile, tops, lane))
+    if adds_probs:
+        store(tile.sums, 0, load(tile.sums, 0) * 0 + 1)  # NaN stays

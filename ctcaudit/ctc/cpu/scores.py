@@ -1,0 +1,122 @@
+"""A batch's scores as the vector kernels read them. 16-bit ones are widened as they are loaded."""
+
+import platform
+from typing import Any, NamedTuple
+
+import llvmlite.binding
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from ctcaudit.ctc.batch import BFLOAT16
+from ctcaudit.ctc.cpu.buffers import (
+    CACHE_LINE,
+    Buffer,
+    buffer_of,
+    gather_bundle,
+    gather_square,
+    load,
+    load_bundle,
+    prefetch,
+    recast,
+)
+from ctcaudit.ctc.cpu.jit import helper
+from ctcaudit.ctc.cpu.simd import (
+    Lanes,
+    Vector,
+    converted,
+    from_bits,
+    is_double,
+    to_bits,
+    where,
+)
+
+_AS_COMPUTED, _FLOAT16, _BFLOAT16 = range(3)
+STORAGES = {
+    np.dtype(np.float32): _AS_COMPUTED,
+    np.dtype(np.float64): _AS_COMPUTED,
+    np.dtype(np.float16): _FLOAT16,
+    BFLOAT16: _BFLOAT16,
+}
+
+
+class Scores(NamedTuple):
+    """Class v of frame t of sample n is at n * sample_stride + t * frame_stride + v."""
+
+    floats: Buffer  # of the type that they load as, whatever their storage
+    storage: int
+    itemsize: int
+    sample_stride: int
+    frame_stride: int
+    classes: int  # LANES or more
+
+
+@helper
+def scores_of(raw: np.ndarray, storage: int, model: np.ndarray) -> Scores:
+    """`raw` is the (N, T, V) scores viewed as bytes. They load as the floats of `model`."""
+    size = model.itemsize if storage == _AS_COMPUTED else 2
+    sample_stride, frame_stride = raw.strides[0] // size, raw.strides[1] // size
+    floats = recast(buffer_of(raw), model)
+    return Scores(floats, storage, size, sample_stride, frame_stride, raw.shape[2] // size)
+
+
+@helper
+def prefetch_scores(scores: Scores, index: int, count: int) -> None:
+    """Ask for `count` scores from `index` on, which will be read soon."""
+    start = recast(scores.floats, np.uint8) + index * scores.itemsize
+    for line in range(0, count * (8 if is_double(scores.floats) else 4), CACHE_LINE):
+        prefetch(start, line)
+
+
+def _processor_converts_float16() -> bool:
+    """Without such an instruction, LLVM calls a function that the process may not have."""
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        return True
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = llvmlite.binding.get_host_cpu_features().flatten()
+    return "+f16c" in features.split(",")
+
+
+_CONVERTS_FLOAT16 = _processor_converts_float16()
+
+
+@intrinsic
+def _zero_extended(_: Any, halves: Any) -> Any:
+    result = Vector(numba.int32, halves.lanes)
+    return result(halves), lambda _, builder, __, values: builder.zext(values[0], result.llvm)
+
+
+@intrinsic
+def _converted_by_processor(_: Any, halves: Any) -> Any:
+    result, given = Vector(numba.float32, halves.lanes), ir.VectorType(ir.HalfType(), halves.lanes)
+    return result(halves), lambda _, b, __, x: b.fpext(b.bitcast(x[0], given), result.llvm)
+
+
+@helper
+def _widened(halves: Lanes, storage: int) -> Lanes:
+    bits = _zero_extended(halves)
+    if storage == _BFLOAT16:
+        return from_bits(bits << 16)
+    if _CONVERTS_FLOAT16:
+        return _converted_by_processor(halves)
+    size = to_bits(from_bits((bits & 0x7FFF) << 13) * 2.0**112)  # 112 is the gap between the biases
+    size = where((bits & 0x7FFF) < 0x7C00, size, size | 0x7F800000)  # inf and NaN
+    return from_bits(size | (bits & 0x8000) << 16)
+
+
+def _reader(read: Any) -> Any:
+    @helper
+    def read_scores(scores: Scores, start: int, position: Any) -> Lanes:
+        if is_double(scores.floats) or scores.storage == _AS_COMPUTED:
+            return read(scores.floats + start, position)
+        halves = read(recast(scores.floats, np.uint16) + start, position)
+        return converted(_widened(halves, scores.storage), scores.floats)
+
+    return read_scores
+
+
+# Each takes the scores, the index of a row, and the second argument of the function that it wraps.
+load_scores, load_score_bundle = _reader(load), _reader(load_bundle)
+gather_score_bundle, gather_score_square = _reader(gather_bundle), _reader(gather_square)
