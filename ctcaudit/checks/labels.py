@@ -29,9 +29,7 @@ class LabelCheck(Check[Block]):
         if block.labeler.has_ids:
             with_blank = np.flatnonzero((labels.blank_at >= 0) & read)
             if len(with_blank):
-                yield Flags(
-                    "blank-in-label", with_blank, partial(_blank, block, _blank_hint(block))
-                )
+                yield Flags("blank-in-label", with_blank, partial(_blank, block, *_patterns(block)))
             outside = np.flatnonzero((labels.out_of_range_at >= 0) & read)
             yield Flags("label-out-of-range", outside, partial(_out_of_range, block))
         if self.max_length is not None:
@@ -46,32 +44,32 @@ def _empty(block: Block, row: int) -> Finding:
     return Finding("empty-label", message, media=block.media(row))
 
 
-def _blank(block: Block, hint: str, row: int) -> Finding:
+def _blank(block: Block, ids_misread: bool, last_unused: bool, row: int) -> Finding:
     blank, position = block.labeler.blank, int(block.labels.blank_at[row])
     label = block.labels.row_ids(row)
+    hint = MISREAD_HINT if ids_misread else _padding_hint(label, position)
+    if last_unused and not hint:
+        hint = (
+            f"{CODES['blank-in-label'].hint} No label uses the last class, "
+            f"{(block.labeler.classes or 0) - 1}. If that is the blank, say so with the blank "
+            "option."
+        )
     return Finding(
         "blank-in-label",
         f"label {position + 1:,} of {len(label):,} is the blank, id {blank}",
-        hint if hint is MISREAD_HINT else _padding_hint(label, position) or hint,
+        hint,
         details={"position": position, "blank": blank},
         excerpt=label_excerpt(block, row, _each(label == blank), "the blank"),
         media=block.media(row),
     )
 
 
-def _blank_hint(block: Block) -> str:
-    """What all labels together say of the cause. Only a batch is ever whole in one block."""
+def _patterns(block: Block) -> tuple[bool, bool]:
+    """Whether a batch's ids are misread int64, and whether its blank may really be the last."""
     ids, classes = block.labels.ids, block.labeler.classes
     if not block.is_whole_batch or classes is None:
-        return ""
-    if len(ids) > 3 and looks_misread(ids):
-        return MISREAD_HINT
-    if block.labeler.blank == 0 and classes - 1 not in ids:
-        return (
-            f"{CODES['blank-in-label'].hint} No label uses the last class, {classes - 1}. If that "
-            "is the blank, say so with the blank option."
-        )
-    return ""
+        return False, False
+    return len(ids) > 3 and looks_misread(ids), block.labeler.blank == 0 and classes - 1 not in ids
 
 
 def _out_of_range(block: Block, row: int) -> Finding:
@@ -82,7 +80,7 @@ def _out_of_range(block: Block, row: int) -> Finding:
         message = (
             f"{which} is id {label[position]}, but the model's ids end at {(classes or 0) - 1}"
         )
-    elif labels.pieces.codes is labels.ids:
+    elif labels.pieces.are_ids:
         message = f"{which} is id {label[position]}, and ids start at 0"
     else:
         token = quoted(labels.tokens(row)[position])

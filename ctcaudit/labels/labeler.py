@@ -141,7 +141,7 @@ class Labeler:
     def adopt(self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None) -> Labels:
         """Labels that are ids already. `written` has their tokens, if they were made from text."""
         if written is None:
-            return self._labels(ids, Pieces(ids, offsets, self.token), True)
+            return self._labels(ids, Pieces(ids, offsets, self.token, are_ids=True), True)
         found = {"unknown": written.unknown, "spellings": written.spellings}
         return self._labels(ids, written.pieces, True, invisible=written.invisible, **found)
 
@@ -184,7 +184,7 @@ class Labeler:
         return labels
 
     def _label_ids(self, ids: np.ndarray, offsets: np.ndarray, problems: dict[int, str]) -> Labels:
-        pieces = Pieces(ids, offsets, self.token)
+        pieces = Pieces(ids, offsets, self.token, are_ids=True)
         if self.padding:
             pieces = pieces.without(np.isin(ids, self.padding))
             ids, offsets = pieces.codes, pieces.offsets

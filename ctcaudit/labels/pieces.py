@@ -15,8 +15,8 @@ class Pieces:
 
     Equal pieces have equal codes, which are small and not negative. `name` spells one.
 
-    are_ids:  the codes are the model's own ids instead, which a user's function gave.
-    problems: the rows that such a function failed on, with the cause.
+    are_ids:  the codes are the model's own ids instead, as a column or a user's function gave them.
+    problems: the rows that a user's function failed on, with the cause.
     """
 
     codes: np.ndarray

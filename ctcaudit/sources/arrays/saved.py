@@ -64,7 +64,7 @@ def input_paths(logits: str, labels: str, options: ArrayOptions) -> list[Path]:
     """Every file that reading may open."""
     named = logits, labels, options.lengths, options.label_lengths, options.vocab, options.tokenizer
     paths = [ArrayFile.parse(str(name)).path for name in named if name]
-    return [*paths, *(score_files(paths[0]).values() if paths[0].is_dir() else ())]
+    return [*paths, *(map(Path, score_files(paths[0]).values()) if paths[0].is_dir() else ())]
 
 
 def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:

@@ -12,6 +12,7 @@ import numpy as np
 from ctcaudit.ctc.batch import BFLOAT16
 from ctcaudit.ctc.layouts import Layout, batch_major
 from ctcaudit.errors import InputError
+from ctcaudit.files.text import unreadable
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16, ArrayFile, open_array
 from ctcaudit.sources.arrays.stored import StoredArray
@@ -80,13 +81,14 @@ class ScoreArray:
         return batch_major(part, self._order, stop - start)
 
 
-def score_files(folder: Path) -> dict[str, Path]:
+def score_files(folder: Path) -> dict[str, str]:
     """Each .npy file by its id. Ids are looked up here, so none can lead out of the folder."""
-    found: dict[str, Path] = {}
+    found: dict[str, str] = {}
     for parent, _, names in os.walk(folder):
-        place = Path(parent)
-        prefix = "" if place == folder else f"{place.relative_to(folder).as_posix()}/"
-        found |= {prefix + name[:-4]: place / name for name in names if name.endswith(".npy")}
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        found |= {
+            prefix + name[:-4]: parent + os.sep + name for name in names if name.endswith(".npy")
+        }
     return found
 
 
@@ -100,13 +102,14 @@ class ScoreFolder:
         self.unused = len(files.keys() - set(ids))
         self.absent: dict[int, Finding] = {}
         arrays: dict[int, StoredArray] = {}
+        opened: dict[tuple[bytes, int], StoredArray] = {}
         for n, id in enumerate(ids):
             if (path := files.get(id)) is None:
                 message = f"{folder} has no {id}.npy"
                 self.absent[n] = Finding("missing-media", message, "Save it, or remove this line.")
                 continue
             try:
-                arrays[n] = _one_sample(path)
+                arrays[n] = _one_sample(path, opened)
             except InputError as error:
                 self.absent[n] = Finding("unreadable-media", error.message, error.hint or "")
         if not arrays:
@@ -142,8 +145,20 @@ class ScoreFolder:
         return scores
 
 
-def _one_sample(path: Path) -> StoredArray:
-    array = open_scores(ArrayFile(path))
+def _one_sample(path: str, opened: dict[tuple[bytes, int], StoredArray]) -> StoredArray:
+    """Parsing a header is slow, and most files have the header and the size of one in `opened`."""
+    header, size = b"", 0
+    try:
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                header, size = file.readline(1024), file.seek(0, os.SEEK_END)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if twin := opened.get((header, size)):
+        return StoredArray(path, path, twin.offset, twin.shape, twin.dtype, twin.fortran_order)
+    array = open_scores(ArrayFile(Path(path)))
     if len(array.shape) == 3 and array.shape[0] != 1:
         raise InputError(f"{path} has shape {array.shape}", "Save one (T, V) array per file.")
+    if array.offset == len(header) and array.file == Path(path):
+        opened[header, size] = array
     return array

@@ -20,7 +20,7 @@ class StoredArray:
     """
 
     name: str
-    file: Path | IO[bytes]
+    file: str | Path | IO[bytes]
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -59,4 +59,6 @@ class StoredArray:
         return np.ndarray(len(starts) * length, self.dtype, runs)
 
     def _opened(self) -> AbstractContextManager[Any]:
-        return open(self.file, "rb") if isinstance(self.file, Path) else nullcontext(self.file)
+        return (
+            open(self.file, "rb") if isinstance(self.file, str | Path) else nullcontext(self.file)
+        )

@@ -1,9 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 
 from ctcaudit.ctc.layouts import batch_major
 from ctcaudit.sources.arrays.files import ArrayFile, open_array
-from ctcaudit.sources.arrays.score_files import ScoreArray
+from ctcaudit.sources.arrays.score_files import ScoreArray, ScoreFolder
 
 SHAPES = {"TNV": (4, 5, 3), "NTV": (5, 4, 3), "NVT": (5, 3, 4), "flat": (20, 3), "TV": (4, 3)}
 
@@ -21,3 +23,13 @@ def test_any_run_of_samples_is_what_numpy_loads(layout, order, save, tmp_path):
         for start in range(stop):
             expected = batch_major(array, layout, samples)[start:stop]
             np.testing.assert_array_equal(scores.read(start, stop), expected, strict=True)
+
+
+def test_files_that_share_a_header_are_each_read_and_checked(tmp_path):
+    arrays = np.random.default_rng(0).random((4, 3, 2), np.float32)
+    for n, array in enumerate(arrays):
+        np.save(tmp_path / f"{n}.npy", array)
+    os.truncate(tmp_path / "2.npy", 140)
+    folder = ScoreFolder(tmp_path, list("0123"))
+    assert "truncated" in folder.absent[2].message
+    np.testing.assert_array_equal(folder.read(0, 4)[[0, 1, 3]], arrays[[0, 1, 3]])
