@@ -179,7 +179,7 @@ def test_transcripts(loss, tmp_path, right):
         losses(loss(SCORES, "AB?B\né\n c\n", *flags, "--normalize", "lower", "--unknown", "drop"))
         == right
     )
-    unknown = loss(SCORES, "a\nxyx\nc\n", *flags)
+    unknown = loss(SCORES, "ab\nxyx\nc\n", *flags)
     assert codes(unknown) == [(None, "unknown-token")] * 2 + [(1, "too-few-frames")]
     assert "--tokenizer ids" in refusal(loss(SCORES, LABELS, *flags))
     assert losses(loss(SCORES, LABELS, *flags, "--tokenizer", "ids")) == right
