@@ -1,7 +1,7 @@
 """What every reader yields: an opened `Manifest`, its shards, and their Arrow columns."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -49,6 +49,15 @@ SCHEMA = pa.schema(
     }
 )
 
+# The options that only some formats look at. Any other may change how every format is read.
+_HEEDED_BY = {
+    "supervisions": {"lhotse", "lhotse-shar"},
+    "wenet_shards": {"webdataset"},
+    "label_file": {"fairseq"},
+    "kraken_text": {"page", "alto"},
+    "token_tables": {"kaldi", "pylaia", "spaced"},
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ManifestOptions:
@@ -63,6 +72,15 @@ class ManifestOptions:
     wenet_shards: bool = False  # tar files are WeNet's: a key runs up to the last dot
     label_file: str | None = None  # which of fairseq's to read: ltr, wrd or phn
     load_media: bool = True  # False leaves out the `media` column, for --media skip
+
+    def heeded_by(self, formats: Collection[str]) -> "ManifestOptions":
+        """These options, less those that none of these formats looks at."""
+        unheeded = {
+            each.name: each.default
+            for each in fields(self)
+            if each.name in _HEEDED_BY and not _HEEDED_BY[each.name] & set(formats)
+        }
+        return replace(self, **unheeded)  # type: ignore[arg-type]
 
 
 class Shard(Protocol):

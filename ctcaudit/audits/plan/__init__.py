@@ -3,19 +3,17 @@
 import math
 import re
 from collections import Counter
-from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
 from ctcaudit.audits.pipeline import Caller, Document
 from ctcaudit.audits.plan.candidates import named_candidates
 from ctcaudit.audits.plan.counting import count_block, entry_of
-from ctcaudit.audits.plan.trials import Trial, trials_for
+from ctcaudit.audits.plan.readings import open_for, readings
+from ctcaudit.audits.plan.trials import Trial
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import PlanOptions
-from ctcaudit.options.groups import DatasetOptions
 from ctcaudit.results.documents import CandidateEntry, PlanBody
-from ctcaudit.sources.manifest.dataset import open_dataset
 from ctcaudit.wording import counted, quoted
 from ctcaudit.writers import plan_text
 
@@ -23,28 +21,20 @@ _PER_TRIAL = ("tokenizer", "vocab", "unknown", "blank", "frames")  # not for the
 
 
 def run(options: PlanOptions, caller: Caller) -> Document:
-    """Reads the dataset once. With no candidates, every preset that fits the data is one."""
+    """With no candidates, every preset that fits the data is one."""
     max_loss, candidates = _share(options.max_loss), named_candidates(options)
     tokenizers: list[str | None] = [*dict.fromkeys(options.tokenizer)] or [None]
     if "ids" in tokenizers and len(tokenizers) > 1:
         raise InputError("--tokenizer ids reads another column than the others", "Plan it alone.")
-    # The first trial decides how the data is read. A candidate's flags hold the sizes it takes.
-    first = {
-        "height": None,
-        "sample_rate": None,
-        "set": (),
-        **(candidates[0].flags if candidates else {}),
-    }
-    reading = options.as_group(DatasetOptions, tokenizer=tokenizers[0], **first)
-    dataset = open_dataset(options.dataset, reading)
-    dataset.parts = [
-        part._replace(settings=replace(part.settings, drops_rows=False)) for part in dataset.parts
-    ]
-    trials = trials_for(dataset, options, candidates, tokenizers)
-    totals = [Counter[str]() for _ in trials]
-    for block in dataset.blocks(caller.progress):
-        for total, counts in zip(totals, count_block(block, trials), strict=True):
-            total.update(counts)
+    dataset = open_for(candidates[0] if candidates else None, options, tokenizers[0])
+    trials: list[Trial] = []
+    totals: list[Counter[str]] = []
+    for reading, group in readings(dataset, options, candidates, tokenizers):
+        sums = [Counter[str]() for _ in group]
+        for block in reading.blocks(caller.progress):
+            for total, counts in zip(sums, count_block(block, group), strict=True):
+                total.update(counts)
+        trials, totals = trials + group, totals + sums
 
     entries = [entry_of(*pair, max_loss) for pair in zip(trials, totals, strict=True)]
     if all(entry["mean_frames"] is None and not entry["skipped"] for entry in entries):

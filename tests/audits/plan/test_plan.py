@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from tests.manifests.support import cut, jsonl
 from tests.support import SAMPLE_DATA, run_cli
 
 COUNTS = ("samples", "feasible", "infeasible", "unjudged")
@@ -165,3 +166,15 @@ def test_a_fixed_width_takes_the_place_of_the_height():
     flags = ("--model", "pylaia", "--height", 128, "--width", 104, "--json")
     [cell] = run_cli("plan", "lines.csv", *flags, cwd=SAMPLE_DATA).json["candidates"]
     assert cell["mean_frames"] == 104 // 8
+
+
+@pytest.mark.parametrize("candidates", [[], ["--model", "wav2vec2", "--model", "zipformer"]])
+def test_each_trainer_gets_its_own_samples(tmp_path, candidates):
+    spans = [
+        {"start": 0, "duration": 0.2, "text": "abcdef"},
+        {"start": 1, "duration": 0.5, "text": "a"},
+    ]
+    (tmp_path / "cuts.jsonl").write_text(jsonl(cut("c", "", supervisions=spans)))
+    cells = assert_cells_equal_check(tmp_path, ["cuts.jsonl"], candidates, [])
+    found = {cell["name"]: (cell["samples"], cell["lost"]) for cell in cells}
+    assert (found["wav2vec2"], found["zipformer"]) == ((1, 0), (2, 1))
