@@ -22,7 +22,7 @@ def sets(sources: Path) -> dict[str, list[Clip]]:
     lj, aligner = lj_speech(sources), sources / "Montreal-Forced-Aligner/tests/data"
     found = {
         "tuning": [*pocketsphinx(sources), *speechbrain(sources), *lj[0::2]],
-        "read": [*wall_street_journal(sources), *lj[1::2], wenet(sources), *labs(aligner, "61-*")],
+        "read": [*openseq2seq(sources), *lj[1::2], wenet(sources), *labs(aligner, "61-*")],
         "spontaneous": labs(aligner, "multilingual_ipa*"),
     }
     return {name: [(path, plain(text)) for path, text in clips] for name, clips in found.items()}
@@ -56,7 +56,7 @@ def lj_speech(sources: Path) -> list[Clip]:
     return [(path, texts[path.stem]) for path in paths]
 
 
-def wall_street_journal(sources: Path) -> list[Clip]:
+def openseq2seq(sources: Path) -> list[Clip]:
     clone = sources / "OpenSeq2Seq"
     with open(clone / "open_seq2seq/test_utils/toy_speech_data/toy_data.csv") as file:
         return sorted({(clone / r["wav_filename"], r["transcript"]) for r in csv.DictReader(file)})

@@ -2,9 +2,9 @@
 
     python benchmarks/score_quality.py FOLDER [SET...]
 
-The sets have different sentences and voices. `tuning` chose the default threshold, and
-`measuring` measures it. The speech and the model's results are kept in FOLDER, so that a second
-run is quick. The first needs piper-tts, and downloads the voices and the model.
+The sets have different sentences and voices. `tuning` chose the misfit's least threshold, and
+`measuring` measures it, without spans. The speech and the model's results are kept in FOLDER, so
+that a second run is quick. The first needs piper-tts, and downloads the voices and model.
 """
 
 import csv
@@ -77,6 +77,7 @@ def build(folder: Path, name: str) -> list[str | None]:
 
 def score(folder: Path) -> dict:
     arguments = ["score", "manifest.csv", "--model", MODEL, "--json", "--cache", "cache"]
+    arguments += ["--threshold", "2"]
     command = [sys.executable, "-m", "ctcaudit", *arguments, "--save-logits", "logits"]
     report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout)
     if "error" in report:

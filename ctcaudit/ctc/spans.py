@@ -16,7 +16,8 @@ from ctcaudit.ctc.alignment import best_path
 from ctcaudit.ctc.batch import AligningBackend, Batch
 from ctcaudit.ctc.reference import with_blanks
 
-MOST_SPANS = 20  # of one sample
+MOST_SPANS = 20  # of one sample,
+FRAMES_PER_SPAN = 500  # or in a long one, a span for every so many frames
 
 Tokens = tuple[int, ...]
 
@@ -115,7 +116,8 @@ def find_spans(
         stretch = wanted.between(first, last), decoded.between(first, last)
         if cost > 0 and (span := _difference(*stretch, breaks, cost)):
             spans.append(span)
-    worst = sorted(spans, key=lambda span: -span.cost)[:MOST_SPANS]
+    most = max(MOST_SPANS, len(scores) // FRAMES_PER_SPAN)
+    worst = sorted(spans, key=lambda span: -span.cost)[:most]
     return [
         span._replace(doubt=_doubt(scores[span.start : span.end], blank, breaks.separator, backend))
         for span in worst

@@ -128,8 +128,9 @@ _TABLE = (
         "not-scored",
         "error",
         "The score command could not run the model on the sample.",
-        "Its media is a URL, a command or an unsupported codec, or its crop has no place in the "
-        "image. Nothing is known about how well its transcript fits.",
+        "Its media is a URL, a command or an unsupported codec, its crop has no place in the "
+        "image, or the model failed on it. "
+        "Nothing is known about how well its transcript fits.",
         "Point at local files. To accept the gap, give --ignore not-scored.",
     ),
     Code(

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind
-from ctcaudit.errors import InputError
-from ctcaudit.models.runners.runner import Output, as_logits, audio_step, first_line
+from ctcaudit.models.runners.runner import FailedOnInput, Output, as_logits, audio_step, first_line
 from ctcaudit.support.user_code import import_function
 
 
@@ -39,8 +38,8 @@ class FunctionRunner:
             scores = np.asarray(scores)
         except Exception as error:
             what = "a float32 array of mono samples" if is_audio else "a Pillow image"
-            raise InputError(
-                f"--model {self.name} failed: {type(error).__name__}: {first_line(error)}",
+            raise FailedOnInput(
+                f"{self.name} failed: {type(error).__name__}: {first_line(error)}",
                 f"It is given {what}, and must return scores in frames by classes.",
             ) from error
         logits = as_logits(scores, self.kind, self.name)

@@ -13,7 +13,7 @@ import numpy as np
 from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import DeviceError, InputError, import_extra
-from ctcaudit.models.runners.runner import Output, as_logits, audio_step, first_line
+from ctcaudit.models.runners.runner import FailedOnInput, Output, as_logits, audio_step, first_line
 
 _USE_A_FUNCTION = "Wrap the model in a function, and give --model module:function."
 _CHANNELS = {1: "L", 3: "RGB"}
@@ -98,7 +98,7 @@ class OnnxRunner:
         try:
             scores = session.run(None, {session.get_inputs()[0].name: values})[0]
         except Exception as error:  # onnxruntime's errors share no base class
-            raise InputError(
+            raise FailedOnInput(
                 f"{self.name} failed on an input of shape {values.shape}: {first_line(error)}",
                 _USE_A_FUNCTION,
             ) from error

@@ -24,6 +24,10 @@ class Output(NamedTuple):
     step: float
 
 
+class FailedOnInput(InputError):
+    """A model could not be run on one input, though it may run on others."""
+
+
 class Runner(Protocol):
     """A trained model. It can be pickled until it is first run."""
 

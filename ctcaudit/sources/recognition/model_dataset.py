@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -45,7 +46,9 @@ class ModelDataset:
                 f"--batch-seconds is {options.batch_seconds:g}", "Give a number above 0."
             )
         parse_device(options.device)
-        self._options = options
+        if options.scheduler == "local" and options.threads is None:  # a process for each core
+            options = replace(options, threads=1)
+        self._options, self.threads = options, options.threads
         self.runner, self.rule = _open_runner(model, options)
         self.dataset = _open_for(self.runner, self.rule, given, options)
         self.files = self.dataset.files + [Path(model)] * os.path.isfile(model)

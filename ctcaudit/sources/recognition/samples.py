@@ -12,11 +12,15 @@ from ctcaudit.media.audio import load_audio
 from ctcaudit.media.images import load_image
 from ctcaudit.media.stored import MediaKind, StoredMedia
 from ctcaudit.models import FrameRule
-from ctcaudit.models.runners.runner import Output, Runner
+from ctcaudit.models.runners.runner import FailedOnInput, Output, Runner, recognize
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.manifest.block import ManifestBlock
 
 IMAGES_PER_BATCH = 16
+
+
+class ModelFailure(Finding):
+    """The model failed on a sample. If it fails on all, the fault is the model's."""
 
 
 class Sample(NamedTuple):
@@ -99,6 +103,16 @@ def load_inputs(
         except InputError as error:
             inputs.append(Finding("unreadable-media", error.message))
     return inputs
+
+
+def run_model(runner: Runner, inputs: Sequence[Any]) -> list[Output | Finding]:
+    """The output for each input, or why the model gave none."""
+    try:
+        return list(recognize(runner, inputs))
+    except FailedOnInput as error:
+        if len(inputs) > 1:
+            return [run_model(runner, [each])[0] for each in inputs]
+        return [ModelFailure("not-scored", error.message, error.hint or "")]
 
 
 def require_classes(

@@ -16,12 +16,12 @@ from ctcaudit.ctc.validation import Screening
 from ctcaudit.errors import DeviceError
 from ctcaudit.labels import Labeler
 from ctcaudit.models import FrameRule
-from ctcaudit.models.runners.runner import Output, Runner, recognize
+from ctcaudit.models.runners.runner import Output, Runner
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.misfit import Fitter, FrameScale, LabelFit, separator_of
 from ctcaudit.sources.recognition.journal import Journal, ScoredSample, digest
 from ctcaudit.sources.recognition.logits_folder import holds_logits, save_logits
-from ctcaudit.sources.recognition.samples import Sample, load_inputs, require_classes
+from ctcaudit.sources.recognition.samples import Sample, load_inputs, require_classes, run_model
 
 
 @dataclass
@@ -40,18 +40,21 @@ class Scorer:
         """Only the samples that the journal lacks go through the model."""
         results: list[Any] = load_inputs(samples, runner.sample_rate, self.rule)
         inputs = {n: each for n, each in enumerate(results) if not isinstance(each, Finding)}
-        keys = {n: _key(given, samples[n].label, labeler) for n, given in inputs.items()}
+        keys = {n: _key(inputs[n], samples[n].label, labeler) for n in inputs if self.journal}
         for n, key in keys.items():
             if (known := self.journal and self.journal.get(key)) and self._is_saved(
                 samples[n], known
             ):
                 results[n] = known
                 del inputs[n]
+        for n, output in zip(inputs, run_model(runner, list(inputs.values())), strict=True):
+            results[n] = output
+        inputs = {n: given for n, given in inputs.items() if isinstance(results[n], Output)}
         if not inputs:
             return results
-        outputs = recognize(runner, list(inputs.values()))
-        labels = [samples[n].label for n in inputs]
-        require_classes(runner, labeler, labels, outputs[0])
+        outputs, labels = [results[n] for n in inputs], [samples[n].label for n in inputs]
+        for output, label in zip(outputs, labels, strict=True):
+            require_classes(runner, labeler, [label], output)
         fits = _fit(self._fitter_for(runner, labeler, notice), outputs, labels)
         for (n, given), (logits, step), fit in zip(inputs.items(), outputs, fits, strict=True):
             if self.logits_folder:

@@ -147,6 +147,14 @@ def test_a_row_that_cannot_be_scored_gets_one_error(work):
     ]
 
 
+def test_a_model_that_fails_on_one_line_goes_on_to_the_others(work):
+    write_lines(work, ["bad", *TEXTS], ["bad", *TEXTS])
+    report = score(work, f"{READ}_wide", *VOCAB)
+    [finding] = report["findings"]
+    assert (finding["index"], finding["code"], report["summary"]["scored"]) == (0, "not-scored", 12)
+    assert "too narrow" in finding["message"]
+
+
 def test_reversed_labels_are_ranked_that_way(work):
     write_lines(work, texts=[text[::-1] for text in TEXTS])
     for _ in range(2):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ctcaudit.checks.misfit import span_threshold
 from tests.support import SAMPLE_DATA, run_cli
 
 
@@ -62,6 +63,21 @@ def test_a_token_that_ends_every_decoding_may_be_left_out(tmp_path):
     assert any(note.startswith("id 7 ends") for note in report["notes"])
     report = rank(tmp_path, [[*written[0], 7], *written[1:]], written)
     assert report["samples"][0]["misfit"] > 0.5
+
+
+def test_a_token_that_opens_many_decodings_and_no_label_may_be_left_out(tmp_path):
+    written = sentences(20)
+    report = rank(tmp_path, [[7, *ids] for ids in written[:5]] + written[5:], written)
+    assert {(sample["misfit"], sample["cer"]) for sample in report["samples"]} == {(0, 0)}
+    assert suspects(report) == []
+
+
+def test_one_token_is_enough_only_against_a_model_that_never_hesitates():
+    strongest, margins = np.zeros(20), np.full(20, 10.0)
+    hesitant = np.r_[np.full(5, 0.5), np.full(15, 6.0)]
+    assert span_threshold(strongest, margins, margins - 4) < 10
+    assert 10 < span_threshold(strongest, margins, hesitant) < 20
+    assert span_threshold(strongest[:5], margins[:5], margins[:5]) > 10  # too few to tell
 
 
 def test_when_nothing_fits_it_says_so_instead_of_flagging_all(tmp_path):

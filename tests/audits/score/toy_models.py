@@ -42,6 +42,11 @@ def hear(samples):
     return logits(samples[SAMPLES // 2 :: SAMPLES])[None]
 
 
+def read_wide(image):
+    assert image.width > 100, "too narrow"
+    return read(image)
+
+
 def fail(_):
     raise ValueError("no weights")
 
