@@ -12,12 +12,14 @@ from ctcaudit.support.version import __version__
 
 if TYPE_CHECKING:
     from ctcaudit.audits.check import check
-    from ctcaudit.audits.losses import ctc_loss, ctc_loss_and_grad
+    from ctcaudit.audits.losses import align, ctc_loss, ctc_loss_and_grad
+    from ctcaudit.ctc.alignment import Alignment
     from ctcaudit.ctc.counting import min_frames
     from ctcaudit.results.findings import Finding
     from ctcaudit.results.report import Report
 
 __all__ = [
+    "Alignment",
     "CtcAuditError",
     "DeviceError",
     "Finding",
@@ -25,6 +27,7 @@ __all__ = [
     "InputError",
     "Report",
     "__version__",
+    "align",
     "check",
     "ctc_loss",
     "ctc_loss_and_grad",
@@ -32,8 +35,10 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Alignment": "ctc.alignment",
     "Finding": "results.findings",
     "Report": "results.report",
+    "align": "audits.losses",
     "check": "audits.check",
     "ctc_loss": "audits.losses",
     "ctc_loss_and_grad": "audits.losses",

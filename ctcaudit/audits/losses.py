@@ -1,14 +1,16 @@
-"""`ctcaudit.ctc_loss` and `ctc_loss_and_grad`: the losses and gradients of arrays."""
+"""`ctcaudit.ctc_loss`, `ctc_loss_and_grad` and `align`: CTC on arrays."""
 
 import operator
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from ctcaudit.ctc.batch import Array, Batch, Gradient, ScoreKind, without_negative_rounding
+from ctcaudit.ctc.alignment import Alignment
+from ctcaudit.ctc.batch import Array, Batch, Gradient, ScoreKind, on_host, without_negative_rounding
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
-from ctcaudit.ctc.devices import compute
+from ctcaudit.ctc.devices import compute, cpu_backend, log_notice
 from ctcaudit.ctc.layouts import Layout, batch_major, choose_layout, in_layout
 from ctcaudit.ctc.validation import ordinary_batch, screen
 from ctcaudit.errors import InputError
@@ -71,6 +73,39 @@ def ctc_loss_and_grad(
     if zero_infinity:
         losses[losses == np.inf] = 0
     return _beside(batch, losses), in_layout(cells, layout)
+
+
+def align(
+    logits: Any,
+    labels: Any,
+    input_lengths: Any = None,
+    label_lengths: Any = None,
+    *,
+    layout: Layout | None = None,
+    blank: int | Literal["first", "last"] = 0,
+    input: ScoreKind = "logits",
+    device: Literal["auto", "cpu"] = "auto",
+    threads: int | None = None,
+) -> list[Alignment | None]:
+    """Each sample's likeliest alignment, or None where `ctc_loss` is not finite.
+
+    The arguments are those of `ctc_loss`. The search is exact, and always runs on the CPU.
+
+    >>> probs = np.array([[0.9, 0.1], [0.2, 0.8], [0.4, 0.6], [0.7, 0.3]])
+    >>> [found] = align(probs, [[1]], input="probs")
+    >>> found.path, found.starts, found.ends, found.confidences
+    (array([0, 1, 1, 0]), array([1]), array([3]), array([0.7]))
+    """
+    if str(device) not in ("auto", "cpu"):
+        raise InputError(f"align runs on the CPU, not on {device}", "Leave out `device`.")
+    batch, _ = _batch(logits, labels, input_lengths, label_lengths, layout, blank, input, threads)
+    batch = replace(batch, scores=on_host(batch.scores))
+    return [
+        None
+        if states is None
+        else Alignment.along(states, batch.scores[n], batch.label(n), batch.blank, batch.kind)
+        for n, states in enumerate(cpu_backend(threads, log_notice).best_paths(batch))
+    ]
 
 
 def _batch(

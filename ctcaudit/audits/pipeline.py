@@ -1,7 +1,7 @@
 """The one pipeline: a source's blocks go through the checks into a tally, and on to a report."""
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from ctcaudit.checks.check import Check, Consequence, Figure, Note
 from ctcaudit.errors import InputError
 from ctcaudit.files.changes import watch
 from ctcaudit.files.outputs import check_destinations
-from ctcaudit.options.declaring import Options, PathName
+from ctcaudit.options.declaring import Options, PathName, declared
 from ctcaudit.options.groups import GateOptions
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.results.gates import Gates
@@ -27,7 +27,8 @@ class Caller:
 
     `configured` names the options whose values came from a config file. A caller that only
     writes the report sets `streams_findings`, so that an uncapped list stays out of memory.
-    `unasked_writes` are the outputs that a found config puts outside its folder.
+    `unasked_writes` are the outputs that a found config puts outside its folder. `write_data`
+    takes what a command such as `align` gives beside its report, unless that goes to a file.
     """
 
     progress: Progress = SILENT
@@ -36,6 +37,7 @@ class Caller:
     writes: Sequence[Path] = ()
     unasked_writes: Sequence[Path] = ()
     streams_findings: bool = False
+    write_data: Callable[[bytes], object] = lambda data: None
 
     def protect(self, inputs: Iterable[Path], options: Options) -> None:
         """Watch the inputs, and refuse outputs that cannot be written or would replace one."""
@@ -47,6 +49,12 @@ class Caller:
         if renewed := getattr(options, "write_baseline", None):
             read = [path for path in read if path.resolve() != Path(renewed).resolve()]
         check_destinations([*self.writes, *files], [*inputs, *read, *self.reads])
+
+    def refuse_typed(self, options: Options, names: Set[str], source: str, hint: str) -> None:
+        """A typed flag must not be ignored. A configured one may be meant for another `source`."""
+        for each in declared(type(options)):
+            if each.name in names - self.configured and getattr(options, each.name) != each.default:
+                raise InputError(f"--{each.key} does not apply to {source}", hint)
 
     def spare(self, output: PathName | None, kind: str, is_ours: Callable[[Path], bool]) -> None:
         """Refuse an unasked output that would replace anything but a file of its own `kind`."""

@@ -32,7 +32,7 @@ class MediaCheck(Check[ManifestBlock]):
                 yield Flags(code, np.flatnonzero(faulty), partial(_file_fault, block, files, code))
             if block.rule is not None:
                 unexplained &= ~files.faulty
-            elif block.scores is not None:  # a model gives the frames, and its source says why not
+            elif block.is_run:  # its source says why a row has no frames
                 unexplained[:] = False
             if files.kind == "audio" and clips is not None:
                 yield _dead_signal(block, files)

@@ -46,6 +46,7 @@ SHOWING: dict[str, type[Options]] = {
     "report": ReportingOptions,
     "document": PrintingOptions,
     "text": Options,
+    "data": Options,
 }
 
 

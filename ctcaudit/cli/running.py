@@ -27,6 +27,8 @@ def run(invocation: Invocation) -> int:
     """Returns the exit code."""
     if isinstance(invocation.showing, ReportingOptions):
         return _run_audit(invocation, invocation.showing)
+    if invocation.options.shows == "data":
+        return _run_for_data(invocation)
     showing = invocation.showing
     as_json = isinstance(showing, PrintingOptions) and _named_format(showing) == "json"
     document = _call(invocation, invocation.options, [])
@@ -46,11 +48,43 @@ def _call(invocation: Invocation, options: Options, writes: list[Path]) -> objec
     outside = consent.obtain(invocation)
     with progress_on_stderr() as progress, watching_inputs():
         caller = Caller(
-            progress, invocation.configured, reads, writes, outside, streams_findings=True
+            progress,
+            invocation.configured,
+            reads,
+            writes,
+            outside,
+            streams_findings=True,
+            write_data=_write_data,
         )
         for path in writes:
             caller.spare(path, "one of our reports", is_our_report)
         return command.run(options, caller)
+
+
+def _write_data(data: bytes) -> None:
+    streams.write_stdout(lambda stream: stream.write(data))
+
+
+def _run_for_data(invocation: Invocation) -> int:
+    """stdout is for the data alone, so the report goes to stderr."""
+    options = invocation.options
+    assert isinstance(options, GateOptions)
+    if options.max_findings is None:
+        options = replace(options, max_findings=formats.default_limit("text"))
+    report = _call(invocation, options, [])
+    assert isinstance(report, Report)
+    for line in text.lines(report, _view(report, options), streams.palette(sys.stderr)):
+        streams.tell(f"{line}\n")
+    return 0 if report.passed else 1
+
+
+def _view(report: Report, options: GateOptions) -> formats.View:
+    return formats.View(
+        source=report.first_input,
+        every_sample=options.all,
+        warnings_fail=options.fail_on == "warning",
+        exit_reason=report.exit_reason,
+    )
 
 
 def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
@@ -66,13 +100,7 @@ def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
     assert isinstance(report, Report)
     if invocation.config:
         report = replace(report, settings=report.settings | {"config": str(invocation.config)})
-    view = formats.View(
-        source=report.first_input,
-        every_sample=options.all,
-        warnings_fail=options.fail_on == "warning",
-        exit_reason=report.exit_reason,
-    )
-    _write_reports(report, view, limits, on_stdout, files)
+    _write_reports(report, _view(report, options), limits, on_stdout, files)
     return 0 if report.passed else 1
 
 

@@ -3,11 +3,58 @@
 State 2i + 1 is token i, and the even states are the blanks around the tokens.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from ctcaudit.ctc.batch import AligningBackend, Batch
+from ctcaudit.ctc.batch import AligningBackend, Batch, ScoreKind, widen
 from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.reference import arrivals, with_blanks
+from ctcaudit.support.progress import ignore
+
+_CELLS_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """The likeliest way to place a label's L tokens in T frames.
+
+    path:        (T,) the class of each frame: a token's id, or the blank.
+    log_prob:    the sum of the path's log-probabilities.
+    starts:      (L,) each token's first frame.
+    ends:        (L,) the frame after its last.
+    confidences: (L,) its mean probability over those frames.
+    """
+
+    path: np.ndarray
+    log_prob: float
+    starts: np.ndarray
+    ends: np.ndarray
+    confidences: np.ndarray
+
+    @classmethod
+    def along(
+        cls, states: np.ndarray, scores: np.ndarray, label: np.ndarray, blank: int, kind: ScoreKind
+    ) -> "Alignment":
+        """From the (T,) states of a path through the first T rows of `scores`."""
+        path, tokens = with_blanks(label, blank)[states], 2 * np.arange(len(label)) + 1
+        starts, ends = states.searchsorted(tokens), states.searchsorted(tokens, "right")
+        log_probs = _log_probs_of(path, scores[: len(path)], kind)
+        with np.errstate(over="ignore"):  # scores that are not normalized may be anything
+            totals = np.bincount(states, np.exp(log_probs), 2 * len(label) + 1)[1::2]
+            return cls(path, float(log_probs.sum()), starts, ends, totals / (ends - starts))
+
+
+def _log_probs_of(path: np.ndarray, scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
+    chosen = widen(scores[np.arange(len(path)), path], np.float64)
+    if kind != "logits":
+        return np.log(chosen) if kind == "probs" else chosen
+    step = _CELLS_AT_ONCE // scores.shape[1] + 1
+    for start in range(0, len(path), step):
+        rows, part = widen(scores[start : start + step], np.float64), chosen[start : start + step]
+        tops = rows.max(axis=1)
+        part[:] = part - tops - np.log(np.exp(rows - tops[:, None]).sum(axis=1))
+    return chosen
 
 
 def earliest_frames(label: np.ndarray) -> np.ndarray:
@@ -48,11 +95,7 @@ def best_path(
     """
     frames, offsets = np.array([len(log_probs)]), np.array([0, len(label)])
     batch = Batch(log_probs[None], frames, label.astype(np.int32), offsets, blank, "log-probs")
-    return (backend or cpu_backend(None, _ignore)).best_paths(batch)[0]
-
-
-def _ignore(notice: str) -> None:
-    pass
+    return (backend or cpu_backend(None, ignore)).best_paths(batch)[0]
 
 
 def posterior(log_probs: np.ndarray, label: np.ndarray, blank: int) -> tuple[float, np.ndarray]:

@@ -27,7 +27,7 @@ GPU_LATTICE_CELLS = 10**9
 
 Notice = Callable[[str], None]
 
-_log = logging.getLogger("ctcaudit").warning
+log_notice = logging.getLogger("ctcaudit").warning
 
 
 def parse_device(device: str) -> int | None:
@@ -54,7 +54,7 @@ def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int |
     """Run a batch from Python on the right back end. The gradient ends up where the scores are."""
     if isinstance(batch.scores, np.ndarray):
         size = batch.lattice_cells if device == "auto" else 0
-        return choose_backend(device, threads, size, _log).compute(batch, gradient)
+        return choose_backend(device, threads, size, log_notice).compute(batch, gradient)
 
     index = batch.scores.device.id
     if device not in ("auto", "cpu", "cuda", f"cuda:{index}"):
@@ -63,12 +63,12 @@ def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int |
     with batch.scores.device:
         if device.startswith("cuda"):
             return open_card(index).compute(batch, gradient)
-        if device == "auto" and (card := trusted_card(index, _log)):
+        if device == "auto" and (card := trusted_card(index, log_notice)):
             return card.compute(batch, gradient)
         import cupy
 
         moved = replace(batch, scores=batch.scores.get())
-        losses, cells = cpu_backend(threads, _log).compute(moved, gradient)
+        losses, cells = cpu_backend(threads, log_notice).compute(moved, gradient)
         return Result(losses, None if cells is None else cupy.asarray(cells))
 
 

@@ -98,7 +98,7 @@ def find_spans(
     """The costliest spans, worst first. `scores` is (T, V) logits or log-probabilities."""
     if not len(scores):
         return []
-    scores = _forgiving_ends(scores, blank, breaks.separator)
+    scores = forgiving_ends(scores, blank, breaks.separator)
     spoken = np.flatnonzero(label != breaks.separator)
     label = label[spoken[0] : spoken[-1] + 1] if len(spoken) else label[:0]
     states = best_path(scores, label, blank, backend)
@@ -136,7 +136,7 @@ def margins(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray
     return np.asarray(best - second)
 
 
-def _forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
+def forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
     """Before the first word and after the last, a separator is as good as a blank."""
     if separator is None:
         return scores

@@ -213,6 +213,54 @@ class ScoreOptions(groups.ComputingOptions, groups.ModelRunOptions, groups.GateO
 
 
 @dataclass(frozen=True, kw_only=True)
+class AlignOptions(groups.ModelRunOptions, groups.BatchOptions, groups.GateOptions):
+    """Find when each word of each label is spoken, or where it is written.
+
+    The words go to stdout or to --output, with their times and confidence. A report of the samples
+    that could not be aligned goes to stderr.
+
+    Examples:
+      ctcaudit align manifest.csv --model facebook/wav2vec2-base-960h -o words.ctm
+      ctcaudit align logits.npy transcripts.txt --vocab vocab.json --frame-ms 20
+    """
+
+    heading = "Aligning"
+    shows = "data"
+
+    files: Annotated[
+        Sequence[str],
+        Option(
+            "As score takes them, or as loss takes them.",
+            "MANIFEST | LOGITS LABELS",
+            positional=True,
+            repeats=True,
+        ),
+    ]
+    model: Annotated[
+        str | None,
+        Option("For a manifest: as for score.", "MODEL", path="maybe", effect="imports"),
+    ] = None
+    input: Annotated[
+        Literal["logits", "log-probs", "probs"] | None,
+        Option(
+            "What the saved scores are, or an ONNX model's or a function's. Default: logits.",
+            "logits|log-probs|probs",
+        ),
+    ] = None  # type: ignore[assignment]  # unlike a batch's, it may be left open
+    frame_ms: Annotated[
+        float | None, Option("For saved scores: the milliseconds from frame to frame.", "MS")
+    ] = None
+    output: Annotated[
+        PathName | None,
+        Option("Write the words here, not to stdout.", "FILE", short="-o", path="written"),
+    ] = None
+    format: Annotated[
+        Literal["jsonl", "ctm"] | None,
+        Option("Default: ctm for an --output that ends in .ctm, else jsonl.", "jsonl|ctm"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelsOptions(Options):
     """List the presets of --model, with their stages and frames per second.
 
@@ -257,6 +305,7 @@ COMMANDS: dict[str, type[Options]] = {
     "plan": PlanOptions,
     "explain": ExplainOptions,
     "score": ScoreOptions,
+    "align": AlignOptions,
     "models": ModelsOptions,
     "doctor": DoctorOptions,
     "schema": SchemaOptions,

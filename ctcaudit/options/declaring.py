@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, get_args
 from ctcaudit.errors import InputError
 
 PathName = str | os.PathLike[str]
+Shown = Literal["report", "document", "text", "data"]
 
 _Keywords = ParamSpec("_Keywords")
 _Options = TypeVar("_Options", bound="Options")
@@ -82,10 +83,10 @@ class Options:
     """The base of every group of options. Values are checked as it is made; None is the default.
 
     A class's `heading` titles its own options in the help. A command `shows` a report in any
-    format, a document as text or JSON, or only text.
+    format, a document as text or JSON, only text, or data of its own with a report on stderr.
     """
 
-    shows: ClassVar[Literal["report", "document", "text"]] = "document"
+    shows: ClassVar[Shown] = "document"
 
     def __post_init__(self) -> None:
         for each in declared(type(self)):
@@ -127,6 +128,11 @@ def declared(options: type[Options]) -> list[Declared]:
                 heading = vars(group).get("heading")
                 found[name] = Declared(name, kind, defaults[name], option, heading)
     return list(found.values())
+
+
+def names_of(options: type[Options]) -> set[str]:
+    """The names of a class's options."""
+    return {field.name for field in fields(options)}
 
 
 def with_keywords(

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from ctcaudit.options.declaring import Option, Options, PathName
+from ctcaudit.options.declaring import Option, Options, PathName, Shown
 
 MOST = 1_000_000_000  # of anything that is counted
 
@@ -324,7 +324,7 @@ class ListingOptions(Options):
     """How much a report lists."""
 
     heading = "Report"
-    shows = "report"
+    shows: ClassVar[Shown] = "report"
 
     max_findings: Annotated[
         int | None,

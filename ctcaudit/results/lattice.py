@@ -10,9 +10,9 @@ class Lattice:
     """L tokens make 2L + 1 states: state 2i + 1 is token i, and the others are blanks.
 
     earliest, latest: (2L + 1,) the frames between which a complete path can be in each state.
-    path:      the state at each frame. Without a posterior it is the quickest path, which is
+    path:      the state at each frame. Unless it `is_best`, it is the quickest path, which is
                longer than `frames` if the sample is infeasible.
-    posterior: (T, 2L + 1), if there are scores and the loss is finite.
+    posterior: (T, 2L + 1), beside a best path, unless the lattice is very large.
     """
 
     tokens: list[str]
@@ -21,4 +21,5 @@ class Lattice:
     earliest: np.ndarray
     latest: np.ndarray
     path: np.ndarray
+    is_best: bool = False
     posterior: np.ndarray | None = None

@@ -84,7 +84,7 @@ def _peaks(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
 
 
 def _draw_path(axes: Axes, lattice: Lattice, dots: bool) -> None:
-    name = "quickest path" if lattice.posterior is None else "best path"
+    name = "best path" if lattice.is_best else "quickest path"
     frames, path, marker = lattice.frames, lattice.path, "." if dots else ""
     if len(path) > frames:
         start = max(frames - 1, 0)

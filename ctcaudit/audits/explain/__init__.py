@@ -10,7 +10,7 @@ from ctcaudit.audits.pipeline import Caller, Document
 from ctcaudit.errors import InputError
 from ctcaudit.files.outputs import atomic_path
 from ctcaudit.options.commands import ExplainOptions
-from ctcaudit.options.declaring import Options, declared
+from ctcaudit.options.declaring import names_of
 from ctcaudit.options.groups import ArrayOptions, DatasetOptions
 from ctcaudit.sources.arrays.saved import input_paths, read_batch
 from ctcaudit.sources.manifest.dataset import open_dataset
@@ -31,32 +31,21 @@ def run(options: ExplainOptions, caller: Caller) -> Document:
             f"--output {picture} is not a .png", "For the report, redirect the output."
         )
     caller.spare(picture, "a picture of ours", is_our_report)
+    for_scores, for_manifests = names_of(ArrayOptions), names_of(DatasetOptions)
     if len(files) == 1:
-        _refuse_flags(options, caller, ArrayOptions, DatasetOptions, "a manifest")
+        caller.refuse_typed(options, for_scores - for_manifests, "a manifest", _USAGE)
         dataset = open_dataset(files, options)
         caller.protect(dataset.files, options)
         found = explain_row(dataset, options.sample, caller.progress)
         caller.protect(found.media, options)
     else:
-        _refuse_flags(options, caller, DatasetOptions, ArrayOptions, "logits")
+        caller.refuse_typed(options, for_manifests - for_scores, "logits", _USAGE)
         caller.protect(input_paths(files[0], files[1], options), options)
         found = explain_scores(read_batch(files[0], files[1], options), options.sample)
     if picture:
         _draw(found, picture, caller)
     ok = all(finding.severity != "error" for finding in found.findings)
     return Document(found.body, partial(explain_text.render, found.body, found.findings), ok)
-
-
-def _refuse_flags(
-    options: ExplainOptions, caller: Caller, other: type[Options], own: type[Options], source: str
-) -> None:
-    """A typed flag must not be ignored. A configured one may be meant for the other form."""
-    for each in declared(other):
-        is_typed = (
-            getattr(options, each.name) != each.default and each.name not in caller.configured
-        )
-        if is_typed and each not in declared(own):
-            raise InputError(f"--{each.key} does not apply to {source}", _USAGE)
 
 
 def _draw(found: Explanation, path: Path, caller: Caller) -> None:

@@ -21,15 +21,15 @@ from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.reference import to_log_probs, with_blanks
 from ctcaudit.ctc.spans import find_spans
 from ctcaudit.ctc.survey import RowSurvey
-from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler
 from ctcaudit.results.documents import BestPathEntry, DecodingEntry, PathStepEntry, SpanEntry
 from ctcaudit.results.samples import SampleStore
 from ctcaudit.sources.arrays.saved import SavedBatch
+from ctcaudit.sources.arrays.source import require_bounded_lattice
 from ctcaudit.sources.misfit import as_text, error_rate, separator_of, span_entry, word_breaks
 from ctcaudit.support.progress import ignore
 
-MOST_CELLS = 50_000_000  # frames times states; each takes about 25 bytes
+MOST_POSTERIOR_CELLS = 10_000_000  # frames times states; each takes about 25 bytes
 COSTLIEST = 5
 _LEAST_COST = 0.01  # nats; less is not worth a line
 
@@ -39,15 +39,19 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
     screening, labeler, kind = saved.screening, saved.labeler, saved.kind
     n, notes = _find(saved, wanted)
     label, blank = screening.targets.label(n), screening.blank
-    scores = widen(saved.scores.read(n, n + 1)[0, : screening.safe_frames[n]], np.float64)
+    stored = saved.scores.read(n, n + 1)
+    scores = widen(stored[0, : screening.safe_frames[n]], np.float64)
     with np.errstate(all="ignore"):
         log_probs = to_log_probs(scores, kind)
     loss = np.inf if (log_probs < np.inf).all() else np.nan
     decodes = not screening.invalid[n] and not np.isnan(loss)
     path = shares = None
     if decodes and not screening.infeasible[n]:
-        _require_size(len(scores), len(label))
-        loss, shares = posterior(log_probs, label, blank)
+        require_bounded_lattice(len(scores), len(label), f"sample {n}")
+        if len(scores) * (2 * len(label) + 1) <= MOST_POSTERIOR_CELLS:
+            loss, shares = posterior(log_probs, label, blank)
+        else:
+            [loss], _ = cpu_backend(None, ignore).compute(screening.batch(stored, kind, n))
         path = best_path(log_probs, label, blank)
 
     losses, survey = np.zeros(len(screening.frames)), RowSurvey(len(screening.frames), kind)
@@ -65,7 +69,7 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
     if path is not None and found.lattice is not None:
         names = found.lattice.tokens
         found.body["alignment"] = _alignment(log_probs, path, label, names, blank, labeler)
-        found.lattice = replace(found.lattice, path=path, posterior=shares)
+        found.lattice = replace(found.lattice, path=path, is_best=True, posterior=shares)
     return found
 
 
@@ -76,14 +80,6 @@ def _find(saved: SavedBatch, wanted: str) -> tuple[int, list[str]]:
     if (index := as_index(wanted)) is None or index >= count:
         raise not_found(wanted, str(saved.places.file), count, ids[0] if ids else None)
     return index, []
-
-
-def _require_size(frames: int, tokens: int) -> None:
-    if frames * (2 * tokens + 1) > MOST_CELLS:
-        raise InputError(
-            f"{frames:,} frames by {tokens:,} labels is too large a lattice to align",
-            "Explain a shorter sample. 'ctcaudit loss' has no such limit.",
-        )
 
 
 def _decoding(

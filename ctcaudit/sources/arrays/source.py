@@ -48,7 +48,7 @@ class SavedScores:
             unwritten = f", and {options.grad} not written" if options.grad else ""
             self.notes.append(f"no loss was computed{unwritten}")
             return
-        _require_bounded_lattices(saved, options.logits)
+        require_bounded_lattices(saved, options.logits)
         lengths = saved.screening.targets.lengths
         cells = lattice_cells(saved.screening.safe_frames, lengths)
         backend = choose_backend(options.device, options.threads, cells, progress.notice)
@@ -69,7 +69,7 @@ class SavedScores:
             gradient = Gradient(weights, options.zero_infinity)
             output = gradient_file(Path(options.grad), scores.shape, computing_type(scores.dtype))
         with output as stored:
-            for start, batch in _parts(saved):
+            for start, batch in saved_parts(saved):
                 stop = start + len(batch)
                 progress.update("computing losses", start, len(losses))
                 losses[start:stop], cells = backend.compute(
@@ -127,7 +127,7 @@ class SavedScores:
             self.summary["loss"] = reduced
 
 
-def _parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
+def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
     """Runs of samples as float32 or float64 with adjacent classes, each after its first index."""
     dtype = computing_type(saved.scores.dtype)
     for start, stop in _spans(saved.scores, dtype.itemsize):
@@ -137,14 +137,21 @@ def _parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
         yield start, saved.screening.batch(scores, saved.kind, start)
 
 
-def _require_bounded_lattices(saved: SavedBatch, name: str) -> None:
+def require_bounded_lattices(saved: SavedBatch, name: str) -> None:
+    """Refuse a sample that would take hours. `name` is that of the scores."""
     screening = saved.screening
     frames, lengths = screening.safe_frames, screening.targets.lengths
     cells = np.where(screening.infeasible | screening.invalid, 0, frames * lengths)
-    if cells[n := cells.argmax()] > MAX_LATTICE_CELLS:
+    if cells[n := cells.argmax()]:
+        require_bounded_lattice(int(frames[n]), int(lengths[n]), f"{name}: sample {n}")
+
+
+def require_bounded_lattice(frames: int, labels: int, sample: str) -> None:
+    """The same for one sample, as a message names it."""
+    if frames * labels > MAX_LATTICE_CELLS:
         raise InputError(
-            f"{name}: sample {n} has {frames[n]:,} frames and {lengths[n]:,} labels, and their "
-            f"product is past the limit of {MAX_LATTICE_CELLS:.0e}",
+            f"{sample} has {frames:,} frames and {labels:,} labels, and their product is past the "
+            f"limit of {MAX_LATTICE_CELLS:.0e}",
             "If this is a whole batch, give --layout and --label-lengths. Otherwise split it.",
         )
 

@@ -32,6 +32,7 @@ class ManifestBlock(Block):
     read:    the labels and places of every row that was read.
     drops:   the trainer's filters, with masks over every row that was read. No two overlap.
     doubts:  what cannot be known of the samples.
+    is_run:  whether a trained model is run on the rows, and so gives their frames.
     """
 
     rows: pa.Table
@@ -44,6 +45,7 @@ class ManifestBlock(Block):
     toolkit: str = ""
     drops: Sequence[Dropped] = ()
     doubts: Sequence[Doubt | Guess] = ()
+    is_run: bool = False
 
     @cached_property
     def too_short(self) -> np.ndarray:
@@ -60,7 +62,7 @@ class ManifestBlock(Block):
     @cached_property
     def guessed(self) -> np.ndarray:
         """The samples whose frames are only an estimate. Those of a model that ran never are."""
-        guesses = [each.rows for each in self.doubts if isinstance(each, Guess) and not self.scores]
+        guesses = [each.rows for each in self.doubts if isinstance(each, Guess) and not self.is_run]
         return np.any([np.zeros(len(self), bool), *guesses], axis=0)
 
     @property

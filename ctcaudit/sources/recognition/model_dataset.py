@@ -95,7 +95,7 @@ class ModelDataset:
                             results[row] = result
                     done += effort(block, rows)
                     progress.update("running the model", done, total)
-                yield block, results
+                yield replace(block, is_run=True), results
 
     def _executor(
         self, stack: ExitStack, work: Work[Any], progress: Progress

@@ -15,6 +15,7 @@ from ctcaudit.models import FrameRule
 from ctcaudit.models.runners.runner import FailedOnInput, Output, Runner, recognize
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.misfit import FrameScale
 
 IMAGES_PER_BATCH = 16
 
@@ -113,6 +114,12 @@ def run_model(runner: Runner, inputs: Sequence[Any]) -> list[Output | Finding]:
         if len(inputs) > 1:
             return [run_model(runner, [each])[0] for each in inputs]
         return [ModelFailure("not-scored", error.message, error.hint or "")]
+
+
+def frame_scale(sample: Sample, given: Any, step: float, sample_rate: int) -> FrameScale:
+    """Where frames that are `step` apart lie in `given`, the sample's loaded input."""
+    is_image = sample.kind == "image"
+    return FrameScale(step, given.width if is_image else len(given) / sample_rate, is_image)
 
 
 def require_classes(

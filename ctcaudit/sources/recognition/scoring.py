@@ -18,10 +18,16 @@ from ctcaudit.labels import Labeler
 from ctcaudit.models import FrameRule
 from ctcaudit.models.runners.runner import Output, Runner
 from ctcaudit.results.findings import Finding
-from ctcaudit.sources.misfit import Fitter, FrameScale, LabelFit, separator_of
+from ctcaudit.sources.misfit import Fitter, LabelFit, separator_of
 from ctcaudit.sources.recognition.journal import Journal, ScoredSample, digest
 from ctcaudit.sources.recognition.logits_folder import holds_logits, save_logits
-from ctcaudit.sources.recognition.samples import Sample, load_inputs, require_classes, run_model
+from ctcaudit.sources.recognition.samples import (
+    Sample,
+    frame_scale,
+    load_inputs,
+    require_classes,
+    run_model,
+)
 
 
 @dataclass
@@ -59,9 +65,7 @@ class Scorer:
         for (n, given), (logits, step), fit in zip(inputs.items(), outputs, fits, strict=True):
             if self.logits_folder:
                 save_logits(self.logits_folder, samples[n].name, logits)
-            is_image = samples[n].kind == "image"
-            size = given.width if is_image else len(given) / runner.sample_rate
-            scale = FrameScale(step, size, is_image)
+            scale = frame_scale(samples[n], given, step, runner.sample_rate)
             results[n] = ScoredSample(len(logits), fit, scale, digest(logits))
         if self.journal:
             self.journal.put({keys[n]: results[n] for n in inputs})

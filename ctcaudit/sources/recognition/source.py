@@ -97,7 +97,7 @@ class Recognition:
             frames[row], losses[row], scales[row] = result.frames, result.fit.loss, result.scale
             valid[row] = max(block.labels.blank_at[row], block.labels.out_of_range_at[row]) < 0
             if math.isnan(result.fit.loss):
-                faults.append((row, _nan_output(block, row)))
+                faults.append((row, nan_output(block, row)))
             elif valid[row]:
                 fits[row] = result.fit
         if self._reversed is None:
@@ -117,7 +117,8 @@ class Recognition:
         return replace(block, frames=frames, scores=scores, faults=faults_found)
 
 
-def _nan_output(block: ManifestBlock, row: int) -> Finding:
+def nan_output(block: ManifestBlock, row: int) -> Finding:
+    """The finding for a row on which the model's output has no loss."""
     is_audio = block.inputs.files is not None and block.inputs.files.kind == "audio"
     hint = "'ctcaudit check --media full' shows whether the audio holds NaN or infinite samples."
     hint = hint if is_audio else "Check the model, and the range of the pixels that it is given."

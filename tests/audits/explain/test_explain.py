@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.ctc.oracles import confident_scores
 from tests.support import SAMPLE_DATA, run_cli
 
 BATCH = (SAMPLE_DATA / "logits.npy", SAMPLE_DATA / "labels.txt")
@@ -165,6 +166,19 @@ def test_the_picture_shows_the_posterior_or_where_the_frames_run_out(tmp_path):
     fits, short = colours(tmp_path / "fits.png"), colours(tmp_path / "short.png")
     assert LIKELY in fits and MISSING not in fits
     assert {RED, MISSING} <= short and LIKELY not in short
+
+
+def test_three_minutes_of_speech(tmp_path):
+    rng = np.random.default_rng(0)
+    label = rng.integers(1, 32, 2520)
+    scores = confident_scores(rng, label, 9000, 32, margin=20)
+    np.save(tmp_path / "logits.npy", scores)
+    (tmp_path / "labels.txt").write_text(" ".join(map(str, label)))
+    files = tmp_path / "logits.npy", tmp_path / "labels.txt"
+    found = explain(*files, "--sample", 0, "--json", "-o", tmp_path / "x.png").json
+    starts = [step["start"] for step in found["alignment"]["spans"] if step["token"]]
+    assert starts == np.flatnonzero(scores.argmax(axis=1)).tolist()
+    assert found["sample"]["loss"] == pytest.approx(found["alignment"]["loss"], abs=1e-3)
 
 
 def test_a_huge_lattice_makes_a_small_picture(tmp_path):
