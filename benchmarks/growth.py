@@ -2,8 +2,9 @@
 
     python benchmarks/growth.py [--rows 50000 500000] [--runs 1] [--only NAME ...]
 
-Each path runs as a whole process, start-up included, at both sizes. Linear growth gives ratios no
-larger than the ratio of the sizes. Needs Linux or macOS.
+Each path runs as a whole process, start-up included, at both sizes. The times are processor time,
+which other work on the machine disturbs least. Linear growth gives ratios no larger than the ratio
+of the sizes. Needs Linux or macOS.
 
 To add a path, write a function that takes a folder and a number of rows, writes the input there,
 and returns the command's arguments. Then list it in PATHS.
@@ -15,7 +16,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from check import write_manifest
@@ -99,10 +99,9 @@ def measure(path, rows, runs):
 
 def run(arguments, folder):
     command = [sys.executable, "-m", "ctcaudit", *map(str, arguments)]
-    start = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
+    seconds = usage.ru_utime + usage.ru_stime
     if os.waitstatus_to_exitcode(status) not in (0, 1):
         sys.exit(f"ctcaudit {' '.join(command[3:])} could not run")
     return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
