@@ -9,7 +9,7 @@ import pyarrow as pa
 from ctcaudit.checks.check import Check, Conclusion, Figure, Note
 from ctcaudit.errors import InputError
 from ctcaudit.files.changes import watching_inputs
-from ctcaudit.manifests import check_split_targets, split_manifest
+from ctcaudit.manifests import check_split_targets, kept_together, split_manifest
 from ctcaudit.options.declaring import PathName
 from ctcaudit.options.groups import DatasetOptions
 from ctcaudit.results.documents import SplitSummary
@@ -48,8 +48,11 @@ class Cleaning(Check[ManifestBlock]):
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Writes the files."""
-        failing, keep = samples.with_errors(), ~np.concatenate(self._dropped)
-        keep[keep.copy()] = ~failing
+        is_sample = ~np.concatenate(self._dropped)
+        keep = is_sample.copy()
+        keep[is_sample] = ~samples.with_errors()
+        keep = kept_together(self._manifest, keep)
+        failing = ~keep[is_sample]
         notes = split_manifest(self._manifest, keep, self._clean, self._rejected, self._inputs)
         sides = (("clean", self._clean), ("rejected", self._rejected))
         sentence = "; ".join(f"the {side} rows are in {path}" for side, path in sides if path)

@@ -12,7 +12,6 @@ from ctcaudit.trainers.request import ModelRequest
 from ctcaudit.trainers.trainer import Doubt, Dropped, Samples, Trainer
 
 _RATE, _HOP = 16000, 160
-_WHOLE_CUTS = "cuts are judged whole here, but icefall takes each supervision: plan it by itself"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +37,6 @@ class Icefall(Trainer):
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
         """The reader counts a supervision's feature frames as Lhotse does."""
-        if "stretches" in manifest.columns:  # `plan` has read the cuts for another model
-            return replace(self, rule=replace(self.rule, caveats=(*self.rule.caveats, _WHOLE_CUTS)))
         rule = self.rule.for_unit("features") if "part" in manifest.columns else None
         return replace(self, rule=rule or self.rule)
 

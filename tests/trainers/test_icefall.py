@@ -109,12 +109,21 @@ def test_a_supervision_that_cannot_fit_is_a_doubt_under_another_trainer(tmp_path
     assert "24" in report["findings"][0]["message"]
 
 
+@pytest.mark.parametrize("models", [["wav2vec2", "zipformer"], ["zipformer", "wav2vec2"], []])
+def test_plan_gives_each_trainer_its_own_samples(tmp_path, models):
+    path = save(tmp_path, make_cut(tmp_path, "tight", 3, (0, 2, "ab"), (2, 0.5, "ab" * 20)))
+    plan = run_cli("plan", path, *(f"--model={name}" for name in models), "--json").json
+    found = {entry["name"]: (entry["samples"], entry["lost"]) for entry in plan["candidates"]}
+    assert (found["wav2vec2"], found["zipformer"]) == ((1, 0), (2, 1))
+
+
 def test_cleaning_rejects_a_cut_if_any_supervision_fails(tmp_path):
     tight = make_cut(tmp_path, "tight", 3, (0, 2, "ab"), (2, 0.5, "ab" * 20))
     path = save(tmp_path, tight, make_cut(tmp_path, "single", 1, (0, 1, "ab")))
     clean, rejected = tmp_path / "clean.jsonl", tmp_path / "rejected.jsonl"
     report = check(path, "--write-clean", clean, "--write-rejected", rejected)
     assert [sample["id"] for sample in report["samples"]] == ["tight-0", "tight-1", "single"]
+    assert (report["summary"]["split"]["clean"], report["summary"]["split"]["rejected"]) == (1, 2)
     assert [cut.id for cut in lhotse.load_manifest(clean)] == ["single"]
     assert [cut.id for cut in lhotse.load_manifest(rejected)] == ["tight"]
 

@@ -125,7 +125,7 @@ def _rows_of_cut(cut: Row, apart: bool) -> list[Row]:
         rows = [({}, cut.problem)] if cut.problem else cut_rows(cut.values, apart)
     except BadRow as error:
         rows = [({}, str(error))]
-    return [cut._replace(values=values, problem=problem) for values, problem in rows]
+    return [Row(cut.line, values, problem, None, cut.raw) for values, problem in rows]
 
 
 def _sized_rows(cuts: Iterable[tuple[Row, int]], apart: bool) -> Iterator[tuple[Row, int]]:

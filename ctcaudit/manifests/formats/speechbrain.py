@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from ctcaudit.manifests.formats.delimited import DelimitedFile
+from ctcaudit.manifests.formats.delimited import DelimitedFile, has_columns
 from ctcaudit.manifests.formats.json_objects import open_json
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
@@ -23,6 +23,8 @@ def is_speechbrain(probe: Probe) -> bool:
     if probe.json_layout:
         return probe.json_layout == "keyed" and "wav" in probe.json_keys
     names = set(probe.header.names if probe.header else ())
+    if has_columns(probe, "id", "duration", "wav", "start", "stop", "wrd"):  # in any case
+        return True
     has_signs = bool(names & {"wrd", "stop", "spk_id"}) or b"$data_root" in probe.start
     return {"ID", "duration"} <= names and has_signs and "end" not in names
 

@@ -96,16 +96,20 @@ class CsvShard(ArrowFirstShard):
     header: tuple[str, ...]
 
     def record_end(self, lines: bytes) -> int:
+        """A quoted field may hold line ends."""
         return self.dialect.record_end(lines)
 
     def record_at(self, start: int, stop: int) -> bytes:
+        """It may run on for several lines."""
         whole = self.dialect.quoted and _patterns(self.dialect)[0].match(self.chunk.data, start)
         return whole[0].rstrip(b"\r\n") if whole else self.chunk.data[start:stop]
 
     def read_with_python(self) -> pa.Table:
+        """A record at a time."""
         return rows_to_table(list(csv_rows(self.chunk, self.dialect, self.header)), self.converter)
 
     def read_with_arrow(self) -> pa.Table | None:
+        """Only if the quotes are regular, and every record is a full row."""
         data, dialect = self.chunk.data, self.dialect
         quotes: np.ndarray | None = np.empty(0, np.int64)
         if dialect.quoted and b'"' in data:

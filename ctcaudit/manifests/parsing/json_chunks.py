@@ -21,9 +21,11 @@ class JsonShard(ArrowFirstShard):
     parse: LineParser  # plain JSON, except that it may fill in a missing label or path
 
     def read_with_python(self) -> pa.Table:
+        """A line at a time."""
         return read_lines(self.chunk, self.parse, self.converter)
 
     def read_with_arrow(self) -> pa.Table | None:
+        """Only if each line is one object, with the types of the first rows."""
         from pyarrow import json
 
         starts, stops = line_spans(self.chunk.data)

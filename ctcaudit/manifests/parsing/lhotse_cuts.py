@@ -52,11 +52,12 @@ def cut_rows(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], st
 
 def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> dict[str, Any]:
     """The columns for a stretch of a recording, whose times are those after any change of speed."""
-    wanted = channel if isinstance(channel, list) else [channel]
     sources = recording.get("sources") or []
-    sources = [each for each in sources if set(each.get("channels", ())) & set(wanted)] or sources[
-        :1
-    ]
+    if len(sources) > 1:
+        wanted = set(channel if isinstance(channel, list) else [channel])
+        sources = [each for each in sources if wanted & set(each.get("channels", ()))] or sources[
+            :1
+        ]
     paths = [_path(source) for source in sources]
     row = {
         "audio": paths[0] if paths else None,
@@ -113,26 +114,26 @@ def _duration(cut: Record, tracks: list[_Track]) -> Any:
 
 def _main_track(tracks: list[_Track]) -> _Track:
     """The first that is not padding."""
-    real = (track for track in tracks if track.cut.keys() & {"recording", "features"})
-    return next(real, tracks[0])
+    for track in tracks:
+        if "recording" in track.cut or "features" in track.cut:
+            return track
+    return tracks[0]
 
 
 def _audio(tracks: list[_Track], own: _Track, start: float, duration: Any) -> dict[str, Any]:
     """A stretch of one track. The files of the others must be there too."""
+    row = _stretch(own.cut, start, duration)
+    if len(tracks) > 1:
+        parts = [row, *(_stretch(track.cut, 0, 0) for track in tracks if track is not own)]
+        paths = (path for part in parts for path in (part["audio"], *(part["mixed_with"] or ())))
+        row["mixed_with"] = [*dict.fromkeys(p for p in paths if p and p != row["audio"])] or None
+    return row
 
-    def stretch(cut: Record, start: float, duration: Any) -> dict[str, Any]:
-        start = cut.get("start", 0) + start if start else cut.get("start", 0)
-        return stretch_of(cut.get("recording") or {}, cut.get("channel"), start, duration)
 
-    row = stretch(own.cut, start, duration)
-    others = [stretch(track.cut, 0, 0) for track in tracks if track is not own]
-    paths = [
-        path for each in (row, *others) for path in (each["audio"], *(each["mixed_with"] or ()))
-    ]
-    row["mixed_with"] = [
-        path for path in dict.fromkeys(paths) if path and path != row["audio"]
-    ] or None
-    row["sample_rate"] = row["sample_rate"] or own.cut.get("sampling_rate")
+def _stretch(cut: Record, start: float, duration: Any) -> dict[str, Any]:
+    start = cut.get("start", 0) + start if start else cut.get("start", 0)
+    row = stretch_of(cut.get("recording") or {}, cut.get("channel"), start, duration)
+    row["sample_rate"] = row["sample_rate"] or cut.get("sampling_rate")
     return row
 
 

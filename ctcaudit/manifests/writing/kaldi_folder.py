@@ -69,6 +69,7 @@ class KaldiFolder(FolderStorage):
         return pc.list_element(fields, 0).unique()
 
     def notes(self) -> list[str]:
+        """Names the folder's other files."""
         names = sorted(path.name for path in self.folder.iterdir() if path.name not in self.files)
         names = [name for name in names if not name.startswith(".")]
         return [f"not copied, as they are not keyed by id: {', '.join(names)}"] if names else []

@@ -15,6 +15,7 @@ import pyarrow as pa
 from ctcaudit.errors import InputError
 from ctcaudit.files.outputs import atomic_path
 from ctcaudit.manifests.manifest import SCHEMA, Manifest
+from ctcaudit.manifests.parsing.input_file import changed_input
 from ctcaudit.manifests.writing.storage import IdList, Selection, Storage
 
 _FAMILIES = {
@@ -54,6 +55,16 @@ def _check_name(manifest: Manifest, target: Path) -> None:
             f"{target} is named as {wanted}, but rows are written as they are in {manifest.name}",
             "Give it the same extension as the manifest.",
         )
+
+
+def kept_together(manifest: Manifest, keep: np.ndarray) -> np.ndarray:
+    """The rows that `split_manifest` really keeps: none of a record that has a rejected part."""
+    if "part" not in manifest.columns or keep.all():
+        return keep
+    record = np.cumsum(_places(manifest)["part"].fill_null(0).to_numpy() == 0)
+    if len(record) != len(keep):
+        raise changed_input(manifest.name)
+    return ~np.isin(record, record[~keep])
 
 
 def split_manifest(

@@ -64,6 +64,7 @@ class IdList(Storage):
     """For rows that cannot be written again: their ids, one on each line."""
 
     def write(self, rows: Selection) -> None:
+        """A row without an id goes by its media, its file or its index."""
         output, index = rows.create(rows.target), 0
         for shard in rows.manifest.shards():
             table = shard.read()
@@ -85,6 +86,7 @@ class TextFile(Storage):
     file: InputFile
 
     def write(self, rows: Selection) -> None:
+        """The header and the rows, byte for byte."""
         copy_rows(self.file, rows.column("line"), rows.mask, rows.create(rows.target))
 
 
@@ -95,6 +97,7 @@ class FairseqPair(TextFile):
     labels: tuple[InputFile, ...]
 
     def write(self, rows: Selection) -> None:
+        """The label files go beside the list, under the list's name."""
         super().write(rows)
         for file in self.labels:
             copy_rows(
@@ -102,6 +105,7 @@ class FairseqPair(TextFile):
             )
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
+        """The label files too."""
         labels = [_beside(target, file) for target in targets for file in self.labels]
         check_destinations(targets + labels, inputs)
 
@@ -113,6 +117,8 @@ class JsonDocument(Storage):
     file: InputFile
 
     def write(self, rows: Selection) -> None:
+        """Each entry as it was written."""
+
         def write(text: str) -> None:
             output.write(self.file.encode(text.encode("utf-8", "surrogateescape")))
 
@@ -135,6 +141,7 @@ class ParquetFile(Storage):
     file: InputFile
 
     def write(self, rows: Selection) -> None:
+        """A few megabytes at a time."""
         from pyarrow import parquet
 
         with parquet_reader(self.file) as reader:
@@ -161,6 +168,7 @@ class PartedRecords(Storage):
     records: Storage
 
     def write(self, rows: Selection) -> None:
+        """The rejected side gets every record that has a rejected part."""
         starts = np.flatnonzero(rows.column("part") == 0)
         join = np.logical_and if rows.is_clean else np.logical_or
         mask = join.reduceat(rows.mask, starts)

@@ -251,6 +251,9 @@ def test_fairseq_n_frames_follows_what_is_stored(tmp_path):
 def test_speechbrain_durations_show_the_unit_of_the_times(tmp_path, times, values, expected):
     path = write(tmp_path / "m.csv", f"ID,duration,{times},wav,wrd\nu,1.5,{values},a.wav,A\n")
     assert read(path, *expected) == [tuple(expected.values())]
+    if times == "start,stop":
+        write(path, path.read_text().upper())
+        assert read(path, *expected) == [tuple(expected.values())]
 
 
 @pytest.mark.parametrize("ordinary", [0, 150])
