@@ -36,11 +36,13 @@ class KaldiFolder(FolderStorage):
 
         The rows are the lines of `text`, and then those of the utterances that it lacks.
         """
-        keys = {name: keyed_file(file, ("key",))[0] for name, file in self.files.items()}
-        judged = in_text = keys["text"]
-        if (listing := utterance_list(self.files)) and not keys[listing].equals(in_text):
-            untranscribed = keys[listing].filter(pc.invert(pc.is_in(keys[listing], in_text)))
-            judged = pa.concat_arrays([in_text, untranscribed])
+        judged = in_text = self._keys("text")
+        if (listing := utterance_list(self.files)) and not (listed := self._keys(listing)).equals(
+            in_text
+        ):
+            judged = pa.concat_arrays(
+                [in_text, listed.filter(pc.invert(pc.is_in(listed, in_text)))]
+            )
         rows.check_count(len(judged))
         utterances = judged.filter(rows.mask)
         wanted = {
@@ -55,8 +57,12 @@ class KaldiFolder(FolderStorage):
             elif name == "text":  # by position, since an id may be there twice
                 _copy_lines(file, rows.mask[: len(in_text)], output)
             else:
-                is_kept = pc.is_in(keys[name], keys[name] if kept is None else kept)
+                keys = self._keys(name)
+                is_kept = pc.is_in(keys, keys if kept is None else kept)
                 _copy_lines(file, is_kept.to_numpy(zero_copy_only=False), output)
+
+    def _keys(self, name: str) -> pa.Array:
+        return keyed_file(self.files[name], ("key",))[0]
 
     def _named_in(
         self, name: str, utterances: pa.Array, otherwise: pa.Array | None
