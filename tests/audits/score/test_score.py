@@ -205,7 +205,7 @@ def test_one_bad_sample_does_not_stop_the_others(work):
     rows = [(name, name, "A") for name in names]
     write_manifest(work, [*rows, ("blank", "1.wav", "<pad>"), ("short",)])
     alone = score(work, "--batch-seconds", 0.01, "--cache", "other").json["samples"]
-    report = score(work, "--ignore", "suspect-label").json
+    report = score(work, "--ignore", "suspect-label,odd-media").json
     assert [finding["code"] for finding in report["findings"]] == [
         "nan-scores",
         "input-too-short",
