@@ -192,7 +192,7 @@ def _from_alphabet(path: Path, lines: list[str], blank_first: bool | None) -> Vo
         vocabulary = replace(vocabulary, spaces=SPACE_NAMES)
     notes = []
     if vocabulary.space is None and start:
-        notes.append(f"{path} has no space: for PaddleOCR's use_space_char, add one at its end")
+        notes.append(f"{path} has no space: PaddleOCR adds one if its config sets use_space_char")
     if "" in lines:
         notes.append(f"{path} has an empty line, which takes an id but is not the space")
     return replace(vocabulary, blank=0 if start else len(lines), notes=tuple(notes))

@@ -46,6 +46,9 @@ SCHEMA = pa.schema(
         "crop_height": pa.int64(),
         "crop_x": pa.float64(),  # the box's left and top
         "crop_y": pa.float64(),
+        "baseline": pa.string(),  # the points of a text line on its page, as they are written
+        "polygon": pa.string(),
+        "box_line": pa.bool_(),  # the image was cut out as a box, and not straightened
     }
 )
 
@@ -71,6 +74,9 @@ class ManifestOptions:
     supervisions: bool = False  # a row for each supervision of a Lhotse cut, not for the cut
     wenet_shards: bool = False  # tar files are WeNet's: a key runs up to the last dot
     label_file: str | None = None  # which of fairseq's to read: ltr, wrd or phn
+    kraken_text: bool = False  # a line of PAGE or ALTO has the text that kraken puts together
+    token_tables: bool = False  # lines of an id and words are PyLaia's, so each word is a token
+    delimiter: str = "\t"  # between the fields of a PaddleOCR list
     load_media: bool = True  # False leaves out the `media` column, for --media skip
 
     def heeded_by(self, formats: Collection[str]) -> "ManifestOptions":

@@ -45,7 +45,7 @@ def open_manifests(
     _check_format_name(options.format)
     manifests: list[Manifest] = []
     failures: list[tuple[Path, InputError]] = []
-    for name, siblings in _gather_sets(_once_each(_expand(names))):
+    for name, siblings in _gather_sets(_once_each(_expand(names)), options.format):
         try:
             manifests += _open(Probe(name, options, siblings))
         except InputError as error:
@@ -89,11 +89,12 @@ def _once_each(names: Iterator[str]) -> list[str]:
     return list(first.values())
 
 
-def _gather_sets(names: list[str]) -> list[tuple[str, tuple[Path, ...]]]:
+def _gather_sets(names: list[str], format: str | None) -> list[tuple[str, tuple[Path, ...]]]:
     """Thousands of one-line or one-page files make one manifest, named after the first."""
     groups: dict[object, list[str]] = {}
     for index, name in enumerate(names):
         suffix = next((end for end in SET_SUFFIXES if name.lower().endswith(end)), None)
+        suffix = media_kind(name) if format == "file-names" else suffix
         groups.setdefault(suffix if suffix and os.path.isfile(name) else index, []).append(name)
     return [(first, tuple(map(Path, rest))) for first, *rest in groups.values()]
 
@@ -159,9 +160,9 @@ def _manifests_in(probe: Probe) -> list[str]:
             return found
     tables = (path for path in probe.tree if re.search(r"\.(csv|tsv|jsonl?)(\.gz)?$", path))
     example = next(filter(_opens, islice(tables, 20)), None)
-    raise InputError(
-        f"{probe.name} is a folder in no known layout",
-        f"Name the manifest itself, such as {shlex.quote(example)}"
-        if example
-        else "Name the manifest itself.",
-    )
+    hint = "Name the manifest itself."
+    if example:
+        hint = f"Name the manifest itself, such as {shlex.quote(example)}"
+    elif "image" in map(media_kind, probe.tree):
+        hint += " If the images' names are their labels, pass --manifest-format file-names."
+    raise InputError(f"{probe.name} is a folder in no known layout", hint)

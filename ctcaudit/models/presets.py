@@ -13,7 +13,7 @@ NEMO_CAVEAT = "NeMo always sets zero_infinity, so an infeasible sample costs 0 a
 NEMO_TRIM_CAVEAT = "an upper bound: the recipe trims silence from training audio"
 ESPNET_CAVEAT = "a lower bound: in a padded batch, ESPnet gives shorter clips 1 or 2 frames more"
 
-_CRNN_CASE = "the trainer lower-cases labels: mirror it with --normalize lower"
+_NO_LIMIT = "long labels are judged, though the trainer drops those over its batch_max_length"
 _WAV2VEC2 = "conv:k=10,s=5 conv:k=3,s=2,times=4 conv:k=2,s=2,times=2"
 _CRNN = "pool:k=2,times=2 pool:k=2,s=1,p=1,times=2 conv:k=2"
 _VGG = "pool:k=2,times=2 conv:k=2"
@@ -93,37 +93,33 @@ _RULES = [
         "the trainer deletes unknown characters: mirror it with --vocab labels.json --unknown drop",
         blank=0,
     ),
-    _image("crnn", "crnn.pytorch at 100 x 32", f"fixed:w=100 {_CRNN}", _CRNN_CASE, blank=0),
+    _image("crnn", "crnn.pytorch at 100 x 32", f"fixed:w=100 {_CRNN}", blank=0),
     _image(
         "crnn-keep-ratio",
         "crnn.pytorch with --keep_ratio",
         f"resize:h=32 pad:w=32 {_CRNN}",
         "a lower bound: a batch is stretched to its widest line",
-        _CRNN_CASE,
         blank=0,
     ),
     _image(
         "easyocr",
         "EasyOCR's trainer at 600 x 64",
         f"fixed:w=600 {_VGG}",
-        "the trainer drops rows with unknown characters or over 34 characters: mirror it with "
-        "--vocab FILE --unknown skip-sample --max-label-length 34",
+        _NO_LIMIT,
         blank=0,
     ),
     _image(
         "deep-text-vgg",
         "deep-text-recognition-benchmark, VGG at 100 x 32",
         f"fixed:w=100 {_VGG}",
-        "the trainer drops rows with unknown characters or over 25 characters: mirror it with "
-        "--vocab FILE --unknown skip-sample --max-label-length 25",
+        _NO_LIMIT,
         blank=0,
     ),
     _image(
         "deep-text-resnet",
         "deep-text-recognition-benchmark, ResNet or RCNN at 100 x 32",
         f"fixed:w=100 {_CRNN}",
-        "the trainer drops rows with unknown characters or over 25 characters: mirror it with "
-        "--vocab FILE --unknown skip-sample --max-label-length 25",
+        _NO_LIMIT,
         blank=0,
     ),
     _image(
@@ -131,8 +127,7 @@ _RULES = [
         "PP-OCRv4 in training",
         "fixed:w=320 ceil:s=2,times=2 pool:k=2",
         "training pools to 40 frames at any width, so a wider image_shape does not help",
-        "the trainer deletes unknown characters, and replaces empty labels and those over 25 "
-        "characters: mirror it with --vocab DICT --unknown drop --max-label-length 25",
+        "the dictionary, the space and max_text_length are settings, which --model FILE.yml brings",
         blank=0,
     ),
     _image(
@@ -160,10 +155,8 @@ _RULES = [
     ),
     _image(
         "kraken",
-        "kraken's default network, baseline lines",
+        "kraken's default network",
         "resize:h=120 add:n=32 pool:k=2,times=3",
-        "exact for baseline lines only: kraken rescales box lines (image and .gt.txt pairs) by "
-        "their ink, which no header can predict",
         blank=0,
         exif=True,
     ),

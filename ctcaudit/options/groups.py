@@ -124,7 +124,10 @@ class InputSizeOptions(Options):
     set: Overrides = ()
     speed: Annotated[
         str | float | Sequence[float | str] | None,
-        Option("Speed perturbation, as in 0.9,1.0,1.1. The worst case is judged.", "FACTORS"),
+        Option(
+            "Speeds of clips or images, as in 0.9,1.0,1.1. The fastest is judged.",
+            "FACTORS",
+        ),
     ] = None
 
 

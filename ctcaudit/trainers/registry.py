@@ -2,7 +2,22 @@
 
 from collections.abc import Callable, Iterable
 
-from ctcaudit.trainers import espnet, fairseq, huggingface, icefall, nemo, speechbrain, wenet
+from ctcaudit.trainers import (
+    crnn,
+    deep_text,
+    easyocr,
+    espnet,
+    fairseq,
+    huggingface,
+    icefall,
+    kraken,
+    nemo,
+    paddleocr,
+    pylaia,
+    speechbrain,
+    tesseract,
+    wenet,
+)
 from ctcaudit.trainers.request import ModelRequest
 from ctcaudit.trainers.trainer import Doubt, Guess, Samples, Trainer
 
@@ -14,6 +29,13 @@ LOADERS: tuple[Callable[[ModelRequest], Trainer | None], ...] = (
     espnet.load,
     icefall.load,
     fairseq.load,
+    paddleocr.load,
+    tesseract.load,
+    kraken.load,
+    pylaia.load,
+    easyocr.load,
+    deep_text.load,
+    crnn.load,
 )
 
 # What a kind of dataset leaves in doubt, whichever trainer reads it.

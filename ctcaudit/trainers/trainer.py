@@ -143,3 +143,10 @@ class Trainer:
     def doubts(self, samples: Samples) -> Iterable[Doubt | Guess]:
         """What cannot be known of these samples. A row is reported for the first that applies."""
         return ()
+
+    def at_width(self, width: int) -> tuple[str, ...] | None:
+        """For `plan`: the values of --set under which it trains on images of this width.
+
+        There are none if it ignores the width. None says that it has no such setting.
+        """
+        return None

@@ -74,6 +74,18 @@ def cut(key, text, **fields):
     } | fields
 
 
+def kraken_file(path, texts, image, kind="baseline"):
+    """As `ketos compile` writes it. The first line is for validation."""
+    trains = [number > 0 for number in range(len(texts))]
+    lines = [{"text": text, "im": image} for text in texts]
+    table = pa.table({"lines": lines, "train": trains, "validation": [not t for t in trains]})
+    description = json.dumps({"type": f"kraken_recognition_{kind}", "image_type": "raw"})
+    table = table.replace_schema_metadata({"lines": description})
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+    return path
+
+
 def page(*lines):
     return (
         '<?xml version="1.0"?>\n<PcGts xmlns="http://example.org/PAGE/2019-07-15">\n'
@@ -268,6 +280,25 @@ DATASETS = {
         "labels.csv",
         {"labels.csv": "filename,words\n1.jpg,see me\n2.jpg,bookkeeper"},
         {"line": 2, "image": "1.jpg"},
+    ),
+    "doctr": (
+        "labels.json",
+        {"labels.json": '{"a.png": "see me",\n "b.png": "bookkeeper"}'},
+        {"line": 1, "image": "a.png"},
+    ),
+    "mmocr": (
+        "train.json",
+        {
+            "train.json": '{"metainfo": {"task_name": "textrecog"}, "data_list": [\n'
+            '{"img_path": "a.png", "instances": [{"text": "see me"}]},\n'
+            '{"img_path": "b.png", "instances": [{"text": "bookkeeper"}]}], "more": [1]}'
+        },
+        {"line": 2, "image": "a.png"},
+    ),
+    "mjsynth": (
+        "annotation.txt",
+        {"annotation.txt": "./1/2/5_see me_45.jpg 45\n./1/2/6_bookkeeper_9.jpg 9\n"},
+        {"line": 1, "image": "./1/2/5_see me_45.jpg"},
     ),
     "path-list": (
         "label.txt",

@@ -15,6 +15,7 @@ from tests.manifests.support import (
     DATASETS,
     cut,
     jsonl,
+    kraken_file,
     parquet_bytes,
     save_dataset,
     tar_bytes,
@@ -44,6 +45,10 @@ MEDIA = {
     "iam": "lines/z01/z01-000u/z01-000u-00.png lines/z01/z01-000u/z01-000u-01.png",
     "gt-pairs": "1.bin.png 2.tif",
     "pylaia": "images/u1.PNG images/u2.jpg",
+    "doctr": "images/a.png images/b.png",
+    "mmocr": "a.png b.png",
+    "mjsynth": "1/2/5_see*me_45.jpg 1/2/6_bookkeeper_9.jpg",
+    "file-names": "see.png me.jpg",
     "page": "p.png",
     "alto": "p.png",
 }
@@ -82,6 +87,10 @@ def _manifest(folder, format):
         write(folder / "recording.000000.tar", tar_bytes(members))
         write(folder / "cuts.000000.jsonl", jsonl(cut("a", "a"), cut("b", "b")))
         return folder
+    if format == "file-names":
+        return folder
+    if format == "kraken":
+        return kraken_file(folder / "m.arrow", ["see", "me"], media("a.png"))
     if format == "lmdb":
         lmdb = pytest.importorskip("lmdb")
         with lmdb.open(str(folder)) as database, database.begin(write=True) as entries:

@@ -29,6 +29,7 @@ FORMULAS = dict(re.findall(r"^\| `([\w-]+)` \| `?([^|`]+)`? \|", PAGE, re.MULTIL
 # No model fits the second label into 1 s, or into an image of 200 by 40 pixels.
 TEXTS = {"good": "see me", "bad": " ".join(["see me"] * 40)}
 NO_FILTER = "filter_conf: {token_max_length: 999, max_output_input_ratio: 9}"
+BASELINE = '<Baseline points="10,40 210,40"/>'
 LETTERS = [" ", "e", "m", "s"]
 
 
@@ -89,12 +90,17 @@ def toolkits(tmp_path_factory):
         "labels.json": json.dumps(["_", *LETTERS]),
         "rec_gt_train.txt": each("{id}.png\t{text}"),
         "en_dict.txt": "e\nm\ns\n \n",
+        "rec.yml": "Global: {character_dict_path: en_dict.txt, max_text_length: 300}\n"
+        "Architecture: {Backbone: {name: PPLCNetV3}}",
+        "create_model.yaml": "syms: syms.txt",
+        "en_filtered_config.yaml": "{lang_char: ' ems', FeatureExtraction: VGG, imgW: 600}",
+        **{f"ground-truth/{n}.gt.txt": text for n, text in enumerate(TEXTS.values())},
+        **{f"ground-truth/{n}.png": (folder / "p.png").read_bytes() for n in range(2)},
         "labels.csv": "filename,words\n" + each("{id}.png,{text}"),
-        "characters.txt": "".join(LETTERS),
         "lines.csv": "image,text\n" + each("{id}.png,{text}"),
         "train.txt": "".join(f"{key} {spaced(text, '<space>')}\n" for key, text in rows),
         "syms.txt": "<ctc> 0\n<space> 1\ne 2\nm 3\ns 4\n",
-        "page.xml": page(*(page_line(*row) for row in rows)),
+        "page.xml": page(*(page_line(*row) for row in rows)).replace("<Word>", f"{BASELINE}<Word>"),
     }
     for name, content in files.items():
         write(folder / name, content)

@@ -18,7 +18,7 @@ def test_json():
 
 
 def test_one_model_shows_its_caveats():
-    assert "--normalize lower" in run_cli("models", "crnn").stdout
+    assert "batch_max_length" in run_cli("models", "easyocr").stdout
 
 
 def test_an_unknown_model_is_exit_2():

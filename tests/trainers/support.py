@@ -28,3 +28,15 @@ def fits(report):
 
 def codes(report):
     return [finding.code for finding in report.findings]
+
+
+def line(text, width=320, height=48):
+    """A row of a table of text lines."""
+    return {"text": text, "width": width, "height": height}
+
+
+def drops(report):
+    """The settings by which the trainer drops rows."""
+    return {
+        each.details["setting"] for each in report.findings if each.code == "dropped-by-trainer"
+    }

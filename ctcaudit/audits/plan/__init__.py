@@ -46,6 +46,8 @@ def run(options: PlanOptions, caller: Caller) -> Document:
     allowed = [entry for entry in entries if entry["within_limit"]]
     best = min(allowed, key=lambda entry: (entry["mean_frames"], entry["lost"]), default=None)
     header = {name: value for name, value in dataset.settings.items() if name not in _PER_TRIAL}
+    if not options.normalize:  # it would be the first trainer's own
+        header.pop("normalize", None)
     body = PlanBody(
         settings=header | {"vocab": options.vocab, "unknown": options.unknown},
         notes=dataset.reading_notes + (_caveats(best, trials) if best else []),

@@ -69,7 +69,8 @@ def named_candidates(options: PlanOptions) -> list[Candidate]:
             "--width does not say how the model subsamples an image",
             "Add --model, as in --model crnn, or --stride 4.",
         )
-    return [_at_width(each, width) for each in found for width in _numbers("width", widths, int)]
+    sized = [_at_width(each, width) for each in found for width in _numbers("width", widths, int)]
+    return list({each.name: each for each in sized}.values())
 
 
 def preset_candidates(shared: dict[str, Any]) -> list[Candidate]:
@@ -79,8 +80,11 @@ def preset_candidates(shared: dict[str, Any]) -> list[Candidate]:
 
 def _at_width(candidate: Candidate, width: int) -> Candidate:
     """The same layers, on images that are all stretched or padded to one width."""
-    rule = candidate.rule
-    assert rule is not None
+    assert candidate.trainer is not None
+    rule, flags = candidate.trainer.rule, candidate.flags
+    if (changes := candidate.trainer.at_width(width)) is not None:
+        name = f"{candidate.name} at {f'width {width}' if changes else 'any width'}"
+        return Candidate(name, flags | {"set": [*flags["set"], *changes]})
     plain_stages = all(isinstance(stage, Stage) for stage in rule.stages)
     if "pixels" not in rule.units or not plain_stages or "frames" in candidate.flags:
         raise InputError(

@@ -39,8 +39,12 @@ def open_files(
     notes: tuple[str, ...] = (),
     preferred: PreferredColumns | None = None,
     encoding: str | None = None,
+    extras: tuple[str, ...] = (),
 ) -> Manifest:
-    """One manifest of all the `paths`. `parse` must be picklable."""
+    """One manifest of all the `paths`. `parse` must be picklable.
+
+    It has the columns `extras` if one of the first rows has a value in the first of them.
+    """
     if not paths:
         raise InputError(f"{probe.name} has no {format} files", "Check --manifest-format.")
     folder = probe.path if probe.is_folder else probe.binary.folder
@@ -49,6 +53,8 @@ def open_files(
     rows = list(islice(_rows(paths, folder, parse), _ROWS_SEEN))
     require_a_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
+    if extras and any(row.values.get(extras[0]) for row in rows):
+        converter = converter.with_extras(*extras)
     shards = partial(_shards, paths, folder, parse, converter)
     return probe.manifest(
         format,

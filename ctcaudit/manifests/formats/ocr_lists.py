@@ -11,6 +11,7 @@ from ctcaudit.manifests.parsing.json_text import parse_json
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES, IMAGE_SUFFIXES, media_kind
+from ctcaudit.wording import quoted
 
 _SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES + IMAGE_SUFFIXES))
 _PATH_AND_TEXT = re.compile(rf"([^\t|]+?(?:{_SUFFIX}))(?:[ \t](.*))?", re.IGNORECASE)
@@ -39,13 +40,18 @@ def open_paddleocr(probe: Probe, format: str) -> Manifest:
     notes = []
     if any(line.startswith('["') for _, line in probe.lines):
         notes.append("where a row lists several images, the first is measured")
-    return open_lines(probe, format, _parse_paddleocr, tuple(notes), delimiter="\t")
+    delimiter = probe.options.delimiter
+    if delimiter != "\t" and any(line.count(delimiter) not in (1, 3) for _, line in probe.lines):
+        notes.append(f"PaddleOCR ends a label at the next delimiter, {quoted(delimiter)}")
+    parse = partial(_parse_paddleocr, delimiter)
+    return open_lines(probe, format, parse, tuple(notes), delimiter=delimiter)
 
 
-def _parse_paddleocr(line: str) -> dict[str, Any]:
-    path, *fields = line.split("\t")
+def _parse_paddleocr(delimiter: str, line: str) -> dict[str, Any]:
+    path, *fields = line.split(delimiter)
     if not fields:
-        raise BadRow("has no tab between the path and the text")
+        name = "tab" if delimiter == "\t" else quoted(delimiter)
+        raise BadRow(f"has no {name} between the path and the text")
     if "." not in path and not fields[0]:
         raise BadRow("has neither an image nor a text")
     if path.startswith('["') and path.endswith("]"):
@@ -104,7 +110,7 @@ def open_easyocr(probe: Probe, format: str) -> Manifest:
 
 
 def _parse_easyocr(line: str) -> dict[str, str] | None:
-    path, text = _split_at_comma(line)
+    path, text = _split_at_comma(line.strip())  # as pandas does for EasyOCR
     return {"filename": path, "words": text} if path or text else None
 
 

@@ -14,6 +14,8 @@ def is_pylaia(probe: Probe) -> bool:
     rows = [line for _, line in probe.lines if not line.startswith("#")]
     if any("," in split_id(row)[0] or row.count("\t") > 1 for row in rows):
         return False
+    if probe.options.token_tables:
+        return True
     texts = [split_id(row)[1] for row in rows]
     tokens = [token for text in texts for token in text.split()]
     single = sum(len(token) == 1 or (token[0], token[-1]) == ("<", ">") for token in tokens)

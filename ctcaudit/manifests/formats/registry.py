@@ -13,11 +13,14 @@ from ctcaudit.manifests.formats import (
     iam,
     json_objects,
     kaldi,
+    kraken_arrow,
     lhotse,
     librispeech,
     ljspeech,
     lmdb_folders,
+    named_images,
     nemo,
+    ocr_json,
     ocr_lists,
     parquet,
     pylaia,
@@ -48,9 +51,11 @@ FOLDER_FORMATS = (  # a folder, or files of it
     Format("gt-pairs", gt_pairs.is_gt_pairs, gt_pairs.open_gt_pairs),
     Format("page", xml_pages.is_page, xml_pages.open_xml),
     Format("alto", xml_pages.is_alto, xml_pages.open_xml),
+    Format("file-names", named_images.is_file_names, named_images.open_file_names),
 )
 BINARY_FORMATS = (
     Format("parquet", parquet.is_parquet, parquet.open_parquet),
+    Format("kraken", kraken_arrow.is_kraken, kraken_arrow.open_kraken),
     Format("arrow", arrow.is_arrow, arrow.open_arrow),
     Format("webdataset", webdataset.is_webdataset, webdataset.open_webdataset),
 )
@@ -60,6 +65,8 @@ TABLE_FORMATS = (  # the only ones that --columns applies to
     Format("spaced", spaced.is_spaced, spaced.open_spaced),
 )
 TEXT_FORMATS = (
+    Format("doctr", ocr_json.is_doctr, ocr_json.open_doctr),
+    Format("mmocr", ocr_json.is_mmocr, ocr_json.open_mmocr),
     Format("lhotse", lhotse.is_lhotse, lhotse.open_lhotse),
     Format("nemo", nemo.is_nemo, nemo.open_nemo),
     Format("wenet", json_objects.is_wenet, json_objects.open_json),
@@ -73,6 +80,7 @@ TEXT_FORMATS = (
     Format("deepspeech", delimited.is_deepspeech, delimited.open_delimited),
     Format("easyocr", ocr_lists.is_easyocr, ocr_lists.open_easyocr),
     Format("iam", iam.is_iam, iam.open_iam),
+    Format("mjsynth", named_images.is_mjsynth, named_images.open_mjsynth),
     *TABLE_FORMATS,
     Format("paddleocr", ocr_lists.is_paddleocr, ocr_lists.open_paddleocr),
     Format("icdar", ocr_lists.is_icdar, ocr_lists.open_icdar),
@@ -92,4 +100,5 @@ MANIFESTS_IN_A_FOLDER = (
     r"state\.json",
     r"(?!cache-).*\.arrow",
     r".*\.tar(\.gz)?",
+    r"labels\.json",
 )

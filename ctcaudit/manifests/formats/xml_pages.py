@@ -20,6 +20,7 @@ from ctcaudit.support.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
 SUFFIX = ".xml"
 _LINE = " line"  # where an element starts; no attribute can have this name
 _CROP = {name: [name] for name in ("crop_width", "crop_height", "crop_x", "crop_y")}
+_OUTLINE = ("baseline", "polygon")
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _ROOTS = {"page": "PcGts", "alto": "alto"}
 
@@ -37,15 +38,17 @@ def is_alto(probe: Probe) -> bool:
 def open_xml(probe: Probe, format: str) -> Manifest:
     """PAGE or ALTO. Other XML files in a folder are left out."""
     paths = probe.files_ending(SUFFIX) or ([] if probe.is_folder else [probe.binary.path])
-    notes = ["a line's size is its bounding box: an estimate, if the trainer straightens lines"]
+    as_kraken = probe.options.kraken_text
+    estimate = "a line's size is its bounding box: an estimate, if the trainer straightens lines"
+    notes = [] if as_kraken else [estimate]
     if probe.is_folder:  # exports also hold METS and metadata files
         others = {path for path in paths if _is_other_xml(path, format)}
         paths = [path for path in paths if path not in others]
         notes += [f"XML files of another kind are left out: {len(others):,}"] if others else []
     if any(re.search(r"MeasurementUnit>\s*(mm10|inch1200)", _start(path)) for path in paths[:20]):
         notes.append("boxes that are not in pixels give no size")
-    parse = partial(_parse, probe.options.encoding, len(paths) > 1)
-    return open_files(probe, format, paths, parse, tuple(notes), _CROP)
+    parse = partial(_parse, probe.options.encoding, len(paths) > 1, as_kraken)
+    return open_files(probe, format, paths, parse, tuple(notes), _CROP, extras=_OUTLINE)
 
 
 def _start(path: Path) -> str:
@@ -67,16 +70,19 @@ def _is_other_xml(path: Path, format: str) -> bool:
     return bool(re.search(r"<\w+[^<>]*>", _start(path))) and not _has_root(path, format)
 
 
-def _parse(encoding: str | None, many: bool, path: Path, relative: Path) -> Iterator[Row]:
+def _parse(
+    encoding: str | None, many: bool, as_kraken: bool, path: Path, relative: Path
+) -> Iterator[Row]:
     root = _read_tree(path, encoding)
     describe: Callable[[Element], dict[str, Any]]
     if root.tag == _ROOTS["page"]:
         image = next((page.get("imageFilename") for page in root.iter("Page")), None)
-        describe = _page_line
+        describe, text_of = _page_line, _kraken_page_text if as_kraken else _page_line_text
     elif root.tag == _ROOTS["alto"]:
         image = root.findtext("Description/sourceImageInformation/fileName")
         in_pixels = root.findtext("Description/MeasurementUnit", "pixel").strip() == "pixel"
         describe, image = partial(_alto_line, in_pixels), image if in_pixels else None
+        text_of = _kraken_alto_text if as_kraken else _alto_text
     else:
         raise BadRow(f"has the root element {root.tag}, not PcGts or alto")
     image = _beside(path, relative, image.strip()) if image else None
@@ -84,7 +90,7 @@ def _parse(encoding: str | None, many: bool, path: Path, relative: Path) -> Iter
         key = line.get("id") or line.get("ID") or str(number)
         values = {"id": f"{relative.as_posix()}#{key}" if many else key, "image": image}
         try:
-            yield Row(int(line.attrib[_LINE]), values | describe(line))
+            yield Row(int(line.attrib[_LINE]), values | describe(line) | {"text": text_of(line)})
         except (ValueError, KeyError, OverflowError):
             yield Row(int(line.attrib[_LINE]), values, "has no coordinates that can be read")
 
@@ -100,14 +106,15 @@ def _beside(path: Path, relative: Path, image: str) -> str:
 
 
 def _page_line(line: Element) -> dict[str, Any]:
-    text = _page_text(line)
-    if text is None:
-        text = " ".join(filter(None, map(_page_text, line.findall("Word"))))
+    polygon = _attribute(line, "Coords", "points")
     points = [(point.attrib["x"], point.attrib["y"]) for point in line.findall("Coords/Point")]
-    for coords in line.findall("Coords"):
-        points += [point.partition(",")[::2] for point in coords.get("points", "").split()]
-    xs, ys = ([float(value) for value in axis] for axis in zip(*points, strict=True))
-    return _sized(text, max(xs) - min(xs), max(ys) - min(ys), min(xs), min(ys))
+    points += [point.partition(",")[::2] for point in (polygon or "").split()]
+    return _box(points) | {"baseline": _attribute(line, "Baseline", "points"), "polygon": polygon}
+
+
+def _page_line_text(line: Element) -> str:
+    text = _page_text(line)
+    return " ".join(filter(None, map(_page_text, line.findall("Word")))) if text is None else text
 
 
 def _page_text(element: Element) -> str | None:
@@ -117,18 +124,52 @@ def _page_text(element: Element) -> str | None:
     return None if main is None else main.findtext("Unicode", "")
 
 
+def _kraken_page_text(line: Element) -> str:
+    """The first reading. Without one, all text below the line is joined with nothing between."""
+    reading = next(iter(line.findall("TextEquiv")), line)
+    return "".join(text.text or "" for text in reading.iter("Unicode"))
+
+
 def _alto_line(in_pixels: bool, line: Element) -> dict[str, Any]:
-    text = " ".join(word.get("CONTENT", "") for word in line.findall("String"))
-    text += "".join(hyphen.get("CONTENT") or "-" for hyphen in line.findall("HYP"))
     if not in_pixels:
-        return {"text": text} | dict.fromkeys(_CROP)
+        return dict.fromkeys(_CROP)
+    baseline, polygon = line.get("BASELINE", ""), _attribute(line, "Shape/Polygon", "POINTS")
+    # Before version 4.2, BASELINE was a single height.
+    outline = {"baseline": baseline if _numbers(baseline)[1:] else None, "polygon": polygon}
+    if polygon and not {"WIDTH", "HEIGHT"} <= line.attrib.keys():
+        numbers = _numbers(polygon)
+        return outline | _box(list(zip(numbers[::2], numbers[1::2], strict=True)))
     width, height = float(line.attrib["WIDTH"]), float(line.attrib["HEIGHT"])
-    return _sized(text, width, height, line.get("HPOS"), line.get("VPOS"))
+    return outline | _sized(width, height, line.get("HPOS"), line.get("VPOS"))
 
 
-def _sized(text: str, width: float, height: float, left: Any, top: Any) -> dict[str, Any]:
-    size = {"crop_width": round(width), "crop_height": round(height)}
-    return {"text": text, **size, "crop_x": left, "crop_y": top}
+def _alto_text(line: Element) -> str:
+    text = " ".join(word.get("CONTENT", "") for word in line.findall("String"))
+    return text + "".join(hyphen.get("CONTENT") or "-" for hyphen in line.findall("HYP"))
+
+
+def _kraken_alto_text(line: Element) -> str:
+    """Only SP, or an empty String, is a space. HYP is left out."""
+    return "".join(
+        part.get("CONTENT") or " " for part in line.iter() if part.tag in ("String", "SP")
+    )
+
+
+def _attribute(line: Element, child: str, name: str) -> str | None:
+    return next((element.get(name) for element in line.findall(child)), None)
+
+
+def _numbers(points: str) -> list[str]:
+    return re.findall(r"[^\s,()]+", points)
+
+
+def _box(points: list[tuple[str, str]]) -> dict[str, Any]:
+    xs, ys = ([float(value) for value in axis] for axis in zip(*points, strict=True))
+    return _sized(max(xs) - min(xs), max(ys) - min(ys), min(xs), min(ys))
+
+
+def _sized(width: float, height: float, left: Any, top: Any) -> dict[str, Any]:
+    return {"crop_width": round(width), "crop_height": round(height), "crop_x": left, "crop_y": top}
 
 
 def _read_tree(path: Path, encoding: str | None) -> Element:

@@ -51,9 +51,13 @@ def parse_object(line: str) -> dict[str, Any]:
 
 
 class JsonWalker:
-    """Walks a top-level array or object, holding only a few megabytes of it."""
+    """Walks a top-level array or object, holding only a few megabytes of it.
 
-    def __init__(self, file: InputFile) -> None:
+    With `within`, it walks that member of a top-level object instead.
+    """
+
+    def __init__(self, file: InputFile, within: str | None = None) -> None:
+        self._within = within
         self.opening = self.closing = ""  # as written, with the white space around
         self._name = file.name
         self._pieces = file.utf8_pieces()
@@ -65,7 +69,8 @@ class JsonWalker:
 
     def entries(self) -> Iterator[JsonEntry]:
         """Each entry in turn. Broken JSON raises `InputError`, as no later entry can be found."""
-        self.opening = self._take(self._after_space() + 1)
+        before = self._up_to_member(self._within) if self._within else ""
+        self.opening = before + self._take(self._after_space() + 1)
         if not self.opening.endswith(("[", "{")):
             raise self._broken("Expecting '[' or '{'", 0)
         keyed = self.opening.endswith("{")
@@ -79,9 +84,34 @@ class JsonWalker:
             elif mark != closer:
                 raise self._broken(f"Expecting ',' or '{closer}'", self._after_space())
         self.closing = self._take(self._after_space() + 1)
+        if self._within:
+            while self._next_mark() == ",":
+                self.closing += self._expect(",") + self._entry(keyed=True).text
+            self.closing += self._expect("}")
         if self._next_mark():
             raise self._broken("Extra data", self._after_space())
         self.closing += self._text[self._at :]
+
+    def _up_to_member(self, name: str) -> str:
+        """All that comes before the value of a member."""
+        passed, key = self._expect("{"), json.dumps(name)
+        while not self._comes_next(key):
+            passed += self._entry(keyed=True).text
+            if self._next_mark() == "}":
+                raise self._broken(f"it has no {name}", self._after_space())
+            passed += self._expect(",")
+        return passed + self._expect(key) + self._expect(":")
+
+    def _comes_next(self, token: str) -> bool:
+        lead = self._after_space()
+        while len(self._text) < self._at + lead + len(token) and self._read_more():
+            pass
+        return self._text.startswith(token, self._at + lead)
+
+    def _expect(self, token: str) -> str:
+        if not self._comes_next(token):
+            raise self._broken(f"Expecting '{token}'", self._after_space())
+        return self._take(self._after_space() + len(token))
 
     def _entry(self, keyed: bool) -> JsonEntry:
         lead = self._after_space()

@@ -61,7 +61,7 @@ class Probe:
                 paths += [os.path.join(folder, name) for name in sorted(files) if name[0] != "."]
         return paths
 
-    def files_ending(self, suffix: str) -> list[Path]:
+    def files_ending(self, suffix: str | tuple[str, ...]) -> list[Path]:
         """Those in the folder, or those that were named."""
         names = self.tree if self.is_folder else [self.name, *map(str, self.siblings)]
         return [Path(name) for name in names if name.lower().endswith(suffix)]

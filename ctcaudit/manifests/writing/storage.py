@@ -112,9 +112,10 @@ class FairseqPair(TextFile):
 
 @dataclass(frozen=True)
 class JsonDocument(Storage):
-    """A row is an entry of a top-level array or object."""
+    """A row is an entry of a top-level array or object, or of its member `within`."""
 
     file: InputFile
+    within: str | None = None
 
     def write(self, rows: Selection) -> None:
         """Each entry as it was written."""
@@ -124,7 +125,7 @@ class JsonDocument(Storage):
 
         output = rows.create(rows.target)
         output.write(self.file.mark)
-        document = JsonWalker(self.file)
+        document = JsonWalker(self.file, self.within)
         count = written = 0
         for count, entry in enumerate(document.entries(), 1):
             if count <= len(rows.mask) and rows.mask[count - 1]:

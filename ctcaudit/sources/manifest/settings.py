@@ -71,9 +71,9 @@ class Part(NamedTuple):
         rule, notes = trainer.rule if trainer else None, self.notes
         if rule is not None:
             fitted = _fit_rule(rule, self.manifest, settings.kind if settings.locator else None)
-            if settings.speed != 1 and (fitted.unit == "pixels" or fitted.constant is not None):
+            if settings.speed != 1 and fitted.constant is not None:
                 raise InputError(
-                    f"--speed shortens audio, which does not change the frames of {rule.name}",
+                    f"--speed shortens the input, which does not change the frames of {rule.name}",
                     "Leave out --speed. --margin N finds the samples that have little to spare.",
                 )
             if fitted.unit not in rule.units:

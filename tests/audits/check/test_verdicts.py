@@ -150,7 +150,7 @@ def test_speed_divides_a_frames_column(tmp_path):
 
 
 def test_speed_is_refused_where_it_would_do_nothing():
-    assert "--speed" in refusal(SAMPLE_DATA / "lines.csv", "--model", "pylaia", "--speed", "1.1")
+    assert "--speed" in refusal(SAMPLE_DATA / "lines.csv", "--model", "crnn", "--speed", "1.1")
 
 
 def test_margin_and_label_limit(tmp_path):

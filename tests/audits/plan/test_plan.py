@@ -155,9 +155,12 @@ def test_bad_options_are_explained(flags, message):
 def test_a_flag_that_no_preset_takes_is_not_dropped():
     result = run_cli("plan", "manifest.csv", "--height", 32, cwd=SAMPLE_DATA)
     assert (result.code, "with --height 32" in result.stderr) == (2, True)
-    assert (
-        "with --speed 1.1" in run_cli("plan", "lines.csv", "--speed", 1.1, cwd=SAMPLE_DATA).stderr
-    )
+    narrowed = run_cli("plan", "lines.csv", "--speed", 1.1, "--json", cwd=SAMPLE_DATA).json
+    assert {cell["name"] for cell in narrowed["candidates"]} == {
+        "crnn-keep-ratio",
+        "pylaia",
+        "kraken",
+    }
     fitting = run_cli("plan", "lines.csv", "--height", 32, "--json", cwd=SAMPLE_DATA).json
     assert "pylaia" in [cell["name"] for cell in fitting["candidates"]]
 

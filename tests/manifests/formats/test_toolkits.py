@@ -51,6 +51,7 @@ def test_each_format_is_judged(tmp_path, format):
 
 def test_every_format_has_a_fixture_and_a_row_in_the_docs():
     own_tests = {"lmdb", "pylaia", "spaced", "lhotse-shar", "arrow", "saved-dataset"}
+    own_tests |= {"kraken", "file-names"}
     assert set(FORMAT_NAMES) - DATASETS.keys() == own_tests
     manual = (ROOT / "docs" / "formats.md").read_text()
     assert [name for name in FORMAT_NAMES if f"| `{name}`" not in manual] == []
@@ -385,7 +386,7 @@ def test_look_alikes_are_told_apart(tmp_path, content, format, texts):
         ("a.wav\t16000\n", "--columns"),
         ("u1 a.wav\nu2 b.wav\n", "--columns"),
         ('a.png,"say ""hi"""\n', "--columns"),
-        ("./1/2/3_word_123.jpg 123\n", "--columns"),
+        ("./1/2/word_123.jpg 123\n", "--columns"),
         ("Some plain prose.\nMore of it.\n", "no known format"),
         ("/root\na.flac\t9\n", "no label file"),
     ],

@@ -1,0 +1,111 @@
+"""The Arrow files that kraken's `ketos compile` writes: each line's text, and its image."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.manifest import Manifest, Shard
+from ctcaudit.manifests.parsing import arrow_tables
+from ctcaudit.manifests.parsing.arrow_files import FILE_MAGIC, arrow_batches, arrow_schema
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import DeferredShard
+from ctcaudit.manifests.writing.storage import Selection, Storage
+
+_LINES = "lines"
+_SPLITS = ("train", "validation", "test")
+
+
+def is_kraken(probe: Probe) -> bool:
+    """By its column of lines."""
+    return probe.raw_head.startswith(FILE_MAGIC) and _has_lines(arrow_schema(probe.binary.path))
+
+
+def open_kraken(probe: Probe, format: str) -> Manifest:
+    """The lines of all splits are read."""
+    path = probe.binary.path
+    if not _has_lines(schema := arrow_schema(path)):
+        raise InputError(
+            f"{probe.name} has no column of kraken's lines", "Check --manifest-format."
+        )
+    converter = Converter.bind(probe.name, {"text": [], "image": []}, probe.options)
+    converter = converter.with_embedded("im" if probe.options.load_media else None)
+    boxes = _description(path, schema).get("type") == "kraken_recognition_bbox"
+    shards = partial(_shards, path, converter, boxes)
+    manifest = probe.manifest(format, converter, shards, storage=KrakenFile(path))
+    return replace(manifest, columns=manifest.columns | ({"box_line"} if boxes else set()))
+
+
+def _has_lines(schema: pa.Schema) -> bool:
+    if schema.names.count(_LINES) != 1 or not pa.types.is_struct(
+        lines := schema.field(_LINES).type
+    ):
+        return False
+    return {(each.name, each.type) for each in lines} >= {
+        ("text", pa.string()),
+        ("im", pa.binary()),
+    }
+
+
+def _description(path: Path, schema: pa.Schema) -> dict[str, Any]:
+    try:
+        return dict(json.loads((schema.metadata or {})[_LINES.encode()]))
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} lacks the description of its lines, without which kraken does not read it",
+            "Compile it again with ketos compile.",
+        ) from error
+
+
+def _shards(path: Path, converter: Converter, boxes: bool) -> Iterator[Shard]:
+    lines = pa.Table.from_batches(arrow_batches(path), arrow_schema(path))[_LINES]
+    columns = {name: pc.struct_field(lines, name) for name in ("text", "im")}
+    table = pa.table(columns | {"image": pa.nulls(len(lines), pa.string())})
+    for shard in arrow_tables.table_shards(table, converter, path.stat().st_size):
+        yield DeferredShard(partial(_as_boxes, shard), shard.size) if boxes else shard
+
+
+def _as_boxes(shard: Shard) -> pa.Table:
+    table = shard.read()
+    return table.append_column("box_line", pa.repeat(True, table.num_rows))
+
+
+@dataclass(frozen=True)
+class KrakenFile(Storage):
+    """The output describes its own lines, since kraken takes its alphabet and splits from there."""
+
+    path: Path
+
+    def write(self, rows: Selection) -> None:
+        """Count the chosen lines, and then copy them."""
+        schema = arrow_schema(self.path)
+        alphabet, counts = Counter[str](), Counter(dict.fromkeys(("all", *_SPLITS), 0))
+        for batch in self._chosen(rows):
+            texts = batch[_LINES].field("text").cast(pa.binary()).drop_null().to_pylist()
+            alphabet.update(b"".join(texts).decode("utf-8", "replace"))
+            counts["all"] += batch.num_rows
+            counts.update(
+                {split: batch[split].true_count for split in _SPLITS if split in schema.names}
+            )
+        description = _description(self.path, schema) | {"alphabet": alphabet, "counts": counts}
+        schema = schema.with_metadata(schema.metadata | {_LINES.encode(): json.dumps(description)})
+        with pa.ipc.new_file(rows.create(rows.target), schema) as writer:
+            for batch in self._chosen(rows):
+                writer.write_batch(batch)
+
+    def _chosen(self, rows: Selection) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in arrow_batches(self.path):
+            mask = rows.mask[start : start + batch.num_rows]
+            start += batch.num_rows
+            if len(mask) == batch.num_rows and mask.any():
+                yield batch.filter(pa.array(mask))
+        rows.check_count(start)

@@ -1,0 +1,63 @@
+"""Images whose label is in their name: MJSynth's lists, and folders such as those of captchas."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.formats.file_sets import open_files
+from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow, Row
+from ctcaudit.manifests.parsing.roles import IMAGE_SUFFIXES
+
+_MJSYNTH = re.compile(
+    r"\s*(?P<image>(?:.*[/\\])?\d+_(?P<text>[^/\\]*)_(?P<number>\d+)\.jpg)(?:\s+(?P<index>\d+))?\s*"
+)
+_SERIAL = re.compile(r"_\d+$")
+
+
+def is_mjsynth(probe: Probe) -> bool:
+    """`./1/2/115_hello_45484.jpg 45484` on most lines. The number may be missing."""
+
+    def fits(line: str) -> bool:
+        found = _MJSYNTH.fullmatch(line)
+        return bool(found and found["index"] in (None, found["number"]))
+
+    return probe.most_lines(fits)
+
+
+def open_mjsynth(probe: Probe, format: str) -> Manifest:
+    """The name has the word in its own case, and the lexicon only in lower case."""
+    return open_lines(probe, format, _parse_mjsynth)
+
+
+def _parse_mjsynth(line: str) -> dict[str, str]:
+    if not (found := _MJSYNTH.fullmatch(line)):
+        raise BadRow("does not name an image like 115_word_45484.jpg")
+    return {"image": found["image"], "text": found["text"]}
+
+
+def is_file_names(_: Probe) -> bool:
+    """Never: a name such as 0001.png may or may not be the label."""
+    return False
+
+
+def open_file_names(probe: Probe, format: str) -> Manifest:
+    """The columns are `name`, which is the label, and `unnumbered`: the same less `_12`."""
+    paths = probe.files_ending(IMAGE_SUFFIXES)
+    if not paths:
+        raise InputError(f"{probe.name} holds no image", "Name the folder of the images.")
+    notes = []
+    if "text" not in probe.options.roles and all(_SERIAL.search(path.stem) for path in paths):
+        notes.append(
+            "every name ends in _ and a number, which count as text: if those only tell files "
+            "apart, pass --column text=unnumbered"
+        )
+    return open_files(probe, format, paths, _parse_name, tuple(notes), {"text": ["name"]})
+
+
+def _parse_name(path: Path, relative: Path) -> Iterator[Row]:
+    names = {"name": path.stem, "unnumbered": _SERIAL.sub("", path.stem)}
+    yield Row(None, {"image": relative.as_posix(), **names})

@@ -1,0 +1,89 @@
+"""The JSON files of docTR and MMOCR."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ctcaudit.errors import InputError
+from ctcaudit.manifests.formats.line_files import require_a_row
+from ctcaudit.manifests.manifest import Manifest, Shard
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.json_text import JsonEntry, JsonWalker
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, Row, row_shards
+from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.writing.storage import JsonDocument
+
+_Parser = Callable[[JsonEntry], dict[str, Any]]
+_FIRST_KEY = re.compile(rb'\{\s*"((?:[^"\\]|\\.)*)"\s*:\s*(.)')
+_MMOCR_LIST = "data_list"
+
+
+def is_doctr(probe: Probe) -> bool:
+    """An object whose first key is an image, and whose values are not objects."""
+    first = _FIRST_KEY.match(probe.start)
+    return bool(first and first[2] != b"{" and media_kind(first[1].decode("latin-1")) == "image")
+
+
+def open_doctr(probe: Probe, format: str) -> Manifest:
+    """The images are in `images/`, beside the file."""
+    return _open(probe, format, _parse_doctr, None, media_folders=("images", ""))
+
+
+def _parse_doctr(entry: JsonEntry) -> dict[str, Any]:
+    return {"image": entry.key, "text": entry.value}
+
+
+def is_mmocr(probe: Probe) -> bool:
+    """An object that starts with `metainfo` or `data_list`."""
+    first = _FIRST_KEY.match(probe.start)
+    return bool(first and first[1] in (b"metainfo", b"data_list") and b'"data_list"' in probe.start)
+
+
+def open_mmocr(probe: Probe, format: str) -> Manifest:
+    """A file for text detection or spotting is refused."""
+    if re.search(rb'"(polygon|bbox)"\s*:\s*\[', probe.start):
+        raise InputError(
+            f"{probe.name} lists boxes for text detection, not cropped lines for recognition",
+            "Name the recognition file, such as textrecog_train.json.",
+        )
+    return _open(probe, format, _parse_mmocr, _MMOCR_LIST)
+
+
+def _parse_mmocr(entry: JsonEntry) -> dict[str, Any]:
+    if not isinstance(entry.value, dict):
+        raise BadRow("is not a JSON object")
+    match entry.value.get("instances"):
+        case [dict(instance)]:
+            return {"image": entry.value.get("img_path"), "text": instance.get("text")}
+    raise BadRow("does not have exactly one object in instances")
+
+
+def _open(
+    probe: Probe, format: str, parse: _Parser, within: str | None, **details: Any
+) -> Manifest:
+    file = probe.text
+    rows = [row for row, _ in islice(_rows(file, parse, within), FIRST_ROWS)]
+    require_a_row(probe.name, format, rows)
+    converter = Converter.bind(probe.name, {"image": [], "text": []}, probe.options)
+    shards = partial(_shards, file, parse, within, converter)
+    storage = JsonDocument(file, within)
+    return probe.manifest(format, converter, shards, (), [file], storage=storage, **details)
+
+
+def _shards(
+    file: InputFile, parse: _Parser, within: str | None, converter: Converter
+) -> Iterator[Shard]:
+    return row_shards(_rows(file, parse, within), converter)
+
+
+def _rows(file: InputFile, parse: _Parser, within: str | None) -> Iterator[tuple[Row, int]]:
+    for entry in JsonWalker(file, within).entries():
+        try:
+            row = Row(entry.line, parse(entry), raw=entry.text.strip())
+        except BadRow as error:
+            row = Row(entry.line, {}, str(error), raw=entry.text.strip())
+        yield row, entry.size
