@@ -22,7 +22,7 @@ import torch.nn.functional as F
 from loss import SHAPES
 
 import ctcaudit.torch
-from ctcaudit.ctc.cuda.card import Card
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.devices import trusted_card
 
 PIPELINED_STEPS = 20
@@ -104,19 +104,19 @@ def training_step(contender, shape):
 
 def launches_of(step):
     """Each launch of one step, with its milliseconds on the card."""
-    launch, records = Card.launch, []
+    launch, records = StreamQueue.launch, []
 
-    def timed(card, program, *arguments):
+    def timed(queue, program, *arguments):
         began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         began.record()
-        launch(card, program, *arguments)
+        launch(queue, program, *arguments)
         ended.record()
         records.append((program, began, ended))
 
     ballast = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
     for _ in range(40):  # the host runs ahead meanwhile, so that no launch is timed waiting for it
         ballast.zero_()
-    with mock.patch.object(Card, "launch", timed):
+    with mock.patch.object(StreamQueue, "launch", timed):
         step()
     torch.cuda.synchronize()
     return [(program, began.elapsed_time(ended)) for program, began, ended in records]

@@ -142,7 +142,7 @@ class _LinearLoss(torch.autograd.Function):
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         # Giving the buffers away saves autograd a copy. A second backward computes them again.
         layer, gradients, ctx.gradients = ctx.saved_tensors, ctx.gradients, None
-        if not tensors.is_readable(upstream):
+        if not tensors.are_readable([upstream]):
             raise ArgumentError(
                 "linear_ctc_loss does not support batched gradients",
                 "Use torch.func.jacrev, or ctc_loss on the output of the layer.",

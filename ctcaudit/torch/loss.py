@@ -10,7 +10,7 @@ from ctcaudit.torch.call import Call, Ids
 from ctcaudit.torch.custom_op import operator_loss
 from ctcaudit.torch.eager import eager_loss
 from ctcaudit.torch.guard import OnInfinite, check_policy
-from ctcaudit.torch.tensors import ArgumentError, Lengths, check_scores, is_readable
+from ctcaudit.torch.tensors import ArgumentError, Lengths, are_readable, check_scores
 
 
 def ctc_loss(
@@ -106,9 +106,8 @@ def loss_of(scores: torch.Tensor, call: Call) -> torch.Tensor:
 
 def is_ordinary(*arguments: Any) -> bool:
     """Whether the tensors among these can be read behind torch's back, with nothing recording."""
-    for each in arguments:
-        if isinstance(each, torch.Tensor) and not is_readable(each):
-            return False
+    if not are_readable(arguments):
+        return False
     if has_torch_function(arguments):  # as under make_fx, but also with a default device
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 

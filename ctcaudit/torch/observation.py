@@ -12,7 +12,7 @@ from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import Screening, as_integers, ordinary_batch
+from ctcaudit.ctc.validation import Screening, ordinary_batch
 from ctcaudit.errors import InputError
 from ctcaudit.torch import pending, tensors
 from ctcaudit.torch.call import Call
@@ -70,7 +70,7 @@ class Observation:
     def tables(self, card: CudaBackend) -> Tables:
         """`batch` and the weights of `gradient` for a card, without making those if it can."""
         call, shape = self._call, self._scores.shape
-        targets, frames, lengths = map(as_integers, call.labels)
+        targets, frames, lengths = map(tensors.integer_array, call.labels)
         if targets is not None and frames is not None and lengths is not None:
             tables = Tables(card.card, shape[0], targets.size)
             if tables.pack(targets, frames, lengths, shape, call.blank, call.reduction == "mean"):

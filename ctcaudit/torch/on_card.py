@@ -9,6 +9,7 @@ import torch
 
 from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.computation import Computation, Place
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables
 from ctcaudit.ctc.devices import trusted_card
 from ctcaudit.errors import DeviceError
@@ -16,7 +17,6 @@ from ctcaudit.torch.call import Call
 from ctcaudit.torch.tensors import LazyScores, loss_type
 
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
-_STREAMS_HAVE_HANDLES = hasattr(torch.Stream, "native_handle")
 _notice = logging.getLogger("ctcaudit").warning
 
 
@@ -37,8 +37,7 @@ class CardLoss:
 
     def __init__(self, card: CudaBackend, device: torch.device) -> None:
         self._card, self._device = card, device
-        # CuPy would launch on its own stream, and race with the model.
-        self._selection = card.card.selected(_current_stream(device))
+        self._queue = StreamQueue(card.card, _current_stream(device.index))
 
     def queue_loss(
         self, scores: LazyScores, tables: Tables, call: Call, with_gradient: bool
@@ -47,9 +46,9 @@ class CardLoss:
         card, tensor = self._card, scores.source
         dtype, per_sample = loss_type(tensor), call.reduction == "none" and tensor.ndim == 3
         loss = torch.empty((tables.count,) if per_sample else (), dtype=dtype, device=self._device)
-        with self._selection:
+        with self._queue:
             computation = self._computation = Computation(
-                card.card,
+                self._queue,
                 partial(_allocate, self._device),
                 card.budget,
                 tables,
@@ -83,15 +82,17 @@ class CardLoss:
         factors = 0, 0
         if upstream is not None:
             factors = upstream.data_ptr(), upstream.stride(0) if upstream.ndim else 0
-        with self._selection:
+        with self._queue:
             self._computation.queue_gradient(place, _place(cells), dtype == scores.dtype, factors)
         return cells
 
 
-def _current_stream(device: torch.device) -> int:
-    if _STREAMS_HAVE_HANDLES:  # only in recent versions, and far quicker
-        return torch.accelerator.current_stream(device.index).native_handle  # type: ignore[attr-defined]
-    return torch.cuda.current_stream(device).cuda_stream
+def _public_stream_handle(index: int) -> int:
+    return torch.cuda.current_stream(index).cuda_stream
+
+
+# What torch's own compiled code calls. It is many times quicker, but not promised to stay.
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
 
 
 def _place(tensor: torch.Tensor) -> Place:

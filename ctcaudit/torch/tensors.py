@@ -1,6 +1,6 @@
 """torch's tensors as arrays for the kernels and the guard, and the kernels' arrays as tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from ctcaudit.ctc.batch import BFLOAT16, Array
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
-from ctcaudit.ctc.validation import Screening, screen
+from ctcaudit.ctc.validation import Screening, as_integers, screen
 from ctcaudit.errors import InputError
 
 Lengths = torch.Tensor | Sequence[int]
@@ -40,12 +40,25 @@ def check_scores(scores: torch.Tensor) -> None:
         )
 
 
-def is_readable(tensor: torch.Tensor) -> bool:
-    """Whether the values are simply in memory: no subclass, meta tensor or transform's wrapper."""
+def are_readable(values: Iterable[Any]) -> bool:
+    """Whether each tensor among these is simply in memory: no subclass, meta tensor or wrapper."""
     try:
-        return type(tensor) in _PLAIN_TYPES and tensor.data_ptr() != 0 and not tensor.is_neg()
-    except RuntimeError:
+        for each in values:
+            if type(each) in _PLAIN_TYPES:
+                if not each.data_ptr() or each.is_neg():
+                    return False
+            elif isinstance(each, torch.Tensor):
+                return False
+    except RuntimeError:  # the wrappers of torch.func have no address
         return False
+    return True
+
+
+def integer_array(value: Any) -> np.ndarray | None:
+    """`as_integers`, which this gives sooner for the usual labels and lengths on the host."""
+    if type(value) is torch.Tensor and value.dtype is torch.int64 and value.ndim:
+        return value.numpy()
+    return as_integers(value)
 
 
 def loss_type(scores: torch.Tensor) -> torch.dtype:

@@ -92,22 +92,20 @@ class HostKernel:
         self._cupy, self._recipe, self._name = cupy, (source, options, name), name
         self._macros = dict(option[2:].split("=") for option in options if option[:2] == "-D")
         self._loaded = {}
+        self.kernel = SimpleNamespace(ptr=self)
 
-    def __call__(self, grid, block, arguments):
-        (blocks,), (threads,), device = grid, block, self._cupy.device
-        if [type(argument) for argument in arguments] != [np.ndarray] or arguments[0].size != 1:
-            raise KernelFault(f"{self._name} takes one struct by value, not {arguments}")
+    def launch(self, blocks, grid_y, grid_z, threads, y, z, shared, stream, parameters, extra):
+        assert (grid_y, grid_z, y, z, shared, extra) == (1, 1, 1, 1, 0, 0)
+        device = self._cupy.device
         if threads > int(self._macros["THREADS"]):
             raise KernelFault(f"{threads} threads exceed the launch bounds of {self._name}")
-        (job,) = arguments
-        if job.dtype != np.dtype((np.void, JOB.itemsize)):
-            raise KernelFault(f"{self._name} takes the bytes of a Job, not {job.dtype}")
+        job = ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, JOB.itemsize)
         if device not in self._loaded:
             self._loaded[device] = device.load(*self._recipe, {"Job": JOB})
         self._cupy.launches.append(self._name)
         flush = self._macros.get("SCORE") != "Float64"
         kernel = self._loaded[device]
-        device.launch(kernel, blocks, threads, job.tobytes(), self._cupy.reverse, flush)
+        device.launch(kernel, blocks, threads, job, self._cupy.reverse, flush)
 
 
 class PinnedMemory(bytearray):
@@ -120,7 +118,7 @@ class Event:
     """Done once the stand-in has caught up with what was queued before it."""
 
     def __init__(self, cupy):
-        self._cupy, self.done = cupy, True
+        self._cupy, self.done, self.ptr = cupy, True, self
 
     def record(self, stream):
         self.done = False
@@ -150,16 +148,18 @@ class HostCupy:
         self.cuda = SimpleNamespace(
             Device=lambda index: contextlib.nullcontext(),
             Event=lambda disable_timing: Event(self),
-            Stream=SimpleNamespace(from_external=lambda stream: contextlib.nullcontext()),
             alloc=self._allocate,
             alloc_pinned_memory=PinnedMemory,
             get_current_stream=lambda: SimpleNamespace(ptr=0),
             compiler=SimpleNamespace(CompileException=CompileException),
-            driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+            driver=SimpleNamespace(CUDADriverError=CUDADriverError, launchKernel=HostKernel.launch),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
             runtime=SimpleNamespace(
                 CUDARuntimeError=CUDARuntimeError,
+                eventRecord=Event.record,
+                getDevice=lambda: 0,
+                setDevice=lambda index: None,
                 getDeviceCount=lambda: 1,
                 getDeviceProperties=lambda index: card,
                 memcpyAsync=self._copy,

@@ -39,7 +39,7 @@ def test_a_wrong_result_shows_in_one_order_of_warps_at_least(rng, kernel, right,
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong", "report"),
     [
-        ("sort_labels", "other < sample.length", "other <= sample.length", "heap-buffer-overflow"),
+        ("walk_lattice", "other < sample.length", "other <= sample.length", "heap-buffer-overflow"),
         ("walk_lattice", "[2][THREADS / WARP]", "[2][1]", "out of bounds"),
         ("walk_lattice", BARRIER, "if (threadIdx.x < 40) " + BARRIER, "threads diverged"),
         ("read_rows", "if (!(x > FLOOR * LN_2)) return zero();", "", "outside the range"),
@@ -66,6 +66,6 @@ def test_a_fault_is_reported(rng, kernel, right, wrong, report):
 )
 def test_an_argument_of_the_wrong_type_is_refused(change):
     fields = {name: programs.JOB[name] for name in programs.JOB.names} | change
-    job, program = np.dtype(list(fields.items()), align=True), programs.SORT_LABELS
+    job, program = np.dtype(list(fields.items()), align=True), programs.REDUCE_LOSSES[0]
     with pytest.raises(KernelFault, match=r"Job differs in NumPy|decomposes into"):
         build_kernel(program.source, program.options, program.name, {"Job": job})

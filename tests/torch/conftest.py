@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ctcaudit.torch
-from ctcaudit.ctc.cuda.card import Card
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from tests.cuda.host_backend import card_backend, no_card
 from tests.cuda.host_cupy import HostCupy
 from tests.cuda.host_device import SharedDevice
@@ -49,7 +49,7 @@ def device(request, monkeypatch):
         if not torch.cuda.is_available():
             no_card("this build of torch has no CUDA")
         assert ctcaudit.torch.on_card.card_for(torch.empty(1, device="cuda")), "self-test failed"
-    launch, launched = Card.launch, []
-    monkeypatch.setattr(Card, "launch", lambda *given: launched.append(launch(*given)))
+    launch, launched = StreamQueue.launch, []
+    monkeypatch.setattr(StreamQueue, "launch", lambda *given: launched.append(launch(*given)))
     yield "cuda" if request.param == "cuda" else "cpu"
     assert launched, "no kernel ran on the card"

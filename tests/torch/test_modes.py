@@ -72,7 +72,7 @@ def test_a_traced_backward_pass():
         return torch.autograd.grad(ours(x), x)[0]
 
     logits = small_batch()[0]
-    for function in gradient, torch.func.grad(ours):
+    for function in gradient, torch.func.grad(lambda x: ours(x)):
         traced = make_fx(function)(torch.zeros_like(logits, requires_grad=True))
         torch.testing.assert_close(traced(logits), torch.func.grad(theirs)(logits))
 

@@ -43,7 +43,7 @@ def test_the_gradient_is_written_in_backward(stand_in):
     assert "write_gradient" not in stand_in.launches
     stand_in.launches.clear()
     loss.backward()
-    assert set(stand_in.launches) == {"sort_labels", "write_gradient"}
+    assert set(stand_in.launches) == {"write_gradient"}
 
 
 def test_too_few_frames_are_reported_at_once(stand_in):

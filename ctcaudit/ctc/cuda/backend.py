@@ -7,6 +7,7 @@ import numpy as np
 from ctcaudit.ctc.batch import Array, Batch, Gradient, Result
 from ctcaudit.ctc.cuda.card import Card
 from ctcaudit.ctc.cuda.computation import Computation, Place
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
 
 # Host scores go to the card in chunks of at most this many bytes, with their gradient.
@@ -103,8 +104,9 @@ class CudaBackend:
         self, batch: Batch, gradient: Gradient | None, largest_loss: float = np.inf
     ) -> tuple[Computation, Tables]:
         tables = tables_of(self.card, batch, gradient.weights if gradient else None)
+        queue = StreamQueue(self.card, self.card.current_stream())
         computation = Computation(
-            *(self.card, self.card.allocate, self.budget, tables),
+            *(queue, self.card.allocate, self.budget, tables),
             *(batch.scores.shape, batch.scores.dtype, batch.blank, batch.kind),
             with_gradient=gradient is not None,
             zero_infinity=bool(gradient and gradient.zero_infinity),

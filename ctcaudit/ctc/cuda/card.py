@@ -1,10 +1,9 @@
-"""Every use of CuPy in a computation. The rest of the package sees arrays and addresses."""
+"""A card as CuPy gives it: its memory, its compiled kernels and its errors."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -43,62 +42,70 @@ class Parcel:
         self._shelf.append(self)
 
 
-class Selection:
-    """The context in which a card and a stream are CuPy's current ones. It words CuPy's errors."""
-
-    def __init__(self, cuda: Any, index: int, stream: int | None) -> None:
-        self._cuda, self._name, self._device = cuda, f"cuda:{index}", cuda.Device(index)
-        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-        self._stream = nullcontext() if stream is None else cuda.Stream.from_external(foreign)
-
-    def __enter__(self) -> None:
-        self._device.__enter__()
-        self._stream.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._stream.__exit__(None, None, None)
-        self._device.__exit__(None, None, None)
-        if error is not None:
-            self._word(error)
-
-    def _word(self, error: BaseException) -> None:
-        cuda = self._cuda
-        if isinstance(error, cuda.memory.OutOfMemoryError):
-            raise DeviceError(
-                f"{self._name} has too little free memory: {error}",
-                "Free some of the card's memory, pass fewer samples at once, or use --device cpu.",
-            ) from error
-        if isinstance(error, (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError)):
-            raise DeviceError(f"{self._name} failed: {error}", USE_THE_CPU) from error
-
-
 class CompileError(DeviceError):
     """On first use, this means that the install is incomplete."""
 
 
+class Kernels(dict[Program, Any]):
+    """The driver's handle of each program's kernel, which is compiled on first use."""
+
+    def __init__(self, cupy: Any, card_name: str) -> None:
+        self._cupy, self._card_name = cupy, card_name
+        self._owners: list[Any] = []  # a kernel is unloaded when CuPy's object goes
+
+    def __missing__(self, program: Program) -> Any:
+        module = self._cupy.RawModule(code=program.source, options=program.options)
+        try:
+            function = module.get_function(program.name).kernel
+        except (self._cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
+            raise CompileError(
+                f"CuPy cannot compile the kernel {program.name} for {self._card_name}: {error}",
+                USE_THE_CPU,
+            ) from error
+        self._owners += module, function
+        self[program] = function.ptr
+        return function.ptr
+
+
 class Card:
-    """One GPU. All work goes to CuPy's current stream. Only `download` and `upload` may wait."""
+    """One GPU. Its arrays are made and copied on CuPy's current stream."""
 
     def __init__(self, cupy: Any, index: int) -> None:
-        self.name = f"cuda:{index}"
+        self.name, self.index = f"cuda:{index}", index
+        self.kernels = Kernels(cupy, self.name)
+        self.runtime, self.launch_kernel = cupy.cuda.runtime, cupy.cuda.driver.launchKernel
         self._cupy = cupy
-        self._index = index
-        self._kernels: dict[Program, Any] = {}
-        self._selections: dict[int | None, Selection] = {}
         self._parcels: deque[Parcel] = deque()
 
-    def selected(self, stream: int | None = None) -> Selection:
-        """The other methods work only inside this.
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """The methods for arrays work only inside this, which also words CuPy's errors."""
+        try:
+            with self._cupy.cuda.Device(self.index):
+                self.runtime.setDevice(self.index)  # a new thread has no context until then
+                yield
+        except Exception as error:
+            self.explain(error)
+            raise
 
-        `stream` is the handle of another library's stream, to be used instead of CuPy's.
-        """
-        if stream not in self._selections:
-            self._selections[stream] = Selection(self._cupy.cuda, self._index, stream)
-        return self._selections[stream]
+    def explain(self, error: BaseException) -> None:
+        """If `error` is one of CuPy's, raise a DeviceError that says what to do."""
+        cuda = self._cupy.cuda
+        if isinstance(error, cuda.memory.OutOfMemoryError):
+            raise DeviceError(
+                f"{self.name} has too little free memory: {error}",
+                "Free some of the card's memory, pass fewer samples at once, or use --device cpu.",
+            ) from error
+        if isinstance(error, (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError)):
+            raise DeviceError(f"{self.name} failed: {error}", USE_THE_CPU) from error
+
+    def current_stream(self) -> int:
+        """The handle of CuPy's current stream."""
+        return self._cupy.cuda.get_current_stream().ptr
 
     def require_here(self, array: Array) -> None:
         """Refuse a CuPy array that is on another card."""
-        if array.device.id != self._index:
+        if array.device.id != self.index:
             raise DeviceError(
                 f"the scores are on cuda:{array.device.id}, but the device is {self.name}",
                 f"Choose the device cuda:{array.device.id}, or move the scores.",
@@ -141,37 +148,8 @@ class Card:
                 self._parcels.appendleft(oldest)
             elif len(oldest.words) >= words:
                 return oldest
-        return Parcel(self._cupy.cuda, 1 << words.bit_length(), self._parcels)
-
-    def send(self, parcel: Parcel, address: int, size: int) -> None:
-        """Queue a copy of the parcel's first `size` bytes to `address`."""
-        cuda = self._cupy.cuda
-        stream, runtime = cuda.get_current_stream(), cuda.runtime
-        runtime.memcpyAsync(address, parcel.address, size, runtime.memcpyHostToDevice, stream.ptr)
-        parcel.event.record(stream)
-
-    def receive(self, parcel: Parcel, address: int, size: int) -> None:
-        """Queue a copy of `size` bytes from `address` to the parcel's start."""
-        cuda = self._cupy.cuda
-        stream, runtime = cuda.get_current_stream(), cuda.runtime
-        runtime.memcpyAsync(parcel.address, address, size, runtime.memcpyDeviceToHost, stream.ptr)
-        parcel.event.record(stream)
-
-    def launch(self, program: Program, blocks: int, threads: int, job: np.ndarray) -> None:
-        """Queue a kernel. CuPy passes `job`, an array of size 1, by value: it may be reused."""
-        if (kernel := self._kernels.get(program)) is None:
-            kernel = self._kernels[program] = self._compile(program)
-        kernel((blocks,), (threads,), (job,))
-
-    def _compile(self, program: Program) -> Any:
-        module = self._cupy.RawModule(code=program.source, options=program.options)
-        try:
-            return module.get_function(program.name)
-        except (self._cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
-            raise CompileError(
-                f"CuPy cannot compile the kernel {program.name} for {self.name}: {error}",
-                USE_THE_CPU,
-            ) from error
+        with self.selected():  # an event belongs to the card on which it was made
+            return Parcel(self._cupy.cuda, 1 << words.bit_length(), self._parcels)
 
 
 def rounded_size(size: int) -> int:

@@ -8,10 +8,11 @@ import math
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind, computing_type
-from ctcaudit.ctc.cuda.card import Allocator, Card
+from ctcaudit.ctc.cuda.card import Allocator
 from ctcaudit.ctc.cuda.groups import Group, Planner
 from ctcaudit.ctc.cuda.launches import GroupLaunches
-from ctcaudit.ctc.cuda.programs import KINDS, REDUCE_LOSSES, WARP, Job, choose_formats
+from ctcaudit.ctc.cuda.programs import KINDS, REDUCE_LOSSES, WARP, choose_formats
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import FRAMES, LENGTHS, MEMBERS, WORD_BYTES, Tables
 
 # An array on the card: its address, and its strides in elements for frames, samples and classes.
@@ -19,7 +20,7 @@ Place = tuple[int, tuple[int, ...]]
 
 
 class Computation:
-    """Make and use it inside `card.selected()`, always on the same stream.
+    """Make and use it where the queue's methods work.
 
     shape:         the scores' (N, T, V), with at least one sample.
     with_gradient: whether `queue_gradient` may be called.
@@ -30,7 +31,7 @@ class Computation:
 
     def __init__(
         self,
-        card: Card,
+        queue: StreamQueue,
         allocate: Allocator,
         budget: int,
         tables: Tables,
@@ -44,7 +45,7 @@ class Computation:
         largest_loss: float = math.inf,
     ) -> None:
         count, self._padded_frames, classes = shape
-        self._card, self._allocate, self._score_type = card, allocate, score_type
+        self._queue, self._allocate, self._score_type = queue, allocate, score_type
         self._exact_only = kind == "probs" or score_type.itemsize == 8
         self._kept: GroupLaunches | None = None
 
@@ -58,21 +59,13 @@ class Computation:
             order, self._groups = planner.split(tables.column(FRAMES), tables.column(LENGTHS))
             tables.column(MEMBERS)[:] = order
 
-        size = tables.size
-        self._memory, (address, *_) = allocate([size])
-        card.send(tables.parcel, address, size)
-        self._job = Job(
-            tables=address,
-            samples=count,
-            classes=classes,
-            blank=blank,
-            kind=KINDS.index(kind),
-            exact_only=self._exact_only,
-            zero_infinity=zero_infinity,
-            add_probs=add_probs,
-            largest_loss=largest_loss,
-        )
-        self._argument = self._job.as_argument()
+        job, size = queue.job, tables.size
+        self._memory, (job.tables,) = allocate([size])
+        queue.send(tables.parcel, job.tables, size)
+        job.samples, job.classes, job.blank, job.kind = count, classes, blank, KINDS.index(kind)
+        job.exact_only, job.largest_loss = self._exact_only, largest_loss
+        job.zero_infinity, job.add_probs = zero_infinity, add_probs
+        self._job = job
 
     def queue_losses(self, scores: Place) -> None:
         """If a gradient may follow and the lattice fits in the budget, it is kept for that."""
@@ -83,19 +76,21 @@ class Computation:
                 self._score_type, self._score_type, job.classes, group.pairs, self._exact_only
             )
             if self._keeps_lattice:
-                self._kept = self._launches(group, keeps_lattice=True)
+                self._kept = GroupLaunches(self._queue, self._allocate, group, keeps_lattice=True)
                 self._kept.queue_lattice(formats)
             else:
-                self._launches(group, keeps_lattice=False).queue_losses(formats)
+                GroupLaunches(self._queue, self._allocate, group, keeps_lattice=False).queue_losses(
+                    formats
+                )
 
     def queue_reduction(self, address: int, per_sample: bool) -> None:
         """After the losses: write each one, or their weighted sum, in float32 or float64."""
         self._job.reduced, self._job.per_sample = address, per_sample
-        self._card.launch(REDUCE_LOSSES[self._score_type.itemsize == 8], 1, WARP, self._argument)
+        self._queue.launch(REDUCE_LOSSES[self._score_type.itemsize == 8], 1, WARP)
 
     def fetch_losses(self, tables: Tables) -> None:
         """After the losses or the gradient: queue a copy of the losses into the batch's tables."""
-        self._card.receive(tables.parcel, self._job.tables, tables.count * WORD_BYTES)
+        self._queue.receive(tables.parcel, self._job.tables, tables.count * WORD_BYTES)
 
     def queue_gradient(
         self, scores: Place, cells: Place, narrow: bool = False, upstream: tuple[int, int] = (0, 0)
@@ -119,10 +114,5 @@ class Computation:
             if kept:
                 kept.queue_gradient(formats, self._padded_frames)
             else:
-                launches = self._launches(group, keeps_lattice=True)
+                launches = GroupLaunches(self._queue, self._allocate, group, keeps_lattice=True)
                 launches.queue_losses_and_gradient(formats, self._padded_frames)
-
-    def _launches(self, group: Group, keeps_lattice: bool) -> GroupLaunches:
-        return GroupLaunches(
-            self._card, self._allocate, group, self._job, self._argument, keeps_lattice
-        )

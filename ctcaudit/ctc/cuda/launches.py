@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from ctcaudit.ctc.cuda.card import Allocator, Card
+from ctcaudit.ctc.cuda.card import Allocator
 from ctcaudit.ctc.cuda.groups import EDGE_BYTES, Group
 from ctcaudit.ctc.cuda.programs import (
     LATTICE_THREADS,
@@ -12,33 +10,27 @@ from ctcaudit.ctc.cuda.programs import (
     OCCURRENCE_BYTES,
     ROW_BYTES,
     ROW_THREADS,
-    SORT_LABELS,
     SPARE_ROWS,
-    Job,
     Program,
     Programs,
 )
+from ctcaudit.ctc.cuda.streams import StreamQueue
 
 
 class GroupLaunches:
     """Owns the group's workspace, which the number formats share, as they take different samples.
 
     It may be dropped while kernels are still queued: CuPy and torch reuse memory only on the same
-    stream. `job` arrives with the fields that describe the batch, and `argument` is its bytes.
+    stream. The queue's job arrives with the fields that describe the batch.
     Each method takes the kernels of each number format, in the order in which they run.
     """
 
     def __init__(
-        self,
-        card: Card,
-        allocate: Allocator,
-        group: Group,
-        job: Job,
-        argument: np.ndarray,
-        keeps_lattice: bool,
+        self, queue: StreamQueue, allocate: Allocator, group: Group, keeps_lattice: bool
     ) -> None:
         start, stop, frames, pairs, window = group
-        self._launch, self._job, self._argument = card.launch, job, argument
+        job = self._job = queue.job
+        self._launch = queue.launch
         self._firsts = range(0, frames, window)
         self._state_bytes = states = 2 * NUMBER_BYTES * pairs
         count, columns = stop - start, min(pairs, job.classes)
@@ -70,16 +62,15 @@ class GroupLaunches:
 
     def queue_lattice(self, formats: Sequence[Programs]) -> None:
         """The losses, and all that `queue_gradient` needs, as a new job's only group."""
-        job, launch, argument = self._job, self._launch, self._argument
+        job, launch = self._job, self._launch
         job.lattice, job.span, job.adds_to_loss = self._lattice, job.window, True
-        count = job.count
-        for read_rows, walk_lattice, _, threads, rows_each in formats:
-            launch(read_rows, -(-count * job.window // rows_each), ROW_THREADS, argument)
-            launch(walk_lattice, 2 * count, threads, argument)
+        rows, walks = job.count * job.window, 2 * job.count
+        for read_rows, walk_lattice, _, threads, rows_per_block in formats:
+            launch(read_rows, -(-rows // rows_per_block), ROW_THREADS)
+            launch(walk_lattice, walks, threads)
 
     def queue_gradient(self, formats: Sequence[Programs], padded_frames: int) -> None:
         """The gradient from what `queue_lattice` left."""
-        self._sort_labels()
         for programs in formats:
             self._launch_rows(programs.write_gradient, programs, padded_frames)
 
@@ -87,7 +78,6 @@ class GroupLaunches:
         """Alpha runs ahead, leaving a checkpoint per window. Then both go back window by window."""
         window, (*earlier, last) = self._job.window, self._firsts
         beta = self._checkpoints if earlier else 0
-        self._sort_labels()
         for programs in formats:
             for first in earlier:
                 self._walk(programs, first, (self._alpha_at(first), self._alpha_at(first + window)))
@@ -116,13 +106,10 @@ class GroupLaunches:
         job.lattice = self._lattice if beta else 0
         self._launch_rows(programs.read_rows, programs, job.window)
         blocks = job.count * (2 if beta else 1)
-        self._launch(programs.walk_lattice, blocks, programs.lattice_threads, self._argument)
-
-    def _sort_labels(self) -> None:
-        self._launch(SORT_LABELS, self._job.count, SORT_LABELS.threads, self._argument)
+        self._launch(programs.walk_lattice, blocks, programs.lattice_threads)
 
     def _launch_rows(self, program: Program, programs: Programs, span: int) -> None:
         if span:
             self._job.span = span
             blocks = -(-self._job.count * span // programs.rows_per_block)
-            self._launch(program, blocks, ROW_THREADS, self._argument)
+            self._launch(program, blocks, ROW_THREADS)

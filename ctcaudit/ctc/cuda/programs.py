@@ -15,7 +15,6 @@ from ctcaudit.ctc.batch import FAST_FRAMES_PER_PAIR, FAST_LOSS_LIMIT
 WARP = 32
 ROW_THREADS = 128
 LATTICE_THREADS = 512
-SORT_THREADS = 256
 # Rows with more classes get a block each, the others a warp.
 WIDE_ROW = 2048
 # Up to here a thread holds one pair of states, which makes a frame quickest. Beyond, it holds more.
@@ -55,13 +54,8 @@ class Job(ctypes.Structure):
         (c_int32, "adds_to_loss zero_infinity add_probs per_sample"),
     )
 
-    def as_argument(self) -> np.ndarray:
-        """A view of the job's bytes. CuPy takes several times as long over a structured array."""
-        return np.frombuffer(memoryview(self), _JOB_BYTES)
-
 
 JOB = np.dtype(Job)
-_JOB_BYTES = np.dtype((np.void, JOB.itemsize))
 
 _KERNELS = files("ctcaudit.ctc.cuda") / "kernels"
 _CONSTANTS = (
@@ -93,7 +87,8 @@ class Program(NamedTuple):
     def source(self) -> str:
         """The headers are pasted in: CuPy's cache would not notice a change to an included file."""
         headers = ["numbers.cuh", "floats.cuh", "job.cuh", "warps.cuh"]
-        names = [*headers, *(["scores.cuh"] if self.score else []), f"{self.name}.cu"]
+        headers += ["scores.cuh"] * bool(self.score) + ["sorting.cuh"] * bool(self.pairs)
+        names = [*headers, f"{self.name}.cu"]
         texts = (f'#line 1 "{name}"\n{(_KERNELS / name).read_text("utf-8")}' for name in names)
         return _CONSTANTS + "".join(texts)
 
@@ -104,7 +99,6 @@ def source_digest() -> str:
     return hashlib.sha256("".join([_CONSTANTS, *texts]).encode()).hexdigest()
 
 
-SORT_LABELS = Program("sort_labels", SORT_THREADS)
 REDUCE_LOSSES = [Program("reduce_losses", WARP, output=loss) for loss in ("Float32", "Float64")]
 
 

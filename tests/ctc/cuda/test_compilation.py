@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from ctcaudit.ctc.batch import BFLOAT16
-from ctcaudit.ctc.cuda.programs import FLOAT_TYPES, REDUCE_LOSSES, SORT_LABELS, choose_programs
+from ctcaudit.ctc.cuda.programs import FLOAT_TYPES, REDUCE_LOSSES, choose_programs
 from tests.ctc.cuda.nvrtc import compile_for
 
 HALF, SINGLE, DOUBLE = map(np.dtype, "efd")
-OTHERS = [SORT_LABELS, *REDUCE_LOSSES]
 
 
 def variants():
@@ -23,7 +22,7 @@ def variants():
         if exact or scores != DOUBLE
         for program in choose_programs(scores, gradient, classes, pairs, exact)[:3]
     }
-    return sorted(found, key=str) + OTHERS
+    return sorted(found, key=str) + REDUCE_LOSSES
 
 
 def describe(program):
@@ -47,7 +46,7 @@ def test_no_variant_spills(program, target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_120"])
 @pytest.mark.parametrize(
-    "program", [*choose_programs(HALF, HALF, 10**6, 10**6, False)[:3], *OTHERS], ids=describe
+    "program", [*choose_programs(HALF, HALF, 10**6, 10**6, False)[:3], *REDUCE_LOSSES], ids=describe
 )
 def test_the_oldest_and_newest_cards_of_cuda_13(program, target):
     clean_log(program, target)

@@ -141,7 +141,7 @@ def test_the_stand_in_has_only_names_that_cupy_has():
                 if not isinstance(part, type)
             ),
         ]
-    names += ["cuda.Event.done", "cuda.Event.record", "get_default_memory_pool"]
+    names += ["cuda.Event.done", "RawKernel.kernel", "get_default_memory_pool"]
     assert "cuda.nvrtc.getVersion" in names
     for name in names:
         assert functools.reduce(getattr, name.split("."), cupy) is not None

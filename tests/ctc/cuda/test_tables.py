@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import WEIGHTS, Tables
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import from_array
@@ -61,7 +62,7 @@ def test_pinned_memory_is_reused_only_after_its_copy_is_made(host):
     card = host_backend().card
     parcel = card.parcel(10)
     memory, (address,) = card.allocate([8])
-    card.send(parcel, address, 8)
+    StreamQueue(card, 0).send(parcel, address, 8)
     parcel.give_back()
     assert card.parcel(10) is not parcel
     host.catch_up()

@@ -198,5 +198,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) walk_lattice(const Job 
       if (tile.pair(p) == tile.last_pair) total = tile.blank[p];
     __syncthreads();  // the edge and the total are written, and handed_on is free again
   }
-  if (job.adds_to_loss && !walk.backward && threadIdx.x < WARP) add_to_loss(job, walk, total);
+  if (!job.adds_to_loss) return;
+  // A gradient follows every backward walk, so the blocks that have no loss to add prepare for it.
+  if (walk.backward) sort_label(walk.sample, job.occurrences + i64(walk.slot) * job.pairs);
+  else if (threadIdx.x < WARP) add_to_loss(job, walk, total);
 }

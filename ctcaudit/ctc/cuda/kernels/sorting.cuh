@@ -1,10 +1,9 @@
-// Lists each label's positions by id, so that the gradient can sum a class without atomics.
-// A block per sample. Ranking by counting takes length^2 steps, fewer than the lattice has cells.
+// Lists a label's positions by id, so that the gradient can sum a class without atomics.
+// A whole block calls it. Ranking by counting takes length^2 steps, fewer than the lattice has
+// cells.
 
-extern "C" __global__ void __launch_bounds__(THREADS) sort_labels(const Job job) {
-  const Sample sample = job.sample(blockIdx.x);
+__device__ inline void sort_label(const Sample& sample, Occurrence* sorted) {
   const int* label = sample.label;
-  Occurrence* sorted = job.occurrences + i64(blockIdx.x) * job.pairs;
   for (int position = threadIdx.x; position < sample.length; position += blockDim.x) {
     const int id = label[position];
     int smaller = 0, earlier = 0, later = 0;
