@@ -116,3 +116,4 @@ class Computation:
             else:
                 launches = GroupLaunches(self._queue, self._allocate, group, keeps_lattice=True)
                 launches.queue_losses_and_gradient(formats, self._padded_frames)
+                del launches  # its workspace is free for the next group
