@@ -50,7 +50,7 @@ def peak_bytes(device, reset=False):
 
 
 def measure(loss, arguments):
-    """The fastest step's seconds, the peak bytes, the loss and the norm of the weight's gradient."""
+    """The best seconds, the peak bytes, the loss and the norm of the weight's gradient."""
     make_step(loss, (2, 30, 50, 5), arguments.hidden, arguments.device)()  # loads the kernels
     shape = tuple(map(int, arguments.shape.split(",")))
     step = make_step(loss, shape, arguments.hidden, arguments.device)
