@@ -20,6 +20,7 @@ LAYERS = [
     {"trainers"},
     {"sources"},
     {"checks"},
+    {"training"},
     {"audits"},
     {"torch", "cli"},
 ]

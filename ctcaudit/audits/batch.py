@@ -33,8 +33,13 @@ def in_words(findings: Sequence[Finding]) -> str:
     """A line for each of the first few, for an exception or a warning."""
     lines = []
     for finding in findings[:_MOST_NAMED]:
-        name = "" if finding.id == str(finding.index) else f" ({finding.id!r})"
-        lines.append(f"sample {finding.index}{name}: {finding.code}: {finding.message}")
+        line = f"{finding.code}: {finding.message}"
+        if finding.index is not None:
+            name = "" if finding.id == str(finding.index) else f" ({finding.id!r})"
+            line = f"sample {finding.index}{name}: {line}"
+        if finding.dataset_index is not None:
+            line += f" (dataset index {finding.dataset_index} in {finding.details['dataset']})"
+        lines.append(line)
     if more := len(findings) - len(lines):
         lines.append(f"and {more:,} more")
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """`ctcaudit check`: the samples of a dataset that CTC cannot align."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from ctcaudit.checks.check import Check
 from ctcaudit.checks.cleaning import Cleaning, is_alike
 from ctcaudit.checks.rates import RateCheck
 from ctcaudit.checks.suites import manifest_checks
+from ctcaudit.errors import InputError
 from ctcaudit.files.changes import watching_inputs
 from ctcaudit.options.commands import CheckOptions
 from ctcaudit.options.declaring import with_keywords
@@ -37,8 +39,21 @@ def check(options: CheckOptions) -> Report:
     >>> report.findings[0].message, report.ok, report.passed
     ('needs 6 frames (5 labels + 1 repeat), has 5', False, True)
     """
+    _refuse_torch_objects(options.dataset, options.model)
     with watching_inputs():
         return run(options)
+
+
+def _refuse_torch_objects(dataset: Any, model: Any) -> None:
+    """A module is callable and a loader iterable, so both would be misread, and at length."""
+    if (torch := sys.modules.get("torch")) is None:
+        return
+    for given in dataset, model:
+        if isinstance(given, torch.nn.Module | torch.utils.data.DataLoader):
+            raise InputError(
+                f"check takes manifests and frame rules, not a {type(given).__name__}",
+                "For your own model and loader, call ctcaudit.torch.audit(model, loader, step).",
+            )
 
 
 def run(options: CheckOptions, caller: Caller = PYTHON) -> Report:

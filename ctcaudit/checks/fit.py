@@ -1,6 +1,6 @@
 """Whether each label fits its frames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt, repeats_excerpt
+from ctcaudit.checks.lengths import InputLengthCheck, PaddingCheck
 from ctcaudit.checks.needed_input import at_speed, needed_input
 from ctcaudit.ctc.targets import MISREAD_HINT, looks_misread
 from ctcaudit.results.findings import Finding, Flags
@@ -18,9 +19,13 @@ from ctcaudit.wording import counted
 
 @dataclass
 class FitCheck(Check[Block]):
-    """With `margin`, a label that has fewer frames than that to spare gets a warning."""
+    """With `margin`, a label that has fewer frames than that to spare gets a warning.
+
+    `causes` have seen each block before this check. One that blames the lengths gives the hint.
+    """
 
     margin: int = 0
+    causes: Sequence[InputLengthCheck | PaddingCheck] = ()
 
     def block(self, block: Block) -> Iterator[Flags]:
         """The labels that do not fit, ranked by the frames they lack, and those that barely do."""
@@ -28,7 +33,9 @@ class FitCheck(Check[Block]):
         short = failing[~block.too_short[failing]]
         lacking = block.min_frames[short] - block.frames[short]
         misread = block.is_whole_batch and looks_misread(block.frames)
-        yield Flags("too-few-frames", short, partial(_too_few_frames, block, misread), lacking)
+        blame = "" if misread else " ".join(each.blame for each in self.causes if each.blame)
+        describe = partial(_too_few_frames, block, misread, blame)
+        yield Flags("too-few-frames", short, describe, lacking)
         yield Flags(
             "input-too-short", failing[block.too_short[failing]], partial(_no_frames, block)
         )
@@ -38,7 +45,7 @@ class FitCheck(Check[Block]):
             yield Flags("tight-fit", tight, partial(_tight, block, self.margin), -spare[tight])
 
 
-def _too_few_frames(block: Block, lengths_misread: bool, row: int) -> Finding:
+def _too_few_frames(block: Block, lengths_misread: bool, blame: str, row: int) -> Finding:
     counts = _counts(block, row)
     length, repeats, needed, frames = counts.values()
     parts = f"{counted(length, 'label')} + {counted(repeats, 'repeat')}"
@@ -53,7 +60,7 @@ def _too_few_frames(block: Block, lengths_misread: bool, row: int) -> Finding:
     finding = Finding(
         "too-few-frames",
         f"needs {counted(needed, 'frame')} ({parts}), has {frames:,}{at_speed(block)}",
-        f"{needed_input(block, row, needed)} {advice}",
+        blame or f"{needed_input(block, row, needed)} {advice}",
         details=counts,
         excerpt=repeats_excerpt(block, row),
         media=block.media(row),

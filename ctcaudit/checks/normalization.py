@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ctcaudit.checks.check import Check
+from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.results.findings import Finding, Flags
 from ctcaudit.results.samples import SampleStore
@@ -17,26 +18,43 @@ _LEAST_ROWS_FOR_BLANK = 20
 
 @dataclass
 class NormalizationCheck(Check[Block]):
-    """Reads the survey of a batch's scores. Findings about the whole batch are placed in `file`."""
+    """Reads the survey of a batch's scores. Findings about the whole batch are placed in `file`.
+
+    A model that has yet to learn may lead with any class, so `doubts_blank` is off in training.
+    """
 
     file: str | None = None
-    _findings: list[Finding] = field(default_factory=list, init=False)
+    doubts_blank: bool = True
+    _findings: dict[str, Finding] = field(default_factory=dict, init=False)
 
     def block(self, block: Block) -> Iterator[Flags]:
         """The samples with a row that does not sum to 1."""
         if block.scores is None or (survey := block.scores.survey) is None:
             return
-        if block.scores.kind == "logits" and survey.looks_like == "probs":
-            message = "every row is non-negative and sums to 1, yet softmax is applied to it"
-            self._findings.append(Finding("looks-like-probs", message, file=self.file))
-        self._findings += self._other_blanks(block, survey)
+        for finding in self._second_softmax(block.scores.kind, survey):
+            self._findings.setdefault(finding.code, finding)
+        for finding in self._other_blanks(block, survey) if self.doubts_blank else ():
+            self._findings.setdefault(finding.code, finding)
         bad = np.flatnonzero(survey.unnormalized)
         describe = partial(_unnormalized, survey)
         yield Flags("unnormalized-scores", bad, describe, abs(survey.bad_log_sum[bad]))
 
     def finish(self, samples: SampleStore) -> list[Finding]:
         """looks-like-probs and blank-suspect."""
-        return self._findings
+        return list(self._findings.values())
+
+    def _second_softmax(self, kind: ScoreKind, survey: RowSurvey) -> Iterator[Finding]:
+        if kind == "logits" and survey.looks_like == "probs":
+            message = "every row is non-negative and sums to 1, yet softmax is applied to it"
+            yield Finding("looks-like-probs", message, file=self.file)
+        elif survey.has_second_softmax and not survey.unnormalized.any():
+            yield Finding(
+                "looks-like-probs",
+                "softmax was applied twice: each row of log-probabilities, less its minimum, "
+                "is a row of probabilities",
+                "Remove the softmax at the end of the model, and keep only the log_softmax.",
+                file=self.file,
+            )
 
     def _other_blanks(self, block: Block, survey: RowSurvey) -> Iterator[Finding]:
         blank_wins, first_wins, last_wins = survey.wins
@@ -58,7 +76,12 @@ def _unnormalized(survey: RowSurvey, sample: int) -> Finding:
     frame, log_sum = int(survey.first_bad_frame[sample]), survey.bad_log_sum[sample]
     total = f"{np.exp(log_sum):.4g}" if log_sum < 700 else f"exp({log_sum:.4g})"
     hint = ""
-    if survey.looks_like == "probs":
+    if axis := survey.normalized_axis:
+        hint = (
+            f"The scores sum to 1 over the {axis} axis, so the softmax ran over that. Apply "
+            "log_softmax over the classes, which are the last axis."
+        )
+    elif survey.looks_like == "probs":
         hint = "These are probabilities. Give the loss their log (ctcaudit loss: --input probs)."
     elif survey.looks_like == "log-probs":
         hint = "These are log-probabilities. Give --input log-probs."
@@ -68,4 +91,5 @@ def _unnormalized(survey: RowSurvey, sample: int) -> Finding:
             f"input length should be {frame}."
         )
     message = f"the probabilities of frame {frame} sum to {total}, not 1"
-    return Finding("unnormalized-scores", message, hint, details={"frame": frame})
+    details = {"frame": frame, **({"axis": axis} if axis else {})}
+    return Finding("unnormalized-scores", message, hint, details=details)

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from ctcaudit.cli import interrupts, streams
 from ctcaudit.cli.config import Configuration, configuration_for
+from ctcaudit.cli.flags import flags_of
 from ctcaudit.cli.parsing import Invocation, parse
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.options.commands import COMMANDS
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
         interrupts.install()
-    words = _command_first(list(argv))
+    words = _program_apart(_command_first(list(argv)))
     flags = words[: words.index("--")] if "--" in words else words
     command = words[0] if words and words[0] in COMMANDS else None
     config = Configuration()
@@ -63,6 +64,20 @@ def _command_first(words: list[str]) -> list[str]:
     return words
 
 
+def _program_apart(words: list[str]) -> list[str]:
+    """Put `--` before the program of `run`, so that the flags after it are the program's own."""
+    if words[:1] != ["run"]:
+        return words
+    valued = [each for each in flags_of("run") if each.option.metavar]
+    with_value = {"--config", *(f"--{each.key}" for each in valued)}
+    with_value |= {each.option.short for each in valued if each.option.short}
+    place = 1
+    while place < len(words) and words[place].startswith("-") and words[place] != "--":
+        place += 2 if words[place] in with_value else 1
+    is_apart = place >= len(words) or words[place] == "--"
+    return words if is_apart else [*words[:place], "--", *words[place:]]
+
+
 def _without_command(words: list[str]) -> int:
     if not words and "_CTCAUDIT_COMPLETE" not in os.environ:
         with redirect_stdout(sys.stderr):
@@ -92,6 +107,8 @@ def _value_of(flag: str, flags: list[str]) -> str | None:
 
 
 def _json_on_stdout(command: str | None, flags: list[str], config: Configuration) -> bool:
+    if command == "run":  # stdout is the program's
+        return False
     typed_format = "json" if "--json" in flags else _value_of("--format", flags)
     if typed_format:
         wanted = typed_format == "json"

@@ -3,9 +3,10 @@
 import importlib
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from ctcaudit.audits.pipeline import Caller, Document
 from ctcaudit.cli import consent, streams
@@ -100,8 +101,11 @@ def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
     assert isinstance(report, Report)
     if invocation.config:
         report = replace(report, settings=report.settings | {"config": str(invocation.config)})
-    _write_reports(report, _view(report, options), limits, on_stdout, files)
-    return 0 if report.passed else 1
+    # A program that was watched keeps its stdout, and its failure.
+    its_exit_code = cast(int | None, report.summary.get("exit_code"))
+    with nullcontext() if its_exit_code is None else redirect_stdout(sys.stderr):
+        _write_reports(report, _view(report, options), limits, on_stdout, files)
+    return its_exit_code or (0 if report.passed else 1)
 
 
 def _write_reports(

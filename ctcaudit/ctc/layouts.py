@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ctcaudit.ctc.batch import Array
+from ctcaudit.ctc.mixups import gathered_hint
 from ctcaudit.errors import InputError
 from ctcaudit.wording import counted
 
@@ -25,6 +26,7 @@ def choose_layout(
         )
     fitting = [name for name in ("TNV", "NTV", "NVT", "TV", "flat") if _fits(name, shape, samples)]
     mismatch = f"the scores have shape {shape}, but there {_are(samples)}"
+    gathered = "" if fitting else gathered_hint(shape, samples)
     if given is not None:
         if given not in (*_AXES, "TV", "flat"):
             raise InputError(f"{option} {given} is unknown", "Give TNV, NTV, NVT, TV or flat.")
@@ -35,9 +37,8 @@ def choose_layout(
             )
         if given not in fitting:
             other = f", or use {option} {fitting[0]}" if fitting else ""
-            raise LengthMismatch(
-                f"{mismatch} (layout {given})", f"Give one label per sample{other}."
-            )
+            hint = gathered or f"Give one label per sample{other}."
+            raise LengthMismatch(f"{mismatch} (layout {given})", hint)
         return given  # type: ignore[return-value]
 
     inferred = [name for name in fitting if name not in ("NVT", "flat")]
@@ -48,7 +49,7 @@ def choose_layout(
         )
     if not inferred:
         flat = f" If the rows are T*N frames, time first, give {option} flat." if fitting else ""
-        raise LengthMismatch(mismatch, f"Give one label per sample.{flat}")
+        raise LengthMismatch(mismatch, gathered or f"Give one label per sample.{flat}")
     return inferred[0]  # type: ignore[return-value]
 
 

@@ -1,12 +1,16 @@
 """What the rows of scores look like: normalised or not, and which class acts as the blank."""
 
+from typing import Literal
+
 import numpy as np
 
 from ctcaudit.ctc.batch import Batch, ScoreKind
+from ctcaudit.ctc.second_softmax import SecondSoftmax
 
 # How far a row's log-sum may be from 0. Correct rows in bfloat16 miss it by up to 0.018.
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.001, 0.03
 _CELLS_AT_ONCE = 1 << 19
+_CLASSES_SUMMED = 64
 
 
 class RowSurvey:
@@ -27,6 +31,9 @@ class RowSurvey:
         self.first_bad_frame = np.full(samples, -1)
         self.last_good_frame = np.full(samples, -1)
         self.bad_log_sum = np.zeros(samples)
+        self._second_softmax = SecondSoftmax()
+        self._first_frames: np.ndarray | float = -np.inf  # each class's log-sum over the batch
+        self._sums_over_time = False
 
     def add(self, batch: Batch, first_sample: int) -> None:
         """`batch` holds native float32 or float64 scores."""
@@ -39,6 +46,21 @@ class RowSurvey:
                 misses = self._read(batch.scores[samples[part], frames[part]], batch.blank)
             if misses is not None:
                 self._note_bad_rows(misses, first_sample + samples[part], frames[part])
+        if self.unnormalized.any() and batch.scores.size:
+            with np.errstate(all="ignore"):
+                self._sum_other_axes(batch)
+
+    @property
+    def normalized_axis(self) -> Literal["time", "batch"] | None:
+        """The axis that sums to 1, where the classes do not."""
+        if self._sums_over_time:
+            return "time"
+        return "batch" if _are_zero(self._first_frames) else None
+
+    @property
+    def has_second_softmax(self) -> bool:
+        """Whether the rows are a softmax of probabilities."""
+        return self._second_softmax.is_plain
 
     @property
     def looks_like(self) -> ScoreKind | None:
@@ -67,6 +89,8 @@ class RowSurvey:
         self.rows += int(usable.sum())
         self.wins += ((rows[:, [blank, 0, -1]] == tops[:, None]) & usable[:, None]).sum(axis=0)
         as_probs = as_logs = None
+        if self._second_softmax.is_possible:
+            self._second_softmax.add(self._as_logs(rows[usable]))
         if self._all_probs or self._kind == "probs":
             as_probs = _misses(np.log(np.maximum(rows.sum(axis=1, dtype=np.float64), 0)), rows)
             self._all_probs &= bool(((as_probs == 0) & (rows.min(axis=1) >= 0))[usable].all())
@@ -77,12 +101,26 @@ class RowSurvey:
         misses = {"probs": as_probs, "log-probs": as_logs}.get(self._kind)
         return None if misses is None else np.where(tops < np.inf, misses, 0)
 
+    def _as_logs(self, scores: np.ndarray) -> np.ndarray:
+        return np.log(scores) if self._kind == "probs" else scores
+
+    def _sum_other_axes(self, batch: Batch) -> None:
+        over_batch = np.logaddexp.reduce(self._as_logs(batch.scores[:, 0]))
+        self._first_frames = np.logaddexp(self._first_frames, over_batch)
+        if batch.scores.shape[1] > 1:
+            some_classes = self._as_logs(batch.scores[0, :, :_CLASSES_SUMMED])
+            self._sums_over_time |= _are_zero(np.logaddexp.reduce(some_classes))
+
     def _note_bad_rows(self, misses: np.ndarray, samples: np.ndarray, frames: np.ndarray) -> None:
         np.maximum.at(self.last_good_frame, samples[misses == 0], frames[misses == 0])
         bad = np.flatnonzero((misses != 0) & (self.first_bad_frame[samples] < 0))
         guilty, first = np.unique(samples[bad], return_index=True)
         self.first_bad_frame[guilty] = frames[bad[first]]
         self.bad_log_sum[guilty] = misses[bad[first]]
+
+
+def _are_zero(log_sums: np.ndarray | float) -> bool:
+    return bool((abs(np.asarray(log_sums)) <= _HALF_PRECISION_TOLERANCE).all())
 
 
 def _misses(log_sums: np.ndarray, rows: np.ndarray) -> np.ndarray:

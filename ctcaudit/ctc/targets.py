@@ -1,7 +1,7 @@
 """Labels as frameworks pass them, padded or concatenated, brought into one form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,12 +24,14 @@ MISREAD_HINT = (
 class Targets:
     """N labels, not yet checked against the scores. Label n is ids[offsets[n]:offsets[n + 1]].
 
-    `faults` says why some samples' labels could not be had. Those are empty.
+    `faults` says why some samples' labels could not be had. Those are empty. `cut_off` has
+    the samples whose stated length is 0, though their row holds more than one value.
     """
 
     ids: np.ndarray
     offsets: np.ndarray
     faults: dict[int, Finding] = field(default_factory=dict)
+    cut_off: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -92,7 +94,7 @@ def from_array(
         sample = int(rows_of(position, targets.offsets))
         return f"{name}: position {position - targets.offsets[sample]} of label {sample}"
 
-    return Targets(whole_numbers(targets.ids, place), targets.offsets, targets.faults)
+    return replace(targets, ids=whole_numbers(targets.ids, place))
 
 
 def split(ids: np.ndarray, lengths: np.ndarray) -> Targets:
@@ -129,7 +131,9 @@ def unpad(rows: Targets, lengths: np.ndarray | None, pad: int | None) -> Targets
         for n in np.flatnonzero(impossible).tolist()
     }
     kept = rows.shortened(np.where(impossible, 0, lengths))
-    return Targets(kept.ids, kept.offsets, faults | rows.faults)
+    empty = np.flatnonzero(lengths == 0).tolist()
+    cut_off = tuple(n for n in empty if len(np.unique(rows.label(n))) > 1)
+    return Targets(kept.ids, kept.offsets, faults | rows.faults, cut_off)
 
 
 def require_count(lengths: np.ndarray, samples: int, noun: str) -> None:

@@ -261,6 +261,40 @@ class AlignOptions(groups.ModelRunOptions, groups.BatchOptions, groups.GateOptio
 
 
 @dataclass(frozen=True, kw_only=True)
+class RunOptions(groups.GateOptions):
+    """Watch the CTC losses of a torch program as it is, and name samples by their dataset index.
+
+    One report for all of its processes goes to stderr when it ends. The exit code is the program's
+    if that is not 0, and otherwise the report's.
+
+    Examples:
+      ctcaudit run train.py --epochs 3
+      ctcaudit run -o report.html -- torchrun --nproc-per-node 2 train.py
+      ctcaudit run --on-infinite raise --dump-dir batches -- python -m train
+    """
+
+    heading = "Watching"
+
+    program: Annotated[
+        Sequence[str],
+        Option(
+            "A Python script or a command, with its own arguments.",
+            "PROGRAM [ARGUMENTS]",
+            positional=True,
+            repeats=True,
+        ),
+    ]
+    on_infinite: Annotated[
+        Literal["warn", "raise"],
+        Option("What a broken loss does in the program. Default: warn.", "warn|raise"),
+    ] = "warn"
+    dump_dir: Annotated[
+        PathName | None,
+        Option("Save the first broken batches, for ctcaudit loss.", "DIR", path="folder"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelsOptions(Options):
     """List the presets of --model, with their stages and frames per second.
 
@@ -306,6 +340,7 @@ COMMANDS: dict[str, type[Options]] = {
     "explain": ExplainOptions,
     "score": ScoreOptions,
     "align": AlignOptions,
+    "run": RunOptions,
     "models": ModelsOptions,
     "doctor": DoctorOptions,
     "schema": SchemaOptions,

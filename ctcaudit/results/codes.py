@@ -243,11 +243,36 @@ _TABLE = (
     Code(
         "looks-like-probs",
         "warning",
-        "The logits are non-negative and each row sums to 1.",
-        "They seem to be probabilities. A second softmax flattens them, so the loss stays high "
+        "The scores are probabilities, or were before one more softmax.",
+        "A second softmax flattens probabilities, so the loss stays high "
         "and the model barely learns.",
         "Remove the model's last softmax, or pass --input probs if these are meant as "
         "probabilities.",
+    ),
+    Code(
+        "lengths-suspect",
+        "warning",
+        "The input lengths seem not to be the model's output lengths.",
+        "They equal the label lengths or the batch size, or they cover at most half of the "
+        "frames, as when they were subsampled twice. The loss ignores all later frames, so "
+        "labels fail or the model cannot learn.",
+        "Pass each sample's number of output frames. Divide by the model's stride only once.",
+    ),
+    Code(
+        "padding-suspect",
+        "warning",
+        "The label lengths seem to count padding, or to cut a label off.",
+        "Padding with a real class's id is learnt as text, and each repeat of it takes two "
+        "frames. A length of 0 on a row that holds a label teaches the model to emit nothing.",
+        "Pass each label's length without its padding.",
+    ),
+    Code(
+        "reversed-labels",
+        "warning",
+        "The scores fit the reversed labels clearly better than the labels.",
+        "CTC reads frames and labels in the same order. Labels of a right-to-left script in "
+        "logical order, or a flipped input, run against the frames, and the loss stays high.",
+        "Reverse the labels into the order of the frames, or flip the input.",
     ),
     Code(
         "suspect-label",

@@ -195,6 +195,48 @@ class LossBody(AuditBody):
     samples: list[Annotated[SampleEntry, About(required=["loss", "status"])]]
 
 
+class TrainingSummary(Summary):
+    """The counts of a run. A sample counts once, at its worst, if its index is known."""
+
+    calls: Annotated[Count, About("Calls of a CTC loss, in all processes.")]
+    infinite: Annotated[Count, About("Infinite losses, each time that they occurred.")]
+    hidden: Annotated[Count, About("Those of them that zero_infinity turned into 0.")]
+    nan: Annotated[Count, About("NaN losses, each time that they occurred.")]
+    exit_code: NotRequired[Annotated[Count, About("The program's own, under run.")]]
+
+
+class TrainingFindingEntry(FindingEntry):
+    """A fault met in training. Its index is that in the user's dataset, or null if untraced."""
+
+    dataset: NotRequired[Annotated[str | None, About("The class of the user's dataset.")]]
+    times: NotRequired[Annotated[Positive, About("The calls of a loss that had this fault.")]]
+    label: NotRequired[Annotated[list[int], About("The ids that reached the loss.")]]
+    text: NotRequired[Annotated[str, About("The label as the dataset holds it.")]]
+
+
+class TrainingSampleEntry(TypedDict):
+    """One sample of the user's dataset, when it had the fewest frames to spare."""
+
+    id: str | None
+    index: Count | None
+    dataset: str | None
+    label_length: LabelLength
+    repeats: Repeats
+    min_frames: MinFrames
+    frames: Frames
+    feasible: bool | None
+
+
+class TrainingBody(TypedDict):
+    """The document of run, and of ctcaudit.torch.audit. It lists the samples only under --all."""
+
+    settings: ShownSettings
+    notes: Notes
+    summary: TrainingSummary
+    findings: list[TrainingFindingEntry]
+    samples: NotRequired[list[TrainingSampleEntry]]
+
+
 class CandidateEntry(TypedDict):
     """One frame rule with one tokenizer. Its counts of samples mean what they do in check."""
 
@@ -347,6 +389,8 @@ BODIES: dict[str, type] = {
     "check": CheckBody,
     "loss": LossBody,
     "score": LossBody,
+    "run": TrainingBody,
+    "audit": TrainingBody,
     "plan": PlanBody,
     "explain": ExplainBody,
     "models": ModelsBody,

@@ -32,7 +32,7 @@ class Media:
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. It concerns the whole dataset if `index` is None.
+    """One fault. If `index` is None, it concerns the whole dataset or an untraced sample.
 
     `details` holds the numbers behind the message, such as `min_frames`. The fields after it
     serve the report writers and are not part of the public interface.
@@ -60,6 +60,16 @@ class Finding:
     def severity(self) -> Severity:
         """`error` or `warning`. It depends on the code alone."""
         return CODES[self.code].severity
+
+    @property
+    def dataset_index(self) -> int | None:
+        """The sample's index in the user's Dataset, where the guard in training can tell it."""
+        return self.details.get("dataset_index")
+
+    @property
+    def is_of_a_sample(self) -> bool:
+        """A sample that was met in training may have no index."""
+        return self.index is not None or "dataset" in self.details
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as the JSON report has it."""

@@ -64,7 +64,7 @@ class Gates:
         limit = f"--max-errors {max_errors}"
         if errors > self._tolerated(report.summary["samples"]):
             return False, "" if max_errors is None else f"Exit 1: the errors exceed {limit}."
-        if any(each.index is None and each.severity == "error" for each in report.findings):
+        if any(not each.is_of_a_sample and each.severity == "error" for each in report.findings):
             return False, f"Exit 1: {limit} does not cover an error in the data as a whole."
         if fail_on == "warning" and warnings:
             return False, "Exit 1 because of --fail-on warning."

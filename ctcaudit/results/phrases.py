@@ -56,12 +56,28 @@ def place(finding: Finding) -> str:
 
 def sentence(finding: Finding) -> str:
     """The message, after the name of its sample."""
-    if finding.id is None:
-        return finding.message
-    name = f"sample {finding.id}" if finding.id == str(finding.index) else finding.id
+    message = finding.message + how_often(finding)
+    if not (name := sample_name(finding)):
+        return message
     if len(name) > _LONGEST_ID:
         name = f"...{name[-_LONGEST_ID:]}"  # the end of a path says the most
-    return f"{name}{' ' if finding.code in _PREDICATES else ': '}{finding.message}"
+    return f"{name}{' ' if finding.code in _PREDICATES else ': '}{message}"
+
+
+def how_often(finding: Finding) -> str:
+    """` (seen 3 times)`, for a fault that training met more than once."""
+    times = finding.details.get("times", 1)
+    return f" (seen {times:,} times)" if times > 1 else ""
+
+
+def sample_name(finding: Finding) -> str:
+    """`utt4` or `sample 4`; in training, `Lines[4] (utt4)`. Nothing, for the whole dataset."""
+    id = None if finding.id == str(finding.index) else finding.id
+    if finding.index is not None and (dataset := finding.details.get("dataset")):
+        return f"{dataset}[{finding.index}]" + (f" ({id})" if id else "")
+    if finding.id is None:
+        return "an untraced sample" if "label" in finding.details else ""
+    return f"sample {finding.id}" if id is None else id
 
 
 def span_place(span: Mapping[str, Any]) -> str:

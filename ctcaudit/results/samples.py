@@ -32,7 +32,7 @@ class SampleBlock:
 
     table: has label_length, repeats, frames and feasible, null where unknown. It may have id (the
            index stands in for a null), line, and file (in place of `file`). Further columns reach
-           the reports too.
+           the reports too. A column index replaces the samples' positions.
     keys:  for a baseline, strings that follow each sample when rows move. The first array is
            today's, and any others are what earlier releases hashed.
     """
@@ -57,7 +57,7 @@ class SampleBlock:
 
     def locate(self, rows: np.ndarray, first_index: int) -> pa.Table:
         """The id, index, file and line of some rows, which must ascend."""
-        present = [name for name in ("id", "file", "line") if name in self.table.column_names]
+        present = [name for name in COLUMNS.names[:4] if name in self.table.column_names]
         chosen = self.table.select(present)
         if len(rows) != len(self):
             chosen = chosen.take(rows)
@@ -70,7 +70,7 @@ class SampleBlock:
         }
         columns |= {name: chosen[name].cast(COLUMNS.field(name).type) for name in present}
         if columns["id"].null_count:
-            columns["id"] = pc.coalesce(columns["id"], index.cast(pa.string()))
+            columns["id"] = pc.coalesce(columns["id"], columns["index"].cast(pa.string()))
         return pa.table(columns)
 
     def shown(self, first_index: int) -> pa.Table:

@@ -40,6 +40,7 @@ def batch_block(
         frames=np.where(screening.frames_known, screening.frames, -1),
         faults=flags_of(faults),
         scores=scores,
+        given=screening,
         is_whole_batch=True,
     )
 

@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.ctc.validation import Screening
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.results.findings import Flags, Media
 from ctcaudit.results.samples import SampleBlock
 from ctcaudit.sources.misfit import FrameScale, LabelFit, fit_columns
+from ctcaudit.sources.rivals import Rivals
 from ctcaudit.support.columns import nullable
 from ctcaudit.support.progress import Progress
 
@@ -63,6 +65,7 @@ class Scores:
     separator: int | None = None  # of words, for `fits`; a label may leave it out at either end
     scales: Sequence[FrameScale | None] | None = None  # where each sample's frames lie in its input
     reversed: bool = False  # whether `fits` are those of the reversed labels
+    rivals: Sequence[Rivals] = ()  # of a few samples
     zeroed: bool = False
 
     @property
@@ -94,6 +97,7 @@ class Block:
     frames: np.ndarray
     faults: Sequence[Flags] = ()
     scores: Scores | None = None
+    given: Screening | None = None  # the arguments of a loss, if the block is those
     is_whole_batch: bool = False  # so that a pattern in all of its ids or lengths means something
 
     def __len__(self) -> int:

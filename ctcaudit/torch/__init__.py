@@ -1,9 +1,10 @@
-"""A drop-in for torch's CTC loss that names the samples whose loss is not finite."""
+"""Names the samples that break a CTC loss in torch: before training, during it, or as the loss."""
 
 from ctcaudit.errors import import_extra
 
 import_extra("torch", "torch", "ctcaudit.torch")
 
+from ctcaudit.torch.dry.auditing import audit  # noqa: E402
 from ctcaudit.torch.guard import Counts, CtcWarning, counts, reset_counts  # noqa: E402
 from ctcaudit.torch.linear import linear_ctc_loss  # noqa: E402
 from ctcaudit.torch.loss import CTCLoss, ctc_loss  # noqa: E402
@@ -13,6 +14,7 @@ __all__ = [
     "CTCLoss",
     "Counts",
     "CtcWarning",
+    "audit",
     "counts",
     "ctc_loss",
     "linear_ctc_loss",

@@ -19,7 +19,7 @@ def evaluate_on_host(
     scores: torch.Tensor, call: Call, with_gradient: bool
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     """The loss, and its gradient in the loss's type. For `none`, the gradient is the sum's."""
-    seen = Observation(tensors.batch_major_scores(scores), call)
+    seen = Observation(tensors.batch_major_scores(scores), call, with_gradient)
     per_sample = call.reduction == "none" and scores.ndim == 3
     loss, gradient, losses = host_loss(
         scores, seen.batch(), seen.gradient(), per_sample, with_gradient
@@ -37,7 +37,7 @@ def start_on_card(
     """
     call.fetch_labels()
     lazy = tensors.LazyScores(scores.detach())
-    seen = Observation(lazy, call)
+    seen = Observation(lazy, call, with_gradient)
     tables, work = seen.tables(card), CardLoss(card, scores.device)
     loss = work.queue_loss(lazy, tables, call, with_gradient)
     seen.report_later([tables], card if hold else None)

@@ -4,34 +4,35 @@ import os
 import sys
 import threading
 import warnings
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
-from ctcaudit.audits.batch import in_words, sample_errors, valid_batch
-from ctcaudit.ctc.batch import Array, Batch, ScoreKind, computing_type, on_host, widen
-from ctcaudit.ctc.survey import RowSurvey
-from ctcaudit.ctc.validation import Screening
-from ctcaudit.errors import InfiniteLossError, InputError
-from ctcaudit.results.findings import Finding
-from ctcaudit.sources.batch import batch_scores
+from ctcaudit.audits.batch import in_words
+from ctcaudit.ctc.batch import Array
+from ctcaudit.errors import CtcAuditError, InfiniteLossError, InputError
 from ctcaudit.torch import pending
 from ctcaudit.torch.dumps import dump_batch
+from ctcaudit.torch.glances import Glance
+from ctcaudit.torch.observers import Observer, Visit
+from ctcaudit.torch.tensors import ArgumentError
+from ctcaudit.training.events import Remark
 from ctcaudit.wording import counted
 
 OnInfinite = Literal["warn", "raise", "zero"]
 
-# Rounding alone takes a loss a little below 0. Under this, the rows are examined.
-LEAST_ORDINARY_LOSS = -0.01
-
 _ALWAYS_WARNED = 10  # broken batches; later ones warn when their number is a power of two
 _MOST_IDS = 100_000
-_LIBRARIES = ("ctcaudit", "torch")
+_LIBRARIES = ("ctcaudit", "torch", "contextlib")
+_GAP_BETWEEN_GLANCES = 4096  # calls of the drop-in, where nothing watches it
 
 
 class CtcWarning(UserWarning):
-    """A sample's loss is infinite, NaN or meaningless."""
+    """A sample's loss is infinite, NaN or meaningless, or the loss's arguments look wrong."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,11 @@ class Guard(NamedTuple):
 
 class _Ledger:
     def __init__(self) -> None:
-        self.counts = Counts()  # less the two fields below, which change too often to copy
         self.samples = 0
+        self.broken_losses: Counter[str] = Counter()
         self.ids: dict[str, None] = {}
         self.broken_batches = 0
+        self.observer = Observer(_GAP_BETWEEN_GLANCES)
 
 
 _ledger = _Ledger()
@@ -79,7 +81,8 @@ def counts() -> Counts:
     """
     pending.report_all()
     with _lock:
-        return replace(_ledger.counts, samples=_ledger.samples, ids=tuple(_ledger.ids))
+        infinite, hidden, nan = (_ledger.broken_losses[n] for n in ("infinite", "hidden", "nan"))
+        return Counts(_ledger.samples, infinite, hidden, nan, tuple(_ledger.ids))
 
 
 def reset_counts() -> None:
@@ -90,6 +93,7 @@ def reset_counts() -> None:
 
 
 def check_policy(on_infinite: str) -> None:
+    """Refuse a value that `on_infinite` cannot have."""
     if on_infinite not in ("warn", "raise", "zero"):
         raise InputError(
             f"on_infinite={on_infinite!r} is unknown", "Give 'warn', 'raise' or 'zero'."
@@ -97,92 +101,94 @@ def check_policy(on_infinite: str) -> None:
 
 
 def fits(ids: Any, samples: int) -> bool:
+    """Whether `ids` are absent, or one for each sample."""
     return ids is None or (not isinstance(ids, str) and len(ids) == samples)
 
 
-def count_samples(samples: int, ids: Any) -> None:
-    if not fits(ids, samples):
+def count_call(samples: int, ids: Any, watching: Observer | None) -> Observer:
+    """Count a call. Returns its observer, which is the process's own if none is `watching`."""
+    if ids is not None and not fits(ids, samples):
         given = (
             "is one string"
             if isinstance(ids, str)
             else f"has {counted(len(ids), 'entry', 'entries')}"
         )
-        raise InputError(
+        raise ArgumentError(
             f"ids {given}, for {counted(samples, 'sample')}", "Give one id per sample."
         )
     with _lock:
         _ledger.samples += samples
+        observer = watching or _ledger.observer
+        observer.calls += 1
+    return observer
 
 
-def _id_strings(ids: Any) -> list[str] | None:
+def id_strings(ids: Any) -> list[str] | None:
+    """A copy of the user's `ids`, as text."""
     if ids is None:
         return None
     return [str(id) for id in (ids.tolist() if hasattr(ids, "tolist") else ids)]
 
 
-def screened_batch(
-    guard: Guard | None, scores: Array, screening: Screening, kind: ScoreKind
-) -> Batch:
-    """Raises InputError for impossible ids or lengths, after saving the batch if that is asked."""
-    ids = _id_strings(guard.ids) if guard else None
-    try:
-        return valid_batch(scores, screening, kind, ids)
-    except InputError as error:
-        if guard is None or guard.dump_dir is None:
-            raise
-        replay = dump_batch(guard.dump_dir, scores, screening, kind, ids)
-        raise InputError(error.message, f"{error.hint}{replay}") from None
+def refuse(guard: Guard, visit: Visit, scores: Array) -> NoReturn:
+    """Raise for impossible ids or lengths, after saving the batch if that is asked."""
+    errors = visit.examine(losses=np.zeros(len(scores)))[0].errors
+    found = [each for each in errors if each.code != "too-few-frames"]
+    raise ArgumentError(in_words(found), found[0].hint + _dumped(guard, visit, scores))
 
 
-def report_broken(
+def report(
     guard: Guard,
+    visit: Visit,
     scores: Array | None,
-    screening: Screening,
-    kind: ScoreKind,
     losses: np.ndarray,
-    zeroed: bool,
+    glance: Glance | None = None,
     late: bool = False,
 ) -> None:
-    """Warn or raise about a batch in which some loss is not finite, is negative, or is invalid.
+    """Examine a call, and warn or raise about what that shows.
 
     `late` is for losses that a card delivered after their call. The samples with too few frames
     were reported then, as infinite, and the scores are None if they are gone.
     """
-    ids = _id_strings(guard.ids)
-    if scores is None:
-        findings = _diagnose_unseen(screening, losses, ids)
-    else:
-        findings = _diagnose(scores, screening, kind, losses, ids)
-    infinite = int(np.isinf(losses).sum())
-    if late:
-        findings = [finding for finding in findings if finding.code != "too-few-frames"]
-        infinite -= int(screening.infeasible.sum())
+    (findings, doubts, _), broken = visit.examine(scores, losses, glance)
+    for doubt in doubts:
+        warn_at_caller(f"{in_words([doubt])}\nhint: {doubt.hint}\nThis is said only once.")
     if not findings:
         return
     with _lock:
-        before = _ledger.counts
-        totals = _ledger.counts = Counts(
-            infinite=before.infinite + infinite,
-            hidden=before.hidden + infinite * zeroed,
-            nan=before.nan + int(np.isnan(losses).sum()),
-        )
-        if ids and len(_ledger.ids) < _MOST_IDS:
+        _ledger.broken_losses.update(broken)
+        totals = _ledger.broken_losses.copy()
+        if visit.ids and len(_ledger.ids) < _MOST_IDS:
             _ledger.ids.update(dict.fromkeys(str(finding.id) for finding in findings))
         number = _ledger.broken_batches = _ledger.broken_batches + 1
 
     hint = findings[0].hint
     if late:
         hint += "\nThis is about an earlier call: losses are read from the card without waiting."
-    if guard.dump_dir is not None and scores is not None:
-        hint += dump_batch(guard.dump_dir, scores, screening, kind, ids)
+    hint += _dumped(guard, visit, scores)
     if guard.on_infinite == "raise":
         raise InfiniteLossError(in_words(findings), hint, findings)
     if number <= _ALWAYS_WARNED or number.bit_count() == 1:
-        tally = f"so far {totals.infinite:,} infinite ({totals.hidden:,} hidden as 0) and "
-        tally += f"{totals.nan:,} NaN in {counted(_ledger.samples, 'sample')}"
+        tally = f"so far {totals['infinite']:,} infinite ({totals['hidden']:,} hidden as 0) and "
+        tally += f"{totals['nan']:,} NaN in {counted(_ledger.samples, 'sample')}"
         if number >= _ALWAYS_WARNED:
             tally += "; warnings now thin out, and ctcaudit.torch.counts() has the totals"
         warn_at_caller(f"{in_words(findings)}\nhint: {hint}\n{tally}")
+
+
+@contextmanager
+def harmless(observer: Observer) -> Iterator[None]:
+    """A fault in our own checks becomes a warning and a note, and the training goes on."""
+    try:
+        yield
+    except (CtcAuditError, CtcWarning):  # a warning is raised under -W error
+        raise
+    except Exception as error:
+        if not observer.has_failed:
+            observer.has_failed = True
+            text = f"ctcaudit failed, and left a call unchecked: {type(error).__name__}: {error}"
+            observer.tell(Remark(text))
+            warn_at_caller(text)
 
 
 def warn_at_caller(message: str) -> None:
@@ -193,32 +199,10 @@ def warn_at_caller(message: str) -> None:
     warnings.warn(message, CtcWarning, stacklevel=level)
 
 
-def _diagnose(
-    scores: Array, screening: Screening, kind: ScoreKind, losses: np.ndarray, ids: list[str] | None
-) -> list[Finding]:
-    survey = None
-    if (losses < LEAST_ORDINARY_LOSS).any():
-        survey = RowSurvey(len(losses), kind)
-        survey.add(screening.batch(widen(on_host(scores), computing_type(scores.dtype)), kind), 0)
-    measured = batch_scores(
-        screening, losses, kind, scores.dtype, lambda n: on_host(scores[n]), survey=survey
-    )
-    return sample_errors(screening, measured, ids)
-
-
-def _diagnose_unseen(
-    screening: Screening, losses: np.ndarray, ids: list[str] | None
-) -> list[Finding]:
-    """What the losses say by themselves. Rounding to bfloat16 can cost a frame up to 0.02."""
-    hint = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
-    causes = [
-        ("nan-scores", np.isnan(losses), "its loss is NaN"),
-        ("zero-probability", np.isinf(losses) & ~screening.infeasible, "no path has a probability"),
-        ("unnormalized-scores", losses < -0.02 * screening.frames, "its loss is negative"),
-    ]
-    found = [
-        Finding(code, message, hint, index=n, id=ids[n] if ids else str(n))
-        for code, samples, message in causes
-        for n in np.flatnonzero(samples).tolist()
-    ]
-    return sorted(found, key=lambda finding: finding.index or 0)
+def _dumped(guard: Guard, visit: Visit, scores: Array | None) -> str:
+    if guard.dump_dir is None or scores is None:
+        return ""
+    names, ids = visit.names, visit.ids
+    if ids is None and names.dataset and None not in names.indices:
+        ids = [f"{names.dataset.kind}[{index}]" for index in names.indices]
+    return dump_batch(guard.dump_dir, scores, visit.screening, visit.kind, ids)

@@ -20,6 +20,7 @@ from ctcaudit.torch.guard import OnInfinite
 from ctcaudit.torch.loss import is_ordinary, loss_of
 from ctcaudit.torch.observation import Observation
 from ctcaudit.torch.on_host import host_loss
+from ctcaudit.torch.stand_in import stand_ins
 from ctcaudit.torch.tensors import ArgumentError, Lengths
 
 # A part of the batch has about a sixteenth of its logits, within these bounds, or one sample's.
@@ -65,7 +66,7 @@ def _loss(
     hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, call: Call
 ) -> torch.Tensor:
     _check_shapes(hidden, weight, bias)
-    if not is_ordinary(hidden, weight, bias, *call.labels):
+    if stand_ins or not is_ordinary(hidden, weight, bias, *call.labels):
         return loss_of(F.linear(hidden, weight, bias), call)
     layer = [each if each is None else _as_autocast_would(each) for each in (hidden, weight, bias)]
     present = [each for each in layer if each is not None]
@@ -124,7 +125,8 @@ class _LinearLoss(torch.autograd.Function):
         per_sample = bool(loss_shape(hidden, call.reduction))
         early = records_graph and not per_sample and hidden.dtype != torch.float16
         call.fetch_labels()
-        seen = Observation(tensors.LazyScores(hidden.detach(), (weight, bias)), call)
+        lazy = tensors.LazyScores(hidden.detach(), (weight, bias))
+        seen = Observation(lazy, call, records_graph)
         batch, rule = seen.batch(), seen.gradient()
         wanted = ctx.needs_input_grad[:3] if early else (False,) * 3
         work = _Pass((hidden, weight, bias), wanted, call)

@@ -10,6 +10,7 @@ from ctcaudit.torch.call import Call, Ids
 from ctcaudit.torch.custom_op import operator_loss
 from ctcaudit.torch.eager import eager_loss
 from ctcaudit.torch.guard import OnInfinite, check_policy
+from ctcaudit.torch.stand_in import stand_ins
 from ctcaudit.torch.tensors import ArgumentError, Lengths, are_readable, check_scores
 
 
@@ -117,6 +118,8 @@ def is_ordinary(*arguments: Any) -> bool:
 
 
 def _uncompiled(scores: torch.Tensor, call: Call) -> torch.Tensor:
+    if stand_ins:
+        return stand_ins[-1](scores, call)
     if is_ordinary(scores, *call.labels):
         return eager_loss(scores, call)
     return operator_loss(scores, call)

@@ -7,24 +7,24 @@ import numpy as np
 import torch
 from torch.utils.module_tracker import ModuleTracker
 
+from ctcaudit.audits.batch import valid_batch
 from ctcaudit.ctc.batch import Array, Batch, Gradient
 from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.ctc.validation import Screening, ordinary_batch
-from ctcaudit.errors import InputError
 from ctcaudit.torch import pending, tensors
+from ctcaudit.torch.arguments import screened
 from ctcaudit.torch.call import Call
-from ctcaudit.torch.guard import (
-    LEAST_ORDINARY_LOSS,
-    count_samples,
-    report_broken,
-    screened_batch,
-)
+from ctcaudit.torch.glances import Glance
+from ctcaudit.torch.guard import count_call, harmless, id_strings, refuse, report
+from ctcaudit.torch.observers import Visit
 from ctcaudit.torch.on_card import CardLoss
 from ctcaudit.torch.on_host import are_ordinary, as_trained
 from ctcaudit.torch.tensors import ArgumentError
+from ctcaudit.torch.watching import watches
+from ctcaudit.training.diagnosis import LEAST_ORDINARY_LOSS
 
 _autograd = ModuleTracker()  # only asked whether a backward pass is running
 
@@ -38,17 +38,20 @@ class Observation:
     scores: (N, T, V), as a NumPy array or as LazyScores.
     """
 
-    def __init__(self, scores: Array, call: Call) -> None:
-        self._scores, self._call = scores, call
+    _visit: Visit | None = None
+    _glance: Glance | None = None
+
+    def __init__(self, scores: Array, call: Call, with_gradient: bool) -> None:
+        self._scores, self._call, self._trains = scores, call, with_gradient
         self._batch: Batch | None = None
         self._tables: Sequence[Tables] = ()
         self._guard = None if _autograd.is_bw else call.guard
         if self._guard:
             pending.report_finished()
-            try:
-                count_samples(scores.shape[0], call.guard.ids)
-            except InputError as error:
-                raise ArgumentError(error.message, error.hint) from None
+            watching = watches[-1].observer if watches else None
+            observer = self._observer = count_call(scores.shape[0], call.guard.ids, watching)
+            if watching or observer.calls >= observer.next_glance:
+                self._look_closer()
 
     def batch(self) -> Batch:
         """The batch, or an ArgumentError that names the samples with impossible ids or lengths."""
@@ -79,8 +82,10 @@ class Observation:
 
     def report(self, losses: np.ndarray) -> None:
         """Take the back end's (N,) losses."""
-        if not are_ordinary(losses) and self._is_broken(losses := as_trained(losses, self.batch())):
-            self._tell_guard(losses, self._scores)
+        if self._glance or not are_ordinary(losses) or self._has_an_empty_label():
+            losses = as_trained(losses, self.batch())
+            if self._glance or self._is_broken(losses) or self._has_an_empty_label():
+                self._tell_guard(losses, self._scores, self._glance)
 
     def report_later(self, tables: Sequence[Tables], holder: CudaBackend | None) -> None:
         """Take the tables to which a card will send the losses, a run of samples each.
@@ -98,7 +103,7 @@ class Observation:
             self.report(losses)
             return
         for part in tables:
-            if part.any_infeasible:
+            if part.any_infeasible or (self._visit and not self._visit.is_ordinary):
                 self._tell_guard(np.where(self._infeasible(), np.inf, 0), self._scores)
                 break
         self._keep_own_copies()
@@ -111,21 +116,49 @@ class Observation:
 
     def finish(self) -> None:
         """After `report_later`: report what could not be known then."""
-        if are_ordinary(delivered := self._receive()):
+        if are_ordinary(delivered := self._receive()) and not self._glance:
             return
         losses = as_trained(delivered, self.batch())
         if self._is_broken(losses[~self._infeasible() | np.isnan(losses)]):
             scores = self._scores if self._scores_give(delivered) else None
-            self._tell_guard(losses, scores, late=True)
+            self._tell_guard(losses, scores, self._glance, late=True)
+        elif self._glance:
+            self._tell_guard(losses, None, self._glance, late=True)
+
+    def _look_closer(self) -> None:
+        """Name the samples for a watch, and now and then set a few scores aside for a glance."""
+        call, observer = self._call, self._observer
+        if watches:
+            self._guard = watches[-1].guard_for(len(self._scores), call.guard)
+        with harmless(observer):
+            self._visit = self._visited(self._screening())
+            if observer.takes_a_glance():
+                self._glance = Glance(self._scores, call.kind)
+
+    def _screening(self) -> Screening:
+        try:
+            return screened(self._scores.shape, self._call.labels, self._call.blank)
+        except ArgumentError as error:
+            if self._guard:
+                self._observer.note_refusal(error)
+            raise
+
+    def _visited(self, screening: Screening) -> Visit:
+        assert self._guard
+        call, ids = self._call, id_strings(self._guard.ids)
+        options = call.zero_infinity, self._trains, ids, call.normalized
+        return Visit(self._observer, screening, call.kind, *options)
 
     def _screened(self) -> Batch:
-        scores, call = self._scores, self._call
-        targets, frames, lengths = call.labels
-        try:
-            screening = tensors.screen_tensors(scores, targets, frames, lengths, call.blank)
-            return screened_batch(self._guard, scores, screening, call.kind)
-        except InputError as error:
-            raise ArgumentError(error.message, error.hint) from None
+        screening = self._visit.screening if self._visit else self._screening()
+        if self._guard and screening.invalid.any():
+            refuse(self._guard, self._visit or self._visited(screening), self._scores)
+        return valid_batch(self._scores, screening, self._call.kind)
+
+    def _has_an_empty_label(self) -> bool:
+        """One that a watch would list, or that a length of 0 has cut off."""
+        ends = self.batch().offsets.tolist()  # quicker than NumPy on the few of a batch
+        return len(set(ends)) < len(ends) and bool(self._visit or self._screening().targets.cut_off)
 
     def _keep_own_copies(self) -> None:
         """The caller may refill its lengths and ids. Scores that are not kept are let go."""
@@ -164,13 +197,22 @@ class Observation:
         negative = self._call.normalized and bool((losses < LEAST_ORDINARY_LOSS).any())
         return negative or not np.isfinite(losses).all()
 
-    def _tell_guard(self, losses: np.ndarray, scores: Array | None, late: bool = False) -> None:
+    def _tell_guard(
+        self,
+        losses: np.ndarray,
+        scores: Array | None,
+        glance: Glance | None = None,
+        late: bool = False,
+    ) -> None:
         if self._guard is None:
             return
-        batch, call = self.batch(), self._call
-        if not call.normalized:  # a negative loss is then nothing to report
+        if not self._call.normalized:  # a negative loss is then nothing to report
             losses = np.maximum(losses, 0)
-        _, frames, classes = batch.scores.shape
-        targets = Targets(batch.labels, batch.offsets)
-        screening = Screening(targets, batch.frames, frames, classes, batch.blank)
-        report_broken(self._guard, scores, screening, batch.kind, losses, call.zero_infinity, late)
+        with harmless(self._observer):
+            if self._visit is None and late:  # the caller may have refilled its own arrays
+                batch, (_, frames, classes) = self.batch(), self._scores.shape
+                targets = Targets(batch.labels, batch.offsets)
+                screening = Screening(targets, batch.frames, frames, classes, batch.blank)
+                self._visit = self._visited(screening)
+            self._visit = self._visit or self._visited(self._screening())
+            report(self._guard, self._visit, scores, losses, glance, late)

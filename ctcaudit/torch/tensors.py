@@ -112,8 +112,16 @@ class LazyScores:
         """All the values, on the host."""
         return self._values(batch_major(self.source))
 
-    def _values(self, rows: torch.Tensor) -> np.ndarray:
-        return as_scores((F.linear(rows, *self._layer) if self._layer else rows).cpu())
+    def corner(self, samples: int, frames: int, wait: bool) -> np.ndarray:
+        """The first frames of the first samples.
+
+        Unless we `wait`, values from a card are there only once its stream has got this far.
+        """
+        return self._values(batch_major(self.source)[:samples, :frames], wait)
+
+    def _values(self, rows: torch.Tensor, wait: bool = True) -> np.ndarray:
+        scores = F.linear(rows, *self._layer) if self._layer else rows
+        return as_scores(scores.to("cpu", non_blocking=scores.is_cuda and not wait))
 
 
 def batch_major(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,25 +1,33 @@
-"""The guard's reports for code that calls torch's own loss."""
+"""The guard's reports for code that calls torch's own loss, and a report on the whole run."""
 
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
+from torch.utils.module_tracker import ModuleTracker
 
-from ctcaudit.ctc.batch import overflowed
-from ctcaudit.ctc.devices import compute
-from ctcaudit.torch import tensors
-from ctcaudit.torch.guard import (
-    LEAST_ORDINARY_LOSS,
-    Guard,
-    OnInfinite,
-    check_policy,
-    count_samples,
-    fits,
-    report_broken,
-    screened_batch,
-    warn_at_caller,
-)
+from ctcaudit.errors import InputError
+from ctcaudit.options.groups import GateOptions
+from ctcaudit.results.gates import Gates
+from ctcaudit.results.report import Report
+from ctcaudit.torch import guard, pending, tensors
+from ctcaudit.torch.arguments import screened
+from ctcaudit.torch.guard import CtcWarning, Guard, OnInfinite
+from ctcaudit.torch.inspection import batch_major_shape, inspect
+from ctcaudit.torch.naming.loaders import Listener
+from ctcaudit.torch.observers import Observer, Visit, call_site
+from ctcaudit.torch.tensors import ArgumentError
+from ctcaudit.training.record import Record
+from ctcaudit.training.reporting import training_report
+
+_GAP_BETWEEN_GLANCES = 50
+
+watches: list["Watch"] = []  # those that are running, the innermost last
+torchs_own = torch.ctc_loss
+_autograd = ModuleTracker()  # only asked whether a backward pass is running
 
 
 def watch(
@@ -27,35 +35,116 @@ def watch(
 ) -> "Watch":
     """Report on every call of torch's CTC loss, from now until `stop()` or the end of a `with`.
 
-    The loss itself stays torch's. To have samples named, set `.ids` before each batch.
+    The loss itself stays torch's. Samples are named by their index in the dataset, if they come
+    from a DataLoader whose iteration starts meanwhile. `report()` sums it all up.
     """
-    check_policy(on_infinite)
-    return Watch(on_infinite, dump_dir)
-
-
-_watches: list["Watch"] = []
-_torchs_own = torch.ctc_loss
+    guard.check_policy(on_infinite)
+    return Watch(on_infinite, dump_dir, Record())
 
 
 class Watch:
-    def __init__(self, on_infinite: OnInfinite, dump_dir: str | os.PathLike[str] | None) -> None:
+    """A running watch. To give samples names of your own, set `ids` before each batch.
+
+    One that `is_unasked` was put into a program that knows nothing of it. It raises only for
+    `on_infinite`, and leaves impossible arguments to torch.
+    """
+
+    def __init__(
+        self,
+        on_infinite: str,
+        dump_dir: str | os.PathLike[str] | None,
+        record: Record,
+        is_unasked: bool = False,
+    ) -> None:
         self.ids: Any = None
         self._on_infinite, self._dump_dir = on_infinite, dump_dir
-        _watches.append(self)
+        self._record, self._is_unasked = record, is_unasked
+        self._has_shown_an_error = False
+        listener = Listener.current or Listener()
+        listener.start()
+        self.observer = Observer(_GAP_BETWEEN_GLANCES, batches=listener.batches)
+        watches.append(self)
+        _share_records()
         # F.ctc_loss and nn.CTCLoss look this name up on every call, however they were imported.
         torch.ctc_loss = _watched_loss
+        _let_scripts_compile()
 
     def stop(self) -> None:
-        if self in _watches:
-            _watches.remove(self)
-        if not _watches:
-            torch.ctc_loss = _torchs_own
+        """Stop watching. The report stays as it is."""
+        pending.report_all()
+        if self in watches:
+            watches.remove(self)
+            _share_records()
+        if not watches:
+            torch.ctc_loss = torchs_own
+            Listener.stop()
+
+    def report(self, **gates: Any) -> Report:
+        """All findings so far, as `ctcaudit run` reports them.
+
+        The keywords are that command's gates, such as `ignore="empty-label"` or `max_errors=5`.
+        """
+        pending.report_all()
+        return training_report(self._record, "run", Gates(GateOptions(**gates)))
 
     def __enter__(self) -> "Watch":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def guard_for(self, samples: int, own: Guard | None = None) -> Guard:
+        """What to do about one call. The drop-in's `own` choices come first."""
+        ids = self.ids if own is None or own.ids is None else own.ids
+        if ids is self.ids and not guard.fits(ids, samples):
+            guard.warn_at_caller(
+                "the watcher's ids do not match this batch in number, and are not used"
+            )
+            ids = None
+        if own is None:
+            return Guard(self._on_infinite, ids, self._dump_dir)
+        raises = self._is_unasked and self._on_infinite == "raise"
+        return Guard("raise" if raises else own.on_infinite, ids, own.dump_dir or self._dump_dir)
+
+    def _see(
+        self, log_probs: torch.Tensor, labels: tuple[Any, ...], blank: int, zeroed: bool
+    ) -> None:
+        if not _holds_values(log_probs) or _autograd.is_bw:  # checkpointing repeats a call
+            return
+        with self._passing_only_what_was_asked(), guard.harmless(self.observer):
+            tensors.check_scores(log_probs)
+            shape = batch_major_shape(log_probs)
+            policy = self.guard_for(shape[0])
+            observer = guard.count_call(shape[0], None, self.observer)
+            try:
+                screening = screened(shape, labels, int(blank))
+            except ArgumentError as error:
+                observer.note_refusal(error)
+                raise
+            trains, ids = log_probs.requires_grad, guard.id_strings(policy.ids)
+            visit = Visit(observer, screening, "log-probs", zeroed, trains, ids)
+            if not (visit.is_ordinary or self._is_unasked) and screening.unsafe.any():
+                # torch would read or write outside its arrays.
+                guard.refuse(policy, visit, tensors.LazyScores(log_probs.detach()))
+            if inspection := inspect(visit, log_probs):
+                guard.report(policy, visit, *inspection)
+
+    @contextmanager
+    def _passing_only_what_was_asked(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, CtcWarning) as error:  # a warning is raised under -W error
+            if not self._is_unasked:
+                raise
+            if not self._has_shown_an_error:
+                self._has_shown_an_error, (file, line) = True, call_site()
+                warnings.showwarning(str(error), CtcWarning, file or "ctcaudit", line or 0)
+
+
+def _share_records() -> None:
+    """Only the innermost watch examines a call, but all of them record it."""
+    for place, each in enumerate(watches):
+        each.observer.records = [outer._record for outer in watches[: place + 1]]
 
 
 def _watched_loss(
@@ -64,52 +153,28 @@ def _watched_loss(
     input_lengths: Any,
     target_lengths: Any,
     blank: int = 0,
-    reduction: int = 1,
+    reduction: int = 0,  # as in torch.ctc_loss itself, whatever its signature says
     zero_infinity: bool = False,
 ) -> torch.Tensor:
-    given = log_probs, targets, input_lengths, target_lengths, blank
-    if _watches:
-        latest = _watches[-1]
+    labels = targets, input_lengths, target_lengths
+    if watches:
+        latest = watches[-1]
         zero_infinity = zero_infinity or latest._on_infinite == "zero"
         # torch's loss breaks a compiled graph here in any case.
-        inspect = torch.compiler.disable(_inspect) if torch.compiler.is_compiling() else _inspect
-        inspect(Guard(latest._on_infinite, latest.ids, latest._dump_dir), zero_infinity, *given)
-    return _torchs_own(*given, reduction, zero_infinity)
+        see = torch.compiler.disable(latest._see) if torch.compiler.is_compiling() else latest._see
+        see(log_probs, labels, blank, zero_infinity)
+    return torchs_own(log_probs, *labels, blank, reduction, zero_infinity)
 
 
-def _holds_values(tensor: torch.Tensor) -> bool:
+def _let_scripts_compile() -> None:
+    """Have TorchScript take our function for torch's operator, as it could not compile it."""
+    with suppress(AttributeError):
+        torch.jit._builtins._register_builtin(_watched_loss, "aten::ctc_loss")
+
+
+def _holds_values(tensor: Any) -> bool:
     """Tracing and function transforms pass stand-ins, which have no memory to read."""
     try:
-        return tensor.untyped_storage().device.type != "meta"
+        return isinstance(tensor, torch.Tensor) and tensor.untyped_storage().device.type != "meta"
     except RuntimeError:
         return False
-
-
-def _inspect(guard: Guard, zeroed: bool, log_probs: torch.Tensor, *others: Any) -> None:
-    """Counting and a glance at the scores clear most batches, with no kernel and no copy."""
-    if not _holds_values(log_probs):
-        return
-    log_probs = log_probs.detach()
-    frames, *batch, classes = log_probs.shape
-    outline = np.broadcast_to(np.float32(0), (*(batch or [1]), frames, classes))
-    screening = tensors.screen_tensors(outline, *others)
-    if not fits(guard.ids, len(outline)):
-        warn_at_caller("the watcher's ids do not match this batch in number, and are not used")
-        guard = guard._replace(ids=None)
-    count_samples(len(outline), guard.ids)
-    if not (screening.invalid.any() or screening.infeasible.any() or _looks_broken(log_probs)):
-        return
-    scores = tensors.batch_major_scores(log_probs.cpu())
-    if screening.unsafe.any():  # torch would read or write outside its arrays, so this raises
-        screened_batch(guard, scores, screening, "log-probs")
-    losses = compute(screening.batch(scores, "log-probs"), None, "cpu", torch.get_num_threads())[0]
-    report_broken(guard, scores, screening, "log-probs", overflowed(losses, scores.dtype), zeroed)
-
-
-def _looks_broken(log_probs: torch.Tensor) -> bool:
-    """Whether any score is NaN, a huge mask or above 0, or the first frame is not normalised."""
-    if not log_probs.numel():
-        return False
-    excess = torch.maximum(log_probs.amax(), log_probs[0].logsumexp(-1).amax())
-    lowest, highest = torch.stack([log_probs.amin(), excess]).tolist()
-    return not (lowest > -1e30 and highest <= -LEAST_ORDINARY_LOSS)

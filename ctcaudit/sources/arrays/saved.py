@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.layouts import LengthMismatch, choose_layout
+from ctcaudit.ctc.mixups import SWAPPED_HINT
 from ctcaudit.ctc.targets import require_count
 from ctcaudit.ctc.validation import Screening
 from ctcaudit.errors import InputError
@@ -71,8 +72,33 @@ def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatc
     """Raises LengthMismatch if the files do not describe the same samples."""
     if options.unknown == "skip-sample":
         raise InputError("--unknown skip-sample does not apply to logits", "Give unk or drop.")
+    options = _with_saved_lengths(ArrayFile.parse(logits), ArrayFile.parse(label_file), options)
+    try:
+        saved = _read(logits, label_file, options)
+    except LengthMismatch as error:
+        if _fits_if_swapped(logits, label_file, options):
+            raise LengthMismatch(error.message, SWAPPED_HINT) from None
+        raise
+    faults = saved.screening.targets.faults
+    if 2 * len(faults) > len(saved.labels.targets) and _fits_if_swapped(
+        logits, label_file, options
+    ):
+        faults.update({n: replace(fault, hint=SWAPPED_HINT) for n, fault in faults.items()})
+    return saved
+
+
+def _fits_if_swapped(logits: str, label_file: str, options: ArrayOptions) -> bool:
+    if options.lengths is None or options.label_lengths is None:
+        return False
+    swapped = replace(options, lengths=options.label_lengths, label_lengths=options.lengths)
+    try:
+        return not _read(logits, label_file, swapped).screening.unsafe.any()
+    except InputError:
+        return False
+
+
+def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
     source, label_source = ArrayFile.parse(logits), ArrayFile.parse(label_file)
-    options = _with_saved_lengths(source, label_source, options)
     array = None if source.path.is_dir() else open_scores(source)
     is_text = options.vocab is not None and not label_source.holds_arrays()
     labeler = make_labeler(options, default_tokenizer="chars" if is_text else "ids")

@@ -20,6 +20,7 @@ from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
 from ctcaudit.sources.arrays.score_files import ScoreFiles
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.misfit import Fitter, LabelFit, are_reversed, reversed_fits, separator_of
+from ctcaudit.sources.rivals import Rivals, rival_losses
 from ctcaudit.support.limits import MAX_LATTICE_CELLS
 from ctcaudit.support.progress import Progress
 
@@ -64,6 +65,7 @@ class SavedScores:
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
         fitter = gradient = None
+        rivals: list[Rivals] = []
         output: Any = nullcontext()
         if options.grad:
             gradient = Gradient(weights, options.zero_infinity)
@@ -76,6 +78,8 @@ class SavedScores:
                     batch, gradient and gradient.part(start, stop)
                 )
                 survey.add(batch, start)
+                if start == 0 and not (self._ranks or survey.unnormalized.any()):
+                    rivals = rival_losses(batch, lambda each: backend.compute(each).losses)
                 if self._ranks:
                     if fitter is None:
                         aligner = cpu_backend(options.threads, progress.notice)
@@ -95,7 +99,8 @@ class SavedScores:
             backwards = bool(are_reversed(fits))
             fits = reversed_fits(fits) if backwards else fits
             ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
-        return saved.block(losses, survey=survey, zeroed=options.zero_infinity, **ranking)
+        zeroed = options.zero_infinity
+        return saved.block(losses, survey=survey, rivals=rivals, zeroed=zeroed, **ranking)
 
     def _describe(
         self, saved: SavedBatch, block: Block, backend: Backend, weights: np.ndarray

@@ -35,10 +35,25 @@ def folder(tmp_path_factory):
         np.save(folder / f"{name}.npy", array)
     for name, labels in texts.items():
         (folder / f"{name}.txt").write_text("\n".join(" ".join(map(str, row)) for row in labels))
+    words = np.array([[3, 1, 4, 2], [5, 9, 2, 6], [8, 7, 9, 3], [2, 3, 8, 4]])
+    sure = np.stack([confident_scores(rng, word, 24, 12, 9) for word in words], axis=1)
+    probabilities = np.exp(sure) / np.exp(sure).sum(axis=2, keepdims=True)
+    batches = {
+        "short": {"scores": sure, "labels": words, "input_lengths": [6, 6, 5, 3]},
+        "padded": {"scores": sure, "labels": np.pad(words, [(0, 0), (0, 12)], constant_values=11)},
+        "over_time": {"scores": sure - np.logaddexp.reduce(sure), "labels": words},
+        "twice": {
+            "scores": probabilities - np.logaddexp.reduce(probabilities, 2, keepdims=True),
+            "labels": words,
+        },
+        "backwards": {"scores": sure, "labels": words[:, ::-1]},
+    }
+    for name, batch in batches.items():
+        np.savez(folder / f"{name}.npz", **batch)
     return folder
 
 
-@pytest.mark.parametrize("number", range(5))
+@pytest.mark.parametrize("number", range(len(SESSIONS)))
 def test_each_entry(folder, number):
     command, shown = SESSIONS[number]
     result = run_cli(*command.split(), cwd=folder)

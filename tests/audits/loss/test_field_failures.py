@@ -1,4 +1,4 @@
-"""The five failures of docs/troubleshooting.md."""
+"""The first five failures of docs/troubleshooting.md."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,173 @@
+"""Lengths that are possible, but are probably not those of the inputs and labels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ctcaudit.checks.check import Check
+from ctcaudit.ctc.counting import count_repeats
+from ctcaudit.ctc.targets import Targets
+from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.results.samples import SampleStore
+from ctcaudit.sources.block import Block
+from ctcaudit.wording import counted
+
+_SIZES_FOR_A_RATIO = 3  # different values of T
+_MOST_SIZES = 32
+_ROUNDING = 1.5  # frames that a chain of floor divisions may lose or gain
+
+
+@dataclass
+class _Head:
+    """What the batches of one output layer have shown of its input lengths."""
+
+    longest: dict[int, int] = field(default_factory=dict)  # by T
+    cleared: bool = False
+    finding: Finding | None = None
+
+
+class InputLengthCheck(Check[Block]):
+    """lengths-suspect. `blame` is a hint for the last block's labels that do not fit, if any.
+
+    One batch whose lengths reach past the middle of the scores clears all others of its layer:
+    those were short by chance, and padded to a fixed size.
+    """
+
+    def __init__(self, file: str | None = None) -> None:
+        self._file = file
+        self._heads: defaultdict[int, _Head] = defaultdict(_Head)  # by their number of classes
+        self.blame = ""
+
+    def block(self, block: Block) -> list[Flags]:
+        """Only looks. The finding concerns all samples."""
+        self.blame = ""
+        if block.given is None or not len(block) or not block.judged.all():
+            return []
+        head, capacity = self._heads[block.given.classes], int(np.max(block.given.capacity))
+        longest = int(block.frames.max())
+        message = _stand_in(block, capacity)
+        if message is None and longest > (capacity + 1) // 2:
+            head.cleared, head.finding = True, None
+        if head.cleared or not longest:
+            return []
+        if len(head.longest) < _MOST_SIZES:
+            head.longest[capacity] = longest
+        if message := message or _too_short(block, capacity) or _in_ratio(head.longest):
+            head.finding = head.finding or Finding(
+                "lengths-suspect",
+                message,
+                file=self._file,
+                details={"frames": capacity, "longest": longest},
+                subject=f"{block.given.classes} classes",
+            )
+            self.blame = (
+                f"The scores have {counted(capacity, 'frame')}, so look at the input lengths "
+                "first: they seem not to be the model's output lengths."
+            )
+        return []
+
+    def finish(self, samples: SampleStore) -> list[Finding]:
+        """One finding for each output layer, at most."""
+        return [head.finding for head in self._heads.values() if head.finding]
+
+
+def _stand_in(block: Block, capacity: int) -> str | None:
+    """Another number that was at hand, given in place of the input lengths."""
+    if len(block) < 2 or block.frames.max() >= capacity:
+        return None
+    scores = f"though the scores have {counted(capacity, 'frame')}"
+    if (block.frames == block.labels.lengths).all():
+        return f"every input length equals its label's length, {scores}"
+    if (block.frames == len(block)).all():
+        return f"every input length is {len(block):,}, the batch size, {scores}"
+    return None
+
+
+def _too_short(block: Block, capacity: int) -> str | None:
+    failing = int(np.count_nonzero(~block.feasible & (block.min_frames <= capacity)))
+    if not failing:
+        return None
+    return (
+        f"the longest input length is {block.frames.max():,}, though the scores have "
+        f"{counted(capacity, 'frame')}, in which {counted(failing, 'failing label')} would fit"
+    )
+
+
+def _in_ratio(longest: dict[int, int]) -> str | None:
+    if len(set(longest.values())) < _SIZES_FOR_A_RATIO:
+        return None
+    capacities, lengths = np.array(list(longest.items())).T
+    ratio = lengths.sum() / capacities.sum()
+    if (abs(lengths - ratio * capacities) > _ROUNDING).any():
+        return None
+    return (
+        f"the scores have from {capacities.min():,} to {capacities.max():,} frames, and the "
+        f"longest input length is always about 1/{1 / ratio:.2g} of that"
+    )
+
+
+class PaddingCheck(Check[Block]):
+    """padding-suspect. `blame` is a hint for the last block's labels that do not fit, if any."""
+
+    def __init__(self, file: str | None = None) -> None:
+        self._file = file
+        self._finding: Finding | None = None
+        self.blame = ""
+
+    def block(self, block: Block) -> Iterator[Flags]:
+        """The samples whose label a length of 0 has cut off."""
+        self.blame = ""
+        if block.given is None:
+            return
+        if (padding := _counted_padding(block)) is not None:
+            pad, rescued = padding
+            self.blame = (
+                f"The labels end in {pad}s, which look like padding counted as labels. Use the "
+                f"unpadded label lengths (ctcaudit loss: --label-lengths, or --pad {pad})."
+            )
+            self._finding = self._finding or Finding(
+                "padding-suspect",
+                f"every label has length {block.labels.lengths[0]:,}, and "
+                f"{counted(rescued, 'label')} would fit without the run of id {pad} at the end",
+                self.blame,
+                file=self._file,
+                details={"pad": pad},
+                subject="counted",
+            )
+        cut_off = Finding(
+            "padding-suspect",
+            "its label length is 0, but its row of the labels holds more than padding",
+            "Look at how the label lengths are computed. Relative lengths must be rounded, "
+            "not truncated, and counting ids other than the padding misses a token with that id.",
+        )
+        yield Flags(
+            "padding-suspect", np.array(block.given.targets.cut_off, int), lambda _: cut_off
+        )
+
+    def finish(self, samples: SampleStore) -> list[Finding]:
+        """The finding that padding is counted as labels."""
+        return [self._finding] if self._finding else []
+
+
+def _counted_padding(block: Block) -> tuple[int, int] | None:
+    """The id that seems to be padding, and how many labels fail only because of it."""
+    labels = block.labels
+    width = int(labels.lengths.max(initial=0))
+    if width < 2 or (labels.lengths != width).any() or block.feasible.all():
+        return None
+    rows = labels.ids.reshape(len(block), width)
+    ends, times = np.unique(rows[rows[:, -1] == rows[:, -2], -1], return_counts=True)
+    if times.max(initial=0) < 2:  # one such label is only a label with repeats
+        return None
+    pad = int(ends[times.argmax()])
+    if pad == block.labeler.blank or not 0 <= pad < (block.labeler.classes or 0):
+        return None  # an error of its own, whose hint speaks of padding
+    runs = np.cumprod(rows[:, ::-1] == pad, axis=1).sum(axis=1)
+    if 2 * np.count_nonzero(runs) < len(block):
+        return None
+    unpadded = Targets(labels.ids, labels.offsets).shortened(width - runs)
+    needed = unpadded.lengths + count_repeats(unpadded.ids, unpadded.offsets)
+    rescued = int(np.count_nonzero(block.judged & ~block.feasible & (needed <= block.frames)))
+    return (pad, rescued) if rescued else None

@@ -1,0 +1,65 @@
+"""The labels and lengths of a call as a Screening, or the reason why their shapes do not fit."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.ctc.conversion import as_lengths
+from ctcaudit.ctc.mixups import SWAPPED_HINT, axes_hint, look_swapped
+from ctcaudit.ctc.targets import Targets
+from ctcaudit.ctc.validation import Screening, ordinary_batch
+from ctcaudit.errors import InputError
+from ctcaudit.torch.tensors import ArgumentError, screen_tensors
+
+
+def screened(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> Screening:
+    """`shape` is the scores' (N, T, V), and `labels` the loss's next three arguments.
+
+    The result shares no memory with them. Raises ArgumentError if they do not belong together.
+    """
+    outline = np.ndarray(shape, np.float32, _ONE_CELL, strides=(0, 0, 0))
+    targets, frames, lengths = labels
+    batch = ordinary_batch(outline, targets, frames, lengths, blank, "log-probs")
+    if batch is not None and batch.label_lengths.all():
+        packed = Targets(batch.labels, batch.offsets)
+        return Screening(packed, batch.frames.copy(), shape[1], shape[2], blank)
+    try:
+        screening = screen_tensors(outline, targets, frames, lengths, blank)
+    except InputError as error:
+        hint = _mixup(shape, labels) or error.hint
+        raise ArgumentError(f"{error.message}; {_shapes(shape, labels)}", hint) from None
+    if screening.targets.faults and (hint := _mixup(shape, labels)):
+        message = "the label lengths are longer than the rows of the labels"
+        raise ArgumentError(f"length-mismatch: {message}; {_shapes(shape, labels)}", hint)
+    return screening
+
+
+_ONE_CELL = bytes(4)
+
+
+def _shapes(shape: tuple[int, ...], labels: tuple[Any, ...]) -> str:
+    samples, frames, classes = shape
+    targets, input_lengths, target_lengths = map(_shape, labels)
+    return (
+        f"the shapes are log_probs {(frames, samples, classes)}, targets {targets}, "
+        f"input_lengths {input_lengths} and target_lengths {target_lengths}"
+    )
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
+    return (len(value),) if hasattr(value, "__len__") else ()
+
+
+def _mixup(shape: tuple[int, ...], labels: tuple[Any, ...]) -> str:
+    samples, capacity, classes = shape
+    with suppress(InputError):
+        frames, lengths = (as_lengths(each, "lengths") for each in labels[1:])
+        if len(lengths) != samples:
+            longest = int(frames.max(initial=0))
+            return axes_hint((capacity, samples, classes), len(lengths), longest)
+        if look_swapped(frames, lengths, capacity, _shape(labels[0])):
+            return SWAPPED_HINT
+    return ""

@@ -1,0 +1,265 @@
+"""`audit`: the verdict on the user's own loader, model and step, before any training."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+
+from ctcaudit.errors import InputError
+from ctcaudit.options.groups import GateOptions
+from ctcaudit.results.gates import Gates
+from ctcaudit.results.report import Report
+from ctcaudit.torch.dry.failures import culprits, step_failed
+from ctcaudit.torch.dry.preserving import ModelState, RandomState, generators_of
+from ctcaudit.torch.dry.rehearsal import Outcome, Rehearsal
+from ctcaudit.torch.inspection import inspect
+from ctcaudit.torch.naming import loaders
+from ctcaudit.torch.naming.items import Items, NotingCollate
+from ctcaudit.torch.naming.waiting import Pass, WaitingBatches, Yielded
+from ctcaudit.torch.observers import Observer, Visit
+from ctcaudit.torch.tensors import ArgumentError
+from ctcaudit.training.diagnosis import Diagnostician
+from ctcaudit.training.events import Fault, Sightings
+from ctcaudit.training.record import Record
+from ctcaudit.training.reporting import training_report
+
+_GAP_BETWEEN_GLANCES = 10
+_FAILURES_TO_GIVE_UP = 32  # samples, if no step has worked yet
+_REDRAW_SECONDS = 0.1
+_STEP_HINT = (
+    "Give step, a function that takes a batch and calls the loss as your training does. "
+    "Without one, audit calls model(**batch), and the batch must hold the labels."
+)
+
+
+def audit(
+    model: torch.nn.Module,
+    loader: Iterable[Any],
+    step: Callable[[Any], object] | None = None,
+    epochs: int = 1,
+    dry: bool = True,
+    **gates: Any,
+) -> Report:
+    """Run `step(batch)` on each batch of `loader`, and judge what reaches a CTC loss within it.
+
+    step:   calls the model and the loss. By default it is `model(**batch)`. A backward pass in it
+            is left out, and an optimizer's step finds no gradients.
+    epochs: each sample is judged at its worst, so more of them catch random augmentation.
+    dry:    skip the model's arithmetic, and with it the checks that need the scores' values.
+    gates:  those of `ctcaudit run`, such as `ignore="empty-label"`.
+
+    A finding's `index` is the sample's in the dataset. The model's weights, buffers, gradients and
+    mode are left as they were, and so is the random state. Raises InputError if no loss is reached.
+    """
+    _check_arguments(model, loader, step, epochs)
+    judge = Gates(GateOptions(**gates))
+    notes = [] if model.training else [_IN_EVAL_MODE]
+    chance, state = RandomState(generators_of(loader)), ModelState(model)
+    try:
+        rehearsal = Rehearsal(model, state, step or (lambda batch: _call(model, batch)), dry)
+        with loaders.Listener().alone() as listener, _progress(loader, epochs) as advance:
+            run = _Epochs(loaders.without_kept_workers(loader), rehearsal, listener)
+            for _ in range(epochs):
+                run.epoch(advance)
+    finally:
+        state.restore()
+        chance.restore()
+    run.require_a_loss()
+    if rehearsal.gave_up_dry:
+        notes.append("the step needs the values of the model's output, so they were computed")
+    arithmetic = "skipped" if dry and not rehearsal.gave_up_dry else "computed"
+    settings = {"model": type(model).__name__, "epochs": epochs, "arithmetic": arithmetic}
+    return training_report(run.record, "audit", judge, settings, notes)
+
+
+_IN_EVAL_MODE = (
+    "the model is in eval mode; call model.train() first to include what it does only in training"
+)
+
+
+def _check_arguments(model: Any, loader: Any, step: Any, epochs: Any) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(
+            f"the model is a {type(model).__name__}, not a torch.nn.Module",
+            "Call audit(model, loader, step). Put several modules into one torch.nn.ModuleList.",
+        )
+    if isinstance(loader, torch.utils.data.Dataset | str) or not isinstance(loader, Iterable):
+        raise InputError(
+            f"the loader is a {type(loader).__name__}, which does not yield batches",
+            "Give the DataLoader that you train with.",
+        )
+    if step is not None and not callable(step):
+        raise InputError(f"step is a {type(step).__name__}, not a function", _STEP_HINT)
+    if not isinstance(epochs, int) or epochs < 1:
+        raise InputError(f"epochs is {epochs!r}", "Give a whole number from 1.")
+    if epochs > 1 and isinstance(loader, Iterator):
+        raise InputError("the loader is an iterator, which lasts one epoch", "Give the DataLoader.")
+    if any(torch.nn.parameter.is_lazy(each) or each.is_meta for each in model.parameters()):
+        raise InputError(
+            "some of the model's weights are lazy, or on the meta device",
+            "Make the model on the CPU, and run one batch through any lazy layers first.",
+        )
+
+
+def _call(model: torch.nn.Module, batch: Any) -> object:
+    if not isinstance(batch, Mapping):
+        raise TypeError(f"model(**batch) needs a dict, and the batch is a {type(batch).__name__}")
+    device = next((each.device for each in model.parameters()), None)
+    moved = {k: v.to(device) if isinstance(v, torch.Tensor) else v for k, v in batch.items()}
+    return model(**moved)
+
+
+class _Epochs:
+    """Feeds each step's losses to a record, and looks into the steps that raise."""
+
+    def __init__(self, loader: Any, rehearsal: Rehearsal, listener: loaders.Listener) -> None:
+        self._loader, self._rehearsal, self._listener = loader, rehearsal, listener
+        self.record = Record()
+        self._observer = Observer(
+            _GAP_BETWEEN_GLANCES, [self.record], listener.batches, Diagnostician(is_training=False)
+        )
+        self._first_error: Exception | None = None
+        self._failures = self._steps = 0
+
+    def epoch(self, advance: Callable[[], None]) -> None:
+        batches = iter(self._loader)
+        for number in count():
+            try:
+                batch = next(batches)
+            except StopIteration:
+                return
+            except Exception as error:
+                if loaders.last_drawn(batches) is None:
+                    raise
+                outcome = Outcome(error=error)
+            else:
+                outcome = self._rehearsal.run(batch)
+            self._steps += 1
+            self._judge(outcome, self._listener.batches)
+            if isinstance(outcome.error, ArgumentError):
+                self._observer.note_refusal(outcome.error)
+            elif outcome.error:
+                self._look_into(outcome, loaders.last_drawn(batches), number)
+            if self._failures >= _FAILURES_TO_GIVE_UP:
+                self.require_a_loss()
+            advance()
+
+    def require_a_loss(self) -> None:
+        """A step that never reaches a loss is wrong itself, and no sample is to blame."""
+        if self.record.totals["calls"]:
+            return
+        if error := self._first_error:
+            message = f"the step raises on every batch: {type(error).__name__}: {error}"
+            raise InputError(message, _STEP_HINT) from error
+        if not self._steps:
+            raise InputError("the loader yields no batch", "Look at its dataset and drop_last.")
+        raise InputError("the step never calls torch's CTC loss, nor ctcaudit's", _STEP_HINT)
+
+    def _judge(self, outcome: Outcome, batches: WaitingBatches) -> None:
+        observer = self._observer
+        for screening, log_probs, call, ids, site in outcome.losses:
+            observer.calls, observer.batches = observer.calls + 1, batches
+            options = call.zero_infinity, False, ids, call.normalized, site
+            visit = Visit(observer, screening, "log-probs", *options)
+            if log_probs is not None:
+                if inspection := inspect(visit, log_probs):
+                    visit.examine(*inspection)
+            elif observer.takes_a_glance() or visit.has_short_samples or not visit.is_ordinary:
+                visit.examine()
+
+    def _look_into(self, outcome: Outcome, drawn: list[int] | None, number: int) -> None:
+        """Blame the samples that raise alone, and judge the others as one batch without them."""
+        error = outcome.error
+        assert error is not None
+        self._first_error = self._first_error or error
+        self._listener.batches.discard_latest()
+        if drawn is None:
+            self._failures += 1
+            self.record.add(Fault(None, step_failed(error, f"batch {number:,}", batch=number)))
+            return
+        is_judged = bool(outcome.losses)
+        while error and (found := culprits(drawn, error, lambda part: self._try(part)[0].error)):
+            for index, cause in found.items():
+                self._blame(index, cause)
+            drawn, error = [index for index in drawn if index not in found], None
+            if drawn:
+                again, items = self._try(drawn)
+                error = again.error
+                if items and not is_judged:
+                    self._judge(again, self._only_batch(drawn, items))
+                    is_judged = bool(again.losses)
+        if error:
+            self._failures += len(drawn)
+            indices = self._in_dataset(drawn)
+            subject = f"the batch of the indices {indices}, though none of them alone,"
+            dataset = self._listener.name_of(self._loader.dataset)
+            self.record.add(Fault(dataset, step_failed(error, subject, indices=indices)))
+
+    def _try(self, drawn: Sequence[int]) -> tuple[Outcome, Items | None]:
+        loader = self._loader
+        try:
+            fetched = loaders.fetch(loader, list(drawn))
+            batch, items = NotingCollate(loader.collate_fn, loader.batch_sampler is not None)(
+                fetched
+            )
+        except Exception as error:
+            return Outcome(error=error), None
+        return self._rehearsal.run(batch), items or Items(len(drawn))
+
+    def _blame(self, drawn: int, error: Exception) -> None:
+        self._failures += 1
+        dataset, [index] = self._listener.name_of(self._loader.dataset), self._in_dataset([drawn])
+        items = loaders.items_of(self._loader, [drawn])
+        finding = step_failed(error, "its step" if items else "loading it", **_label_of(items))
+        id = items.ids[0] if items and items.ids else None
+        self.record.add(Sightings(dataset, np.array([[index, -1, -1, -1]])))
+        self.record.add(Fault(dataset, replace(finding, index=index, id=id)))
+
+    def _in_dataset(self, drawn: Sequence[int]) -> list[int]:
+        return loaders.beneath_subsets(self._loader.dataset, list(drawn))[1]
+
+    def _only_batch(self, drawn: Sequence[int], items: Items) -> WaitingBatches:
+        batches, source = WaitingBatches(), Pass(self._listener.name_of(self._loader.dataset))
+        batches.add(Yielded(source, self._in_dataset(drawn), items))
+        return batches
+
+
+def _label_of(items: Items | None) -> dict[str, Any]:
+    """No loss has shown which field is the label, so it is given only if one alone could be."""
+    columns = [column[0] for column in items.columns.values()] if items else []
+    if len(columns) != 1:
+        return {}
+    return {"text": columns[0]} if isinstance(columns[0], str) else {"label": list(columns[0])}
+
+
+@contextmanager
+def _progress(loader: Any, epochs: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal or in a notebook. It has no thread, which a loader's fork could catch."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console, due = Console(stderr=True), 0.0
+    has_length = isinstance(loader, Sized) and isinstance(getattr(loader, "dataset", ()), Sized)
+    redirects = {"redirect_stdout": False, "redirect_stderr": False}
+    is_shown = console.is_terminal or console.is_jupyter
+    bar = Progress(console=console, auto_refresh=False, transient=True, **redirects)  # type: ignore[arg-type]
+    task = bar.add_task("auditing batches", total=len(loader) * epochs if has_length else None)
+
+    def advance() -> None:
+        nonlocal due
+        bar.advance(task)
+        if is_shown and time.monotonic() > due:
+            bar.start()
+            bar.refresh()
+            due = time.monotonic() + _REDRAW_SECONDS
+
+    try:
+        yield advance
+    finally:
+        if is_shown:
+            bar.stop()

@@ -1,0 +1,163 @@
+"""Pairs the rows of a loss with the items of one batch, which collating may have sorted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from enum import IntEnum
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+from ctcaudit.torch.naming.items import Items, Place, Tokens
+
+Spellings = dict[Place, dict[Any, int]]  # the id that each token of a field has turned into
+
+# With less than this, a wrong batch could agree by chance.
+_TELLING_REPEATS, _TELLING_LENGTHS, _TELLING_FRAMES = 4, 4, 5
+
+
+class Evidence(IntEnum):
+    """What the rows of the loss and the items have in common."""
+
+    COUNT = 0  # only their number
+    SIZES = 1  # the frames grow with the inputs
+    LENGTHS = 2  # the labels are as long as a field, or longer by a constant
+    PATTERNS = 3  # a field repeats its tokens in the same places as the labels do
+    RENAMED = 4  # one table turns a field into the labels
+    EQUAL = 5
+
+
+class LossRows:
+    """The labels and the input lengths of one call."""
+
+    def __init__(self, labels: list[tuple[int, ...]], frames: list[int], classes: int) -> None:
+        self.labels, self.frames, self.classes = labels, frames, classes
+
+    @cached_property
+    def patterns(self) -> list[tuple[int, ...]]:
+        """Each label with its ids replaced by the place where they first occur."""
+        return list(map(_pattern, self.labels))
+
+    @cached_property
+    def is_sorted(self) -> bool:
+        """Whether the rows go by input length, as after a collate function that sorts."""
+        return sorted(self.frames) in (self.frames, self.frames[::-1])
+
+
+class Match(NamedTuple):
+    """`items` has each row's place in the batch, or None where that cannot be told.
+
+    is_telling: whether the evidence also tells this batch from any other.
+    field:      the one that holds the labels.
+    """
+
+    evidence: Evidence
+    is_telling: bool
+    items: Sequence[int | None]
+    field: Place | None = None
+
+
+def match(rows: LossRows, items: Items, spellings: Spellings) -> Match | None:
+    """The best way to pair them. None if they cannot be the same samples."""
+    for place, column in items.columns.items():
+        for labels in _as_ids(column, spellings.get(place)):
+            if labels == rows.labels or not Counter(rows.labels) - Counter(labels):
+                order = _by_keys(rows, items, rows.labels, labels)
+                return Match(Evidence.EQUAL, any(rows.labels), order, place)
+    if len(rows.labels) != items.count:
+        return None
+    found = [_by_likeness(rows, items, place) for place in items.columns]
+    if best := max(filter(None, found), key=lambda each: each[:2], default=None):
+        return best
+    same = [0] * items.count
+    order = _by_keys(rows, items, same, same)
+    if len(set(rows.frames)) >= _TELLING_FRAMES and sizes_agree(rows, items):
+        return Match(Evidence.SIZES, not rows.is_sorted, order)
+    return Match(Evidence.COUNT, False, order)
+
+
+def sizes_agree(rows: LossRows, items: Items, order: Sequence[Any] | None = None) -> bool | None:
+    """Whether larger inputs have more frames. None if either is the same throughout."""
+    if len(set(rows.frames)) == 1 or not items.sizes or len(set(items.sizes[0])) == 1:
+        return None
+    for sizes in items.sizes:
+        paired = zip(range(items.count) if order is None else order, rows.frames, strict=False)
+        pairs = sorted((sizes[item], frames) for item, frames in paired if item is not None)
+        if pairs and pairs[0][0] < pairs[-1][0] and all(a[1] <= b[1] for a, b in pairwise(pairs)):
+            return True
+    return False
+
+
+def _as_ids(column: list[Tokens], spelling: dict[Any, int] | None) -> Iterator[list[Any]]:
+    """The labels that a field would give: as it is, without padding, or by a known table."""
+    if spelling:
+        yield [tuple(map(spelling.get, tokens)) for tokens in column]
+    if not isinstance(column[0], str):
+        yield column
+        if column[0] and len(set(map(len, column))) == 1:
+            [(pad, _)] = Counter(tokens[-1] for tokens in column).most_common(1)
+            yield [_without(pad, tokens) for tokens in column]
+
+
+def _without(pad: Any, tokens: Tokens) -> Tokens:
+    end = len(tokens)
+    while end and tokens[end - 1] == pad:
+        end -= 1
+    return tokens[:end]
+
+
+def _by_likeness(rows: LossRows, items: Items, place: Place) -> Match | None:
+    """For a field that holds the labels as text, or under other ids."""
+    column, lengths = items.columns[place], list(map(len, rows.labels))
+    own_lengths = list(map(len, column))
+    if own_lengths == lengths:
+        pairs = set(zip(chain(*column), chain(*rows.labels), strict=True))
+        if len(pairs) == len(dict(pairs)) and sum(lengths) - len(pairs) >= _TELLING_REPEATS:
+            order = _by_keys(rows, items, rows.labels, rows.labels)
+            return Match(Evidence.RENAMED, True, order, place)
+    varied = len(set(lengths)) >= _TELLING_LENGTHS
+    if sorted(own_lengths) == sorted(lengths):
+        patterns = list(map(_pattern, column))
+        if Counter(patterns) == Counter(rows.patterns):
+            repeats = sum(len(each) - len(set(each)) for each in patterns)
+            order = _by_keys(rows, items, rows.patterns, patterns)
+            return Match(Evidence.PATTERNS, varied or repeats >= _TELLING_REPEATS, order, place)
+    extra = Counter(ours - own for ours, own in zip(lengths, own_lengths, strict=True))
+    if varied and 4 * max(extra.values()) >= 3 * items.count:
+        same = [0] * items.count
+        return Match(Evidence.LENGTHS, True, _by_keys(rows, items, same, same))
+    return None
+
+
+def _pattern(tokens: Sequence[Any]) -> tuple[int, ...]:
+    firsts: dict[Any, int] = {}
+    return tuple(firsts.setdefault(token, n) for n, token in enumerate(tokens))
+
+
+def _by_keys(
+    rows: LossRows, items: Items, row_keys: Sequence[Hashable], item_keys: Sequence[Hashable]
+) -> Sequence[int | None]:
+    """Pair equal keys. Items that share one keep their order, unless there is a sign of sorting."""
+    if row_keys == item_keys and (
+        len(set(row_keys)) == len(row_keys)
+        or not (items.reordered or sizes_agree(rows, items) is False)
+    ):
+        return range(items.count)
+    groups: defaultdict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, keys in enumerate((row_keys, item_keys)):
+        for n, key in enumerate(keys):
+            groups[key][side].append(n)
+    order: list[int | None] = [None] * len(row_keys)
+    by_size = order.copy()
+    for own_rows, own_items in groups.values():
+        if len(own_items) == 1:
+            for row in own_rows:
+                order[row] = by_size[row] = own_items[0]
+        elif len(own_items) == len(own_rows) and items.sizes and rows.is_sorted:
+            frames = Counter(rows.frames[row] for row in own_rows)
+            sizes = Counter(items.sizes[1][item] for item in own_items)
+            own_rows.sort(key=rows.frames.__getitem__)
+            own_items.sort(key=items.sizes[1].__getitem__)
+            for row, item in zip(own_rows, own_items, strict=True):
+                if frames[rows.frames[row]] == sizes[items.sizes[1][item]] == 1:
+                    by_size[row] = item
+    return by_size if sizes_agree(rows, items, by_size) else order

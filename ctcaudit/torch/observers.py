@@ -1,0 +1,213 @@
+"""Who is looking at this process's losses, and what is done with one call that they look at."""
+
+import os
+import sys
+import sysconfig
+import traceback
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from itertools import pairwise
+from types import FrameType
+
+import numpy as np
+
+from ctcaudit.ctc.batch import Array, ScoreKind, computing_type, on_host, widen
+from ctcaudit.ctc.counting import count_repeats
+from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.ctc.validation import Screening
+from ctcaudit.errors import InputError
+from ctcaudit.results.findings import Finding, flags_of
+from ctcaudit.sources.batch import batch_block, batch_scores
+from ctcaudit.sources.block import Places, Scores
+from ctcaudit.torch.glances import Glance
+from ctcaudit.torch.naming.matching import LossRows
+from ctcaudit.torch.naming.waiting import WaitingBatches
+from ctcaudit.training.diagnosis import LEAST_ORDINARY_LOSS, CallSite, Diagnosis, Diagnostician
+from ctcaudit.training.events import Conclusions, Event, Names, Sightings, Totals
+from ctcaudit.training.record import Record
+
+_UNSEEN_HINT = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
+
+
+@dataclass(eq=False)
+class Observer:
+    """The checks' memory of a series of calls, and the records that they go into.
+
+    Healthy calls get a glance at first, and then ever more rarely: at most `widest_gap` apart,
+    until that is a tenth of the calls so far.
+    """
+
+    widest_gap: int
+    records: Sequence[Record] = ()
+    batches: WaitingBatches | None = None
+    diagnostician: Diagnostician = field(default_factory=Diagnostician)
+    calls: int = 0
+    next_glance: int = 1
+    has_failed: bool = False
+
+    def takes_a_glance(self) -> bool:
+        """Whether the latest call is to get one. Asking sets the time of the next."""
+        if self.calls < self.next_glance:
+            return False
+        gap = self.widest_gap * max(self.calls // (10 * self.widest_gap), 1)
+        self.next_glance = min(self.calls + max(self.calls // 2, 1), (self.calls // gap + 1) * gap)
+        return True
+
+    def tell(self, *events: Event) -> None:
+        """Pass events to each record."""
+        for record in self.records:
+            for event in events:
+                record.add(event)
+
+    def note_refusal(self, error: InputError) -> None:
+        """Record a call whose arguments do not belong together."""
+        file, line = call_site()
+        finding = Finding("length-mismatch", error.message, error.hint or "", file=file, line=line)
+        self.tell(Totals(Counter(calls=1)))
+        self.tell(Conclusions("shapes", [finding], []))
+
+
+@dataclass
+class Visit:
+    """One call, from before its losses are known. Making it names and records its samples.
+
+    site: where the call was made, if that is not where it is examined.
+    """
+
+    observer: Observer
+    screening: Screening
+    kind: ScoreKind
+    zeroed: bool
+    trains: bool
+    ids: list[str] | None = None
+    normalized: bool = True
+    site: tuple[str | None, int | None] | None = None
+
+    def __post_init__(self) -> None:
+        self._call, self._was_examined = self.observer.calls, False
+        targets = self.screening.targets
+        self._repeats = count_repeats(targets.ids, targets.offsets)
+        self.names = self._name_samples()
+        if self.observer.records:
+            self._record_samples()
+
+    @property
+    def has_short_samples(self) -> bool:
+        """Whether some label needs more frames than it has."""
+        return bool((self.screening.frames < self.screening.targets.lengths + self._repeats).any())
+
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """Whether all ids and lengths are possible, and no label is empty."""
+        screening = self.screening
+        ids, frames = screening.targets.ids, screening.frames
+        if not (len(ids) and screening.targets.lengths.all()) or screening.blank in ids:
+            return False
+        in_range = ids.min() >= 0 and ids.max() < screening.classes
+        return bool(in_range and frames.min() >= 0 and frames.max() <= screening.capacity)
+
+    def examine(
+        self,
+        scores: Array | None = None,
+        losses: np.ndarray | None = None,
+        glance: Glance | None = None,
+    ) -> tuple[Diagnosis, Counter[str]]:
+        """Run the checks, and record what they find. With no `losses`, only counting is known.
+
+        `scores` are (N, T, V), and are read only where a loss is broken. None if they are gone.
+        Also returns how many losses are infinite, hidden and NaN. Of a call that is examined
+        again, once a card has delivered its losses, only what is new is given.
+        """
+        screening, observer = self.screening, self.observer
+        is_repeat, self._was_examined = self._was_examined, True
+        if losses is None:
+            losses = np.where(screening.infeasible & ~screening.invalid, np.inf, 0)
+        block = batch_block(screening, Places(), self._measured(scores, losses, glance))
+        if scores is None:
+            block = replace(block, faults=[*block.faults, *flags_of(self._unseen(losses))])
+        site = CallSite(*(self.site or call_site()), self.trains)
+        observer.diagnostician.calls = self._call
+        diagnosis = observer.diagnostician.examine(block, self.names, site, is_repeat)
+        infinite = int((np.isinf(losses) & ~(screening.infeasible & is_repeat)).sum())
+        nan = int(np.isnan(losses).sum())
+        broken = Counter(infinite=infinite, hidden=infinite * self.zeroed, nan=nan)
+        observer.tell(*diagnosis.faults, observer.diagnostician.conclusions(), Totals(broken))
+        return diagnosis, broken
+
+    def _name_samples(self) -> Names:
+        screening, names = self.screening, None
+        if (batches := self.observer.batches) and not screening.targets.faults:
+            ids, ends = screening.targets.ids.tolist(), screening.targets.offsets.tolist()
+            labels = [tuple(ids[start:stop]) for start, stop in pairwise(ends)]
+            names = batches.name(LossRows(labels, screening.frames.tolist(), screening.classes))
+        names = names or Names.unknown(len(screening.frames))
+        return names._replace(ids=self.ids) if self.ids else names
+
+    def _record_samples(self) -> None:
+        screening = self.screening
+        rows = np.empty((len(screening.frames), 4), np.int64)
+        rows[:, 0] = [-1 if index is None else index for index in self.names.indices]
+        rows[:, 1], rows[:, 2] = screening.targets.lengths, self._repeats
+        rows[:, 3] = screening.frames
+        rows[screening.frames > screening.capacity, 3] = -1
+        if screening.targets.faults:
+            rows[~screening.label_known, 1:3] = -1
+        self.observer.tell(Totals(Counter(calls=1)))
+        if len(rows):
+            self.observer.tell(Sightings(self.names.dataset, rows))
+
+    def _measured(self, scores: Array | None, losses: np.ndarray, glance: Glance | None) -> Scores:
+        screening, survey, rivals = self.screening, None, []
+        if scores is not None and (losses < LEAST_ORDINARY_LOSS).any():
+            survey, wide = RowSurvey(len(losses), self.kind), computing_type(scores.dtype)
+            survey.add(screening.batch(widen(on_host(scores), wide), self.kind), 0)
+        elif glance and self.normalized:
+            survey = glance.survey(screening)
+            rivals = [] if survey.unnormalized.any() else glance.rivals(screening)
+        measured = batch_scores(
+            screening,
+            losses,
+            self.kind,
+            np.dtype(np.float64) if scores is None else scores.dtype,
+            lambda n: on_host(scores[n]),  # type: ignore[index]
+            survey=survey,
+            rivals=rivals,
+            zeroed=self.zeroed,
+        )
+        return replace(measured, rows=None) if scores is None else measured
+
+    def _unseen(self, losses: np.ndarray) -> list[tuple[int, Finding]]:
+        """What the losses say by themselves. Rounding to bfloat16 can cost a frame up to 0.02."""
+        fits, frames = ~self.screening.infeasible, self.screening.safe_frames
+        causes = [
+            ("nan-scores", np.isnan(losses), "its loss is NaN"),
+            ("zero-probability", np.isinf(losses) & fits, "no path has a probability"),
+            ("unnormalized-scores", losses < -0.02 * frames, "its loss is negative"),
+        ]
+        return [
+            (n, Finding(code, message, _UNSEEN_HINT))
+            for code, samples, message in causes
+            for n in np.flatnonzero(samples).tolist()
+        ]
+
+
+def call_site() -> tuple[str | None, int | None]:
+    """The user's own line that has led here."""
+    return users_line(traceback.walk_stack(sys._getframe()))
+
+
+def users_line(stack: Iterable[tuple[FrameType, int]]) -> tuple[str | None, int | None]:
+    """The first line that is neither in an installed package nor in ctcaudit."""
+    for frame, line in stack:
+        if _is_users(path := frame.f_code.co_filename):
+            return path.removeprefix(os.getcwd() + os.sep), line
+    return None, None
+
+
+@cache
+def _is_users(file: str) -> bool:
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return not (is_installed or file.startswith(("<", ours, sysconfig.get_path("stdlib"))))

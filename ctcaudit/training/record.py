@@ -1,0 +1,123 @@
+"""All that is kept of a run. It grows with the datasets, and not with the number of steps."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+
+from ctcaudit.training.events import (
+    Conclusions,
+    DatasetName,
+    Event,
+    Fault,
+    Remark,
+    Sightings,
+    Totals,
+)
+
+MOST_FAULTS = 100_000
+_LEAST_PARTS_MERGED = 1024
+
+
+class Record:
+    """Each sample is kept at its worst, and each of its faults once."""
+
+    def __init__(self) -> None:
+        self.totals: Counter[str] = Counter()
+        self.faults: dict[Hashable, Fault] = {}
+        self.conclusions: dict[str, Conclusions] = {}
+        self.remarks: dict[str, None] = {}
+        self.lock = threading.RLock()
+        self._parts: defaultdict[DatasetName | None, list[np.ndarray]] = defaultdict(list)
+
+    def add(self, event: Event) -> None:
+        """Take in one event, from any thread."""
+        with self.lock:
+            match event:
+                case Totals(counts):
+                    self.totals.update(counts)
+                case Sightings(dataset, rows):
+                    parts = self._parts[dataset]
+                    parts.append(rows)
+                    if len(parts) > max(_LEAST_PARTS_MERGED, len(parts[0]) // len(rows)):
+                        self._merge(parts)
+                case Fault():
+                    self._add_fault(event)
+                case Conclusions():
+                    self.conclusions[event.observer] = event
+                case Remark(text):
+                    self.remarks[text] = None
+
+    def sightings(self) -> list[Sightings]:
+        """For each dataset, one row for each sample that has an index, in their order."""
+        with self.lock:
+            return [Sightings(name, self._merge(parts)) for name, parts in self._parts.items()]
+
+    def events(self) -> list[Event]:
+        """The fewest events that would make this record again."""
+        with self.lock:
+            seen = [each for each in self.sightings() if len(each.rows)]
+            said: list[Event] = [*self.conclusions.values(), *map(Remark, self.remarks)]
+            return [Totals(self.totals.copy()), *seen, *self.faults.values(), *said]
+
+    def with_remade_datasets_joined(self) -> "Record":
+        """A copy in which a dataset that was made anew, with the same labels, is the same one."""
+        seen, joined = dict(self.sightings()), Record()
+        firsts: dict[DatasetName | None, DatasetName | None] = {}
+        for name in sorted(filter(None, seen), key=lambda each: each.ordinal):
+            kin = (each for each in set(firsts.values()) if each and each[:2] == name[:2])
+            same = (each for each in kin if name.replaces and _agree(seen[each], seen[name]))
+            firsts[name] = min(same, default=name)
+        for event in self.events():
+            if isinstance(event, Sightings | Fault):
+                event = event._replace(dataset=firsts.get(event.dataset, event.dataset))
+            joined.add(event)
+        return joined
+
+    def _merge(self, parts: list[np.ndarray]) -> np.ndarray:
+        """Samples with no index cannot be told from each other, so they are only counted."""
+        rows = np.concatenate(parts)
+        is_judged, spare = verdicts(rows)
+        unnamed = rows[:, 0] < 0
+        self.totals["unnamed feasible"] += int((unnamed & is_judged & (spare >= 0)).sum())
+        self.totals["unnamed infeasible"] += int((unnamed & is_judged & (spare < 0)).sum())
+        self.totals["unnamed unjudged"] += int((unnamed & ~is_judged).sum())
+        worst_first = np.lexsort((np.where(is_judged, spare, -0.5), rows[:, 0]))
+        rows = rows[worst_first[~unnamed[worst_first]]]
+        parts[:] = [rows[np.diff(rows[:, 0], prepend=-1) > 0]]
+        return parts[0]
+
+    def _add_fault(self, fault: Fault) -> None:
+        key = *sample_of(fault), fault.finding.code
+        if earlier := self.faults.get(key):
+            worst = max(earlier, fault, key=lambda each: each.finding.rank)
+            self.faults[key] = worst._replace(times=earlier.times + fault.times)
+        elif len(self.faults) < MOST_FAULTS:
+            self.faults[key] = fault
+        else:
+            self.totals["faults not kept"] += fault.times
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether the samples that both have seen have the same label lengths and repeats."""
+    _, ours, theirs = np.intersect1d(first[:, 0], second[:, 0], True, return_indices=True)
+    has_no_indices = not len(first) and not len(second)
+    return has_no_indices or (
+        len(ours) > 0 and np.array_equal(first[ours, 1:3], second[theirs, 1:3])
+    )
+
+
+def sample_of(fault: Fault) -> tuple[DatasetName | None, Hashable]:
+    """What tells one sample from another: its index, else its id, else all that was seen of it."""
+    finding, details = fault.finding, fault.finding.details
+    if finding.index is not None:
+        return fault.dataset, finding.index
+    seen = [details.get(name) for name in ("label", "frames", "indices", "batch")]
+    return fault.dataset, (finding.id,) if finding.id is not None else repr(seen)
+
+
+def verdicts(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the rows of Sightings: whether each can be judged, and its frames to spare."""
+    _, length, repeats, frames = rows.T
+    return (length >= 0) & (frames >= 0), frames - length - repeats

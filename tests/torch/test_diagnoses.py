@@ -1,0 +1,163 @@
+"""Mistakes that leave the loss finite, or that a wrong cause would be blamed for."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import ctcaudit
+from ctcaudit.torch import CtcWarning, ctc_loss, reset_counts, watch
+from tests.support import run_cli
+
+CHANCE = torch.Generator().manual_seed(1)
+LOGITS, LABELS = (
+    torch.randn(40, 6, 20, generator=CHANCE),
+    torch.randint(1, 19, (6, 5), generator=CHANCE),
+)
+SCORES, FULL, FIVES = LOGITS.log_softmax(2), [40] * 6, [5] * 6
+
+
+def spelling(labels):
+    """Scores that read `labels` with confidence."""
+    path = torch.zeros(40, 6, dtype=torch.long)
+    path[2::8] = labels.T
+    return (LOGITS + 9 * F.one_hot(path, 20)).log_softmax(2)
+
+
+MISTAKES = {
+    "over time": (["unnormalized-scores", "time axis"], LOGITS.log_softmax(0), LABELS, FULL, FIVES),
+    "over batch": (
+        ["unnormalized-scores", "batch axis"],
+        LOGITS.log_softmax(1),
+        LABELS,
+        FULL,
+        FIVES,
+    ),
+    "twice": (["looks-like-probs"], (4 * LOGITS).softmax(2).log_softmax(2), LABELS, FULL, FIVES),
+    "subsampled": (
+        ["lengths-suspect", "look at the input lengths"],
+        SCORES,
+        LABELS,
+        [10, 9, 8, 8, 7, 4],
+        FIVES,
+    ),
+    "batch size": (["lengths-suspect", "batch size"], SCORES, LABELS[:, :2], [6] * 6, [2] * 6),
+    "label lengths": (["lengths-suspect", "equals"], SCORES, LABELS[:, :1], [1] * 6, [1] * 6),
+    "counted": (
+        ["padding-suspect", "--pad 19"],
+        SCORES,
+        F.pad(LABELS, (0, 20), value=19),
+        FULL,
+        [25] * 6,
+    ),
+    "cut off": (["padding-suspect"], SCORES, LABELS, FULL, [5, 0, 5, 5, 5, 5]),
+    "reversed": (["reversed-labels"], spelling(LABELS.flip(1)), LABELS, FULL, FIVES),
+    "swapped": (["swapped"], SCORES, LABELS, FIVES, FULL),
+    "gathered": (["DataParallel"], torch.cat(SCORES.chunk(2, 1)), LABELS, [80] * 6, FIVES),
+}
+
+
+def said(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            call()
+        except ctcaudit.InputError as error:
+            assert isinstance(error, RuntimeError)
+            return str(error)
+    return "\n".join(str(each.message) for each in caught)
+
+
+def watched(*arguments):
+    with watch():
+        F.ctc_loss(*arguments)
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_the_guard_watch_and_loss_name_the_cause(mistake, tmp_path):
+    words, *arguments = MISTAKES[mistake]
+    names, file = ("scores", "labels", "input_lengths", "label_lengths"), tmp_path / "batch.npz"
+    np.savez(file, **{name: np.asarray(each) for name, each in zip(names, arguments, strict=True)})
+    command = run_cli("loss", file, file, "--input", "log-probs").stdout
+    for text in said(lambda: ctc_loss(*arguments)), said(lambda: watched(*arguments)), command:
+        assert all(word in text for word in words), text
+
+
+def test_batch_first_scores_show_their_shapes():
+    for loss in ctc_loss, watched:
+        text = said(lambda: loss(SCORES.transpose(0, 1), LABELS, FULL, FIVES))  # noqa: B023
+        assert "(6, 40, 20)" in text
+        assert "transpose(0, 1)" in text
+
+
+@pytest.mark.parametrize("mistake", ["over time", "twice"])
+def test_a_positive_loss_warns_once_and_fails_nothing(mistake):
+    arguments = MISTAKES[mistake][1:]
+    with watch(on_infinite="raise") as watcher, pytest.warns(CtcWarning) as caught:
+        for _ in range(5):
+            F.ctc_loss(*arguments)
+    assert len(caught) == 1
+    assert watcher.report().passed
+    assert MISTAKES[mistake][0][0] in str(watcher.report().to_dict())
+    assert not said(lambda: ctc_loss(*arguments, normalized=False))
+
+
+def test_lengths_in_ratio_to_varying_scores_are_suspect_but_fixed_padding_is_not():
+    def findings(sizes):
+        with watch() as watcher, warnings.catch_warnings(action="ignore"):
+            for capacity, longest in sizes:
+                F.ctc_loss(SCORES[:capacity], LABELS[:, :2], [longest, 4, 4, 4, 4, 4], [2] * 6)
+        return [each.code for each in watcher.report().findings]
+
+    assert findings([(40, 10), (29, 7), (33, 8)]) == ["lengths-suspect"]
+    assert findings([(40, 10), (40, 7), (40, 8)]) == []
+    assert findings([(40, 10), (29, 29), (33, 8), (24, 6)]) == []
+
+
+@pytest.mark.filterwarnings("error::ctcaudit.torch.CtcWarning")
+@pytest.mark.parametrize("classes", [2, 5, 11, 40])
+def test_untrained_scores_of_any_scale_are_no_mistake(classes):
+    torch.manual_seed(classes)
+    for scale in np.geomspace(1e-3, 10, 25):
+        reset_counts()
+        logits = scale * torch.randn(20, 4, classes)
+        ctc_loss(logits.log_softmax(2), torch.randint(1, classes, (4, 4)), [20] * 4, [4] * 4)
+
+
+def test_the_plateau_is_a_note_after_200_calls():
+    def notes(scores, calls):
+        with watch() as watcher:
+            for _ in range(calls):
+                F.ctc_loss(scores, LABELS, FULL, FIVES)
+        assert not watcher.report().findings
+        return " ".join(watcher.report().notes)
+
+    blanks = (0.1 * LOGITS + 3 * (torch.arange(20) == 0)).log_softmax(2)
+    assert "reshape" in notes(blanks, 200)
+    assert "reshape" not in notes(blanks, 199) + notes(spelling(LABELS), 200)
+
+
+def test_a_script_compiles_while_it_is_watched():
+    def step(scores, labels, frames, lengths):
+        return F.ctc_loss(scores, labels, frames, lengths)
+
+    arguments = SCORES, LABELS, torch.tensor(FULL), torch.tensor(FIVES)
+    with watch(), warnings.catch_warnings(action="ignore"):
+        assert torch.jit.script(step)(*arguments) == step(*arguments)
+
+
+@pytest.mark.parametrize("mistake", ["over batch", "twice", "reversed", "cut off"])
+def test_a_glance_does_not_wait_for_the_card(mistake, stand_in):
+    words, *arguments = MISTAKES[mistake]
+    with pytest.warns(CtcWarning, match=words[0]):
+        ctc_loss(*arguments)
+        assert stand_in.waits == 0
+        ctcaudit.torch.counts()
+
+
+def test_torchs_own_function_keeps_its_defaults():
+    expected = torch.ctc_loss(SCORES, LABELS, FULL, FIVES)
+    with watch():
+        torch.testing.assert_close(torch.ctc_loss(SCORES, LABELS, FULL, FIVES), expected)

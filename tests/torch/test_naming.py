@@ -1,0 +1,222 @@
+"""Planted samples are named by their index in the dataset, and never by a guess."""
+
+import random
+from functools import partial
+from itertools import chain, islice, repeat
+
+import pytest
+import torch
+from torch.utils.data import Subset
+
+import ctcaudit
+from ctcaudit.torch import CtcWarning, watch
+from tests.torch.pipelines import Lines, Reader, collate, loader_of, named, sorting_collate
+
+pytestmark = pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
+
+PLANTED = (5, 17, 40)
+EXPECTED = [("Lines", n) for n in PLANTED]
+
+
+class Validation(Lines):
+    pass
+
+
+def prefetched(batches):
+    held = None
+    for batch in batches:
+        if held is not None:
+            yield held
+        held = batch
+    yield held
+
+
+def accumulated(batches):
+    batches = iter(batches)
+    while group := list(islice(batches, 3)):
+        yield from group
+
+
+def run(batches, model=None):
+    model = model or Reader()
+    with watch() as watcher:
+        for batch in batches():
+            model(**batch)
+    return watcher.report()
+
+
+@pytest.mark.parametrize(
+    "workers",
+    [{}, {"num_workers": 2, "persistent_workers": True}, {"num_workers": 2, "in_order": False}],
+)
+def test_through_shuffling_workers_and_subsets(workers):
+    subset = Subset(Subset(Lines(planted=PLANTED), range(47, 1, -1)), range(1, 45))
+    loader = loader_of(subset, shuffle=True, **workers)
+    report = run(lambda: chain(islice(loader, 0), loader, loader))
+    assert named(report) == EXPECTED
+    first = report.findings[0]
+    assert (first.id, first.details["times"]) == ("line-5", 2)
+    assert first.details["text"] == Lines().texts[5]
+    assert (report.summary["samples"], report.summary["hidden"]) == (44, 6)
+    assert report.to_arrow()["index"].to_pylist() == list(range(3, 47))
+    assert len(list(loader)) == len(loader)  # kept workers outlive the watch
+
+
+@pytest.mark.parametrize("fetching", [iter, prefetched, accumulated])
+@pytest.mark.parametrize("collate_fn", [collate, sorting_collate])
+@pytest.mark.parametrize("as_ids", [False, True])
+def test_with_two_losses_and_validation_in_between(fetching, collate_fn, as_ids):
+    torch.manual_seed(0)
+    train = loader_of(Lines(planted=PLANTED, as_ids=as_ids), 8, collate_fn, shuffle=True)
+    validation = loader_of(Validation(16, (5, 9), seed=1, as_ids=as_ids), 8, collate_fn)
+
+    def batches():
+        for step, batch in enumerate(fetching(chain(train, train))):
+            yield batch
+            if step % 4 == 3:
+                yield from fetching(validation)
+
+    report = run(batches, Reader(losses=2))
+    assert named(report) == [*EXPECTED, ("Validation", 5), ("Validation", 9)]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_name_is_ever_wrong(seed):
+    """Each sample's frames are its own number, so the report itself shows a wrong name."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    lines = Lines(24, seed=seed, as_ids=rng.random() < 0.3)
+    lines.texts = rng.choice([lines.texts, ["77"] * 24, [text[:2] for text in lines.texts]])
+    lines.frames = rng.sample(range(20, 60), 24)
+    pieces = partial(
+        collate, encode=lambda text: [1 + sum(map(ord, text[n::2])) % 10 for n in (0, 1)]
+    )
+    chosen = rng.choice([collate, pieces])
+    order = rng.choice([list, lambda items: sorted(items, key=lambda x: len(x["features"]))])
+    kept = rng.choice([list, list, lambda items: items[1:] or items])
+    size, fetching = rng.choice([1, 2, 4, 8]), rng.choice([iter, prefetched, accumulated, list])
+    loader = loader_of(lines, size, lambda items: chosen(order(kept(items))), shuffle=True)
+    report = run(lambda: fetching(chain(loader, loader)), Reader(losses=rng.choice([1, 2])))
+    for row in report.to_arrow().to_pylist():
+        assert row["frames"] == lines.frames[row["index"]]
+    if fetching is iter and kept is list:
+        assert report.to_arrow().num_rows == 24
+
+
+def test_an_iterable_dataset_has_ids_and_labels_but_no_index():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return map(Lines(planted=[7]).__getitem__, range(12))
+
+    report = run(lambda: chain(*repeat(loader_of(Stream()), 2)))
+    [finding] = report.to_dict()["findings"]
+    assert [finding[key] for key in ("index", "id", "times")] == [None, "line-7", 2]
+    assert finding["label"] == [int(digit) + 1 for digit in Lines().texts[7]]
+
+
+def test_two_datasets_of_one_class_are_told_apart():
+    sets = Lines(12, [1]), Lines(6, [1], seed=1), Lines(6, [1], seed=2)
+    report = run(lambda: chain(*map(loader_of, sets)))
+    assert [name for name, _ in named(report)] == [
+        "Lines(len=12)",
+        "Lines(len=6)",
+        "Lines(len=6)#2",
+    ]
+
+
+def test_a_dataset_that_is_made_anew_is_the_same_only_if_its_labels_are():
+    report = run(lambda: (b for seed in (0, 0, 1) for b in loader_of(Lines(12, [1], seed))))
+    assert sorted(each.details["times"] for each in report.findings) == [1, 2]
+
+
+@pytest.mark.parametrize("loss", [torch.nn.functional.ctc_loss, ctcaudit.torch.ctc_loss])
+def test_warnings_and_exceptions_keep_the_place_in_the_batch(loss):
+    loader = loader_of(Lines(12, [8]))
+    with pytest.warns(CtcWarning, match=r"sample 2 \('line-8'\).*dataset index 8 in Lines"):
+        assert named(run(lambda: loader, Reader(loss=loss))) == [("Lines", 8)]
+    if loss is ctcaudit.torch.ctc_loss:
+        loss = partial(loss, on_infinite="raise")
+    with watch(on_infinite="raise"), pytest.raises(ctcaudit.InfiniteLossError) as caught:
+        [Reader(loss=loss)(**batch) for batch in loader]
+    assert [(each.index, each.dataset_index) for each in caught.value.findings] == [(2, 8)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 6])
+def test_later_nans_point_back_to_the_first_infinite_loss(batch_size):
+    model = Reader(zero_infinity=False)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with watch() as watcher:
+        for batch in loader_of(Lines(planted=[8]), batch_size):
+            model(**batch)["loss"].backward()
+            optimizer.step()
+    nans, cause = watcher.report().findings
+    assert (nans.code, nans.index, cause.code, cause.index) == (
+        "nan-scores",
+        None,
+        "too-few-frames",
+        8,
+    )
+    assert "Lines[8]" in nans.hint
+
+
+def test_watching_changes_no_weight_and_no_random_number():
+    def train():
+        torch.manual_seed(0)
+        model = Reader()
+        for batch in loader_of(Lines(planted=PLANTED), shuffle=True):
+            model(**batch)["loss"].backward()
+        return [each.grad for each in model.parameters()], torch.rand(1)
+
+    with watch():
+        watched = train()
+    torch.testing.assert_close(watched, train(), rtol=0, atol=0)
+
+
+def test_a_fault_of_ours_becomes_a_note(monkeypatch):
+    monkeypatch.setattr("ctcaudit.torch.observers.batch_block", None)
+    assert "left a call unchecked" in run(lambda: loader_of(Lines(12, [8]))).notes[0]
+
+
+def test_under_the_hugging_face_trainer_with_accumulation(tmp_path):
+    pytest.importorskip("accelerate")
+    transformers = pytest.importorskip("transformers")
+    arguments = transformers.TrainingArguments(
+        tmp_path,
+        per_device_train_batch_size=4,
+        gradient_accumulation_steps=3,
+        num_train_epochs=2,
+        eval_strategy="steps",
+        eval_steps=3,
+        save_strategy="no",
+        remove_unused_columns=False,
+        report_to=[],
+        use_cpu=True,
+    )
+    sets = Lines(planted=PLANTED, as_ids=True), Validation(12, [5], seed=1, as_ids=True)
+    with watch() as watcher:
+        transformers.Trainer(Reader(losses=2), arguments, collate, *sets).train()
+    assert named(watcher.report()) == [*EXPECTED, ("Validation", 5)]
+
+
+def test_under_lightning(tmp_path):
+    lightning = pytest.importorskip("lightning")
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.reader = Reader(losses=2)
+
+        def training_step(self, batch, _):
+            return self.reader(**batch)["loss"]
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    off = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    trainer = lightning.Trainer(max_epochs=2, val_check_interval=3, accelerator="cpu", **off)
+    train = loader_of(Lines(planted=PLANTED), shuffle=True)
+    with watch() as watcher:
+        trainer.fit(Module(), train, loader_of(Validation(18, [5], seed=1)))
+    assert named(watcher.report()) == [*EXPECTED, ("Validation", 5)]

@@ -1,0 +1,124 @@
+"""`ctcaudit run`, on real programs."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, parse_report
+from tests.torch.pipelines import named
+
+TRAINING = """
+import os, sys, torch
+from tests.torch.pipelines import Lines, Reader, loader_of
+
+class Validation(Lines):
+    pass
+
+model, lines, sampler = Reader(losses=2), Lines(planted=(5, 17, 40)), None
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+    sampler = torch.utils.data.DistributedSampler(lines)
+for epoch in range(2):
+    sampler and sampler.set_epoch(epoch)
+    for batch in loader_of(lines, sampler=sampler, num_workers=1):
+        model(**batch)["loss"].backward()
+    with torch.no_grad():
+        for batch in loader_of(Validation(12, [5], seed=1)):
+            model(**batch)
+print(*sys.argv[1:], flush=True)
+if sampler:
+    torch.distributed.destroy_process_group()
+else:
+    os.kill(os.getpid(), 9)
+"""
+EXPECTED = [("Lines", 5), ("Lines", 17), ("Lines", 40), ("Validation", 5)]
+
+COUNTING_SIGNALS = """
+import signal, sys, time
+received = []
+for number in signal.SIGINT, signal.SIGTERM:
+    signal.signal(number, lambda *_: received.append(1))
+print(flush=True)
+while not received:
+    time.sleep(0.01)
+time.sleep(1)
+sys.exit(40 + len(received))
+"""
+
+
+def start(folder, script, *arguments):
+    (folder / "train.py").write_text(script)
+    environment = {
+        "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)]),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    return subprocess.Popen(
+        [sys.executable, "-m", "ctcaudit", "run", *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def test_a_program_that_is_killed_has_a_report_in_every_format(tmp_path):
+    endings = "json", "sarif", "xml", "html", "csv", "jsonl", "txt"
+    outputs = [word for ending in endings for word in ("-o", f"report.{ending}")]
+    process = start(
+        tmp_path, TRAINING, *outputs, "-o", "r.parquet", "--all", "train.py", "--help", "-o"
+    )
+    stdout, stderr = process.communicate()
+    assert (process.returncode, stdout) == (137, "--help -o\n"), stderr
+    assert "error[too-few-frames] Lines[17] (line-17) needs" in stderr
+    assert "zero_infinity hid 8" in stderr
+    assert named(parse_report((tmp_path / "report.json").read_text())) == EXPECTED
+    for ending in endings:
+        assert "line-17" in (tmp_path / f"report.{ending}").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface has another name")
+def test_two_ranks_give_one_report(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launcher = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"
+    address = "--master-addr=127.0.0.1", f"--master-port={port}"
+    process = start(tmp_path, TRAINING, "-o", "report.json", "--", *launcher, *address, "train.py")
+    _, stderr = process.communicate()
+    assert process.returncode == 1, stderr
+    report = parse_report((tmp_path / "report.json").read_text())
+    assert named(report) == EXPECTED
+    assert (report["settings"]["processes"], report["summary"]["samples"]) == (2, 60)
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
+def test_the_program_gets_a_signal_once_and_takes_its_time(tmp_path, send, number):
+    process = start(tmp_path, COUNTING_SIGNALS, "train.py")
+    process.stdout.readline()
+    send(process.pid, number)
+    _, stderr = process.communicate()
+    assert process.returncode == 41
+    assert "no call of a CTC loss was seen" in stderr
+
+
+def test_the_installations_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'ran'")
+    process = start(
+        tmp_path, "import sitecustomize; print(sitecustomize.MARK)", "--json", "train.py"
+    )
+    stdout, stderr = process.communicate()
+    assert (process.returncode, stdout, parse_report(stderr)["command"]) == (0, "ran\n", "run")
+
+
+def test_a_missing_program_is_refused(tmp_path):
+    process = start(tmp_path, "", "trian.py")
+    assert "there is no program 'trian.py'" in process.communicate()[1]
+    assert process.returncode == 2
