@@ -73,10 +73,12 @@ class Training:
         self.optimizer.step()
 
 
-def step_times(example, lines, steps):
+def step_times(example, lines, steps, with_loader=True):
     """Two equal trainings take turns. The watch sees neither the loader nor the loss of one."""
     order = np.random.default_rng(0).permutation(steps * example["BATCH"]) % len(lines)
     loader = DataLoader(lines, example["BATCH"], sampler=order.tolist(), collate_fn=list)
+    if not with_loader:  # as in the example itself
+        loader = list(loader)
     plain = Training(example, iter(loader), torch.ctc_loss)
     with ctcaudit.torch.watch() as watcher:
         pair = plain, Training(example, iter(loader), torch.ctc_loss)
@@ -93,10 +95,11 @@ def watching(steps, repeats):
     example = runpy.run_path(str(EXAMPLE))
     lines = example["random_lines"](1600, seed=1)
     step_times(example, lines, 3)
-    for _ in range(repeats):
-        plain, watched = 1000 * step_times(example, lines, steps).mean(axis=1)
+    for with_loader in False, True:
+        runs = [step_times(example, lines, steps, with_loader) for _ in range(repeats)]
+        plain, watched = 1000 * np.min(runs, axis=0).mean(axis=1)  # each step at its best
         ratio = f"{watched:.2f} ms watched / {plain:.2f} ms = {watched / plain - 1:+.1%}"
-        print(f"a step of the example, over {steps} steps: {ratio}")
+        print(f"a step of the example{', from a DataLoader' if with_loader else ''}: {ratio}")
 
 
 if __name__ == "__main__":

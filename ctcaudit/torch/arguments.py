@@ -1,16 +1,55 @@
 """The labels and lengths of a call as a Screening, or the reason why their shapes do not fit."""
 
 from contextlib import suppress
+from itertools import accumulate, pairwise
+from operator import add, le
 from typing import Any
 
 import numpy as np
+import torch
 
 from ctcaudit.ctc.conversion import as_lengths
 from ctcaudit.ctc.mixups import SWAPPED_HINT, axes_hint, look_swapped
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.ctc.validation import Screening, ordinary_batch
 from ctcaudit.errors import InputError
+from ctcaudit.torch.naming.matching import LossRows
 from ctcaudit.torch.tensors import ArgumentError, screen_tensors
+
+_ONE_CELL = bytes(4)
+
+
+def faultless_rows(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> LossRows | None:
+    """The labels and frames, if none is empty, impossible or too long for its frames.
+
+    Between two steps the caches are cold, and a few Python lists cost a fraction of what the calls
+    of NumPy in `screened` do. None stands for anything else, which that function then explains.
+    """
+    samples, capacity, classes = shape
+    ids, frames, lengths = map(_listed, labels)
+    if not (ids and frames and lengths and len(frames) == len(lengths) == samples):
+        return None
+    if set(map(type, frames + lengths)) != {int} or min(lengths) < 1 or max(frames) > capacity:
+        return None
+    if type(ids[0]) is list and len(ids) == samples and max(lengths) <= len(ids[0]):
+        rows = [tuple(row[:length]) for row, length in zip(ids, lengths, strict=True)]
+    elif type(ids[0]) is int and sum(lengths) == len(ids):
+        rows = [tuple(ids[a:b]) for a, b in pairwise(accumulate(lengths, initial=0))]
+    else:
+        return None
+    if type(rows[0][0]) is not int or not 0 <= blank < classes:
+        return None
+    used = set().union(*rows)
+    if blank in used or min(used) < 0 or max(used) >= classes:
+        return None
+    found = LossRows(rows, frames, classes)
+    return found if all(map(le, map(add, lengths, found.repeats), frames)) else None
+
+
+def _listed(value: Any) -> list[Any] | None:
+    if isinstance(value, torch.Tensor):
+        return value.tolist() if value.ndim else None
+    return list(value) if isinstance(value, list | tuple) else None
 
 
 def screened(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> Screening:
@@ -33,9 +72,6 @@ def screened(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> Scr
         message = "the label lengths are longer than the rows of the labels"
         raise ArgumentError(f"length-mismatch: {message}; {_shapes(shape, labels)}", hint)
     return screening
-
-
-_ONE_CELL = bytes(4)
 
 
 def _shapes(shape: tuple[int, ...], labels: tuple[Any, ...]) -> str:

@@ -32,11 +32,15 @@ def batch_major_shape(log_probs: torch.Tensor) -> tuple[int, int, int]:
 def inspect(visit: Visit, log_probs: torch.Tensor) -> Inspection | None:
     """None if there is nothing to examine. Most calls need no kernel and no copy for that."""
     screening, log_probs = visit.screening, log_probs.detach()
-    is_due, is_odd = visit.observer.takes_a_glance(), _looks_broken(log_probs)
-    if not (is_due or is_odd or visit.has_short_samples or not visit.is_ordinary):
+    observer = visit.observer
+    is_due = observer.takes_a_glance()
+    sums_to_more = (is_due or observer.doubts_sums) and _sums_to_over_1(log_probs)
+    observer.doubts_sums |= sums_to_more
+    is_odd = sums_to_more or has_odd_scores(log_probs)
+    if not (is_due or is_odd or screening.infeasible.any() or not visit.is_ordinary):
         return None
     lazy, glance = tensors.LazyScores(log_probs), None
-    if is_due or (is_odd and not _is_normalized(log_probs)):
+    if is_due or (is_odd and _sums_to_over_1(log_probs)):
         glance = Glance(lazy, "log-probs", wait=True)
     if not is_odd:
         losses = np.where(screening.infeasible & ~screening.invalid, np.inf, 0)
@@ -47,14 +51,17 @@ def inspect(visit: Visit, log_probs: torch.Tensor) -> Inspection | None:
     return Inspection(scores, losses if visit.normalized else np.maximum(losses, 0), glance)
 
 
-def _looks_broken(log_probs: torch.Tensor) -> bool:
-    """Whether any score is NaN, a huge mask or above 0, or the first frame sums to over 1."""
+def has_odd_scores(log_probs: torch.Tensor) -> bool:
+    """Whether any score is NaN, a huge mask or above 0."""
     if not log_probs.numel():
         return False
-    excess = torch.maximum(log_probs.amax(), log_probs[0].logsumexp(-1).amax())
-    lowest, highest = torch.stack([log_probs.amin(), excess]).tolist()
+    if log_probs.is_cpu and log_probs.dtype == torch.float32:  # NumPy is quicker to start
+        scores = log_probs.numpy(force=True)
+        lowest, highest = scores.min(), scores.max()
+    else:
+        lowest, highest = torch.stack(log_probs.detach().aminmax()).tolist()
     return not (lowest > _MASKED and highest <= -LEAST_ORDINARY_LOSS)
 
 
-def _is_normalized(log_probs: torch.Tensor) -> bool:
-    return not (log_probs[0].logsumexp(-1) > -LEAST_ORDINARY_LOSS).any()
+def _sums_to_over_1(log_probs: torch.Tensor) -> bool:
+    return bool((log_probs[:1].logsumexp(-1) > -LEAST_ORDINARY_LOSS).any())

@@ -14,7 +14,6 @@ from types import FrameType
 import numpy as np
 
 from ctcaudit.ctc.batch import Array, ScoreKind, computing_type, on_host, widen
-from ctcaudit.ctc.counting import count_repeats
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.ctc.validation import Screening
 from ctcaudit.errors import InputError
@@ -28,6 +27,7 @@ from ctcaudit.training.diagnosis import LEAST_ORDINARY_LOSS, CallSite, Diagnosis
 from ctcaudit.training.events import Conclusions, Event, Names, Sightings, Totals
 from ctcaudit.training.record import Record
 
+_FIRST_CALLS = 3  # after each of which the next gets a glance too
 _UNSEEN_HINT = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
 
 
@@ -46,13 +46,17 @@ class Observer:
     calls: int = 0
     next_glance: int = 1
     has_failed: bool = False
+    doubts_sums: bool = False  # once a frame has summed to over 1, every call is looked at for that
 
     def takes_a_glance(self) -> bool:
         """Whether the latest call is to get one. Asking sets the time of the next."""
         if self.calls < self.next_glance:
             return False
         gap = self.widest_gap * max(self.calls // (10 * self.widest_gap), 1)
-        self.next_glance = min(self.calls + max(self.calls // 2, 1), (self.calls // gap + 1) * gap)
+        self.next_glance = min(
+            self.calls * 2 if self.calls > _FIRST_CALLS else self.calls + 1,
+            (self.calls // gap + 1) * gap,
+        )
         return True
 
     def tell(self, *events: Event) -> None:
@@ -60,6 +64,14 @@ class Observer:
         for record in self.records:
             for event in events:
                 record.add(event)
+
+    def meet(self, rows: LossRows) -> Names:
+        """Name the samples of a call, and record that they were seen."""
+        names = (self.batches and self.batches.name(rows)) or Names.unknown(len(rows.labels))
+        indices = [-1 if index is None else index for index in names.indices]
+        columns = [indices, list(map(len, rows.labels)), rows.repeats, rows.frames]
+        self.tell(Sightings(names.dataset, np.array(columns, np.int64).T, calls=1))
+        return names
 
     def note_refusal(self, error: InputError) -> None:
         """Record a call whose arguments do not belong together."""
@@ -87,16 +99,16 @@ class Visit:
 
     def __post_init__(self) -> None:
         self._call, self._was_examined = self.observer.calls, False
-        targets = self.screening.targets
-        self._repeats = count_repeats(targets.ids, targets.offsets)
-        self.names = self._name_samples()
+        self._infinite_so_far = 0
+        screening = self.screening
+        self.names = Names.unknown(len(screening.frames))
         if self.observer.records:
-            self._record_samples()
-
-    @property
-    def has_short_samples(self) -> bool:
-        """Whether some label needs more frames than it has."""
-        return bool((self.screening.frames < self.screening.targets.lengths + self._repeats).any())
+            ids, ends = screening.targets.ids.tolist(), screening.targets.offsets.tolist()
+            labels = [tuple(ids[start:stop]) for start, stop in pairwise(ends)]
+            frames = np.where(screening.frames_known & screening.label_known, screening.frames, -1)
+            self.names = self.observer.meet(LossRows(labels, frames.tolist(), screening.classes))
+        if self.ids:
+            self.names = self.names._replace(ids=self.ids)
 
     @cached_property
     def is_ordinary(self) -> bool:
@@ -130,33 +142,12 @@ class Visit:
         site = CallSite(*(self.site or call_site()), self.trains)
         observer.diagnostician.calls = self._call
         diagnosis = observer.diagnostician.examine(block, self.names, site, is_repeat)
-        infinite = int((np.isinf(losses) & ~(screening.infeasible & is_repeat)).sum())
+        infinite = int(np.isinf(losses).sum()) - self._infinite_so_far
+        self._infinite_so_far += infinite
         nan = int(np.isnan(losses).sum())
         broken = Counter(infinite=infinite, hidden=infinite * self.zeroed, nan=nan)
         observer.tell(*diagnosis.faults, observer.diagnostician.conclusions(), Totals(broken))
         return diagnosis, broken
-
-    def _name_samples(self) -> Names:
-        screening, names = self.screening, None
-        if (batches := self.observer.batches) and not screening.targets.faults:
-            ids, ends = screening.targets.ids.tolist(), screening.targets.offsets.tolist()
-            labels = [tuple(ids[start:stop]) for start, stop in pairwise(ends)]
-            names = batches.name(LossRows(labels, screening.frames.tolist(), screening.classes))
-        names = names or Names.unknown(len(screening.frames))
-        return names._replace(ids=self.ids) if self.ids else names
-
-    def _record_samples(self) -> None:
-        screening = self.screening
-        rows = np.empty((len(screening.frames), 4), np.int64)
-        rows[:, 0] = [-1 if index is None else index for index in self.names.indices]
-        rows[:, 1], rows[:, 2] = screening.targets.lengths, self._repeats
-        rows[:, 3] = screening.frames
-        rows[screening.frames > screening.capacity, 3] = -1
-        if screening.targets.faults:
-            rows[~screening.label_known, 1:3] = -1
-        self.observer.tell(Totals(Counter(calls=1)))
-        if len(rows):
-            self.observer.tell(Sightings(self.names.dataset, rows))
 
     def _measured(self, scores: Array | None, losses: np.ndarray, glance: Glance | None) -> Scores:
         screening, survey, rivals = self.screening, None, []

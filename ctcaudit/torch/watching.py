@@ -14,16 +14,16 @@ from ctcaudit.options.groups import GateOptions
 from ctcaudit.results.gates import Gates
 from ctcaudit.results.report import Report
 from ctcaudit.torch import guard, pending, tensors
-from ctcaudit.torch.arguments import screened
+from ctcaudit.torch.arguments import faultless_rows, screened
 from ctcaudit.torch.guard import CtcWarning, Guard, OnInfinite
-from ctcaudit.torch.inspection import batch_major_shape, inspect
+from ctcaudit.torch.inspection import batch_major_shape, has_odd_scores, inspect
 from ctcaudit.torch.naming.loaders import Listener
 from ctcaudit.torch.observers import Observer, Visit, call_site
 from ctcaudit.torch.tensors import ArgumentError
 from ctcaudit.training.record import Record
 from ctcaudit.training.reporting import training_report
 
-_GAP_BETWEEN_GLANCES = 50
+_GAP_BETWEEN_GLANCES = 100
 
 watches: list["Watch"] = []  # those that are running, the innermost last
 torchs_own = torch.ctc_loss
@@ -111,23 +111,45 @@ class Watch:
     ) -> None:
         if not _holds_values(log_probs) or _autograd.is_bw:  # checkpointing repeats a call
             return
+        try:
+            if self._is_healthy(log_probs, labels, blank):
+                return
+        except Exception:  # the full examination meets it again, and deals with it
+            pass
         with self._passing_only_what_was_asked(), guard.harmless(self.observer):
-            tensors.check_scores(log_probs)
-            shape = batch_major_shape(log_probs)
-            policy = self.guard_for(shape[0])
-            observer = guard.count_call(shape[0], None, self.observer)
-            try:
-                screening = screened(shape, labels, int(blank))
-            except ArgumentError as error:
-                observer.note_refusal(error)
-                raise
-            trains, ids = log_probs.requires_grad, guard.id_strings(policy.ids)
-            visit = Visit(observer, screening, "log-probs", zeroed, trains, ids)
-            if not (visit.is_ordinary or self._is_unasked) and screening.unsafe.any():
-                # torch would read or write outside its arrays.
-                guard.refuse(policy, visit, tensors.LazyScores(log_probs.detach()))
-            if inspection := inspect(visit, log_probs):
-                guard.report(policy, visit, *inspection)
+            self._examine(log_probs, labels, int(blank), zeroed)
+
+    def _is_healthy(self, log_probs: torch.Tensor, labels: tuple[Any, ...], blank: int) -> bool:
+        """The short way, which nearly every call takes. It records the call if it says yes."""
+        observer, shape = self.observer, batch_major_shape(log_probs)
+        if observer.calls + 1 >= observer.next_glance or observer.doubts_sums:
+            return False
+        rows = faultless_rows(shape, labels, blank)
+        if rows is None or not guard.fits(self.ids, shape[0]) or has_odd_scores(log_probs):
+            return False
+        observer.meet(rows)
+        guard.count_call(shape[0], None, observer)
+        return True
+
+    def _examine(
+        self, log_probs: torch.Tensor, labels: tuple[Any, ...], blank: int, zeroed: bool
+    ) -> None:
+        tensors.check_scores(log_probs)
+        shape = batch_major_shape(log_probs)
+        policy = self.guard_for(shape[0])
+        observer = guard.count_call(shape[0], None, self.observer)
+        try:
+            screening = screened(shape, labels, blank)
+        except ArgumentError as error:
+            observer.note_refusal(error)
+            raise
+        trains, ids = log_probs.requires_grad, guard.id_strings(policy.ids)
+        visit = Visit(observer, screening, "log-probs", zeroed, trains, ids)
+        if not (visit.is_ordinary or self._is_unasked) and screening.unsafe.any():
+            # torch would read or write outside its arrays.
+            guard.refuse(policy, visit, tensors.LazyScores(log_probs.detach()))
+        if inspection := inspect(visit, log_probs):
+            guard.report(policy, visit, *inspection)
 
     @contextmanager
     def _passing_only_what_was_asked(self) -> Iterator[None]:

@@ -50,6 +50,7 @@ class Sightings(NamedTuple):
 
     dataset: DatasetName | None
     rows: np.ndarray
+    calls: int = 0
 
 
 class Fault(NamedTuple):

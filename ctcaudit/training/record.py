@@ -37,10 +37,11 @@ class Record:
             match event:
                 case Totals(counts):
                     self.totals.update(counts)
-                case Sightings(dataset, rows):
+                case Sightings(dataset, rows, calls):
+                    self.totals["calls"] += calls
                     parts = self._parts[dataset]
                     parts.append(rows)
-                    if len(parts) > max(_LEAST_PARTS_MERGED, len(parts[0]) // len(rows)):
+                    if len(parts) > max(_LEAST_PARTS_MERGED, len(parts[0]) // max(len(rows), 1)):
                         self._merge(parts)
                 case Fault():
                     self._add_fault(event)
@@ -49,21 +50,21 @@ class Record:
                 case Remark(text):
                     self.remarks[text] = None
 
-    def sightings(self) -> list[Sightings]:
+    def sightings(self) -> dict[DatasetName | None, np.ndarray]:
         """For each dataset, one row for each sample that has an index, in their order."""
         with self.lock:
-            return [Sightings(name, self._merge(parts)) for name, parts in self._parts.items()]
+            return {name: self._merge(parts) for name, parts in self._parts.items()}
 
     def events(self) -> list[Event]:
         """The fewest events that would make this record again."""
         with self.lock:
-            seen = [each for each in self.sightings() if len(each.rows)]
+            seen = [Sightings(name, rows) for name, rows in self.sightings().items()]
             said: list[Event] = [*self.conclusions.values(), *map(Remark, self.remarks)]
             return [Totals(self.totals.copy()), *seen, *self.faults.values(), *said]
 
     def with_remade_datasets_joined(self) -> "Record":
         """A copy in which a dataset that was made anew, with the same labels, is the same one."""
-        seen, joined = dict(self.sightings()), Record()
+        seen, joined = self.sightings(), Record()
         firsts: dict[DatasetName | None, DatasetName | None] = {}
         for name in sorted(filter(None, seen), key=lambda each: each.ordinal):
             kin = (each for each in set(firsts.values()) if each and each[:2] == name[:2])

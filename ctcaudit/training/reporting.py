@@ -34,7 +34,7 @@ def training_report(
     """The report so far. The record may go on growing."""
     with record.lock:
         record = record.with_remade_datasets_joined()
-    seen = dict(record.sightings())
+    seen = record.sightings()
     totals, faults = record.totals, defaultdict(list)
     for fault in record.faults.values():
         faults[fault.dataset].append(fault)

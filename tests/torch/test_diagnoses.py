@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import ctcaudit
 from ctcaudit.torch import CtcWarning, ctc_loss, reset_counts, watch
+from ctcaudit.torch.arguments import faultless_rows, screened
 from tests.support import run_cli
 
 CHANCE = torch.Generator().manual_seed(1)
@@ -161,3 +162,22 @@ def test_torchs_own_function_keeps_its_defaults():
     expected = torch.ctc_loss(SCORES, LABELS, FULL, FIVES)
     with watch():
         torch.testing.assert_close(torch.ctc_loss(SCORES, LABELS, FULL, FIVES), expected)
+
+
+def test_the_short_way_passes_only_what_screening_finds_faultless():
+    rng, passed = np.random.default_rng(0), 0
+    for _ in range(600):
+        lengths, ids = rng.integers(0, 5, 2), rng.choice([-1, 0, 1, 1, 2, 2, 3, 3, 3, 3, 4], (2, 3))
+        ids = ids if rng.random() < 0.5 else ids.reshape(-1)[: lengths.sum() + (rng.random() < 0.1)]
+        labels = torch.from_numpy(ids), rng.integers(2, 8, 2).tolist(), torch.from_numpy(lengths)
+        try:
+            full = screened((2, 6, 4), labels, 0)
+            is_faultless = lengths.all() and not (full.invalid | full.infeasible).any()
+        except ctcaudit.InputError:
+            is_faultless = False
+        rows = faultless_rows((2, 6, 4), labels, 0)
+        assert bool(rows) == is_faultless
+        if rows:
+            passed += 1
+            assert rows.labels == [tuple(full.targets.label(n)) for n in range(2)]
+    assert passed > 10

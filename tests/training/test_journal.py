@@ -24,7 +24,7 @@ def test_journals_keep_each_sample_at_its_worst_and_stay_small(tmp_path, monkeyp
             file.write(path.read_bytes()[:20])
 
     merged, processes = read_journals(tmp_path)
-    [(_, seen)] = merged.sightings()
+    seen = merged.sightings()[DATASET]
     assert seen.tolist() == [min(row for row in rows if row[0] == n) for n in range(50)]
     assert (processes, merged.totals["calls"]) == (2, 1000)
     assert merged.totals["unnamed feasible"] == sum(n < 0 and t >= 6 for n, _, _, t in rows)

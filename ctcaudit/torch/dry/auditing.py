@@ -169,7 +169,7 @@ class _Epochs:
             if log_probs is not None:
                 if inspection := inspect(visit, log_probs):
                     visit.examine(*inspection)
-            elif observer.takes_a_glance() or visit.has_short_samples or not visit.is_ordinary:
+            elif observer.takes_a_glance() or screening.infeasible.any() or not visit.is_ordinary:
                 visit.examine()
 
     def _look_into(self, outcome: Outcome, drawn: list[int] | None, number: int) -> None:
@@ -216,7 +216,7 @@ class _Epochs:
         dataset, [index] = self._listener.name_of(self._loader.dataset), self._in_dataset([drawn])
         items = loaders.items_of(self._loader, [drawn])
         finding = step_failed(error, "its step" if items else "loading it", **_label_of(items))
-        id = items.ids[0] if items and items.ids else None
+        id = str(items.ids[0]) if items and items.ids else None
         self.record.add(Sightings(dataset, np.array([[index, -1, -1, -1]])))
         self.record.add(Fault(dataset, replace(finding, index=index, id=id)))
 

@@ -1,22 +1,28 @@
 """What is noted of a dataset's items before they are collated, to know them again at the loss."""
 
+import math
 import os
 import re
 from collections import Counter, UserDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 
 Tokens = str | tuple[int, ...]
 Place = tuple[Any, ...]  # the keys and positions that lead to a value within an item
+Fields = dict[Place, list[Any]]  # each field's value in every item
 
 _LONGEST_LABEL = 4096
-_DEEPEST, _MOST_FIELDS = 3, 32
+_DEEPEST, _MOST_POSITIONS = 3, 32
+_ARRAYS = (torch.Tensor, np.ndarray)
+_PLAIN_VALUES = (str, int, float, *_ARRAYS)
 _ID_FIELD = re.compile(r"(?i)(.*_)?(u?id|key|name|path|file|filename|filepath|utt|uttid)s?")
+_SHARED_ID = re.compile(r"(?i)sp(ea)?k|lang|client|writer|class|label")  # by many samples
 _FILE_NAME = re.compile(r".*\w\.[A-Za-z]\w{1,3}")
 
 
@@ -26,15 +32,24 @@ class Items:
 
     columns:   each field that could be the label, as its value in every item.
     ids:       the id or path of each item, if they have one.
-    sizes:     measures of each item's largest array or image. One of them grows with the frames.
+    shapes:    for each field that could be the input, its shape in every item.
     reordered: whether the collated batch is seen to have them in another order.
     """
 
     count: int
     columns: dict[Place, list[Tokens]] = field(default_factory=dict)
-    ids: list[str] | None = None
-    sizes: list[Sequence[float]] = field(default_factory=list)
+    ids: list[Any] | None = None
+    shapes: list[list[Sequence[int]]] = field(default_factory=list)
     reordered: bool = False
+
+    @cached_property
+    def sizes(self) -> list[list[float]]:
+        """The largest input's cells, longest side and aspect. One of them grows with the frames."""
+        if not self.shapes:
+            return []
+        shapes = max(self.shapes, key=lambda each: sum(map(math.prod, each)))
+        areas, sides = [float(math.prod(x)) for x in shapes], [float(max(x)) for x in shapes]
+        return [areas, sides, [s * s / max(area, 1) for area, s in zip(areas, sides, strict=True)]]
 
 
 @dataclass
@@ -46,120 +61,131 @@ class NotingCollate:
 
     def __call__(self, fetched: Any) -> tuple[Any, Items | None]:
         """The user's function gets what it would have got, and only its errors pass."""
-        items = None
-        are_items = self.gets_a_list and isinstance(fetched, list)
-        with suppress(Exception):
-            items = _summary([dict(_fields(each)) for each in fetched]) if are_items else None
+        if not (self.gets_a_list and isinstance(fetched, list)):
+            batch = self.collate(fetched)
+            return batch, _unless_it_fails(_items_in_batch, batch)
+        items = _unless_it_fails(_items_in_list, fetched)
+        in_order = list(map(id, fetched))
         batch = self.collate(fetched)
-        with suppress(Exception):
-            if not are_items:
-                items = _summary(_rows(batch))
-            elif items and self.collate is not torch.utils.data.default_collate:
-                items.reordered = _is_reordered(items, batch)
+        if items and self.collate is not default_collate:
+            is_listed = isinstance(batch, list) and batch and id(batch[0]) in in_order
+            items.reordered = in_order != list(map(id, batch if is_listed else fetched))
+            if not (is_listed or items.reordered):
+                items.reordered = bool(_unless_it_fails(_is_reordered, items, batch))
         return batch, items
 
 
-def _fields(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """The values within dicts, tuples and plain objects. None of the user's code is run."""
-    if isinstance(value, str | int | float | torch.Tensor | np.ndarray) or len(place) == _DEEPEST:
-        yield place, value
-        return
-    inner: Any
-    if isinstance(value, dict | UserDict):
-        inner = dict.items(value if isinstance(value, dict) else value.data)
-    elif isinstance(value, tuple) and hasattr(value, "_fields"):
-        inner = zip(value._fields, value, strict=True)
-    elif isinstance(value, list | tuple) and not (place and _is_uniform(value)):
-        inner = enumerate(value[:_MOST_FIELDS])
-    elif hasattr(value, "__dict__") and not _is_image(value):
-        inner = vars(value).items()
+def _unless_it_fails(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception:  # items may hold anything at all
+        return None
+
+
+def _items_in_list(fetched: list[Any]) -> Items:
+    return _summary(len(fetched), _fields(fetched, (), {}))
+
+
+def _items_in_batch(batch: Any) -> Items:
+    """For a dataset that makes whole batches: the rows of its fields."""
+    with_rows = {
+        place: value
+        for place, [value] in _fields([batch], (), {}).items()
+        if isinstance(value, list | tuple) or getattr(value, "ndim", False)
+    }
+    [(count, _)] = Counter(map(len, with_rows.values())).most_common(1)
+    return _summary(count, {place: list(x) for place, x in with_rows.items() if len(x) == count})
+
+
+def _fields(values: list[Any], place: Place, found: Fields) -> Fields:
+    """Open dicts, tuples and plain objects, without running any of the user's code."""
+    first = values[0]
+    if isinstance(first, _PLAIN_VALUES) or len(place) == _DEEPEST or _is_image(first):
+        found[place] = values
+    elif isinstance(first, dict):
+        for key in dict.keys(first):
+            _fields([dict.get(each, key) for each in values], (*place, key), found)
+    elif isinstance(first, UserDict):
+        _fields([each.data for each in values], place, found)
+    elif isinstance(first, list | tuple):
+        names = getattr(first, "_fields", None)
+        if place and not names and (not first or type(first[0]) is type(first[-1])):
+            found[place] = values
+        else:
+            for key, column in zip(names or range(_MOST_POSITIONS), zip(*values), strict=False):  # noqa: B905
+                _fields(list(column), (*place, key), found)
+    elif hasattr(first, "__dict__"):
+        _fields(list(map(vars, values)), place, found)
     else:
-        yield place, value
-        return
-    for key, each in inner:
-        yield from _fields(each, (*place, key))
-
-
-def _is_uniform(values: Sequence[Any]) -> bool:
-    return not values or type(values[0]) is type(values[-1])
+        found[place] = values
+    return found
 
 
 def _is_image(value: Any) -> bool:
     return type(value).__module__.startswith("PIL.")
 
 
-def _rows(batch: Any) -> list[dict[Place, Any]]:
-    """The items of a dataset that makes whole batches: the rows of its fields."""
-    kinds = list | tuple | torch.Tensor | np.ndarray
-    fields = {p: v for p, v in _fields(batch) if isinstance(v, kinds) and getattr(v, "ndim", True)}
-    [(count, _)] = Counter(map(len, fields.values())).most_common(1)
-    return [{p: v[n] for p, v in fields.items() if len(v) == count} for n in range(count)]
-
-
-def _summary(rows: list[dict[Place, Any]]) -> Items:
-    items, largest = Items(len(rows)), 0.0
-    for place, first in rows[0].items():
-        values: list[Any] = [row.get(place) for row in rows]
+def _summary(count: int, fields: Fields) -> Items:
+    items = Items(count)
+    for place, values in fields.items():
+        first = values[0]
         if items.ids is None and _are_ids(place, values):
-            items.ids = list(map(str, values))
-        elif _tokens(first) is not None and None not in (tokens := list(map(_tokens, values))):
-            items.columns[place] = tokens  # type: ignore[assignment]
-        elif _extent(first) and None not in (extents := list(map(_extent, values))):
-            areas, widths = zip(*extents, strict=True)
-            if sum(areas) > largest:
-                aspects = [w * w / max(area, 1) for area, w in zip(areas, widths, strict=True)]
-                items.sizes, largest = [areas, widths, aspects], sum(areas)
+            items.ids = values
+        elif _could_be_a_label(first) and all(map(_could_be_a_label, values)):
+            items.columns[place] = values if isinstance(first, str) else list(map(_ids, values))
+        elif isinstance(first, _ARRAYS) and first.ndim:
+            items.shapes.append([each.shape for each in values])
+        elif isinstance(first, list):
+            items.shapes.append([(len(each),) for each in values])
+        elif _is_image(first):
+            items.shapes.append([each.size for each in values])
     return items
 
 
 def _are_ids(place: Place, values: list[Any]) -> bool:
-    if not isinstance(values[0], str | int | os.PathLike) or None in values:
+    if not isinstance(values[0], str | int | os.PathLike):
         return False
-    if not place or not isinstance(place[-1], str):
-        return all(_FILE_NAME.fullmatch(str(value)) for value in values)
-    # The id of a speaker or a language is shared by many samples.
-    shared = re.search("(?i)sp(ea)?k|lang|client|writer|class|label", place[-1])
-    return bool(_ID_FIELD.fullmatch(place[-1])) and not shared
+    if place and isinstance(place[-1], str):
+        return _names_an_id(place[-1])
+    return all(_FILE_NAME.fullmatch(str(value)) for value in values)
 
 
-def _tokens(value: Any) -> Tokens | None:
+@lru_cache(maxsize=256)
+def _names_an_id(key: str) -> bool:
+    return bool(_ID_FIELD.fullmatch(key) and not _SHARED_ID.search(key))
+
+
+def _could_be_a_label(value: Any) -> bool:
     if isinstance(value, str):
-        return value if len(value) <= _LONGEST_LABEL else None
+        return len(value) <= _LONGEST_LABEL
+    if isinstance(value, list | tuple):
+        return len(value) <= _LONGEST_LABEL and (
+            not value or isinstance(value[0], int | np.integer)
+        )
     if isinstance(value, torch.Tensor):
-        if value.is_floating_point() or not value.is_cpu:
-            return None
-    elif isinstance(value, np.ndarray):
-        if value.dtype.kind not in "iu":
-            return None
-    elif isinstance(value, list | tuple) and len(value) <= _LONGEST_LABEL:
-        return tuple(value) if not value or isinstance(value[0], int | np.integer) else None
+        are_ids = not value.is_floating_point() and value.is_cpu
     else:
-        return None
-    row = value[0] if value.ndim == 2 and len(value) == 1 else value
-    return tuple(row.tolist()) if row.ndim == 1 and len(row) <= _LONGEST_LABEL else None
+        are_ids = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
+    return (
+        are_ids and value.ndim > 0 and math.prod(value.shape) == value.shape[-1] <= _LONGEST_LABEL
+    )
 
 
-def _extent(value: Any) -> tuple[int, int] | None:
-    """The cells of an input, and its longest side or its width."""
-    if isinstance(value, torch.Tensor):
-        return (value.numel(), max(value.shape)) if value.ndim else None
-    if isinstance(value, np.ndarray):
-        return (value.size, max(value.shape)) if value.ndim else None
-    if isinstance(value, list) and value and isinstance(value[0], float | list):
-        return len(value), len(value)
-    return (value.width * value.height, value.width) if _is_image(value) else None
+def _ids(label: Any) -> tuple[int, ...]:
+    if not isinstance(label, _ARRAYS):
+        return tuple(label)
+    return tuple((label if label.ndim == 1 else label.reshape(-1)).tolist())
 
 
 def _is_reordered(items: Items, batch: Any) -> bool:
     """Whether the batch holds the items' texts, ids or lengths, but in another order."""
-    known: list[Sequence[Any]] = [*items.sizes[:2], items.ids or ()]
-    for column in items.columns.values():
-        known += [column if isinstance(column[0], str) else (), list(map(len, column))]
-    known = [list(each) for each in known if each]
-    for _, value in _fields((batch, None)):
+    for [value] in _fields([batch], (), {}).values():
         if isinstance(value, torch.Tensor) and value.shape == (items.count,) and value.is_cpu:
             value = value.tolist()
         if isinstance(value, list | tuple) and value and isinstance(value[0], str | int):
+            known: list[list[Any]] = [*items.sizes[:2], items.ids or []]
+            for column in items.columns.values():
+                known += [column, list(map(len, column))]
             held = list(value)
             if held not in known and any(Counter(held) == Counter(each) for each in known):
                 return True

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
 from itertools import chain, pairwise
+from operator import eq
 from typing import Any, NamedTuple
 
 from ctcaudit.torch.naming.items import Items, Place, Tokens
@@ -31,6 +32,7 @@ class LossRows:
 
     def __init__(self, labels: list[tuple[int, ...]], frames: list[int], classes: int) -> None:
         self.labels, self.frames, self.classes = labels, frames, classes
+        self.repeats = [sum(map(eq, label, label[1:])) for label in labels]
 
     @cached_property
     def patterns(self) -> list[tuple[int, ...]]:

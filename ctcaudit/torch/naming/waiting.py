@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ctcaudit.torch.naming.items import Items
 from ctcaudit.torch.naming.matching import (
@@ -180,11 +181,12 @@ def _hands_on_its_lead(earlier: Pass) -> bool:
 
 
 def _names(batch: Yielded, found: Match) -> Names:
-    def picked(values: Sequence[object] | None) -> list:
+    def picked(values: Sequence[Any] | None) -> Sequence[Any]:
+        if values is not None and isinstance(found.items, range):
+            return values
         return [None if values is None or item is None else values[item] for item in found.items]
 
     column = batch.items.columns.get(found.field) if found.field is not None else None
     texts = column if column and isinstance(column[0], str) else None
-    return Names(
-        batch.source.dataset, picked(batch.indices), picked(batch.items.ids), picked(texts)
-    )
+    ids = batch.items.ids and list(map(str, batch.items.ids))
+    return Names(batch.source.dataset, picked(batch.indices), picked(ids), picked(texts))
