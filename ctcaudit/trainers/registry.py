@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from ctcaudit.trainers import (
     crnn,
     deep_text,
+    deepspeech,
     easyocr,
     espnet,
     fairseq,
@@ -29,6 +30,7 @@ LOADERS: tuple[Callable[[ModelRequest], Trainer | None], ...] = (
     espnet.load,
     icefall.load,
     fairseq.load,
+    deepspeech.load,
     paddleocr.load,
     tesseract.load,
     kraken.load,

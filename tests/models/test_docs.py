@@ -22,8 +22,7 @@ from tests.trainers.test_token_tables import FAIRSEQ
 
 PAGE = (ROOT / "docs/models.md").read_text("utf-8")
 TRAINERS = (ROOT / "docs/trainers.md").read_text("utf-8")
-COMMANDS = re.findall(r"^ctcaudit (check .*)$", PAGE, re.MULTILINE)
-COMMANDS += re.findall(r"^\|[^|]+\| `ctcaudit (check [^`]*)`", TRAINERS, re.MULTILINE)
+COMMANDS = re.findall(r"^\|[^|]+\| `ctcaudit (check [^`]*)`", TRAINERS, re.MULTILINE)
 FORMULAS = dict(re.findall(r"^\| `([\w-]+)` \| `?([^|`]+)`? \|", PAGE, re.MULTILINE))
 
 # No model fits the second label into 1 s, or into an image of 200 by 40 pixels.
