@@ -5,7 +5,9 @@ import re
 import shlex
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from ctcaudit.cli.flags import flags_of
 from ctcaudit.options.commands import COMMANDS
@@ -111,3 +113,11 @@ def test_every_flag_that_a_message_names_exists():
         if flag not in flags
     }
     assert not unknown
+
+
+def test_the_encoding_of_a_parquet_column_can_be_named(inputs):
+    table = pa.table({"id": ["é"], "text": ["谢谢你".encode("gbk")], "frames": [4]})
+    parquet.write_table(table, inputs / "gbk.parquet")
+    assert "--encoding" in run_cli("check", "gbk.parquet").stdout
+    [sample] = run_cli("check", "gbk.parquet", "--encoding=gbk", "--all", "--json").json["samples"]
+    assert (sample["id"], sample["min_frames"]) == ("é", 4)

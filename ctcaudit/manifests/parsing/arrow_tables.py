@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
+from ctcaudit.files.text import detect_encoding
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
 from ctcaudit.manifests.parsing import prepared
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
@@ -53,7 +54,9 @@ def _read(table: pa.Table, converter: Converter) -> pa.Table:
         return with_raw(converted, lambda _: None)
     except pa.ArrowInvalid:  # strings that are not UTF-8
         columns = [
-            values.to_pylist() if converter.inputs[name] == "media" else _python(values)
+            values.to_pylist()
+            if converter.inputs[name] == "media"
+            else _python(values, "utf-8" if _is_utf8(values) else converter.encoding)
             for name, values in cells.items()
         ]
         rows = (dict(zip(cells, row, strict=True)) for row in zip(*columns, strict=True))
@@ -102,6 +105,8 @@ def bind_columns(
     if decoded or (whole_clips and options.load_media and _has_bytes(schema, whole_clips[0])):
         preferred |= SOURCE_TIMES
     converter = Converter.bind(name, seen, options, preferred)
+    if options.encoding:
+        converter = replace(converter, encoding=detect_encoding(b"", name, options.encoding))
     for column, role in converter.inputs.items():
         _check_type(name, column, role, schema.field(column).type)
     lists = [
@@ -265,10 +270,20 @@ def _plain(values: pa.Array) -> pa.Array:
     return values
 
 
-def _python(values: pa.Array) -> list[object]:
+def _is_utf8(values: pa.Array) -> bool:
+    try:
+        (values.cast(pa.large_string()) if _is_text(values.type) else values).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _python(values: pa.Array, encoding: str = "utf-8") -> list[object]:
     if _is_text(values.type):
         cells = values.cast(pa.large_binary()).to_pylist()
-        return [None if data is None else data.decode("utf-8", "surrogateescape") for data in cells]
+        return [
+            None if data is None else data.decode(encoding, "surrogateescape") for data in cells
+        ]
     if pa.types.is_float32(values.type) or pa.types.is_decimal(values.type):
         values = values.cast(pa.string())
     return [] if pa.types.is_temporal(values.type) else values.to_pylist()

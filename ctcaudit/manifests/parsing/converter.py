@@ -55,6 +55,7 @@ class Converter:
     placeholder: bool = False
     embedded: bool = False  # the media is in the manifest, so a row needs no path
     split_text: bool = False  # the transcripts look like tokens with spaces between
+    encoding: str = "utf-8"  # of an Arrow column whose bytes are not UTF-8
     extras: tuple[str, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)
 
