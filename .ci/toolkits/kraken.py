@@ -81,7 +81,8 @@ def pattern(ids):
 def random_line(rng, level):
     """A baseline with its polygon. Some leave the page, and some are too short."""
     angle = 0 if level else rng.choice([rng.uniform(-0.3, 0.3), rng.uniform(-math.pi, math.pi)])
-    length, count = rng.choice([3, *range(150, 650, 25)]), 2 if level else rng.choice([2, 3, 8, 30])
+    length = rng.choice([3, *range(150, 650, 25)])
+    count = 2 if level or length == 3 else rng.choice([2, 3, 8, 30])
     bend, above, below = rng.uniform(0, 25) * (count > 2), rng.randint(20, 50), rng.randint(5, 20)
     start = complex(rng.randint(500, 900), rng.randint(500, 900))
 

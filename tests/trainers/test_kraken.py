@@ -55,6 +55,11 @@ def test_the_last_pixels_of_a_sloped_line_are_in_doubt(tmp_path):
         assert codes(check(tmp_path, (*sloped, abc(length)))) == found
 
 
+def test_a_hooked_baseline_is_only_a_guess(tmp_path):
+    hooked = "100,130 900,130 900,120", LEVEL[1]
+    assert codes(check(tmp_path, (*hooked, abc(600)), (*hooked, "a"))) == ["may-not-fit"]
+
+
 @pytest.mark.parametrize(
     ("bad", "setting"),
     [

@@ -139,6 +139,7 @@ class Kraken(Trainer):
                 np.ones(len(samples.frames), bool),
             )
         if isinstance(lines := samples.inputs.pictures, StraightLines):
+            yield Guess("its baseline has a hook", "Draw that baseline again.", lines.hooked)
             hint = "A closer polygon makes the line less high, and so gives it more frames."
             fewest, most = (_frames_if(samples, lines, way * lines.slack) for way in (1, -1))
             fits = most >= samples.labels.lengths + samples.labels.repeats

@@ -4,14 +4,17 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ctcaudit.media.stored import UNKNOWN
 from ctcaudit.trainers.inputs import Inputs, Pictures
 
 SHORTEST_BASELINE = 5
 SLACK = 3  # pixels by which kraken's resampling may change either side of a line that is not level
+SHARPEST_TURN = 40  # in degrees, of a baseline whose size can still be told
 
 _PAGE_POINTS = re.compile(r"[-+]?[0-9]{1,9}(?:[ ,][-+]?[0-9]{1,9})*")
 _ALTO_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9])?")
@@ -29,9 +32,13 @@ class Fault(IntEnum):
 
 @dataclass(frozen=True)
 class StraightLines(Pictures):
-    """The sizes of straightened lines. Each may be off by its `slack`, in pixels."""
+    """The sizes of straightened lines. Each may be off by its `slack`, in pixels.
+
+    A `hooked` baseline turns so sharply that the warp folds over, and any size may come out.
+    """
 
     slack: np.ndarray
+    hooked: np.ndarray
     fault: np.ndarray
 
 
@@ -49,8 +56,8 @@ def straighten(rows: pa.Table, inputs: Inputs, format: str) -> StraightLines:
         _measure(points_of(baseline, format), points_of(polygon, format), page)
         for baseline, polygon, page in written
     ]
-    width, height, slack, fault = np.array(lines, np.int64).reshape(-1, 4).T
-    return StraightLines(width, height, np.zeros(rows.num_rows, bool), slack, fault)
+    width, height, slack, hooked, fault = np.array(lines, np.int64).reshape(-1, 5).T
+    return StraightLines(width, height, np.zeros(rows.num_rows, bool), slack, hooked > 0, fault)
 
 
 def points_of(text: str | None, format: str) -> np.ndarray:
@@ -67,22 +74,28 @@ def points_of(text: str | None, format: str) -> np.ndarray:
     return np.array(distinct, np.float64).reshape(-1, 2)
 
 
-def _measure(
-    baseline: np.ndarray, polygon: np.ndarray, page: np.ndarray
-) -> tuple[int, int, int, Fault]:
-    """A line's width, height, slack and fault."""
+class _Line(NamedTuple):
+    width: int = UNKNOWN
+    height: int = UNKNOWN
+    slack: int = 0
+    hooked: bool = False
+    fault: Fault = Fault.NONE
+
+
+def _measure(baseline: np.ndarray, polygon: np.ndarray, page: np.ndarray) -> _Line:
     if not len(baseline) or len(polygon) < 2:
-        return -1, -1, 0, Fault.NO_POLYGON if len(baseline) else Fault.NO_BASELINE
-    steps = np.diff(baseline, axis=0)
-    if np.hypot(*steps.T).sum() < SHORTEST_BASELINE:
-        return -1, -1, 0, Fault.SHORT_BASELINE
+        return _Line(fault=Fault.NO_POLYGON if len(baseline) else Fault.NO_BASELINE)
+    steps = np.diff(baseline @ [1, 1j])
+    if np.abs(steps).sum() < SHORTEST_BASELINE:
+        return _Line(fault=Fault.SHORT_BASELINE)
     corners = np.concatenate([baseline, polygon])
     if corners.min() < 0 or (corners >= page).any():
-        return -1, -1, 0, Fault.OFF_THE_PAGE
-    is_level = len(steps) == 1 and steps[0, 0] > 0 and steps[0, 1] == 0
+        return _Line(fault=Fault.OFF_THE_PAGE)
+    is_level = len(steps) == 1 and np.angle(steps[0]) == 0
     outline = polygon if len(steps) == 1 else _rounded(polygon)
     width, height = np.ptp(_along(baseline, outline), axis=0).round().astype(int) + 1
-    return width, height, 0 if is_level else SLACK, Fault.NONE
+    turn = np.abs(np.angle(steps[1:] / steps[:-1], deg=True)).max(initial=0)
+    return _Line(width, height, 0 if is_level else SLACK, turn > SHARPEST_TURN)
 
 
 def _rounded(polygon: np.ndarray) -> np.ndarray:
