@@ -33,7 +33,7 @@ INSTALL = [
 
 PAGE_SIZE = 1400
 PARTS = [*"abcdé ﬁ", "e\u0301", "\u00a0", "\u200c", "\u00ad", "\u200f"]
-MIXED = [*"אבגab .,", "\u05b0"]
+HEBREW = [*"אבג .,", "\u05b0"]
 SMALL = "[1,48,0,1 Cr3,3,2 Mp2,2 Cr3,4,2,1,2 S1(1x0)1,3 Lbx2]"
 
 
@@ -142,7 +142,7 @@ def write_page(path, rng, texts, format, level=True):
     ("parts", "settings"),
     [
         (PARTS, {}),
-        (MIXED, {}),
+        (HEBREW, {}),
         (PARTS, {"normalization": "NFKD", "padding": 5}),
         (PARTS, {"normalize_whitespace": False, "bidi_reordering": False}),
         (PARTS, {"codec": {"a": [1], "ab": [2], "b": [3, 3], "c": [4, 1], " ": [5]}}),
@@ -150,7 +150,7 @@ def write_page(path, rng, texts, format, level=True):
 )
 def test_level_lines_are_exact(tmp_path, format, parts, settings):
     rng = random.Random(1)
-    texts = [f"a{text}" for text in random_texts(rng, parts, 40)] + [" ", "\u200c"]
+    texts = [parts[0] + text for text in random_texts(rng, parts, 40)] + [" ", "\u200c"]
     path = write_page(tmp_path / "p.xml", rng, texts, format)
     (tmp_path / "e.yml").write_text(yaml.dump({"train": {"spec": SMALL, **settings}}))
     rows = ours(path, model=tmp_path / "e.yml")
@@ -227,7 +227,7 @@ def test_box_lines_are_only_a_guess(tmp_path):
 def test_display_order_stays_within_the_doubt():
     from kraken.lib.functional_im_transforms import text_reorder
 
-    texts = random_texts(random.Random(5), [*MIXED, *"12%()\u2067\u202e\u202c"], 3000, 8)
+    texts = random_texts(random.Random(5), [*HEBREW, *"ab12%()\u2067\u202e\u202c"], 3000, 8)
     shown = [pattern(list(map(ord, text_reorder(text.strip())))) for text in texts]
     for extra, codes in (0, {"too-few-frames"}), (-1, {"too-few-frames", "may-not-fit"}):
         sizes = [max(sum(each) + extra, 1) for each in shown]

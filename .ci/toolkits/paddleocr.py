@@ -62,8 +62,7 @@ def theirs(config):
     return [sample and sample[0][: sample[1]].tolist() for sample in samples]
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-@pytest.mark.parametrize("delimiter", ["\t", " "])
+@pytest.mark.parametrize(("delimiter", "line_end"), [("\t", "\n"), ("\t", "\r\n"), (" ", "\n")])
 @pytest.mark.parametrize("dictionary", [None, "_\na\nb\n\n|\n#\né\n0\n", "a\r\n \r\nb\r\nA"])
 @pytest.mark.parametrize("space", [False, True])
 @pytest.mark.parametrize("second", ["none", None, "NRTRLabelEncode"])

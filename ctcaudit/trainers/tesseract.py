@@ -25,6 +25,7 @@ _LAYERS: vgsl.Layers = {
     r"R(?:[xy]|\d+)": vgsl.keeps_width,
     r"O1c[\d#\\]+": vgsl.keeps_width,
 }
+_TESSTRAIN_SPEC = "[1,36,0,1 Ct3,3,16 Mp3,3 Lfys48 Lfx96 Lrx96 Lfx192 O1c###]"
 _OUTPUT_LAYER = re.compile(r"O1c[\d#\\]+\s*\]$")
 _KRAKEN_LAYER = re.compile(r"\{|Do|Gn|S\d\(")
 _TALLEST = 48  # a network of any height gets no taller line
@@ -130,6 +131,8 @@ def recode(text: str) -> str:
 def load(request: ModelRequest) -> Trainer | None:
     """A VGSL string is Tesseract's if it ends in its output layer, which kraken adds by itself."""
     name, config = request.name, request.config
+    if name.lower() == "tesseract" and request.files is None:
+        name = _TESSTRAIN_SPEC
     if not (vgsl.is_vgsl(name) and _OUTPUT_LAYER.search(name)) or _KRAKEN_LAYER.search(name):
         return None
     spec = str(config.get("NET_SPEC", name))

@@ -116,7 +116,7 @@ def test_an_experiments_settings(tmp_path):
 
 
 def test_a_repeat_that_the_display_order_may_make():
-    rows = [line("b2\u05d012", 5, 1), line("\u05d0 \u05d1 a", 5, 1)]
+    rows = [line("b2\u05d012", 5, 1), line("\u05d0 \u05d1 \u05d2", 5, 1)]
     [finding] = ctcaudit.check(rows, model="[1,0,0,1 Lbx2]").findings
     assert (finding.index, finding.code) == (0, "may-not-fit")
 

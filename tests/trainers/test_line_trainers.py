@@ -18,7 +18,7 @@ TESSERACT = "[1,36,0,1 Ct3,3,16 Mp3,3 Lfys48 Lfx96 Lrx96 Lfx192 O1c###]"
 @pytest.mark.parametrize(
     ("spec", "size", "frames"),
     [
-        (TESSERACT, (300, 36), 100),
+        ("tesseract", (300, 36), 100),
         (TESSERACT, (299, 60), 59),  # 179.4 pixels
         (TESSERACT, (374, 75), 60),  # 179.52
         (TESSERACT, (359, 72), 59),  # 179.5, but halving rounds down

@@ -66,11 +66,11 @@ def _description(path: Path, schema: pa.Schema) -> dict[str, Any]:
 
 
 def _shards(path: Path, converter: Converter, boxes: bool) -> Iterator[Shard]:
-    lines = pa.Table.from_batches(arrow_batches(path), arrow_schema(path))[_LINES]
-    columns = {name: pc.struct_field(lines, name) for name in ("text", "im")}
-    table = pa.table(columns | {"image": pa.nulls(len(lines), pa.string())})
-    for shard in arrow_tables.table_shards(table, converter, path.stat().st_size):
-        yield DeferredShard(partial(_as_boxes, shard), shard.size) if boxes else shard
+    for batch in arrow_batches(path):
+        columns = {name: pc.struct_field(batch[_LINES], name) for name in ("text", "im")}
+        table = pa.table(columns | {"image": pa.nulls(len(batch), pa.string())})
+        for shard in arrow_tables.table_shards(table, converter, batch.nbytes):
+            yield DeferredShard(partial(_as_boxes, shard), shard.size) if boxes else shard
 
 
 def _as_boxes(shard: Shard) -> pa.Table:

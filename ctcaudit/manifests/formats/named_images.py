@@ -13,7 +13,7 @@ from ctcaudit.manifests.parsing.python_rows import BadRow, Row
 from ctcaudit.manifests.parsing.roles import IMAGE_SUFFIXES
 
 _MJSYNTH = re.compile(
-    r"\s*(?P<image>(?:.*[/\\])?\d+_(?P<text>[^/\\]*)_(?P<number>\d+)\.jpg)(?:\s+(?P<index>\d+))?\s*"
+    r"\s*+(?P<image>(?:.*[/\\])?\d+_(?P<text>[^/\\]*)_(?P<number>\d+)\.jpg)(?:\s+(?P<index>\d+))?\s*"
 )
 _SERIAL = re.compile(r"_\d+$")
 

@@ -93,19 +93,16 @@ class Kraken(Trainer):
 
     def for_manifest(self, manifest: Manifest) -> "Kraken":
         """Settles the type of line. Plain tables are taken to list straightened lines."""
-        is_xml, caveats = manifest.format in _XML_FORMATS, self.rule.caveats
-        boxes = manifest.format == "gt-pairs" or "box_line" in manifest.columns
+        is_xml, rule = manifest.format in _XML_FORMATS, self.rule
         if is_xml and "baseline" not in manifest.columns:
-            boxes = True
-            caveats += ("the first lines have no baseline, so all are judged as box lines",)
+            caveat = "the first lines have no baseline, so all are judged as box lines"
+            return replace(
+                self, rule=replace(rule, caveats=(*rule.caveats, caveat)), linetype="bbox"
+            )
+        boxes = manifest.format == "gt-pairs" or "box_line" in manifest.columns
         linetype = self.linetype or ("bbox" if boxes else "baselines")
-        straightens = is_xml and not boxes and linetype == "baselines"
-        return replace(
-            self,
-            rule=replace(self.rule, caveats=caveats),
-            linetype=linetype,
-            xml=manifest.format if straightens else None,
-        )
+        straightens = is_xml and linetype == "baselines"
+        return replace(self, linetype=linetype, xml=manifest.format if straightens else None)
 
     def loaded(self, rows: pa.Table, inputs: Inputs) -> Inputs:
         """The straightened lines, in place of their bounding boxes."""

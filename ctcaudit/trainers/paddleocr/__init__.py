@@ -60,7 +60,8 @@ class PaddleOcr(Trainer):
 
     def for_manifest(self, manifest: Manifest) -> "PaddleOcr":
         """It strips only the line feed, so in a list from Windows each label is one longer."""
-        if manifest.format != "paddleocr" or "width" in manifest.columns or self.longest is None:
+        ends_in_label = self.delimiter == "\t" and "width" not in manifest.columns
+        if manifest.format != "paddleocr" or not ends_in_label or self.longest is None:
             return self
         with open(manifest.files[0], "rb") as lines:
             if manifest.name.endswith(".gz") or not lines.readline().endswith(b"\r\n"):
