@@ -38,13 +38,13 @@ def padded(clips):
 
 
 def dry_epoch(batches, repeats):
-    """wav2vec2-base in training mode, on batches of 8 clips of 2 to 15 s. No two are as long."""
+    """wav2vec2-base in training mode, on batches of 4 clips of 2 to 10 s. No two are as long."""
     from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
 
     model = Wav2Vec2ForCTC(Wav2Vec2Config(layerdrop=0.0)).train()
-    sizes = torch.randint(2 * 16000, 15 * 16000, (8 * batches,)).tolist()
+    sizes = torch.randint(2 * 16000, 10 * 16000, (4 * batches,)).tolist()
     clips = [(torch.randn(size), torch.randint(1, 32, (size // 1200,))) for size in sizes]
-    loader = DataLoader(clips, 8, collate_fn=padded)
+    loader = DataLoader(clips, 4, collate_fn=padded)
     first = seconds(lambda: ctcaudit.torch.audit(model, DataLoader(clips[:1], collate_fn=padded)))
     dry = min(seconds(lambda: ctcaudit.torch.audit(model, loader)) for _ in range(repeats))
     with torch.no_grad():

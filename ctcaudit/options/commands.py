@@ -268,8 +268,8 @@ class RunOptions(groups.GateOptions):
     if that is not 0, and otherwise the report's.
 
     Examples:
-      ctcaudit run train.py --epochs 3
-      ctcaudit run -o report.html -- torchrun --nproc-per-node 2 train.py
+      ctcaudit run train.py config.yaml
+      ctcaudit run -o report.html -- torchrun train.py
       ctcaudit run --on-infinite raise --dump-dir batches -- python -m train
     """
 
