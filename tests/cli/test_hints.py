@@ -102,7 +102,7 @@ def test_explain_refuses_a_huge_label(inputs):
 def test_every_flag_that_a_message_names_exists():
     flags = {f"--{each.key}" for command in COMMANDS for each in flags_of(command)}
     flags |= {"--config", "--debug", "--help", "--version"}
-    flags |= {"--upgrade", "--gpus"}  # of pip and of Docker
+    flags |= {"--upgrade", "--gpus", "--epochs", "--nproc-per-node"}  # of other programs
     unknown = {
         (path.name, flag)
         for path in (ROOT / "ctcaudit").rglob("*.py")
