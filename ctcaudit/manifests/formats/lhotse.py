@@ -97,7 +97,7 @@ def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[
     seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
     converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
     if apart:
-        notes = ("each supervision is a sample",)
+        notes: tuple[str, ...] = ("each supervision is a sample",)
         return converter.with_extras(*AUDIO_EXTRAS, "part", "record_duration"), notes
     several = any(len(row.values.get("stretches", ())) > 1 for row in rows)
     notes = ("the texts of a cut's supervisions are joined with spaces",) if several else ()
