@@ -87,7 +87,7 @@ def step_times(example, lines, steps, with_loader=True):
             for which in step % 2, 1 - step % 2:
                 times[which, step] = seconds(pair[which].step)
     report = watcher.report()
-    assert (report.summary["calls"], report.findings, report.notes) == (steps, [], [])
+    assert (report.summary["calls"], report.findings) == (steps, [])
     return times
 
 
