@@ -26,6 +26,8 @@ class Glance:
     ) -> None:
         samples, frames, classes = scores.shape
         few = min(max(_MOST_CELLS // max(frames * classes, 1), 1), MOST_SAMPLES)
+        if isinstance(scores, LazyScores) and scores.is_computed:  # to keep them out of memory
+            few = min(few, max(samples // 4, 1))
         self._few, self._first_frames = (
             scores[:n, :t] if isinstance(scores, np.ndarray) else scores.corner(n, t, wait)
             for n, t in ((few, frames), (samples, 1))

@@ -112,6 +112,11 @@ class LazyScores:
         """All the values, on the host."""
         return self._values(batch_major(self.source))
 
+    @property
+    def is_computed(self) -> bool:
+        """Whether a layer must make the scores, as they exist nowhere."""
+        return self._layer is not None
+
     def corner(self, samples: int, frames: int, wait: bool) -> np.ndarray:
         """The first frames of the first samples.
 
