@@ -16,8 +16,9 @@ from ctcaudit.trainers.text_filters import count_matches
 from ctcaudit.trainers.trainer import Samples
 
 _WHITE_SPACE = re.compile(r"[^\S\x1c-\x1f]")
-_RIGHT_TO_LEFT = "\u0590-\u08ff\u200f\ufb1d-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
-_OTHER_RUN = rf"[^\P{{L}}{_RIGHT_TO_LEFT}]+|\p{{Nd}}+|[\p{{Ps}}\p{{Pe}}\p{{Pi}}\p{{Pf}}<>]"
+_RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+_OTHER_LETTERS = rf"[^\P{{L}}{_RIGHT_TO_LEFT}]+"
+_NUMBER_OR_BRACKET = r"\p{Nd}+|[\p{Ps}\p{Pe}\p{Pi}\p{Pf}<>]"
 _DIRECTION_CONTROL = "[\u202a-\u202e\u2066-\u2069]"
 _NOT_DISPLAYED = {"BN", "LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
@@ -43,8 +44,10 @@ def reordered_pairs(samples: Samples) -> np.ndarray:
     Reversing a run of text changes only the neighbours of its two ends. A run ends at a direction
     control and, in right-to-left text, at other letters, at numbers and at brackets.
     """
-    runs = count_matches(samples, _OTHER_RUN) * (count_matches(samples, f"[{_RIGHT_TO_LEFT}]") > 0)
-    return 2 * (runs + count_matches(samples, _DIRECTION_CONTROL))
+    count = partial(count_matches, samples)
+    runs = np.minimum(count(f"[{_RIGHT_TO_LEFT}]+"), count(_OTHER_LETTERS))
+    runs += count(_NUMBER_OR_BRACKET) * (count(f"[{_RIGHT_TO_LEFT}\u200f]") > 0)
+    return 2 * (runs + count(_DIRECTION_CONTROL))
 
 
 def nfkd(text: str) -> str:
