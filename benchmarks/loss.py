@@ -1,6 +1,6 @@
 """Times the CTC loss beside torch's log_softmax + ctc_loss, and measures both against float64.
 
-python benchmarks/loss.py [--threads N] [--seconds S] [--only TABLE]
+python benchmarks/loss.py [--threads N] [--seconds S] [--only TABLE] [--cpu-time]
 
 Where jax and optax are installed, it also times optax.ctc_loss.
 """
@@ -34,6 +34,7 @@ SAMPLE_DATA = Path(__file__).resolve().parent.parent / "sample_data"
 TO_LOG_PROBS = {"logits": lambda x: x.log_softmax(2), "log-probs": lambda x: x, "probs": torch.log}
 FUNCTIONS = ctcaudit.ctc_loss, ctcaudit.ctc_loss_and_grad
 TABLES = "float32", "float64", "probs", "log-probs", "16-bit"
+clock = time.perf_counter
 RNG = np.random.default_rng(0)
 
 
@@ -137,12 +138,12 @@ def best_times(jobs, seconds):
     best = [math.inf] * len(jobs)
     for _ in range(3):
         for number, job in enumerate(jobs):
-            end = time.perf_counter() + seconds / 3
+            end = clock() + seconds / 3
             while True:
-                began = time.perf_counter()
+                began = clock()
                 job()
-                best[number] = min(best[number], time.perf_counter() - began)
-                if time.perf_counter() > end:
+                best[number] = min(best[number], clock() - began)
+                if clock() > end:
                     break
     return best
 
@@ -285,7 +286,11 @@ def main():
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=1.0, help="spent on each timing")
     parser.add_argument("--only", choices=TABLES, action="append", help="may be repeated")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     arguments = parser.parse_args()
+    if arguments.cpu_time:
+        global clock
+        clock = time.process_time
     torch.set_num_threads(arguments.threads)
     options = {"device": "cpu", "threads": arguments.threads}
     try:
