@@ -11,9 +11,10 @@ from ctcaudit.audits.batch import valid_batch
 from ctcaudit.ctc.batch import Array, Batch, Gradient
 from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
+from ctcaudit.ctc.packing import packed_batch
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import Screening, ordinary_batch
+from ctcaudit.ctc.validation import Screening
 from ctcaudit.torch import pending, tensors
 from ctcaudit.torch.arguments import screened
 from ctcaudit.torch.call import Call
@@ -44,6 +45,7 @@ class Observation:
     def __init__(self, scores: Array, call: Call, with_gradient: bool) -> None:
         self._scores, self._call, self._trains = scores, call, with_gradient
         self._batch: Batch | None = None
+        self._weights: np.ndarray | None = None
         self._tables: Sequence[Tables] = ()
         self._guard = None if _autograd.is_bw else call.guard
         if self._guard:
@@ -60,14 +62,14 @@ class Observation:
             if self._tables:  # the caller may have refilled its own arrays since
                 self._batch = self._tables[0].unpacked(scores, call.blank, call.kind)
             else:
-                targets, frames, lengths = call.labels
-                ordinary = ordinary_batch(scores, targets, frames, lengths, call.blank, call.kind)
-                self._batch = self._screened() if ordinary is None else ordinary
+                self._batch = self._packed() or self._screened()
         return self._batch
 
     def gradient(self) -> Gradient:
         """What the call asks of the kernels."""
-        weights = reduction_weights(self._call.reduction, self.batch().label_lengths)
+        batch, weights = self.batch(), self._weights
+        if weights is None:
+            weights = reduction_weights(self._call.reduction, batch.label_lengths)
         return Gradient(weights, self._call.zero_infinity, self._call.normalized)
 
     def tables(self, card: CudaBackend) -> Tables:
@@ -159,6 +161,16 @@ class Observation:
         """One that a watch would list, or that a length of 0 has cut off."""
         ends = self.batch().offsets.tolist()  # quicker than NumPy on the few of a batch
         return len(set(ends)) < len(ends) and bool(self._visit or self._screening().targets.cut_off)
+
+    def _packed(self) -> Batch | None:
+        call = self._call
+        targets, frames, lengths = map(tensors.integer_array, call.labels)
+        if targets is None or frames is None or lengths is None:
+            return None
+        options = call.blank, call.kind, call.reduction == "mean"
+        packed = packed_batch(self._scores, targets, frames, lengths, *options)
+        batch, self._weights = packed or (None, None)
+        return batch
 
     def _keep_own_copies(self) -> None:
         """The caller may refill its lengths and ids. Scores that are not kept are let go."""

@@ -55,8 +55,8 @@ def are_readable(values: Iterable[Any]) -> bool:
 
 
 def integer_array(value: Any) -> np.ndarray | None:
-    """`as_integers`, which this gives sooner for the usual labels and lengths on the host."""
-    if type(value) is torch.Tensor and value.dtype is torch.int64 and value.ndim:
+    """`as_integers`, which this gives sooner for the usual labels and lengths."""
+    if type(value) is torch.Tensor and value.dtype is torch.int64 and value.is_cpu and value.ndim:
         return value.numpy()
     return as_integers(value)
 

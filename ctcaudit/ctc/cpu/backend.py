@@ -167,6 +167,10 @@ def _by_kernel(batch: Batch, precision: np.dtype) -> Iterator[tuple[Any, np.ndar
     if precision == _FLOAT64:
         yield long_sample_loss, np.arange(len(batch))
         return
+    if len(batch) == 1:  # sorting one sample would take longer than a short one's loss
+        fits = len(batch.labels) <= MOST_LABELS and batch.frames.item() <= MOST_FRAMES
+        yield short_sample_loss if fits else long_sample_loss, np.zeros(1, np.int64)
+        return
     frames, lengths = batch.frames, batch.label_lengths
     is_short = (lengths <= MOST_LABELS) & (frames <= MOST_FRAMES)
     short = is_short.nonzero()[0]

@@ -13,7 +13,8 @@ from ctcaudit.ctc.cuda.groups import Group, Planner
 from ctcaudit.ctc.cuda.launches import GroupLaunches
 from ctcaudit.ctc.cuda.programs import KINDS, REDUCE_LOSSES, WARP, choose_formats
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from ctcaudit.ctc.cuda.tables import FRAMES, LENGTHS, MEMBERS, WORD_BYTES, Tables
+from ctcaudit.ctc.cuda.tables import WORD_BYTES, Tables
+from ctcaudit.ctc.packing import FRAMES, LENGTHS, MEMBERS
 
 # An array on the card: its address, and its strides in elements for frames, samples and classes.
 Place = tuple[int, tuple[int, ...]]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from ctcaudit.ctc.cuda.tables import WEIGHTS, Tables
+from ctcaudit.ctc.cuda.tables import Tables
+from ctcaudit.ctc.packing import WEIGHTS, packed_batch
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import from_array
 from ctcaudit.ctc.validation import screen
@@ -51,6 +52,9 @@ def test_packing_agrees_with_screening():
         assert (tables.infeasible() == screening.infeasible).all()
         assert tables.any_infeasible == screening.infeasible.any()
         assert tables.longest == lengths[~screening.infeasible].max(initial=0)
+        on_host, weights = packed_batch(np.empty(shape), *given[:3], blank, "logits", mean=False)
+        assert on_host.labels.tolist() == batch.labels.tolist()
+        assert on_host.offsets.tolist() == batch.offsets.tolist() and (weights == 1).all()
         assert tables.most_frames == frames.max()
         assert tables.column(WEIGHTS).view(float) == pytest.approx(
             reduction_weights("mean", lengths)
