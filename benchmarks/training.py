@@ -49,7 +49,7 @@ def dry_epoch(batches, repeats):
     dry = min(seconds(lambda: ctcaudit.torch.audit(model, loader)) for _ in range(repeats))
     with torch.no_grad():
         real = seconds(lambda: [model(**batch) for batch in loader])
-    print(f"a dry epoch of {batches} batches: {dry:.3f} s / {real:.1f} s = {real / dry:.0f}x")
+    print(f"a dry epoch of {len(clips)} clips: {dry:.3f} s / {real:.1f} s = {real / dry:.0f}x")
     print(f"the first audit in a process, of one clip: {first:.2f} s")
 
 

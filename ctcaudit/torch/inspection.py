@@ -56,8 +56,8 @@ def has_odd_scores(log_probs: torch.Tensor) -> bool:
     if not log_probs.numel():
         return False
     if log_probs.is_cpu and log_probs.dtype == torch.float32:  # NumPy is quicker to start
-        scores = log_probs.numpy(force=True)
-        lowest, highest = scores.min(), scores.max()
+        scores = log_probs.detach().numpy().ravel("K")
+        lowest, highest = scores.item(scores.argmin()), scores.item(scores.argmax())
     else:
         lowest, highest = torch.stack(log_probs.detach().aminmax()).tolist()
     return not (lowest > _MASKED and highest <= -LEAST_ORDINARY_LOSS)

@@ -69,8 +69,8 @@ class Observer:
         """Name the samples of a call, and record that they were seen."""
         names = (self.batches and self.batches.name(rows)) or Names.unknown(len(rows.labels))
         indices = [-1 if index is None else index for index in names.indices]
-        columns = [indices, list(map(len, rows.labels)), rows.repeats, rows.frames]
-        self.tell(Sightings(names.dataset, np.array(columns, np.int64).T, calls=1))
+        table = zip(indices, map(len, rows.labels), rows.repeats, rows.frames, strict=True)
+        self.tell(Sightings(names.dataset, list(table), calls=1))
         return names
 
     def note_refusal(self, error: InputError) -> None:

@@ -49,7 +49,7 @@ class Sightings(NamedTuple):
     """
 
     dataset: DatasetName | None
-    rows: np.ndarray
+    rows: np.ndarray | Sequence[tuple[int, int, int, int]]
     calls: int = 0
 
 

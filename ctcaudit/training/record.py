@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from ctcaudit.training.events import (
 )
 
 MOST_FAULTS = 100_000
-_LEAST_PARTS_MERGED = 1024
+# Sightings are merged after this many calls, or more where a large dataset makes it slow.
+_LEAST_PARTS_MERGED, _ROWS_PER_PART = 1024, 1024
 
 
 class Record:
@@ -29,20 +31,20 @@ class Record:
         self.conclusions: dict[str, Conclusions] = {}
         self.remarks: dict[str, None] = {}
         self.lock = threading.RLock()
-        self._parts: defaultdict[DatasetName | None, list[np.ndarray]] = defaultdict(list)
+        self._parts: defaultdict[DatasetName | None, list[Any]] = defaultdict(list)
 
     def add(self, event: Event) -> None:
         """Take in one event, from any thread."""
         with self.lock:
             match event:
+                case Sightings():
+                    self.totals["calls"] += event.calls
+                    parts = self._parts[event.dataset]
+                    parts.append(event.rows)
+                    if len(parts) > max(_LEAST_PARTS_MERGED, len(parts[0]) // _ROWS_PER_PART):
+                        self._merge(parts)
                 case Totals(counts):
                     self.totals.update(counts)
-                case Sightings(dataset, rows, calls):
-                    self.totals["calls"] += calls
-                    parts = self._parts[dataset]
-                    parts.append(rows)
-                    if len(parts) > max(_LEAST_PARTS_MERGED, len(parts[0]) // max(len(rows), 1)):
-                        self._merge(parts)
                 case Fault():
                     self._add_fault(event)
                 case Conclusions():
@@ -76,9 +78,9 @@ class Record:
             joined.add(event)
         return joined
 
-    def _merge(self, parts: list[np.ndarray]) -> np.ndarray:
+    def _merge(self, parts: list[Any]) -> np.ndarray:
         """Samples with no index cannot be told from each other, so they are only counted."""
-        rows = np.concatenate(parts)
+        rows = np.concatenate([np.asarray(each, np.int64).reshape(-1, 4) for each in parts])
         is_judged, spare = verdicts(rows)
         unnamed = rows[:, 0] < 0
         self.totals["unnamed feasible"] += int((unnamed & is_judged & (spare >= 0)).sum())

@@ -157,6 +157,8 @@ class WaitingBatches:
 
     def _forget_the_old(self) -> None:
         for each in self._passes:
+            if not each.waiting or each.waiting[0].call >= self._calls - _SPARE_CALLS:
+                continue
             oldest = self._calls - _LOSSES_PER_BATCH * each.burst - _SPARE_CALLS
             is_paused = self._current and self._current.source is not each and not each.has_ended
             while len(each.waiting) > (each.burst if is_paused else 0):
