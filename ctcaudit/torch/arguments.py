@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from operator import add, le
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,7 @@ def faultless_rows(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) 
     if blank in used or min(used) < 0 or max(used) >= classes:
         return None
     found = LossRows(rows, frames, classes)
-    return found if all(map(le, map(add, lengths, found.repeats), frames)) else None
+    return found if found.all_fit else None
 
 
 def _listed(value: Any) -> list[Any] | None:

@@ -73,6 +73,13 @@ class Observer:
         self.tell(Sightings(names.dataset, list(table), calls=1))
         return names
 
+    def meet_feasible(self, rows: LossRows) -> None:
+        """`meet`, for samples that all fit. Where no loader could name them, they are counted."""
+        if self.batches:
+            self.meet(rows)
+        else:
+            self.tell(_one_feasible_call(len(rows.labels)))
+
     def note_refusal(self, error: InputError) -> None:
         """Record a call whose arguments do not belong together."""
         file, line = call_site()
@@ -182,6 +189,11 @@ class Visit:
             for code, samples, message in causes
             for n in np.flatnonzero(samples).tolist()
         ]
+
+
+@cache
+def _one_feasible_call(samples: int) -> Totals:
+    return Totals(Counter({"calls": 1, "unnamed feasible": samples}))
 
 
 def call_site() -> tuple[str | None, int | None]:

@@ -111,11 +111,9 @@ class Watch:
     ) -> None:
         if not _holds_values(log_probs) or _autograd.is_bw:  # checkpointing repeats a call
             return
-        try:
+        with suppress(Exception):  # the full examination meets it again, and deals with it
             if self._is_healthy(log_probs, labels, blank):
                 return
-        except Exception:  # the full examination meets it again, and deals with it
-            pass
         with self._passing_only_what_was_asked(), guard.harmless(self.observer):
             self._examine(log_probs, labels, int(blank), zeroed)
 
@@ -127,7 +125,7 @@ class Watch:
         rows = faultless_rows(shape, labels, blank)
         if rows is None or not guard.fits(self.ids, shape[0]) or has_odd_scores(log_probs):
             return False
-        observer.meet(rows)
+        observer.meet_feasible(rows)
         guard.count_call(shape[0], None, observer)
         return True
 

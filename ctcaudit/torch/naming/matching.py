@@ -32,7 +32,19 @@ class LossRows:
 
     def __init__(self, labels: list[tuple[int, ...]], frames: list[int], classes: int) -> None:
         self.labels, self.frames, self.classes = labels, frames, classes
-        self.repeats = [sum(map(eq, label, label[1:])) for label in labels]
+
+    @property
+    def repeats(self) -> list[int]:
+        """The equal neighbours in each label."""
+        return list(map(_repeats, self.labels))
+
+    @property
+    def all_fit(self) -> bool:
+        """Whether each label fits its frames. Twice its length always does."""
+        for label, frames in zip(self.labels, self.frames, strict=True):
+            if frames < 2 * len(label) and frames < len(label) + _repeats(label):
+                return False
+        return True
 
     @cached_property
     def patterns(self) -> list[tuple[int, ...]]:
@@ -128,6 +140,10 @@ def _by_likeness(rows: LossRows, items: Items, place: Place) -> Match | None:
         same = [0] * items.count
         return Match(Evidence.LENGTHS, True, _by_keys(rows, items, same, same))
     return None
+
+
+def _repeats(label: tuple[int, ...]) -> int:
+    return sum(map(eq, label, label[1:]))
 
 
 def _pattern(tokens: Sequence[Any]) -> tuple[int, ...]:
