@@ -169,9 +169,11 @@ def test_on_a_side_stream(device):
 
 @on_a_real_card
 def test_a_full_card_is_torchs_own_error(device):
-    """The scores are one row, repeated, and their gradient would take 4 TB."""
-    row = torch.zeros(1, 1, 10**6, device=device, requires_grad=True)
-    loss = ctc_loss(row.expand(10**6, 1, -1), torch.tensor([[1]]), [1], [1], from_logits=True)
+    """The scores are one row, repeated, and their gradient would take 1.2 TB."""
+    row, ones = torch.zeros(1, 1, 3000, device=device, requires_grad=True), [1] * 10**4
+    loss = ctc_loss(
+        row.expand(10**4, 10**4, -1), torch.ones(10**4, 1).long(), ones, ones, from_logits=True
+    )
     with pytest.raises(torch.OutOfMemoryError):
         loss.backward()
 
