@@ -191,6 +191,7 @@ def float64_loss(
 
 @cache
 def signature(dtype: np.dtype) -> tuple[Any, ...]:
+    """The arguments of `float64_loss`, for scores and a gradient of `dtype`."""
     cell = numba.from_dtype(dtype)
     options = (numba.int64, numba.int64, numba.boolean, numba.int64, numba.float64)
     return (jit.scores_type(cell, 2), jit.IDS, *options, cell[:, :])
