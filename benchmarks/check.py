@@ -135,7 +135,7 @@ def show(name, run, remark=""):
 
 
 def small(bench, _):
-    print("A small check (target: 0.5 s)")
+    print("A small check (target: 1 s)")
     runs = 5 * bench.runs
     show(
         "import pyarrow.compute, typer",

@@ -7,6 +7,7 @@ Where jax and optax are installed, it also times optax.ctc_loss.
 
 import argparse
 import importlib.util
+import itertools
 import math
 import platform
 import time
@@ -134,16 +135,19 @@ def api_loss(case, function, options, scores=None):
 
 
 def best_times(jobs, seconds):
-    """Each job's fastest run. They take turns, so that a busy spell hits them alike."""
+    """Each job's fastest run. They take turns, so that a busy spell hits them alike.
+
+    A turn has two runs or more: in a virtual machine, the first may wait for the host's memory.
+    """
     best = [math.inf] * len(jobs)
-    for _ in range(3):
+    for _ in range(2):
         for number, job in enumerate(jobs):
-            end = clock() + seconds / 3
-            while True:
+            end = clock() + seconds / 2
+            for run in itertools.count():
                 began = clock()
                 job()
                 best[number] = min(best[number], clock() - began)
-                if clock() > end:
+                if run and clock() > end:
                     break
     return best
 

@@ -34,9 +34,10 @@ def draw(lattice: Lattice, title: str) -> Image.Image:
     columns, rows = max(lattice.frames, len(lattice.path), 1), len(lattice.earliest)
     width = min(columns * _LARGEST_CELL, _MOST_WIDTH)
     height = min(round(rows * max(9, min(width / columns, 400 / rows))), _MOST_HEIGHT)
-    captions = _captions(lattice.tokens, height / rows)
+    families, spelling = _fonts(title + "".join(_captions(lattice.tokens, height / rows).values()))
+    captions = _captions([token.translate(spelling) for token in lattice.tokens], height / rows)
+    title = title.translate(spelling)
     title = title if len(title) <= 110 else f"...{title[-107:]}"
-    families, spelling = _fonts(title + "".join(captions.values()))
     settings = {"font.family": families, "font.size": 8.5, "text.parse_math": False}
     with style.context(["default", settings]):
         figure = Figure((width / _DPI, height / _DPI), _DPI)
@@ -45,12 +46,12 @@ def draw(lattice: Lattice, title: str) -> Image.Image:
         axes.imshow(cells, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), aspect="auto")
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
         axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.set_yticks(list(captions), [text.translate(spelling) for text in captions.values()])
+        axes.set_yticks(list(captions), list(captions.values()))
         repeats = [state for state in captions if state % 2 and lattice.repeated[state // 2]]
         repeats = repeats if len(captions) >= len(lattice.tokens) else []
         for state, label in zip(captions, axes.get_yticklabels(), strict=True):
             label.set_color(_RED if state in repeats else "black" if state % 2 else "darkgrey")
-        axes.set_title(title.translate(spelling), loc="left", size=11.5, pad=28)
+        axes.set_title(title, loc="left", size=11.5, pad=28)
         _draw_path(axes, lattice, dots=min(width / columns, height / rows) >= 8)
         _draw_legend(axes, lattice, bool(repeats))
         picture = io.BytesIO()

@@ -84,6 +84,7 @@ import hashlib, signal, time
 from concurrent.futures import ThreadPoolExecutor
 from ctcaudit.writers import json_report
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and one under nohup with this
 def native():
     print("busy", flush=True)
     hashlib.pbkdf2_hmac("sha256", b"", b"", 10**9)

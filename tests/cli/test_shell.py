@@ -105,7 +105,7 @@ def test_hostile_rows_stay_text_from_the_manifest_to_every_report(folder):
     names = [f"r.{ending}" for ending in ("txt", "json", "jsonl", "csv", "sarif", "xml", "html")]
     flags = ["--all", "--max-findings=0", "--format=github", *(f"-o{name}" for name in names)]
     annotations = run_cli("check", "m.jsonl", *flags).stdout
-    assert annotations.count("\n") == 11
+    assert annotations.count("\n") == 1 + 10 + 8  # the summary, ten errors, the warnings
     for name in names:
         lines = (folder / name).read_bytes().decode().split("\n")
         assert all(line.isprintable() and not line.lstrip().startswith("::") for line in lines)

@@ -15,6 +15,6 @@ def test_every_example_of_the_python_page_runs(tmp_path, monkeypatch):
     with pytest.warns(ctcaudit.torch.CtcWarning) as caught:
         for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
             exec(example, names)
-    assert "watcher" in names
+    assert "criterion" in names
     (shown,) = re.findall(r"# CtcWarning: (.*)", page)
     assert any(str(warning.message).startswith(shown) for warning in caught)
