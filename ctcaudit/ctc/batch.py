@@ -161,5 +161,7 @@ def overflowed(losses: np.ndarray, score_type: np.dtype) -> np.ndarray:
 
 def without_negative_rounding(losses: np.ndarray, batch: Batch) -> np.ndarray:
     """Correct log-probabilities, once rounded, can put a certain label's loss just below 0."""
+    if batch.kind == "logits":
+        return losses
     noise = np.finfo(batch.gradient_type).eps * batch.frames
     return np.where((losses < 0) & (losses >= -noise), 0, losses)

@@ -35,7 +35,7 @@ def as_array(value: Any, name: str) -> Array:
             array = np.asarray(value)
         except (ValueError, TypeError) as error:
             raise InputError(f"{name} is not an array: {error}", "Pad it to one shape.") from error
-    return array.view(BFLOAT16) if array.dtype.name == "bfloat16" else array
+    return array.view(BFLOAT16) if array.dtype.type.__name__ == "bfloat16" else array
 
 
 def as_scores(value: Any) -> Array:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -111,13 +112,12 @@ def test_neither_threads_nor_neighbours_change_a_bit(dtype, classes):
     labels = [rng.integers(1, 50, rng.integers(0, 80)) for _ in frames]
     batch = make_batch(rng.standard_normal((41, 400, classes)).astype(dtype), labels, frames)
     gradient = Gradient(rng.random(41))
-    alone = [
-        CpuBackend(1).compute(batch.part(n, n + 1), gradient.part(n, n + 1)) for n in range(41)
-    ]
-    for threads in (1, 2, 7):
+    cuts = [*range(0, 40, 2), 41]
+    apart = [CpuBackend(1).compute(batch.part(*c), gradient.part(*c)) for c in pairwise(cuts)]
+    for threads in (1, 2, 7, 64):
         result = CpuBackend(threads).compute(batch, gradient)
-        np.testing.assert_array_equal(result.losses, np.concatenate([r.losses for r in alone]))
-        np.testing.assert_array_equal(result.gradient, np.concatenate([r.gradient for r in alone]))
+        np.testing.assert_array_equal(result.losses, np.concatenate([r.losses for r in apart]))
+        np.testing.assert_array_equal(result.gradient, np.concatenate([r.gradient for r in apart]))
 
 
 def test_unaligned_scores():

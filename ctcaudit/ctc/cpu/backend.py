@@ -26,6 +26,8 @@ _WORTH_A_THREAD = 300_000
 _GROUP_COST = 4_000_000
 _BRIEF_COST = 50_000_000
 
+Cells = np.ndarray | None  # the gradient, if one is wanted
+
 _NO_WEIGHTS = np.empty(0)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _NO_GRADIENT = {dtype: np.empty((1, 0, 0), dtype) for dtype in (_FLOAT32, _FLOAT64)}
@@ -53,9 +55,10 @@ class CpuBackend:
         losses = np.empty(len(batch))
         cells = _empty_gradient(batch) if gradient else None
         samples, frames, classes = batch.scores.shape
+        in_lanes = samples > 1  # alone, a short sample would leave the other lanes idle
         most_work = frames * (samples * (classes + _FRAME_COST) + _PAIR_COST * len(batch.labels))
         if most_work < _WORTH_A_THREAD:
-            self._compute_part(batch, gradient, losses, cells)
+            self._compute_part(batch, gradient, losses, cells, in_lanes)
             return Result(losses, cells)
 
         def compute_group(group: slice) -> None:
@@ -64,6 +67,7 @@ class CpuBackend:
                 gradient and gradient.part(group.start, group.stop),
                 losses[group],
                 None if cells is None else cells[group],
+                in_lanes,
             )
 
         groups, largest = _groups(batch, self.threads)
@@ -85,12 +89,17 @@ class CpuBackend:
         return paths
 
     def _compute_part(
-        self, batch: Batch, gradient: Gradient | None, losses: np.ndarray, cells: np.ndarray | None
+        self,
+        batch: Batch,
+        gradient: Gradient | None,
+        losses: np.ndarray,
+        cells: Cells,
+        in_lanes: bool,
     ) -> None:
         losses.fill(np.nan)
-        self._compute_in_vectors(batch, gradient, losses, cells)
-        dtype = batch.gradient_type
+        self._compute_in_vectors(batch, gradient, losses, cells, in_lanes)
         for n in np.isnan(losses).nonzero()[0].tolist():
+            dtype = batch.gradient_type
             frames, label = batch.frames[n], np.ascontiguousarray(batch.label(n))
             scores = batch.scores[n, :frames]
             own = np.empty((0, 0), dtype) if cells is None else cells[n]
@@ -117,10 +126,16 @@ class CpuBackend:
                 own[:frames] = 0 if gradient.zero_infinity and losses[n] == np.inf else np.nan
 
     def _compute_in_vectors(
-        self, batch: Batch, gradient: Gradient | None, losses: np.ndarray, cells: np.ndarray | None
+        self,
+        batch: Batch,
+        gradient: Gradient | None,
+        losses: np.ndarray,
+        cells: Cells,
+        in_lanes: bool,
     ) -> None:
         """Fill in the results that the vector kernels can vouch for."""
-        scores, dtype, classes = _readable_scores(batch), batch.gradient_type, batch.scores.shape[2]
+        dtype, classes = batch.gradient_type, batch.scores.shape[2]
+        scores = _readable_scores(batch)
         target = _NO_GRADIENT[dtype] if cells is None else cells
         if cells is not None and classes < LANES:
             target = np.empty((*cells.shape[:2], LANES), dtype)
@@ -133,7 +148,7 @@ class CpuBackend:
         )
         # A slope in a probability can be large, and then float32's error would be too.
         precision = _FLOAT64 if batch.kind == "probs" else dtype
-        for function, samples in _by_kernel(batch, precision):
+        for function, samples in _by_kernel(batch, in_lanes and precision == _FLOAT32):
             kernel = self._kernel(function, job.signature(dtype, precision))
             run_with_scratch(kernel, precision, samples, self._history_bytes, arguments)
         if cells is not None and classes < LANES:
@@ -150,10 +165,11 @@ class CpuBackend:
 
 def _readable_scores(batch: Batch) -> np.ndarray:
     """The scores as the vector kernels need them: in rows of LANES or more native numbers."""
-    scores, dtype = batch.scores, batch.gradient_type
+    scores = batch.scores
     classes, in_rows = scores.shape[2], scores.strides[2] == scores.itemsize
     if classes >= LANES and in_rows and scores.dtype in STORAGES and scores.flags.aligned:
         return scores
+    dtype = batch.gradient_type
     scores = widen(scores[:, : batch.frames.max(initial=0)], dtype)
     if classes >= LANES:
         return scores
@@ -162,14 +178,10 @@ def _readable_scores(batch: Batch) -> np.ndarray:
     return padded
 
 
-def _by_kernel(batch: Batch, precision: np.dtype) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each vector kernel that is needed, with its samples. A sample's own size decides."""
-    if precision == _FLOAT64:
+def _by_kernel(batch: Batch, in_lanes: bool) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each vector kernel that is needed, with its samples. Short ones may go `in_lanes`."""
+    if not in_lanes:
         yield long_sample_loss, np.arange(len(batch))
-        return
-    if len(batch) == 1:  # sorting one sample would take longer than a short one's loss
-        fits = len(batch.labels) <= MOST_LABELS and batch.frames.item() <= MOST_FRAMES
-        yield short_sample_loss if fits else long_sample_loss, np.zeros(1, np.int64)
         return
     frames, lengths = batch.frames, batch.label_lengths
     is_short = (lengths <= MOST_LABELS) & (frames <= MOST_FRAMES)
