@@ -1,9 +1,7 @@
 """A label as it is shown under a finding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate
-
-import numpy as np
 
 from ctcaudit.results.findings import Excerpt
 from ctcaudit.sources.block import Block
@@ -23,14 +21,13 @@ def label_excerpt(
     are_numbers = labeler.tokenizer.name == "ids" and labeler.vocabulary is None
     spaced = are_numbers or labeler.tokenizer.name == "words" or set(map(len, tokens)) != {1}
     gap = " " if spaced else ""
-    starts: Sequence[int] = range(len(tokens) + 1)
+    if len(tokens) < end - begin:
+        last = skipped + len(tokens)
+        marked = [(a - skipped, min(b, last) - skipped) for a, b in marked if a < last]
     if spaced:
         starts = [0, *accumulate(len(token) + 1 for token in tokens)]
-    marks = tuple(
-        (starts[start - skipped], starts[min(stop - skipped, len(tokens))] - len(gap))
-        for start, stop in marked
-        if start - skipped < len(tokens)
-    )
+        marked = [(starts[start], starts[stop] - 1) for start, stop in marked]
+    marks = tuple(marked)
     return Excerpt(gap.join(tokens), marks, caption if marks else "", len(codes) == end - begin)
 
 
@@ -38,13 +35,13 @@ def repeats_excerpt(block: Block, row: int) -> Excerpt:
     """The label, with each run of equal ids marked."""
     labels = block.labels
     ids = labels.row_ids(row)
-    pairs = np.flatnonzero(ids[1:] == ids[:-1])[:MAX_TOKENS]
+    pairs = (ids[1:] == ids[:-1]).nonzero()[0][:MAX_TOKENS].tolist()
     runs: list[tuple[int, int]] = []
-    for position in pairs.tolist():
+    for position in pairs:
         start = runs.pop()[0] if runs and runs[-1][1] == position + 1 else position
         runs.append((start, position + 2))
     written = labels.pieces.codes[labels.offsets[row] :]
     caption = "a blank must separate these"
-    if (written[pairs] != written[pairs + 1]).any():
+    if any(written.item(n) != written.item(n + 1) for n in pairs):
         caption += ": they have the same id"
     return label_excerpt(block, row, runs, caption)

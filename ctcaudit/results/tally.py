@@ -204,7 +204,7 @@ def _described(group: Flags, block: SampleBlock, first_index: int) -> list[Findi
         return []
     places = block.locate(group.rows, first_index).to_pylist()
     return [
-        replace(group.describe(row), rank=rank, **place)
+        Finding(**vars(group.describe(row)) | place | {"rank": rank})  # `replace` is slower
         for row, rank, place in zip(
             group.rows.tolist(), _ranks(group).tolist(), places, strict=True
         )

@@ -152,9 +152,10 @@ class ManifestBlock(Block):
 
     def media(self, row: int) -> Media | None:
         """None for a crop whose place is unknown, since the whole page would say little."""
-        stored, files, crop = self.stored_media(row), self.inputs.files, self.crop(row)
-        unplaced = crop is None and self.cell("crop_width", row) is not None
-        if files is None or stored is None or unplaced:
+        stored, files = self.stored_media(row), self.inputs.files
+        if files is None or stored is None:
+            return None
+        if (crop := self.crop(row)) is None and self.cell("crop_width", row) is not None:
             return None
         if isinstance(stored, ByteRange):
             return Media(files.kind, stored.path, self.segment(row), crop, stored[1:])
