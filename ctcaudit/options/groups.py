@@ -315,6 +315,7 @@ class ModelRunOptions(DeviceOptions, ReadingOptions, LabelOptions, FolderOptions
             bounds=(1000, 10**6),
         ),
     ] = None
+    set: Overrides = ()
     batch_seconds: Annotated[float, Option("Audio per batch. Default: 60.", "N")] = 60
     workers: Annotated[
         int | None,

@@ -49,6 +49,12 @@ class HuggingFaceRunner:
         self.can_pad = config.get("model_type") in _MASKED_FAMILIES and not any(
             map(config.get, _LEAKY_OPTIONS)
         )
+        saved_language = files.settings("tokenizer_config.json").get("target_lang")
+        self._adapter = None if files.language == saved_language else files.language
+        if self._adapter and not config.get("adapter_attn_dim"):
+            raise InputError(
+                f"{files.name} has no adapters for languages", "Leave out target_lang."
+            )
 
     @cached_property
     def device(self) -> str:
@@ -134,16 +140,20 @@ class HuggingFaceRunner:
 
     @cached_property
     def _weights(self) -> list[Path]:
+        found = self._first_of(_WEIGHTS, "Save the trained model there with save_pretrained.")
+        if self._adapter:
+            kinds = [(f"adapter.{self._adapter}.{suffix}",) for suffix in ("safetensors", "bin")]
+            found += self._first_of(kinds, "Name a language that the model has an adapter for.")
+        return found
+
+    def _first_of(self, kinds: Sequence[Sequence[str]], hint: str) -> list[Path]:
         name, folder = self._files.name, self._files.folder
-        for patterns in _WEIGHTS:
+        for patterns in kinds:
             if not os.path.exists(os.path.expanduser(name)) and not self._files.has(patterns[0]):
                 _download(name, folder.name, patterns)
             if found := sorted(path for pattern in patterns for path in folder.glob(pattern)):
                 return found
-        raise InputError(
-            f"{name} has no model.safetensors and no pytorch_model.bin",
-            "Save the trained model there with save_pretrained.",
-        )
+        raise InputError(f"{name} has no {kinds[0][0]} and no {kinds[1][0]}", hint)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -151,7 +161,7 @@ class HuggingFaceRunner:
         library = import_extra("transformers", "score", "score")
         if self._threads:
             torch.set_num_threads(self._threads)
-        name, folder = self._files.name, self._files.folder
+        name, folder = self._files.name, self._weights[0].parent  # downloads them if need be
         local = {"local_files_only": True, "trust_remote_code": False}
         try:
             with _quietly():
@@ -164,6 +174,8 @@ class HuggingFaceRunner:
                     output_loading_info=True,
                     **local,
                 )
+                if self._adapter:
+                    model.load_adapter(self._adapter, local_files_only=True)
         except Exception as error:  # transformers and its readers share no base class
             raise InputError(
                 f"transformers cannot load {name}: {first_line(error)}",

@@ -29,6 +29,8 @@ from ctcaudit.sources.recognition.samples import Sample, batches, effort, unrunn
 from ctcaudit.support.progress import Progress, ignore
 from ctcaudit.support.user_code import import_function, names_function
 from ctcaudit.trainers import make_rule
+from ctcaudit.trainers.config import Config, parse_overrides
+from ctcaudit.wording import quoted
 
 Result = TypeVar("Result")
 # What to do with one batch: it gives a result or a finding for each sample. It must be picklable.
@@ -154,13 +156,20 @@ def _open_runner(name: str, options: ModelRunOptions) -> tuple[Runner, FrameRule
         rate = options.sample_rate or DEFAULT_SAMPLE_RATE
         device = "cpu" if options.device == "auto" else options.device
         return FunctionRunner(name, rate, options.input or "logits", device), None
-    rule = make_rule(name)
+    rule = make_rule(name, overrides=options.set)
     if rule is None or rule.files is None or rule.name != rule.files.name:
         raise InputError(
             f"--model {name} gives only a number of frames, and this command runs a real model",
             "Name a Hugging Face CTC model, such as facebook/wav2vec2-base-960h, or its folder; an "
             "ONNX file; or a function, as in my_module:my_function.",
         )
+    saved = Config(name, rule.files.settings("config.json"))
+    for path, value in parse_overrides(options.set).items():
+        if (key := path.lstrip("+")) != "target_lang" and saved.get(key) != value:
+            raise InputError(
+                f"--set {quoted(path)}: {name} was trained and saved with another value",
+                "Leave that out. Only target_lang can change once a model has its weights.",
+            )
     return HuggingFaceRunner(rule, options.device, options.threads), rule
 
 
@@ -170,6 +179,7 @@ def _unused_flags(runner: Runner, options: ModelRunOptions) -> list[str]:
     if isinstance(runner, HuggingFaceRunner):
         names += ("input",) + ("sample_rate",) * (options.sample_rate != runner.sample_rate)
     given = [name.replace("_", "-") for name in names if getattr(options, name) is not None]
+    given += ["set"] * bool(options.set and not isinstance(runner, HuggingFaceRunner))
     return [f"--{flag} does not apply to {runner.name}, and is not used" for flag in given]
 
 
@@ -191,7 +201,8 @@ def _open_for(
     runner: Runner, rule: FrameRule | None, given: Any, options: ModelRunOptions
 ) -> Dataset:
     """The labels must have the model's ids, and the manifests the media that it takes."""
-    changes: dict[str, Any] = {"model": runner.name if rule else None, "media": "header"}
+    model, overrides = (runner.name, options.set) if rule else (None, ())
+    changes: dict[str, Any] = {"model": model, "set": overrides, "media": "header"}
     if isinstance(runner, OnnxRunner) and runner.tokens and options.vocab is None:
         ids = numbered(runner.tokens)
         changes["vocab"] = Vocabulary(runner.name, "its own", ids, len(runner.tokens), blank=0)

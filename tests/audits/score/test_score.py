@@ -307,3 +307,28 @@ def test_the_real_model_finds_the_swap_and_padding_changes_nothing(tmp_path):
     assert codes == [("utt07", "too-few-frames"), ("utt14", "suspect-label")]
     assert report["samples"][0]["misfit"] == report["samples"][0]["cer"] == 0
     assert "the model decodes 'NOBODY ANSWERED THE BELL'" in padded.stdout
+
+
+def test_set_chooses_a_language_and_changes_nothing_else(work):
+    from safetensors.torch import save_file
+
+    stable = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "adapter_attn_dim": 4}
+    save_model(work / "model", **stable)
+    french = save_model(work / "other", seed=1, **stable, vocab_size=8)
+    adapter = {k: v for k, v in french.state_dict().items() if "adapter" in k or "lm_head" in k}
+    save_file(adapter, work / "model/adapter.fra.safetensors")
+    english = json.loads((SAMPLE_DATA / "vocab.json").read_text())
+    letters = {token: n for n, token in enumerate(["<pad>", "<unk>", "|", *"EBA", "<s>", "</s>"])}
+    (work / "model/vocab.json").write_text(json.dumps({"eng": english, "fra": letters}))
+    (work / "model/tokenizer_config.json").write_text('{"target_lang": "eng"}')
+
+    real = transformers.Wav2Vec2ForCTC.from_pretrained(
+        work / "model", target_lang="fra", ignore_mismatched_sizes=True
+    )
+    extractor = transformers.Wav2Vec2FeatureExtractor()
+    inputs = extractor(noise(6000), sampling_rate=16000, return_tensors="pt")
+    loss = real(**inputs, labels=torch.tensor([[5, 2, 4, 3, 3]])).loss.item()
+    score(work)  # whose cached results must not be used for another language
+    result = score(work, "--set", "target_lang=fra", "--set", "adapter_attn_dim=4")
+    assert result.json["samples"][0]["loss"] == pytest.approx(loss, rel=1e-4)
+    assert "saved with another value" in score(work, "--set", "add_adapter=true").stdout
