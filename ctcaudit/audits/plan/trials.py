@@ -45,7 +45,10 @@ def trials_for(
         chosen = options.as_group(LabelOptions, tokenizer=tokenizer)
         labeler = choose_labeler(chosen, trainers[name], default)
         shown = {key: value for key, value in labeler.settings().items() if key != "blank"}
-        return labelers.setdefault((*shown.items(), labeler.steps, labeler.padding), labeler)
+        tokens = tuple(labeler.vocabulary.ids.items()) if labeler.vocabulary else ()
+        return labelers.setdefault(
+            (*shown.items(), labeler.steps, labeler.padding, tokens), labeler
+        )
 
     def settle(part: Part, candidate: Candidate, tokenizer: str | None) -> ManifestSettings:
         labeler = labeler_for(candidate.name, tokenizer, default_tokenizer(part.manifest))

@@ -59,6 +59,13 @@ def test_candidates_are_crossed_with_tokenizers_over_several_manifests(speech):
     assert len(assert_cells_equal_check(speech, manifests, candidates + tokenizers, [])) == 9
 
 
+def test_two_alphabets_of_one_size_are_not_taken_for_the_same(tmp_path):
+    (tmp_path / "m.csv").write_text("text,width\nab,9\nba,9\ncd,9\n")
+    for letters in ("ab", "cd"):
+        (tmp_path / f"{letters}.yaml").write_text(f"lang_char: {letters}\nFeatureExtraction: VGG")
+    assert_cells_equal_check(tmp_path, ["m.csv"], ["--model", "ab.yaml", "--model", "cd.yaml"], [])
+
+
 def test_a_model_with_its_own_tokenizer_does_not_lend_it_to_others(speech):
     (speech / "model").mkdir()
     (speech / "model/config.json").write_text('{"model_type": "wav2vec2"}')
