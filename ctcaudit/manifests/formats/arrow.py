@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +21,9 @@ from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
 from ctcaudit.manifests.writing.arrow_copies import INFO, STATE, ArrowFile, SavedDataset
+from ctcaudit.support.limits import MIB
+
+_GATHERED_BYTES = 8 * MIB
 
 
 def is_arrow(probe: Probe) -> bool:
@@ -76,6 +80,14 @@ def _bind(probe: Probe, paths: Sequence[Path]) -> Converter:
 
 
 def _shards(paths: Sequence[Path], converter: Converter) -> Iterator[Shard]:
-    for path in paths:
-        table = pa.Table.from_batches(arrow_batches(path), arrow_schema(path))
-        yield from arrow_tables.table_shards(table, converter, path.stat().st_size)
+    """A file may be larger than memory, and its batches too small to be worth a shard each."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in chain.from_iterable(map(arrow_batches, paths)):
+        held.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= _GATHERED_BYTES:
+            yield from arrow_tables.table_shards(pa.Table.from_batches(held), converter, size)
+            held, size = [], 0
+    if held:
+        yield from arrow_tables.table_shards(pa.Table.from_batches(held), converter, size)

@@ -19,7 +19,7 @@ def arrow_schema(path: Path) -> pa.Schema:
 
 
 def arrow_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    """Its batches. The file is mapped, so columns that nobody looks at are never read."""
+    """Its batches, read one at a time."""
     with _reader(path) as reader:
         batches = reader
         if isinstance(reader, pa.RecordBatchFileReader):

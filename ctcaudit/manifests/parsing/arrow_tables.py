@@ -35,7 +35,7 @@ def table_shard(table: pa.Table, converter: Converter, size: int) -> Shard:
 
 
 def table_shards(table: pa.Table, converter: Converter, size: int) -> Iterator[Shard]:
-    """The shards of a table that is in memory, or mapped into it. Their sizes add up to `size`."""
+    """The shards of a table that is in memory. Their sizes add up to `size`."""
     step = MEDIA_BATCH_ROWS if "media" in converter.roles else BATCH_ROWS
     for start in range(0, table.num_rows, step):
         part = select(table.slice(start, step), list(converter.inputs))

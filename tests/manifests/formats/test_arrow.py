@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from ctcaudit import InputError, check
+from ctcaudit.manifests import open_manifests
 from tests.manifests.support import parquet_bytes, read, write
 from tests.support import run_cli
 from tests.trainers.support import clip, fits
@@ -25,6 +26,17 @@ def test_a_file_is_read_and_cleaned_in_its_own_layout(tmp_path, writer):
         .read_all()
         .equals(table.take([0, 2, 3]), check_metadata=True)
     )
+
+
+def test_a_large_file_is_never_held_whole(tmp_path):
+    batch = pa.record_batch({"text": ["ab"], "frames": [2], "other": [bytes(1 << 20)]})
+    with pa.ipc.new_stream(tmp_path / "d.arrow", batch.schema) as file:
+        for _ in range(40):
+            file.write_batch(batch)
+    [manifest], before = open_manifests([tmp_path / "d.arrow"]), pa.total_allocated_bytes()
+    held = [(shard.read().num_rows, pa.total_allocated_bytes()) for shard in manifest.shards()]
+    assert sum(rows for rows, _ in held) == 40
+    assert max(size for _, size in held) - before < 20 << 20
 
 
 def test_a_saved_dataset_is_one_manifest_and_its_clean_copy_loads(tmp_path):
