@@ -90,12 +90,12 @@ def recipe(folder, dataset=(), subwords=False, **parts):
     return folder / "recipe.yaml"
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, size=40):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(random_texts(random.Random(0), "abcdeAB '", 200)),
         model_prefix=folder / "tokenizer",
         model_type="bpe",
-        vocab_size=40,
+        vocab_size=size,
         minloglevel=2,
     )
     (folder / "vocab.txt").write_text("")
@@ -192,6 +192,23 @@ def test_ids_frames_and_dropped_rows(tmp_path, subwords, dataset):
     assert kept(tmp_path / "train.json", path) == theirs(build(path))
 
 
+@pytest.mark.parametrize("dataset", [{}, LHOTSE], ids=str)
+@pytest.mark.parametrize("key", ["token_labels", "normalized_text", "sample_rate", "sampling_rate"])
+def test_other_keys(tmp_path, dataset, key):
+    rows = write_dataset(tmp_path, key, 12)
+    for index, row in enumerate(rows):
+        info = soundfile.info(tmp_path / row["audio_filepath"])
+        if key == "token_labels":
+            row[key] = [1, index]
+        elif key != "normalized_text":
+            row[key], row["duration"] = info.samplerate, min(row["duration"], info.duration)
+        elif index == 5:
+            row[key] = row.pop("text")
+    write_manifest(tmp_path / "train.json", rows)
+    path = recipe(tmp_path, dataset)
+    assert kept(tmp_path / "train.json", path) == theirs(build(path))
+
+
 def test_labels_of_several_characters(tmp_path):
     write_manifest(tmp_path / "train.json", write_dataset(tmp_path, 1))
     path = recipe(tmp_path, labels=[*"abcde|", "<unk>"])
@@ -204,6 +221,30 @@ def test_a_nemo_file(tmp_path):
     model.save_to(str(tmp_path / "model.nemo"))
     (tmp_path / "tokenizer.model").unlink()
     assert kept(tmp_path / "train.json", tmp_path / "model.nemo") == theirs(model)
+
+
+@pytest.mark.parametrize("change", [None, "tokenizer", "char_labels"])
+def test_fine_tuning(tmp_path, change):
+    """The steps are those of examples/asr/speech_to_text_finetune.py."""
+    from nemo.collections.asr.models import ASRModel
+    from omegaconf import OmegaConf
+
+    write_manifest(tmp_path / "train.json", write_dataset(tmp_path, 7, 12))
+    pretraining = {"max_duration": 1.0, "use_start_end_token": False}
+    build(recipe(tmp_path, pretraining, change != "char_labels")).save_to(str(tmp_path / "m.nemo"))
+    train_ds = {"manifest_filepath": str(tmp_path / "train.json"), "sample_rate": 16000}
+    own = {"train_ds": {**train_ds, "batch_size": 1, "shuffle": False, "max_duration": 1.7}}
+    model = ASRModel.restore_from(str(tmp_path / "m.nemo"))
+    if change == "tokenizer":
+        own[change] = {"update_tokenizer": True, **write_tokenizer(tmp_path, 25)}
+        model.change_vocabulary(str(tmp_path), "bpe")
+    elif change:
+        own[change] = {"update_labels": True, "labels": [*"edcbaA "]}
+        model.change_vocabulary(own[change]["labels"])
+    model.setup_training_data(OmegaConf.create(own["train_ds"]))
+    path = tmp_path / "finetune.yaml"
+    path.write_text(yaml.safe_dump({"init_from_nemo_model": "m.nemo", "model": own}))
+    assert kept(tmp_path / "train.json", path) == theirs(model.eval())
 
 
 @pytest.mark.parametrize(
@@ -232,10 +273,9 @@ def test_a_tarred_set(tmp_path, dataset):
         with tarfile.open(tmp_path / f"audio_{shard}.tar", "w") as tar:
             for row in rows[shard::2]:
                 audio = tmp_path / row["audio_filepath"]
-                row["shard_id"], row["duration"] = (
-                    shard,
-                    round(soundfile.info(audio).duration * 0.9, 2),
-                )
+                share = random.Random(row["text"]).choice([0.5, 0.9, 1, 1.5])
+                row["shard_id"], row["sampling_rate"] = shard, soundfile.info(audio).samplerate
+                row["duration"] = round(soundfile.info(audio).duration * share, 2)
                 tar.add(audio, audio.name)
                 audio.unlink()
     rows.append(

@@ -56,6 +56,7 @@ SCHEMA = pa.schema(
 _HEEDED_BY = {
     "supervisions": {"lhotse", "lhotse-shar"},
     "wenet_shards": {"webdataset"},
+    "lhotse_keys": {"nemo"},
     "label_file": {"fairseq"},
     "kraken_text": {"page", "alto"},
     "token_tables": {"kaldi", "pylaia", "spaced"},
@@ -73,6 +74,7 @@ class ManifestOptions:
     tokenizer: str | None = None  # --tokenizer as typed: decides between text and ids
     supervisions: bool = False  # a row for each supervision of a Lhotse cut, not for the cut
     wenet_shards: bool = False  # tar files are WeNet's: a key runs up to the last dot
+    lhotse_keys: bool = False  # a NeMo manifest has only the keys that `use_lhotse` reads
     label_file: str | None = None  # which of fairseq's to read: ltr, wrd or phn
     kraken_text: bool = False  # a line of PAGE or ALTO has the text that kraken puts together
     token_tables: bool = False  # lines of an id and words are PyLaia's, so each word is a token

@@ -126,6 +126,18 @@ class Config:
             hint,
         )
 
+    def refuse_inherited_settings(self) -> None:
+        """Raise if Hydra would add the settings of other files."""
+        entries = self.get("defaults")
+        for entry in entries if isinstance(entries, list) else ():
+            if entry != "_self_" and "hydra/" not in str(entry):
+                raise InputError(
+                    f"{self.name}: defaults takes settings from {quoted(str(entry))}, which "
+                    "ctcaudit does not open",
+                    "Name the whole configuration, which the trainer prints with --cfg job. If "
+                    "those settings change no verdict, add --set defaults=null.",
+                )
+
     def refuse_unknown_overrides(self) -> None:
         """Raise for an override that is not in the file, and that the trainer never looked up.
 
@@ -141,16 +153,21 @@ class Config:
                 )
 
     def _find(self, path: str) -> Any:
-        path = self.prefix + path
+        """A reference that leads nowhere is left as it is written, so it never means a default."""
+        keys, reference, beyond = (self.prefix + path).split("."), _ABSENT, 0
         for _ in range(_MOST_REFERENCES):
-            self.known.add(path)
-            value: Any = self.root
-            keys = path.split(".")
-            while keys and not _is_reference(value):
-                value = _child(value, keys.pop(0))
+            self.known.add(".".join(keys))
+            value, depth = self.root, 0
+            while depth < len(keys) and value is not _ABSENT and not _is_reference(value):
+                value, depth = _child(value, keys[depth]), depth + 1
+            if value is _ABSENT and depth <= len(keys) - beyond:
+                return reference
             if not _is_reference(value):
                 break
-            path = ".".join([value[2:-1], *keys])
+            target = value[2:-1].lstrip(".")
+            dots = len(value[2:-1]) - len(target)  # `${.a}` is beside it, and `${..a}` a level up
+            reference, beyond = value, len(keys) - depth
+            keys = [*(keys[:depth][:-dots] if dots else ()), *target.split("."), *keys[depth:]]
         return value
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from ctcaudit.errors import InputError
 from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.labels import FunctionTokenizer, Labeler, LabelOptions, missing_tokenizer
-from ctcaudit.labels.vocabulary import Vocabulary, numbered
+from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.models import FrameRule, at_speed
 from ctcaudit.models.presets import ESPNET_CAVEAT
 from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
@@ -158,8 +159,7 @@ def _token_list(recipe: Config) -> Vocabulary | str:
         name = str(path)
     if not isinstance(tokens, list) or not tokens:
         return "token_list"
-    ids = numbered(map(str, tokens))
+    table = Vocabulary.from_entries(name, "ESPnet, ids from 0", zip(map(str, tokens), count()))
     space = str(recipe.get("preprocessor_conf.space_symbol", "<space>"))
-    unknown = ids.get(str(recipe.get("preprocessor_conf.unk_symbol", "<unk>")))
-    table = Vocabulary.of(name, "ESPnet, ids from 0", ids)
+    unknown = table.ids.get(str(recipe.get("preprocessor_conf.unk_symbol", "<unk>")))
     return replace(table, blank=0, unknown=unknown, spaces=(space,))

@@ -137,6 +137,7 @@ def _looked_up(request: ModelRequest) -> ModelRequest:
         config = config.holding(read_json_object(path) if path.exists() else {})
     elif path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
         config = config.holding(parse_yaml(read_text(path)[0], name))
+        config.refuse_inherited_settings()
     return replace(request, config=config, path=path, files=files)
 
 

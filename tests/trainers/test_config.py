@@ -72,3 +72,24 @@ def test_a_mistaken_override_is_refused(model, override, message):
 
 def test_a_plus_allows_a_setting_that_is_not_known():
     assert make_rule("quartznet", overrides="+trainer.devices=2").frames_of(16000) == 50
+
+
+def test_relative_references_are_those_of_omegaconf():
+    settings = config("n: 1\na: {n: 2, b: {n: 3, own: '${.n}', up: '${..n}', top: '${...n}'}}")
+    assert [settings.whole(f"a.b.{key}", 9) for key in ("own", "up", "top")] == [3, 2, 1]
+
+
+@pytest.mark.parametrize("reference", ["${gone}", "${.gone}", "${a.gone.too}", "${....n}"])
+def test_a_reference_that_leads_nowhere_is_not_taken_for_the_default(reference):
+    with pytest.raises(InputError, match=r"a.yaml: a.n is '\$"):
+        config(f"a: {{n: '{reference}'}}").whole("a.n", 1)
+
+
+def test_settings_that_hydra_takes_from_other_files_are_refused(tmp_path):
+    recipe = "encoder: conformer\ndataset_conf: {}\ndefaults: "
+    (tmp_path / "a.yaml").write_text(recipe + "[base, _self_]")
+    with pytest.raises(InputError, match="defaults takes settings from 'base'"):
+        make_rule(tmp_path / "a.yaml")
+    assert make_rule(tmp_path / "a.yaml", overrides="defaults=null").frames_of(16000) == 23
+    (tmp_path / "a.yaml").write_text(recipe + "[_self_, {override hydra/sweeper: optuna}]")
+    assert make_rule(tmp_path / "a.yaml").frames_of(16000) == 23

@@ -178,6 +178,54 @@ def test_a_nemo_file(tmp_path, manifest, pieces, packing):
         assert fits(check(rows, model="m.nemo", set={key: 4})) == [(6, 25), (6, 75)]
 
 
+def test_fine_tuning_has_the_models_network_and_the_recipes_data(tmp_path, manifest, pieces):
+    tokenizer = {"type": "bpe", "model_path": "nemo:0a_tokenizer.model"}
+    train_ds = {"max_duration": 2, "use_start_end_token": False}
+    base = settings(train_ds, {"subsampling_factor": 8}, labels=None, tokenizer=tokenizer)
+    files = {"0a_tokenizer.model": pieces, "model_config.yaml": yaml.safe_dump(base).encode()}
+    (tmp_path / "m.nemo").write_bytes(tar_bytes(files))
+    (tmp_path / "f.yaml").write_text(
+        "init_from_nemo_model: null\n"
+        "model: {train_ds: {max_duration: 20}, tokenizer: {update_tokenizer: false, dir: null}}"
+    )
+    rows, launch = manifest({"text": "abc", "samples": 48000}), ["init_from_nemo_model=m.nemo"]
+    assert fits(check(rows, model="f.yaml", set=launch)) == [(6, 38)]
+    with pytest.raises(InputError, match="init_from_nemo_model names no file"):
+        check(rows, model="f.yaml")
+    with pytest.raises(InputError, match=r"model\.tokenizer\.dir names no tokenizer"):
+        check(rows, model="f.yaml", set=[*launch, "model.tokenizer.update_tokenizer=true"])
+
+
+@pytest.mark.parametrize(
+    ("row", "own", "lhotse"),
+    [
+        ({"text": "abcde", "token_labels": [1, 2]}, (2, 25), (5, 25)),
+        ({"normalized_text": "abc"}, (3, 25), (0, 25)),
+        ({"text": "a", "duration": 0.4, "sample_rate": 16000}, (1, 10), (1, 25)),
+        ({"text": "a", "duration": 0.4, "sampling_rate": 16000}, (1, 10), (1, 10)),
+        ({"text": "a", "offset": 0.2, "duration": 0.6, "sampling_rate": 16000}, (1, 15), (1, 10)),
+        ({"text": "a", "labels": [7, 7, 7]}, (1, 25), (1, 25)),
+    ],
+)
+def test_the_two_loaders_read_other_keys(manifest, recipe, row, own, lhotse):
+    assert fits(check(manifest(row), model=recipe())) == [own]
+    assert fits(check(manifest(row), model=recipe({"use_lhotse": True}))) == [lhotse]
+
+
+@pytest.mark.parametrize(
+    ("times", "frames"),
+    [({"duration": 0.85}, 25), ({"duration": 0.4}, 10), ({"offset": 0.1, "duration": 0.85}, 25)],
+)
+def test_lhotse_cuts_a_tarred_clip_that_is_far_from_its_duration(tmp_path, recipe, times, frames):
+    audio = (tmp_path / clip(tmp_path / "a.wav", 16000)).read_bytes()
+    (tmp_path / "audio_0.tar").write_bytes(tar_bytes({"a.wav": audio}))
+    row = {"audio_filepath": "a.wav", "text": "a", "shard_id": 0, "sampling_rate": 16000, **times}
+    rows = write_rows(tmp_path / "m.json", row)
+    report = check(rows, model=recipe({"use_lhotse": True}), write_clean="clean.json")
+    assert fits(report) == [(1, frames)]
+    assert any("skip_missing_manifest_entries" in note for note in report.notes)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

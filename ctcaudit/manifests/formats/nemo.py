@@ -13,6 +13,7 @@ from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.nemo_tars import member_path, shard_files
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.manifests.writing.storage import TextFile
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
 _PREFERRED = {
@@ -27,18 +28,25 @@ _LATE = {"offset": "offset", "duration": "duration", "skip_mark": "_skipme"}
 def is_nemo(probe: Probe) -> bool:
     """By a key for the audio and one for the label."""
     keys = probe.json_keys
-    return bool(keys & {"audio_filepath", "audio_filename"} and keys & _LABEL_KEYS)
+    has_label = probe.options.lhotse_keys or keys & _LABEL_KEYS
+    return bool(has_label and keys & {"audio_filepath", "audio_filename"})
 
 
 def open_nemo(probe: Probe, format: str) -> Manifest:
     """A row without `text` takes it from the other keys, in NeMo's order."""
     folder, preferred, late = probe.text.folder, _PREFERRED, _LATE
+    is_tarred = "shard_id" in probe.json_keys
     if "duration" in probe.json_keys:  # NeMo's own, in which start and end cut nothing
         preferred = {**preferred, "start": [], "end": []}
     else:
         late = {**late, "start": "start", "end": "end"}
+    if "token_labels" not in probe.json_keys or probe.options.lhotse_keys:
+        preferred = {**preferred, "ids": []}
     reshape: Reshape = partial(_fill_in, folder, probe.options.encoding or "utf-8")
-    tars = shard_files(folder) if "shard_id" in probe.json_keys and probe.options.load_media else {}
+    if probe.options.lhotse_keys:
+        rate = [] if is_tarred else sorted(probe.json_keys & {"sampling_rate"})
+        preferred, reshape = {**preferred, "rate": rate}, partial(_with_own_text, reshape)
+    tars = shard_files(folder) if is_tarred and probe.options.load_media else {}
     if tars:
         reshape = partial(_in_tar, folder, tars, reshape)
     manifest = open_json(
@@ -49,7 +57,17 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
         rows = json_rows(probe.text, probe.json_layout)
         names = (row.values.get("text_filepath") for row, _ in rows)
         files += filter(None, (_find(folder, name) for name in names if name))
+    if is_tarred and isinstance(manifest.storage, TextFile):
+        manifest = replace(manifest, storage=_TarredRows(manifest.storage.file))
     return replace(manifest, files=(*manifest.files, *dict.fromkeys(files)))
+
+
+class _TarredRows(TextFile):
+    def notes(self) -> list[str]:
+        return [
+            "the tar files still hold the rejected clips, at which NeMo's use_lhotse stops: add "
+            "skip_missing_manifest_entries: true to train_ds"
+        ]
 
 
 def _in_tar(
@@ -61,6 +79,11 @@ def _in_tar(
         return row
     path = member_path(folder, tars.get(shard, f"audio_{shard}.tar"), name)
     return {**row, "id": name, "audio_filepath": path}
+
+
+def _with_own_text(fill_in: Reshape, row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Lhotse's loader takes no other key for the text."""
+    return fill_in(row if row.get("text") is not None else {**row, "text": ""})
 
 
 def _fill_in(folder: Path, encoding: str, row: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -15,7 +15,7 @@ _STACKING = ("stacking", "stacking_norm")
 _SUBSAMPLINGS = (*_CAUSAL, *_STACKING, "dw_striding_conv1d", "vggnet")
 
 
-def model_stages(model: Config) -> tuple[list[str], int]:
+def model_stages(model: Config, dataset: Config) -> tuple[list[str], int]:
     """The stages from audio samples to output frames, and the sample rate."""
     front_end = model.section("preprocessor")
     rate = front_end.whole("sample_rate", DEFAULT_SAMPLE_RATE)
@@ -23,7 +23,7 @@ def model_stages(model: Config) -> tuple[list[str], int]:
     encoder = model.section("encoder")
     stages += _ENCODERS[class_name(encoder, _ENCODERS)](encoder)
     # The loader resamples to its own rate, whatever the front end believes.
-    return stages, model.whole("train_ds.sample_rate", model.whole("sample_rate", rate))
+    return stages, dataset.whole("sample_rate", model.whole("sample_rate", rate))
 
 
 def class_name(part: Config, known: Collection[str]) -> str:

@@ -16,6 +16,7 @@ from ctcaudit.trainers.inputs import Clips, Inputs
 from ctcaudit.trainers.trainer import Dropped, Samples
 
 _LHOTSE_SPEEDS = (0.9, 1.0, 1.1)
+_NEARLY_WHOLE = 0.2  # seconds
 _KEEP_THE_LENGTH = (
     *("gain", "impulse", "shift", "noise", "noise_norm", "white_noise", "rir_noise_aug"),
     *("transcode_aug", "silence"),  # silence only adds, so that the rule is a lower bound
@@ -62,12 +63,11 @@ class Loader:
             seconds = np.where(np.isnan(stated), seconds, stated)
         yield from self._by_duration(seconds, seconds)
         if samples.format == "nemo" and {"id", "audio"} <= set(rows.column_names):
-            in_tar = pc.match_substring(rows["audio"], ".tar:")
-            reused = pc.and_(in_tar, pc.match_substring_regex(rows["id"], REUSED_MEMBER))
+            reused = pc.match_substring_regex(rows["id"], REUSED_MEMBER).fill_null(False)
             yield Dropped(
                 f"{self.prefix}use_lhotse",
                 "are later parts of a tarred file, of which its own loader reads only the first",
-                reused.fill_null(False).to_numpy(),
+                reused.to_numpy() & _in_tar(rows),
                 "Train with use_lhotse, or make the tars with --slice_with_offset.",
             )
 
@@ -91,13 +91,21 @@ class LhotseLoader(Loader):
     strict_buckets: bool = True
 
     def clips(self, rows: pa.Table, inputs: Inputs, model_rate: int) -> Clips:
-        """Without an offset it takes the whole file, unless the row states a sample rate."""
-        clips = inputs.clips
+        """Without an offset it takes the whole file, which a stated rate keeps it from measuring.
+
+        A member of a tar file is cut to its duration, unless that is close to its whole length.
+        """
+        clips, files = inputs.clips, inputs.files
         assert clips is not None
-        seconds = clips.seconds(model_rate)
+        seconds, start = clips.seconds(model_rate), np.nan_to_num(clips.start)
         if "rate" in rows.column_names:
             trusted = rows["rate"].is_valid().to_numpy() & ~np.isnan(clips.stated)
-            seconds = np.where(trusted & np.isnan(clips.start), clips.stated, seconds)
+            seconds = np.where(trusted, (clips.stated - start).clip(0), seconds)
+        if files and (in_tar := _in_tar(rows)).any():
+            whole = files.column("samples") / files.column("rate")
+            cut = np.minimum(clips.stated, (whole - start).clip(0))
+            cut = np.where(abs(clips.stated - whole) < _NEARLY_WHOLE, whole, cut)
+            seconds = np.where(in_tar & (files.column("samples") >= 0), cut, seconds)
         seconds = np.maximum(seconds, self.pad_seconds * float(self.speed))
         samples = np.floor(np.minimum(seconds * model_rate, 2**40) + 0.5)
         return replace(clips, resampled=np.nan_to_num(samples, nan=-1).astype(np.int64))
@@ -148,6 +156,10 @@ class LhotseLoader(Loader):
         return placed
 
 
+def _in_tar(rows: pa.Table) -> np.ndarray:
+    return pc.match_substring(rows["audio"], ".tar:").fill_null(False).to_numpy()
+
+
 def _samples(seconds: np.ndarray, rate: np.ndarray) -> np.ndarray:
     return np.minimum(np.nan_to_num(seconds) * rate, 2**40).astype(np.int64)
 
@@ -170,6 +182,7 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
         "cut_into_windows_duration",
         "concatenate_samples",
         "prompt_format",
+        "max_cer",
     )
     per_bucket = isinstance(dataset.get("max_tps"), list)
     rates = dataset.number("min_tps", -1), math.inf

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,8 @@ _PRESETS = ("nemo-conformer", "nemo-fastconformer", "quartznet", "citrinet")
 _CTC_DECODERS = ("ConvASRDecoder", "LSTMDecoder")
 _VERSION_CAVEAT = "counted as in NeMo 2.5 and later; earlier versions make one feature frame more"
 _IN_ARCHIVE = "nemo:"
+_BASE_MODELS = ("init_from_nemo_model", "init_from_pretrained_model")
+_LABEL_PLACES = ("labels", "decoder.vocabulary", "aux_ctc.decoder.vocabulary")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +55,8 @@ class Nemo(Trainer):
     own_manifest: bool = False
 
     def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """Lhotse's loader can take the text from another field."""
+        """Lhotse's loader has keys of its own, and can take the text from any."""
+        options = replace(options, lhotse_keys=isinstance(self.loader, LhotseLoader))
         if self.text_field is None:
             return options
         return replace(options, roles={"text": self.text_field, **options.roles})
@@ -143,18 +147,52 @@ def load(request: ModelRequest) -> Trainer | None:
     archive = request.path if request.path and request.path.suffix.lower() == ".nemo" else None
     config = _archived_config(archive, request.config) if archive else request.config
     model = config.section("model") if config.has("model.encoder._target_") else config
-    if not (archive or model.has("encoder._target_")):
-        return None
+    if archive or model.has("encoder._target_"):
+        return _trainer(request, model, model.section("train_ds"), archive)
+    if config.has("model.train_ds") and any(map(config.has, _BASE_MODELS)):
+        return _fine_tuning(request)
+    return None
+
+
+def _fine_tuning(request: ModelRequest) -> Nemo:
+    """`speech_to_text_finetune.py` restores a model, and replaces its data and maybe its tokens."""
+    recipe, own = request.config, request.config.section("model")
+    archive = recipe.file(_BASE_MODELS[0])
+    if archive is None:
+        raise InputError(
+            f"{recipe.name} fine-tunes a model, and {_BASE_MODELS[0]} names no file here",
+            f"Add --set {_BASE_MODELS[0]}=FILE.nemo. NeMo keeps pretrained models in its cache.",
+        )
+    model = _archived_config(archive, Config(str(archive), {}))
+    new_tokens: dict[str, Any] = {}
+    if own.switch("tokenizer.update_tokenizer"):
+        new_tokens["tokenizer"] = own.section("tokenizer")
+    elif own.switch("char_labels.update_labels"):
+        new_tokens["labels"] = _labels(own, "char_labels.labels")
+    trainer = _trainer(request, model, own.section("train_ds"), archive, **new_tokens)
+    return replace(trainer, files=(*trainer.files, archive))
+
+
+def _trainer(
+    request: ModelRequest,
+    model: Config,
+    dataset: Config,
+    archive: Path | None,
+    tokenizer: Config | None = None,
+    labels: tuple[str, ...] = (),
+) -> Nemo:
+    """`tokenizer` and `labels` replace the model's own."""
     _require_ctc_head(model)
-    stages, rate = model_stages(model)
-    dataset = model.section("train_ds")
+    stages, rate = model_stages(model, dataset)
     trims = dataset.get("trim_silence") and not dataset.get("use_lhotse")
     caveats = (_VERSION_CAVEAT, *[NEMO_TRIM_CAVEAT] * bool(trims), NEMO_CAVEAT)
     rule = request.rule(*stages, sample_rate=rate, blank="last", caveats=caveats)
     if model.get("tokenizer") is None:
-        trainer = Nemo(rule=rule, loader=Loader(), labels=_labels(model))
+        labels = _labels(dataset, "labels") or labels or _labels(model, *_LABEL_PLACES)
+        trainer = Nemo(rule=rule, loader=Loader(), labels=labels)
     else:
-        subwords = _subwords(model.section("tokenizer"), archive)
+        own = model.section("tokenizer")
+        subwords = _subwords(tokenizer, None) if tokenizer else _subwords(own, archive)
         files = () if isinstance(subwords, InputError) else (subwords[0],)
         trainer = Nemo(rule=rule, loader=Loader(), subwords=subwords, files=files)
     return _with_dataset(trainer, dataset, trainer.subwords is not None)
@@ -215,8 +253,8 @@ def _require_ctc_head(model: Config) -> None:
         )
 
 
-def _labels(model: Config) -> tuple[str, ...]:
-    for path in ("train_ds.labels", "labels", "decoder.vocabulary", "aux_ctc.decoder.vocabulary"):
+def _labels(model: Config, *places: str) -> tuple[str, ...]:
+    for path in places:
         if labels := model.get(path):
             if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
                 raise InputError(
