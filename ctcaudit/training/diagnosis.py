@@ -140,7 +140,7 @@ class Diagnostician:
             return False
         if self._culprit and not self._all_nan and self._has_outlived(self._culprit):
             self._culprit = None
-        if len(block) == 1 and not self._culprit:
+        if len(block) == 1 and not (self._culprit or self._all_nan):
             return False
         before = self._all_nan or Finding(
             "nan-scores",

@@ -64,15 +64,23 @@ class Record:
             said: list[Event] = [*self.conclusions.values(), *map(Remark, self.remarks)]
             return [Totals(self.totals.copy()), *seen, *self.faults.values(), *said]
 
-    def with_remade_datasets_joined(self) -> "Record":
-        """A copy in which a dataset that was made anew, with the same labels, is the same one."""
+    def with_duplicates_joined(self) -> "Record":
+        """A copy in which a dataset that was made anew, with the same labels, is the same one.
+
+        So is a fault that was traced to its sample in some calls and not in others.
+        """
         seen, joined = self.sightings(), Record()
         firsts: dict[DatasetName | None, DatasetName | None] = {}
         for name in sorted(filter(None, seen), key=lambda each: each.ordinal):
             kin = (each for each in set(firsts.values()) if each and each[:2] == name[:2])
             same = (each for each in kin if name.replaces and _agree(seen[each], seen[name]))
             firsts[name] = min(same, default=name)
+        traced = {_looks(f): f for f in self.faults.values() if f.finding.index is not None}
         for event in self.events():
+            if isinstance(event, Fault) and event.finding.index is None:
+                twin = traced.get(_looks(event))
+                if twin and event.dataset in (None, twin.dataset):
+                    event = twin._replace(times=event.times)
             if isinstance(event, Sightings | Fault):
                 event = event._replace(dataset=firsts.get(event.dataset, event.dataset))
             joined.add(event)
@@ -102,6 +110,13 @@ class Record:
             self.totals["faults not kept"] += fault.times
 
 
+def _looks(fault: Fault) -> Hashable:
+    details = fault.finding.details
+    if "frames" not in details:  # no loss was reached, so nothing was seen of the sample
+        return id(fault)
+    return fault.finding.code, tuple(details["label"]), details["frames"]
+
+
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether the samples that both have seen have the same label lengths and repeats."""
     _, ours, theirs = np.intersect1d(first[:, 0], second[:, 0], True, return_indices=True)
@@ -112,12 +127,14 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def sample_of(fault: Fault) -> tuple[DatasetName | None, Hashable]:
-    """What tells one sample from another: its index, else its id, else all that was seen of it."""
+    """What tells one sample from another: its index, else all that was seen of it."""
     finding, details = fault.finding, fault.finding.details
     if finding.index is not None:
         return fault.dataset, finding.index
+    if finding.id is not None:  # which may be that of a recording with many segments
+        return fault.dataset, repr([finding.id, details.get("text", details.get("label"))])
     seen = [details.get(name) for name in ("label", "frames", "indices", "batch")]
-    return fault.dataset, (finding.id,) if finding.id is not None else repr(seen)
+    return fault.dataset, repr(seen)
 
 
 def verdicts(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,7 @@ def training_report(
 ) -> Report:
     """The report so far. The record may go on growing."""
     with record.lock:
-        record = record.with_remade_datasets_joined()
+        record = record.with_duplicates_joined()
     seen = record.sightings()
     totals, faults = record.totals, defaultdict(list)
     for fault in record.faults.values():

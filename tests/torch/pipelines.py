@@ -1,7 +1,7 @@
 """A small dataset with planted samples, and a model for it, as users write them."""
 
 import random
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import torch
 from torch import nn
@@ -75,6 +75,21 @@ class Reader(nn.Module):
 
 def loader_of(dataset, batch_size=6, collate_fn=collate, **options):
     return torch.utils.data.DataLoader(dataset, batch_size, collate_fn=collate_fn, **options)
+
+
+def prefetched(batches):
+    held = None
+    for batch in batches:
+        if held is not None:
+            yield held
+        held = batch
+    yield held
+
+
+def accumulated(batches):
+    batches = iter(batches)
+    while group := list(islice(batches, 3)):
+        yield from group
 
 
 def named(report):

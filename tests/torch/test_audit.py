@@ -136,7 +136,8 @@ def test_more_epochs_find_what_only_stretching_breaks():
     assert 0 < finding.details["times"] < 20
 
 
-def test_a_step_that_raises_is_traced_to_its_sample():
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_step_that_raises_is_traced_to_its_sample(workers):
     class Damaged(Lines):
         def __getitem__(self, n):
             return 1 / 0 if n == 14 else super().__getitem__(n)
@@ -148,7 +149,7 @@ def test_a_step_that_raises_is_traced_to_its_sample():
         assert batch["sizes"].all(), "no frames"
         model(**batch)
 
-    report = audit(model, loader_of(lines), step)
+    report = audit(model, loader_of(lines, num_workers=workers), step)
     assert [(each.index, each.code, each.id) for each in report.findings] == [
         (2, "step-failed", "line-2"),
         (3, "step-failed", "line-3"),
@@ -172,6 +173,66 @@ def test_an_input_too_small_for_a_convolution_fails_as_in_a_real_run():
 def test_a_step_that_reaches_no_loss_is_refused(step, words):
     with pytest.raises(ctcaudit.InputError, match=words):
         audit(Reader(), loader_of(Lines(4)), step)
+
+
+def test_a_step_that_always_raises_after_its_loss_blames_no_sample():
+    model = Reader()
+    with pytest.raises(ctcaudit.InputError, match="raises on every batch: KeyError"):
+        audit(model, loader_of(Lines(12)), lambda batch: model(**batch)["los"])
+
+
+def test_a_step_that_works_on_its_gradients():
+    model, scaler = Reader(), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+
+    def step(batch):
+        with torch.autocast("cpu"):
+            loss = model(**batch)["loss"]
+        loss.retain_grad()
+        loss.register_hook(torch.nan_to_num)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    report = audit(model, loader_of(Lines(24, PLANTED)), step)
+    assert (named(report), report.settings["arithmetic"]) == (EXPECTED, "skipped")
+    assert "the end of the step was not run" in report.notes[0]
+
+
+def test_a_tensor_that_only_takes_its_type_from_the_output_reads_no_value():
+    model = nn.Conv1d(FEATURES, CLASSES, STRIDE, STRIDE)
+
+    def step(batch):
+        scores = model(batch["features"].transpose(1, 2)).permute(2, 0, 1).log_softmax(2)
+        frames = scores.new_tensor((batch["sizes"] // STRIDE).tolist(), dtype=torch.long)
+        F.ctc_loss(scores, batch["labels"], frames, batch["label_lengths"])
+
+    report = audit(model, loader_of(Lines(24, PLANTED)), step)
+    assert (named(report), report.settings["arithmetic"]) == (EXPECTED, "skipped")
+
+
+def test_a_step_that_skips_its_loss_for_a_value_is_computed():
+    model = Reader()
+
+    def step(batch):
+        if model.front(batch["features"].transpose(1, 2)).std() > 0:
+            model(**batch)
+
+    assert named(audit(model, loader_of(Lines(24, PLANTED)), step)) == EXPECTED
+
+
+def test_batches_that_the_step_skips_do_not_hide_the_next():
+    model, lines = Reader(), Lines(12, [7])
+    lines.texts = ["7"] * 12
+    lines.frames = [0 if n == 7 else 3 for n in range(12)]
+    numbers = iter(range(12))
+    report = audit(model, loader_of(lines, 2), lambda batch: next(numbers) % 2 and model(**batch))
+    assert [each.index for each in report.findings] == [7]
+
+
+def test_samples_that_the_loader_leaves_out_are_noted():
+    [note] = audit(Reader(), loader_of(Lines(8), drop_last=True)).notes
+    assert note.startswith("2 samples of the dataset's 8 never reached a loss")
 
 
 def test_check_points_to_audit():

@@ -10,7 +10,16 @@ from torch.utils.data import Subset
 
 import ctcaudit
 from ctcaudit.torch import CtcWarning, watch
-from tests.torch.pipelines import Lines, Reader, collate, loader_of, named, sorting_collate
+from tests.torch.pipelines import (
+    Lines,
+    Reader,
+    accumulated,
+    collate,
+    loader_of,
+    named,
+    prefetched,
+    sorting_collate,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
 
@@ -20,21 +29,6 @@ EXPECTED = [("Lines", n) for n in PLANTED]
 
 class Validation(Lines):
     pass
-
-
-def prefetched(batches):
-    held = None
-    for batch in batches:
-        if held is not None:
-            yield held
-        held = batch
-    yield held
-
-
-def accumulated(batches):
-    batches = iter(batches)
-    while group := list(islice(batches, 3)):
-        yield from group
 
 
 def run(batches, model=None):
@@ -114,6 +108,55 @@ def test_an_iterable_dataset_has_ids_and_labels_but_no_index():
     assert finding["label"] == [int(digit) + 1 for digit in Lines().texts[7]]
 
 
+class Changed(Lines):
+    def __init__(self, change, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.change = change
+
+    def __getitem__(self, n):
+        return self.change(n, super().__getitem__(n))
+
+
+def test_a_collate_function_that_drops_the_samples_that_did_not_load():
+    lines = Changed(lambda n, item: None if n in (0, 3, 16) else item, planted=PLANTED)
+    loader = loader_of(lines, collate_fn=lambda items: collate(list(filter(None, items))))
+    report = run(lambda: loader)
+    assert named(report) == [("Changed", n) for n in PLANTED]
+    assert report.summary["samples"] == 45
+
+
+@pytest.mark.parametrize(
+    ("key", "id"), [("utt_id", "line-5"), ("image_path", "line-5"), ("font_name", "5")]
+)
+def test_only_a_field_that_names_the_sample_is_its_id(key, id):
+    lines = Changed(lambda n, item: {key: item.pop("id")} | item, 12, [5])
+    assert [each.id for each in run(lambda: loader_of(lines)).findings] == [id]
+
+
+def test_segments_of_one_recording_are_findings_of_their_own():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return (Lines(planted=[2, 7])[n] | {"id": "talk.wav"} for n in range(12))
+
+    findings = run(lambda: loader_of(Stream())).findings
+    assert sorted(each.details["text"] for each in findings) == sorted(Lines().texts[2:8:5])
+
+
+def test_a_fault_that_is_traced_only_at_times_is_one_finding():
+    loader = loader_of(Lines(12, [8]))
+    begun_before = iter(loader)
+    [finding] = run(lambda: chain(begun_before, loader)).findings
+    assert (finding.index, finding.details["times"]) == (8, 2)
+
+
+def test_an_id_that_a_worker_cannot_send_does_not_hold_up_the_loader():
+    class Key(str):
+        pass
+
+    lines = Changed(lambda n, item: item | {"id": Key(item["id"])}, 12, [8])
+    assert named(run(lambda: loader_of(lines, num_workers=1, timeout=60))) == [("Changed", 8)]
+
+
 def test_two_datasets_of_one_class_are_told_apart():
     sets = Lines(12, [1]), Lines(6, [1], seed=1), Lines(6, [1], seed=2)
     report = run(lambda: chain(*map(loader_of, sets)))
@@ -157,6 +200,13 @@ def test_later_nans_point_back_to_the_first_infinite_loss(batch_size):
         8,
     )
     assert "Lines[8]" in nans.hint
+
+
+def test_a_last_batch_of_one_is_not_blamed_for_weights_that_are_nan():
+    model = Reader()
+    torch.nn.init.constant_(model.front.bias, torch.nan)
+    [finding] = run(lambda: loader_of(Lines(7)), model).findings
+    assert (finding.code, finding.index, finding.details["times"]) == ("nan-scores", None, 2)
 
 
 def test_watching_changes_no_weight_and_no_random_number():

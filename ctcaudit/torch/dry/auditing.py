@@ -14,7 +14,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.options.groups import GateOptions
 from ctcaudit.results.gates import Gates
 from ctcaudit.results.report import Report
-from ctcaudit.torch.dry.failures import culprits, step_failed
+from ctcaudit.torch.dry.failures import culprits, in_one_line, step_failed
 from ctcaudit.torch.dry.preserving import ModelState, RandomState, generators_of
 from ctcaudit.torch.dry.rehearsal import Outcome, Rehearsal
 from ctcaudit.torch.inspection import inspect
@@ -27,6 +27,7 @@ from ctcaudit.training.diagnosis import Diagnostician
 from ctcaudit.training.events import Fault, Sightings
 from ctcaudit.training.record import Record
 from ctcaudit.training.reporting import training_report
+from ctcaudit.wording import counted
 
 _GAP_BETWEEN_GLANCES = 10
 _FAILURES_TO_GIVE_UP = 32  # samples, if no step has worked yet
@@ -72,9 +73,25 @@ def audit(
     run.require_a_loss()
     if rehearsal.gave_up_dry:
         notes.append("the step needs the values of the model's output, so they were computed")
+    if error := rehearsal.late_error:
+        notes.append(
+            "the end of the step was not run, since audit computes no gradients. After the "
+            f"backward pass it raises {in_one_line(error)}"
+        )
     arithmetic = "skipped" if dry and not rehearsal.gave_up_dry else "computed"
     settings = {"model": type(model).__name__, "epochs": epochs, "arithmetic": arithmetic}
-    return training_report(run.record, "audit", judge, settings, notes)
+    report = training_report(run.record, "audit", judge, settings, notes)
+    return replace(report, notes=[*report.notes, *_left_out(loader, report.summary["samples"])])
+
+
+def _left_out(loader: Any, samples: int) -> Iterator[str]:
+    dataset = getattr(loader, "dataset", None)
+    if isinstance(dataset, Sized) and samples < len(dataset):
+        yield (
+            f"{counted(len(dataset) - samples, 'sample')} of the dataset's {len(dataset):,} never "
+            "reached a loss, and got no verdict. To judge all, audit a loader that has no "
+            "drop_last, no sampler and no filter"
+        )
 
 
 _IN_EVAL_MODE = (
@@ -134,13 +151,17 @@ class _Epochs:
             except StopIteration:
                 return
             except Exception as error:
-                if loaders.last_drawn(batches) is None:
+                if (drawn := loaders.last_drawn(batches)) is None:
                     raise
-                outcome = Outcome(error=error)
+                # A worker's error has lost its traceback, by which it is known again.
+                again = self._try(drawn)[0].error
+                outcome = Outcome(error=again if again and str(again) in str(error) else error)
             else:
                 outcome = self._rehearsal.run(batch)
             self._steps += 1
             self._judge(outcome, self._listener.batches)
+            if outcome.error or not outcome.losses:
+                self._listener.batches.discard_latest()
             if isinstance(outcome.error, ArgumentError):
                 self._observer.note_refusal(outcome.error)
             elif outcome.error:
@@ -150,12 +171,12 @@ class _Epochs:
             advance()
 
     def require_a_loss(self) -> None:
-        """A step that never reaches a loss is wrong itself, and no sample is to blame."""
+        """A step that never works is wrong itself, and no sample is to blame."""
+        if (error := self._first_error) and not self._rehearsal.has_completed:
+            message = f"the step raises on every batch: {in_one_line(error)}"
+            raise InputError(message, _STEP_HINT) from error
         if self.record.totals["calls"]:
             return
-        if error := self._first_error:
-            message = f"the step raises on every batch: {type(error).__name__}: {error}"
-            raise InputError(message, _STEP_HINT) from error
         if not self._steps:
             raise InputError("the loader yields no batch", "Look at its dataset and drop_last.")
         raise InputError("the step never calls torch's CTC loss, nor ctcaudit's", _STEP_HINT)
@@ -177,7 +198,6 @@ class _Epochs:
         error = outcome.error
         assert error is not None
         self._first_error = self._first_error or error
-        self._listener.batches.discard_latest()
         if drawn is None:
             self._failures += 1
             self.record.add(Fault(None, step_failed(error, f"batch {number:,}", batch=number)))
@@ -225,7 +245,7 @@ class _Epochs:
 
     def _only_batch(self, drawn: Sequence[int], items: Items) -> WaitingBatches:
         batches, source = WaitingBatches(), Pass(self._listener.name_of(self._loader.dataset))
-        batches.add(Yielded(source, self._in_dataset(drawn), items))
+        batches.add(Yielded(source, items.among(self._in_dataset(drawn)), items))
         return batches
 
 

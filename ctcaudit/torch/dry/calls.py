@@ -8,12 +8,13 @@ from torch.overrides import TorchFunctionMode
 from ctcaudit.torch.dry.hollow import Hollow
 
 _BACKWARD = {torch.Tensor.backward, torch.autograd.backward}
+_OF_GRADIENTS = {torch.Tensor.register_hook, torch.Tensor.retain_grad}  # which need a graph
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
 _TESTS_OF_HEALTH = {torch.isfinite, torch.Tensor.isfinite}  # which torch makes of comparisons
 # These read a tensor's memory with no operation.
 _READS = {
     *(torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__),
-    *(torch.tensor, torch.Tensor.new_tensor),
+    torch.tensor,
 }
 
 
@@ -26,17 +27,21 @@ class WholeCalls(TorchFunctionMode):
     def __init__(self, hollow: Hollow | None) -> None:
         super().__init__()
         self._hollow = hollow
+        self.is_past_backward = False
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if function in _BACKWARD:
+        self.is_past_backward |= function in _BACKWARD or function is torch.autograd.grad
+        if function in _BACKWARD or function in _OF_GRADIENTS:
             return None
         if hollow := self._hollow:
             if function in _RECURRENT and not kwargs and (result := _recurrent(hollow, *args)):
                 return result
             if function in _READS:
                 hollow.was_read |= any(map(hollow.holds, args))
+            elif function is torch.Tensor.new_tensor:
+                hollow.was_read |= any(map(hollow.holds, args[1:]))
             elif function in _TESTS_OF_HEALTH and hollow.holds(args[0]):
                 return torch.ones_like(args[0], dtype=torch.bool)
         return function(*args, **(kwargs or {}))

@@ -28,17 +28,22 @@ def culprits(indices: Sequence[int], error: Exception, attempt: Attempt) -> dict
 
 def step_failed(error: Exception, subject: str, **details: object) -> Finding:
     """The finding, placed at the user's own line that raised. `subject` opens its message."""
-    text = " ".join(str(error).split())
-    if len(text) > _LONGEST_MESSAGE:
-        text = f"{text[:_LONGEST_MESSAGE]}..."
     file, line = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
     return Finding(
         "step-failed",
-        f"{subject} raises {type(error).__name__}: {text}",
+        f"{subject} raises {in_one_line(error)}",
         file=file,
         line=line,
         details={"exception": type(error).__name__, **details},
     )
+
+
+def in_one_line(error: Exception) -> str:
+    """Its type, and the start of its message."""
+    text = " ".join(str(error).split())
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[:_LONGEST_MESSAGE]}..."
+    return f"{type(error).__name__}: {text}"
 
 
 def _origin(error: Exception) -> tuple[type, str, int]:

@@ -46,14 +46,19 @@ class Outcome:
 
 
 class Rehearsal:
-    """Runs `step` dry for as long as that gives what a real run would."""
+    """Runs `step` dry for as long as that gives what a real run would.
+
+    late_error: the first that followed a backward pass. The lack of gradients explains those, as
+                when a GradScaler finds none, so no sample is blamed.
+    """
 
     def __init__(
         self, model: torch.nn.Module, state: ModelState, step: Callable[[Any], object], dry: bool
     ) -> None:
         self._state, self._step = state, step
         self._hollow = Hollow(model.parameters()) if dry else None
-        self.gave_up_dry = False
+        self.gave_up_dry = self.has_completed = False
+        self.late_error: Exception | None = None
 
     def run(self, batch: Any) -> Outcome:
         """A dry step that fails, or that needs values, is done again for real."""
@@ -72,7 +77,7 @@ class Rehearsal:
         return outcome
 
     def _perform(self, batch: Any, hollow: Hollow | None) -> Outcome:
-        outcome = Outcome()
+        outcome, calls = Outcome(), WholeCalls(hollow)
         if hollow:
             hollow.was_read = False
         else:
@@ -81,12 +86,18 @@ class Rehearsal:
             if "torch._dynamo" in sys.modules:  # or else nothing has been compiled
                 modes.enter_context(torch.compiler.set_stance("force_eager"))
             modes.enter_context(_catching(lambda *given: _catch(outcome, hollow, *given)))
-            for mode in filter(None, [torch.no_grad(), WholeCalls(hollow), hollow]):
+            for mode in filter(None, [torch.no_grad(), calls, hollow]):
                 modes.enter_context(mode)
             try:
                 self._step(batch)
             except Exception as error:
-                outcome.error = error
+                if calls.is_past_backward and not isinstance(error, ArgumentError):
+                    self.late_error = self.late_error or error
+                else:
+                    outcome.error = error
+        if hollow and hollow.was_read and not outcome.losses:  # a value may have kept it from one
+            outcome.needs_values = True
+        self.has_completed |= bool(outcome.losses) and not outcome.error
         return outcome
 
 

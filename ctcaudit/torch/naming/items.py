@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import re
 from collections import Counter, UserDict
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 Tokens = str | tuple[int, ...]
 Place = tuple[Any, ...]  # the keys and positions that lead to a value within an item
@@ -21,8 +22,9 @@ _LONGEST_LABEL = 4096
 _DEEPEST, _MOST_POSITIONS = 3, 32
 _ARRAYS = (torch.Tensor, np.ndarray)
 _PLAIN_VALUES = (str, int, float, *_ARRAYS)
-_ID_FIELD = re.compile(r"(?i)(.*_)?(u?id|key|name|path|file|filename|filepath|utt|uttid)s?")
-_SHARED_ID = re.compile(r"(?i)sp(ea)?k|lang|client|writer|class|label")  # by many samples
+# Not any id: that of a speaker, a book or a font is shared by many samples.
+_SAMPLE = "audio|wave?|speech|im|img|image|utt|utterance|sample|example|item|line|cut|clip|segment"
+_ID_FIELD = re.compile(rf"(?i)({_SAMPLE})?_?(u?id|key|utt|file|(file_?|f)?(name|path))s?")
 _FILE_NAME = re.compile(r".*\w\.[A-Za-z]\w{1,3}")
 
 
@@ -33,23 +35,35 @@ class Items:
     columns:   each field that could be the label, as its value in every item.
     ids:       the id or path of each item, if they have one.
     shapes:    for each field that could be the input, its shape in every item.
-    reordered: whether the collated batch is seen to have them in another order.
+    reordered: whether the collated batch has them in another order. None if it does not show that.
+    places:    where each was among those drawn, if the dataset gave None for some.
     """
 
     count: int
     columns: dict[Place, list[Tokens]] = field(default_factory=dict)
     ids: list[Any] | None = None
     shapes: list[list[Sequence[int]]] = field(default_factory=list)
-    reordered: bool = False
+    reordered: bool | None = None
+    places: list[int] | None = None
 
     @cached_property
     def sizes(self) -> list[list[float]]:
-        """The largest input's cells, longest side and aspect. One of them grows with the frames."""
-        if not self.shapes:
-            return []
-        shapes = max(self.shapes, key=lambda each: sum(map(math.prod, each)))
-        areas, sides = [float(math.prod(x)) for x in shapes], [float(max(x)) for x in shapes]
-        return [areas, sides, [s * s / max(area, 1) for area, s in zip(areas, sides, strict=True)]]
+        """The largest input's length, and its aspect if its height varies too.
+
+        One of them grows with the frames. There are none if all inputs have one shape.
+        """
+        shapes = max(self.shapes, key=lambda each: sum(map(math.prod, each)), default=[])
+        axes = [list(axis) for axis in zip(*shapes, strict=False) if len(set(axis)) > 1]
+        if len(axes) < 2:
+            return axes
+        *_, heights, lengths = sorted(axes, key=sum)
+        return [lengths, [x / max(height, 1) for x, height in zip(lengths, heights, strict=True)]]
+
+    def among(self, drawn: Sequence[int]) -> Sequence[int] | None:
+        """Each item's index, of those that were drawn. None if they are not one for each."""
+        if self.places is not None:
+            return [drawn[place] for place in self.places]
+        return drawn if len(drawn) == self.count else None
 
 
 @dataclass
@@ -61,18 +75,19 @@ class NotingCollate:
 
     def __call__(self, fetched: Any) -> tuple[Any, Items | None]:
         """The user's function gets what it would have got, and only its errors pass."""
-        if not (self.gets_a_list and isinstance(fetched, list)):
+        if self.gets_a_list and isinstance(fetched, list):
+            items, before = _unless_it_fails(_items_in_list, fetched), list(map(id, fetched))
             batch = self.collate(fetched)
-            return batch, _unless_it_fails(_items_in_batch, batch)
-        items = _unless_it_fails(_items_in_list, fetched)
-        in_order = list(map(id, fetched))
-        batch = self.collate(fetched)
-        if items and self.collate is not default_collate:
-            is_listed = isinstance(batch, list) and batch and id(batch[0]) in in_order
-            items.reordered = in_order != list(map(id, batch if is_listed else fetched))
-            if not (is_listed or items.reordered):
-                items.reordered = bool(_unless_it_fails(_is_reordered, items, batch))
-        return batch, items
+            if items and self.collate is default_collate:
+                items.reordered = False
+            elif items:
+                items.reordered = _unless_it_fails(_is_reordered, items, before, fetched, batch)
+        else:
+            batch = self.collate(fetched)
+            items = _unless_it_fails(_items_in_batch, batch)
+        # A loader waits for ever for a batch that its worker cannot send.
+        is_stuck = get_worker_info() and not _unless_it_fails(pickle.dumps, items)
+        return batch, None if is_stuck else items
 
 
 def _unless_it_fails(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -83,7 +98,12 @@ def _unless_it_fails(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _items_in_list(fetched: list[Any]) -> Items:
-    return _summary(len(fetched), _fields(fetched, (), {}))
+    """A dataset gives None for a sample that it cannot load, and the collate function drops it."""
+    loaded = [each for each in fetched if each is not None]
+    items = _summary(len(loaded), _fields(loaded, (), {}))
+    if len(loaded) < len(fetched):
+        items.places = [place for place, each in enumerate(fetched) if each is not None]
+    return items
 
 
 def _items_in_batch(batch: Any) -> Items:
@@ -152,7 +172,7 @@ def _are_ids(place: Place, values: list[Any]) -> bool:
 
 @lru_cache(maxsize=256)
 def _names_an_id(key: str) -> bool:
-    return bool(_ID_FIELD.fullmatch(key) and not _SHARED_ID.search(key))
+    return bool(_ID_FIELD.fullmatch(key))
 
 
 def _could_be_a_label(value: Any) -> bool:
@@ -177,16 +197,25 @@ def _ids(label: Any) -> tuple[int, ...]:
     return tuple((label if label.ndim == 1 else label.reshape(-1)).tolist())
 
 
-def _is_reordered(items: Items, batch: Any) -> bool:
-    """Whether the batch holds the items' texts, ids or lengths, but in another order."""
+def _is_reordered(items: Items, before: list[int], fetched: list[Any], batch: Any) -> bool | None:
+    """By the items themselves, or else by the texts, ids or lengths that the batch holds."""
+    is_listed = isinstance(batch, list) and batch and id(batch[0]) in before
+    after = list(map(id, batch if is_listed else fetched))
+    if after != before and after != [each for each in before if each in after]:
+        return True
+    if is_listed:
+        return False
+    known: list[list[Any]] = [*items.sizes[:1], items.ids or []]
+    for column in items.columns.values():
+        known += [column, list(map(len, column))]
+    verdict = None
     for [value] in _fields([batch], (), {}).values():
         if isinstance(value, torch.Tensor) and value.shape == (items.count,) and value.is_cpu:
             value = value.tolist()
         if isinstance(value, list | tuple) and value and isinstance(value[0], str | int):
-            known: list[list[Any]] = [*items.sizes[:2], items.ids or []]
-            for column in items.columns.values():
-                known += [column, list(map(len, column))]
-            held = list(value)
-            if held not in known and any(Counter(held) == Counter(each) for each in known):
-                return True
-    return False
+            if (held := list(value)) not in known:
+                if any(Counter(held) == Counter(each) for each in known):
+                    return True
+            elif len(set(held)) > 1:
+                verdict = False
+    return verdict

@@ -166,10 +166,9 @@ class _Followed:
         if self._pass is None or self._pass[0] is not listener:
             self._pass = listener, Pass(listener.name_of(self._dataset))
             weakref.finalize(self, setattr, self._pass[1], "has_ended", True)
-        indices = self.drawn and beneath_subsets(self._dataset, self.drawn)[1]
-        items = items or Items(len(indices or ()))
-        if not indices or len(indices) != items.count or min(indices) < 0:
-            indices = None
+        drawn = beneath_subsets(self._dataset, self.drawn or [])[1]
+        items = items or Items(len(drawn))
+        indices = items.among(drawn) if drawn and min(drawn) >= 0 else None
         listener.batches.add(Yielded(self._pass[1], indices, items))
 
     def _end_pass(self) -> None:

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
 from itertools import chain, pairwise
 from operator import eq
+from statistics import StatisticsError, correlation
 from typing import Any, NamedTuple
 
 from ctcaudit.torch.naming.items import Items, Place, Tokens
@@ -14,6 +16,8 @@ Spellings = dict[Place, dict[Any, int]]  # the id that each token of a field has
 
 # With less than this, a wrong batch could agree by chance.
 _TELLING_REPEATS, _TELLING_LENGTHS, _TELLING_FRAMES = 4, 4, 5
+_CORRELATED = 0.75
+_ROUNDING = 2  # frames by which strides may move a length off its straight line
 
 
 class Evidence(IntEnum):
@@ -54,7 +58,8 @@ class LossRows:
     @cached_property
     def is_sorted(self) -> bool:
         """Whether the rows go by input length, as after a collate function that sorts."""
-        return sorted(self.frames) in (self.frames, self.frames[::-1])
+        ascending = sorted(self.frames)
+        return ascending[0] < ascending[-1] and ascending in (self.frames, self.frames[::-1])
 
 
 class Match(NamedTuple):
@@ -83,22 +88,40 @@ def match(rows: LossRows, items: Items, spellings: Spellings) -> Match | None:
     if best := max(filter(None, found), key=lambda each: each[:2], default=None):
         return best
     same = [0] * items.count
-    order = _by_keys(rows, items, same, same)
-    if len(set(rows.frames)) >= _TELLING_FRAMES and sizes_agree(rows, items):
+    # These labels have been found in this dataset's items before, and are not in these.
+    order = _by_keys(rows, items, same, same, is_strange=bool(spellings))
+    if len(set(rows.frames)) >= _TELLING_FRAMES and sizes_agree(rows, items, exactly=True):
         return Match(Evidence.SIZES, not rows.is_sorted, order)
     return Match(Evidence.COUNT, False, order)
 
 
-def sizes_agree(rows: LossRows, items: Items, order: Sequence[Any] | None = None) -> bool | None:
-    """Whether larger inputs have more frames. None if either is the same throughout."""
-    if len(set(rows.frames)) == 1 or not items.sizes or len(set(items.sizes[0])) == 1:
+def sizes_agree(
+    rows: LossRows, items: Items, order: Sequence[Any] | None = None, exactly: bool = False
+) -> bool | None:
+    """Whether larger inputs have more frames, `exactly` in proportion if that is asked.
+
+    None if either is the same throughout.
+    """
+    if len(set(rows.frames)) == 1 or not items.sizes:
         return None
     for sizes in items.sizes:
         paired = zip(range(items.count) if order is None else order, rows.frames, strict=False)
         pairs = sorted((sizes[item], frames) for item, frames in paired if item is not None)
-        if pairs and pairs[0][0] < pairs[-1][0] and all(a[1] <= b[1] for a, b in pairwise(pairs)):
+        grow = pairs and pairs[0][0] < pairs[-1][0] and never_fall([y for _, y in pairs])
+        if grow and (not exactly or _are_in_line(pairs)):
             return True
     return False
+
+
+def never_fall(values: Sequence[float]) -> bool:
+    """Whether they are in ascending order."""
+    return all(a <= b for a, b in pairwise(values))
+
+
+def _are_in_line(points: list[tuple[float, int]]) -> bool:
+    (left, low), (right, high) = points[0], points[-1]
+    slope = (high - low) / (right - left)
+    return all(abs(low + slope * (x - left) - y) <= _ROUNDING for x, y in points)
 
 
 def _as_ids(column: list[Tokens], spelling: dict[Any, int] | None) -> Iterator[list[Any]]:
@@ -152,12 +175,15 @@ def _pattern(tokens: Sequence[Any]) -> tuple[int, ...]:
 
 
 def _by_keys(
-    rows: LossRows, items: Items, row_keys: Sequence[Hashable], item_keys: Sequence[Hashable]
+    rows: LossRows,
+    items: Items,
+    row_keys: Sequence[Hashable],
+    item_keys: Sequence[Hashable],
+    is_strange: bool = False,
 ) -> Sequence[int | None]:
-    """Pair equal keys. Items that share one keep their order, unless there is a sign of sorting."""
+    """Pair equal keys. Items that share one are told apart by their order, or by their size."""
     if row_keys == item_keys and (
-        len(set(row_keys)) == len(row_keys)
-        or not (items.reordered or sizes_agree(rows, items) is False)
+        len(set(row_keys)) == len(row_keys) or _keeps_order(rows, items, is_strange)
     ):
         return range(items.count)
     groups: defaultdict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
@@ -171,11 +197,42 @@ def _by_keys(
             for row in own_rows:
                 order[row] = by_size[row] = own_items[0]
         elif len(own_items) == len(own_rows) and items.sizes and rows.is_sorted:
-            frames = Counter(rows.frames[row] for row in own_rows)
-            sizes = Counter(items.sizes[1][item] for item in own_items)
-            own_rows.sort(key=rows.frames.__getitem__)
-            own_items.sort(key=items.sizes[1].__getitem__)
-            for row, item in zip(own_rows, own_items, strict=True):
-                if frames[rows.frames[row]] == sizes[items.sizes[1][item]] == 1:
-                    by_size[row] = item
-    return by_size if sizes_agree(rows, items, by_size) else order
+            places = [_ranks(sizes, own_items) for sizes in items.sizes]
+            for rank, row in _ranks(rows.frames, own_rows).items():
+                if len(found := {each.get(rank) for each in places}) == 1:
+                    by_size[row] = found.pop()
+    # Two rows are always in order, and in line.
+    is_sure = items.reordered or len(by_size) - by_size.count(None) > 2
+    return by_size if is_sure and sizes_agree(rows, items, by_size, exactly=True) else order
+
+
+def _ranks(values: Sequence[float], members: list[int]) -> dict[int, int]:
+    """The member at each rank by its value, but for those that share theirs."""
+    times = Counter(values[each] for each in members)
+    ranked = enumerate(sorted(members, key=values.__getitem__))
+    return {rank: each for rank, each in ranked if times[values[each]] == 1}
+
+
+def _keeps_order(rows: LossRows, items: Items, is_strange: bool) -> bool:
+    """Whether the rows are in the sampler's order, where their labels leave that open."""
+    agree = sizes_agree(rows, items)
+    if items.reordered or agree is False:
+        return False
+    if rows.is_sorted:  # then sorting must have had nothing to change
+        step = 1 if rows.frames[0] < rows.frames[-1] else -1
+        return bool(agree) and all(never_fall(sizes[::step]) for sizes in items.sizes)
+    if agree or (items.reordered is False and not is_strange):
+        return True
+    lengths = list(map(len, rows.labels))
+    fields = [list(map(len, column)) for column in items.columns.values()]
+    if any(own == lengths or _correlation(own, lengths) > _CORRELATED for own in fields):
+        return True
+    are_unrelated = len(set(lengths)) > 1 and any(len(set(own)) > 1 for own in fields)
+    looks_sorted = abs(_correlation(range(len(lengths)), lengths)) > _CORRELATED
+    return not (is_strange or items.sizes or are_unrelated or looks_sorted)
+
+
+def _correlation(first: Sequence[int], second: Sequence[int]) -> float:
+    with suppress(StatisticsError):  # one of them is constant
+        return correlation(first, second)
+    return 0.0

@@ -13,6 +13,7 @@ from ctcaudit.torch.naming.matching import (
     Match,
     Spellings,
     match,
+    never_fall,
     sizes_agree,
 )
 from ctcaudit.training.events import DatasetName, Names
@@ -81,7 +82,7 @@ class WaitingBatches:
             source.waiting.append(batch)
 
     def discard_latest(self) -> None:
-        """The step on the last batch has failed, so no more of its losses will come."""
+        """The step on the last batch is over, so no more of its losses will come."""
         with self._lock:
             self._calls += 1
             if self._passes and not self._passes[-1].runs_ahead:
@@ -95,6 +96,8 @@ class WaitingBatches:
             self._forget_the_old()
             self._previous = chosen and (rows, chosen[1])
             if chosen is None:
+                if self._current and rows.classes in self._current.classes_served:
+                    self._current = None  # the training has gone on to a batch that we do not know
                 return None
             batch, found = chosen
             self._current = batch
@@ -148,9 +151,14 @@ class WaitingBatches:
         before, found = self._previous
         if len(before.labels) != len(rows.labels):
             return None
+        if not never_fall([y for _, y in sorted(zip(before.frames, rows.frames, strict=True))]):
+            return None
         same_inputs = before.frames == rows.frames and len(set(rows.frames)) > 2
         is_new_layer = rows.classes not in self._current.classes_served
-        nothing_else = not self._current.source.waiting and (same_inputs or is_new_layer)
+        rivals = self._current.source.waiting or any(
+            each.waiting and each.last_call >= self._current.call for each in self._passes
+        )
+        nothing_else = not rivals and (same_inputs or is_new_layer)
         if before.labels == rows.labels or nothing_else or (same_inputs and is_new_layer):
             return self._current, Match(Evidence.COUNT, False, found.items)
         return None
@@ -167,10 +175,11 @@ class WaitingBatches:
                 each.waiting.popleft()
 
     def _learn_spelling(self, rows: LossRows, batch: Yielded, found: Match) -> None:
-        is_text = found.evidence in (Evidence.PATTERNS, Evidence.RENAMED)
-        if is_text and found.is_telling and found.field is not None:
-            known = self._spellings[batch.source.dataset, rows.classes]
-            spelling, column = known.setdefault(found.field, {}), batch.items.columns[found.field]
+        if not found.is_telling or found.field is None:
+            return
+        known = self._spellings[batch.source.dataset, rows.classes]
+        spelling, column = known.setdefault(found.field, {}), batch.items.columns[found.field]
+        if found.evidence != Evidence.EQUAL:
             for label, item in zip(rows.labels, found.items, strict=True):
                 if item is not None:
                     spelling.update(zip(column[item], label, strict=True))
