@@ -28,6 +28,7 @@ class Media:
     segment_seconds: tuple[float, float] | None = None
     crop: tuple[int, int, int, int] | None = None
     span: tuple[int, int] | None = None  # the offset and size in `source`, for an archive's member
+    channel: int | None = None  # None for the mix of all
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ctcaudit.ctc.counting import min_frames
 from ctcaudit.ctc.devices import Notice, cpu_backend
 from ctcaudit.labels import Labeler
 from ctcaudit.models import FrameRule
-from ctcaudit.models.runners.runner import Runner, recognize
+from ctcaudit.models.runners.runner import Runner
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ModelRunOptions
 from ctcaudit.results.findings import Finding, flags_of
@@ -19,7 +19,13 @@ from ctcaudit.sources.aligning.words import Placed, WordWriter, align_label
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.misfit import separator_of
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
-from ctcaudit.sources.recognition.samples import Sample, frame_scale, load_inputs, require_classes
+from ctcaudit.sources.recognition.samples import (
+    Sample,
+    frame_scale,
+    load_inputs,
+    require_classes,
+    run_model,
+)
 from ctcaudit.sources.recognition.source import nan_output
 from ctcaudit.support.progress import Progress
 
@@ -45,14 +51,16 @@ class _Aligner:
     ) -> list[_Outcome | Finding]:
         results: list[Any] = load_inputs(samples, runner.sample_rate, self.rule)
         inputs = {n: each for n, each in enumerate(results) if not isinstance(each, Finding)}
-        if not inputs:
-            return results
-        outputs = recognize(runner, list(inputs.values()))
-        require_classes(runner, labeler, [samples[n].label for n in inputs], outputs[0])
+        outputs = run_model(runner, list(inputs.values()))
         backend, blank = cpu_backend(self.threads, notice), labeler.blank
         assert blank is not None
-        for (n, given), (logits, step) in zip(inputs.items(), outputs, strict=True):
-            sample, (frames, classes) = samples[n], logits.shape
+        for (n, given), output in zip(inputs.items(), outputs, strict=True):
+            if isinstance(output, Finding):
+                results[n] = output
+                continue
+            sample, (logits, step) = samples[n], output
+            require_classes(runner, labeler, sample.label, output)
+            frames, classes = logits.shape
             label, is_nan = sample.label, not np.isfinite(logits.max(axis=1)).all()
             is_valid = ((label >= 0) & (label < classes) & (label != blank)).all()
             if is_nan or not is_valid or frames < min_frames(label):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -157,11 +157,12 @@ class ManifestBlock(Block):
             return None
         if (crop := self.crop(row)) is None and self.cell("crop_width", row) is not None:
             return None
+        channel = cast("int | None", self.cell("channel", row))
         if isinstance(stored, ByteRange):
-            return Media(files.kind, stored.path, self.segment(row), crop, stored[1:])
+            return Media(files.kind, stored.path, self.segment(row), crop, stored[1:], channel)
         if isinstance(stored, bytes) and len(stored) > LARGEST_KEPT_BYTES:
             return None
-        return Media(files.kind, stored, self.segment(row), crop)
+        return Media(files.kind, stored, self.segment(row), crop, channel=channel)
 
     def keys(self) -> list[Column]:
         """A sample's name and label. For no label, its raw row stands in; 0.1.0 took `problem`."""

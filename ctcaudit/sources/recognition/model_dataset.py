@@ -25,7 +25,7 @@ from ctcaudit.options.groups import DatasetOptions, ModelRunOptions
 from ctcaudit.results.findings import Finding
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
-from ctcaudit.sources.recognition.samples import Sample, batches, effort, unrunnable
+from ctcaudit.sources.recognition.samples import ModelFailure, Sample, batches, effort, unrunnable
 from ctcaudit.support.progress import Progress, ignore
 from ctcaudit.support.user_code import import_function, names_function
 from ctcaudit.trainers import make_rule
@@ -78,6 +78,7 @@ class ModelDataset:
         A row has no result if the checks of a manifest find its fault.
         """
         seconds, done = self._options.batch_seconds, 0
+        failure, has_run = None, False
         total = sum(
             effort(block, rows)
             for block in self.dataset.blocks(progress)
@@ -97,7 +98,12 @@ class ModelDataset:
                             results[row] = result
                     done += effort(block, rows)
                     progress.update("running the model", done, total)
+                for _, result in sorted(results.items()):
+                    failure = failure or (result if isinstance(result, ModelFailure) else None)
+                    has_run |= not isinstance(result, Finding)
                 yield replace(block, is_run=True), results
+        if failure and not has_run:
+            raise InputError(failure.message, failure.hint)
 
     def _executor(
         self, stack: ExitStack, work: Work[Any], progress: Progress

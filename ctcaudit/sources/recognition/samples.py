@@ -122,19 +122,19 @@ def frame_scale(sample: Sample, given: Any, step: float, sample_rate: int) -> Fr
     return FrameScale(step, given.width if is_image else len(given) / sample_rate, is_image)
 
 
-def require_classes(
-    runner: Runner, labeler: Labeler, labels: Sequence[np.ndarray], output: Output
-) -> None:
+def require_classes(runner: Runner, labeler: Labeler, label: np.ndarray, output: Output) -> None:
     """Stop if the model's classes are not the labels', since every id might be another's."""
-    classes = output.logits.shape[1]
+    frames, classes = output.logits.shape
     if labeler.classes not in (None, classes):
         raise InputError(
             f"{runner.name} gives {classes:,} classes, but the vocabulary and the blank make "
             f"{labeler.classes:,}",
-            "The vocabulary must list each of the model's classes in order, the space included. "
-            "Check --blank too.",
+            "Its scores may be classes by frames. They must be frames by classes."
+            if frames == labeler.classes
+            else "The vocabulary must list each of the model's classes in order, the space "
+            "included. Check --blank too.",
         )
-    highest = max(labeler.blank or 0, *(int(label.max(initial=0)) for label in labels))
+    highest = max(labeler.blank or 0, int(label.max(initial=0)))
     if labeler.classes is None and highest >= classes:
         raise InputError(
             f"{runner.name} gives {classes:,} classes, but the labels or the blank have the id "

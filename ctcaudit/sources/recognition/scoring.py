@@ -60,7 +60,7 @@ class Scorer:
             return results
         outputs, labels = [results[n] for n in inputs], [samples[n].label for n in inputs]
         for output, label in zip(outputs, labels, strict=True):
-            require_classes(runner, labeler, [label], output)
+            require_classes(runner, labeler, label, output)
         fits = _fit(self._fitter_for(runner, labeler, notice), outputs, labels)
         for (n, given), (logits, step), fit in zip(inputs.items(), outputs, fits, strict=True):
             if self.logits_folder:

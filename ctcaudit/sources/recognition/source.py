@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ctcaudit.errors import InputError
 from ctcaudit.options.commands import ScoreOptions
 from ctcaudit.results.findings import Finding, flags_of
 from ctcaudit.sources.block import Scores
@@ -19,7 +18,6 @@ from ctcaudit.sources.misfit import FrameScale, LabelFit, are_reversed, reversed
 from ctcaudit.sources.recognition.journal import Journal, ScoredSample
 from ctcaudit.sources.recognition.logits_folder import LogitsFolder
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
-from ctcaudit.sources.recognition.samples import ModelFailure
 from ctcaudit.sources.recognition.scoring import Scorer
 from ctcaudit.support.progress import Progress, ignore
 from ctcaudit.wording import counted
@@ -48,7 +46,6 @@ class Recognition:
         scorer = Scorer(opened.rule, journal, folder, opened.threads)
         samples = scored = recalled = 0
         names: list[str] = []
-        failure = None
 
         def file_names(block: ManifestBlock) -> list[str]:
             assert saved
@@ -59,16 +56,12 @@ class Recognition:
         with closing(opened.results(scorer, progress, file_names if saved else None)) as blocks:
             for block, results in blocks:
                 for row, result in sorted(results.items()):
-                    if isinstance(result, ModelFailure):
-                        failure = failure or result
-                    elif isinstance(result, ScoredSample):
+                    if isinstance(result, ScoredSample):
                         scored, recalled = scored + 1, recalled + result.recalled
                         if saved:
                             saved.add_label(names[row], block.labels.row_ids(row))
                 samples += len(block)
                 yield self._with_results(block, results)
-        if failure and not scored:
-            raise InputError(failure.message, failure.hint)
         self.summary = {**opened.dataset.summary, "scored": scored}
         if journal and recalled:
             progress.notice(f"{recalled:,} of {scored:,} results came from {journal.path}")

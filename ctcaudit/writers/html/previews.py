@@ -85,6 +85,8 @@ def _sound(file: IO[bytes], media: Media, centre: float) -> Sound | None:
         wave = sound.read(max(wanted, 0), dtype="float32", always_2d=True)
     if not len(wave):
         return None
+    if media.channel is not None and wave.shape[1] > 1:
+        wave = wave[:, [media.channel]]
     wave = np.clip(np.nan_to_num(wave), -1, 1).mean(axis=1)
     encoded = io.BytesIO()
     compress = len(wave) > _SMALL_WAV_SAMPLES and rate in _MP3_RATES
@@ -115,9 +117,8 @@ def _picture(file: IO[bytes], media: Media) -> Picture:
     from PIL import Image, ImageOps
 
     with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
-        image = ImageOps.exif_transpose(opened)
-        if media.crop:
-            image = image.crop(media.crop)
+        # A crop is placed in the pixels as they are stored.
+        image = opened.crop(media.crop) if media.crop else ImageOps.exif_transpose(opened)
         if image.mode.startswith(("I", "F")):  # converting would clip 16-bit scans to white
             levels = np.asarray(image, np.float32)
             image = Image.fromarray((levels * 255 / max(levels.max(), 1)).astype(np.uint8))

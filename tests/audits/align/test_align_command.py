@@ -133,6 +133,19 @@ def test_a_model_reads_a_line(work):
     assert "images have none" in run_cli("align", "m.csv", *READ, "-o", "w.ctm", cwd=work).stderr
 
 
+def test_a_model_that_fails_on_one_line_aligns_the_others(work):
+    for n, text in enumerate(TEXTS[:2]):
+        toy.line(text).save(work / f"{n}.png")
+    (work / "m.csv").write_text(f"image,text\n0.png,{TEXTS[0]}\n1.png,{TEXTS[1]}")
+    result = run_cli("align", "m.csv", "--model", f"{READ[1]}_wide", *READ[2:], cwd=work)
+    narrow, wide = samples_of(result)
+    assert (narrow["words"], found(wide)) == (None, places(TEXTS[1]))
+    assert "too narrow" in result.stderr
+    failing = ("--model", f"{toy.__name__}:fail", *READ[2:], "-o", "w.jsonl")
+    assert "no weights" in run_cli("align", "m.csv", *failing, cwd=work).stderr
+    assert not (work / "w.jsonl").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

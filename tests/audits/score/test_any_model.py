@@ -1,7 +1,9 @@
 """`score` with functions and ONNX files, on lines, crops and recordings."""
 
+import base64
 import io
 import json
+import re
 import tarfile
 
 import numpy as np
@@ -77,6 +79,16 @@ def test_a_function_hears_clips(work):
     write_clips(work)
     span = the_span(score(work, HEAR, *VOCAB))
     assert span["start_seconds"] == pytest.approx(FAULT_FRAME / 100)
+
+
+def test_the_model_and_the_preview_get_the_channel_that_a_manifest_names(work):
+    soundfile.write(work / "a.wav", np.c_[toy.wave("cab fade"), toy.wave("egg deaf")], 16000)
+    write(work, "ID,duration,wav,channel,wrd", [("a", 0.25, "a.wav", "B", "cab fade")])
+    assert score(work, HEAR, *VOCAB)["findings"][0]["decoded"] == "egg deaf"
+    run_cli("score", "m.csv", "--model", HEAR, *VOCAB, "-o", "r.html", cwd=work)
+    [copy] = re.findall(r"data:audio/wav;base64,([^\"]+)", (work / "r.html").read_text())
+    played, _ = soundfile.read(io.BytesIO(base64.b64decode(copy)))
+    assert played == pytest.approx(toy.wave("egg deaf"), abs=1e-3)
 
 
 def test_a_given_threshold_goes_by_the_misfit_alone(work):
@@ -243,6 +255,7 @@ def test_what_is_wrong_with_a_function_is_explained(work):
     assert "Give --input probs" in error(f"{READ}_probabilities", *VOCAB)
     the_span(score(work, f"{READ}_probabilities", *VOCAB, "--input", "probs"))
     assert "negative" in error(READ, *VOCAB, "--input", "probs")
+    assert "classes by frames" in error(f"{READ}_transposed", *VOCAB)
     (work / "short.json").write_text('{"<blank>": 0, "a": 1}')
     assert "gives 9 classes" in error(READ, "--vocab", "short.json")
 

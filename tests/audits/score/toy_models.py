@@ -37,6 +37,10 @@ def read_probabilities(image):
     return shares / shares.sum(axis=1, keepdims=True)
 
 
+def read_transposed(image):
+    return read(image).T
+
+
 def hear(samples):
     heard.append(len(samples))
     return logits(samples[SAMPLES // 2 :: SAMPLES])[None]

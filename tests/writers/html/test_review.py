@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from PIL import Image
 
 from ctcaudit.results.findings import Media
 from ctcaudit.writers.html.previews import preview
@@ -133,3 +134,14 @@ def test_a_span_is_boxed_on_its_line_image(show):
     image, box = (page.locator(name).bounding_box() for name in ("img", ".box"))
     assert (box["x"] - image["x"]) / image["width"] == pytest.approx(0.3, abs=0.005)
     assert box["width"] / image["width"] == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.mark.parametrize(("crop", "size"), [(None, (40, 300)), ((200, 0, 300, 40), (100, 40))])
+def test_a_preview_is_turned_only_where_the_model_saw_it_turned(crop, size):
+    image, tags = Image.new("L", (300, 40), 255), Image.Exif()
+    tags[0x0112] = 6  # a quarter turn
+    image.save(file := io.BytesIO(), "JPEG", exif=tags)
+    picture = preview(Media("image", file.getvalue(), crop=crop))
+    copy = Image.open(io.BytesIO(base64.b64decode(picture.url.partition(",")[2])))
+    assert (picture.width, picture.height) == size
+    assert np.asarray(copy).min() > 250
