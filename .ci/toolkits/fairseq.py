@@ -7,6 +7,7 @@ github.com/facebookresearch/fairseq. Only the modules that are compared are load
 import importlib
 import os
 import random
+import re
 import sys
 import types
 from pathlib import Path
@@ -17,6 +18,7 @@ import soundfile
 import yaml
 from toolkits.support import ours, random_texts
 
+from ctcaudit.errors import InputError
 from ctcaudit.trainers import make_rule
 
 INSTALL = [["pyyaml"]]
@@ -32,11 +34,14 @@ def checkout():
         sys.modules[name].__path__ = [f"{folder}/{name.replace('.', '/')}"]
     dataset = importlib.import_module("fairseq.data.fairseq_dataset").FairseqDataset
     sys.modules["fairseq.data"].FairseqDataset = dataset
+    wrapper = importlib.import_module("fairseq.data.base_wrapper_dataset").BaseWrapperDataset
+    sys.modules["fairseq.data"].BaseWrapperDataset = wrapper
     return Path(folder)
 
 
 @pytest.mark.parametrize("labels", ["ltr", "bpe"])
 def test_ids_lengths_and_dropped_rows(checkout, tmp_path, labels):
+    from fairseq.data.add_target_dataset import AddTargetDataset
     from fairseq.data.audio.raw_audio_dataset import FileAudioDataset
     from fairseq.data.dictionary import Dictionary
 
@@ -55,13 +60,19 @@ def test_ids_lengths_and_dropped_rows(checkout, tmp_path, labels):
     )
     limits = {"min_sample_size": 3000, "max_sample_size": 8000}
     recipe["task"] |= {"labels": labels, **limits}
+    recipe["dataset"]["max_tokens"] = 8500
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
 
     dataset = FileAudioDataset(tmp_path / "train.tsv", 16000, pad=True, **limits)
     dictionary = Dictionary.load(str(tmp_path / f"dict.{labels}.txt"))
     kept = [number for number in range(40) if number not in dataset.skipped_indices]
+    encoded = [texts[number].encode() for number in kept]
+    labelled = AddTargetDataset(dataset, encoded, 1, 2, True, label_len_fn=len)
+    indices, too_long = labelled.filter_indices_by_size(np.arange(len(kept)), (8500, 8500))
+    assert too_long
     theirs = {}
-    for index, number in enumerate(kept):
+    for index in indices:
+        number = kept[index]
         ids = dictionary.encode_line(texts[number], append_eos=False, add_if_not_exist=False)
         size = dataset.collater([dataset[index]])["net_input"]["source"].shape[1]
         theirs[number + 2] = ids.tolist(), make_rule("wav2vec2").frames_of(size)
@@ -71,6 +82,13 @@ def test_ids_lengths_and_dropped_rows(checkout, tmp_path, labels):
 
 
 def test_published_recipes(checkout):
-    paths = list(checkout.glob("examples/*/config/finetun*/*.yaml"))
-    paths = [path for path in paths if path.name not in NOT_YAML]
-    assert {make_rule(path).frames_of(16000) for path in paths} == {49}
+    accepted, refused = [], []
+    for path in sorted(checkout.glob("examples/**/*.yaml")):
+        if path.name not in NOT_YAML and re.search(r"_name: ctc$", path.read_text(), re.MULTILINE):
+            try:
+                accepted.append(make_rule(path).frames_of(16000))
+            except InputError as error:
+                refused.append(error.message)
+    print(f"{len(accepted)} accepted, {len(refused)} refused", *refused, sep="\n")
+    assert set(accepted) == {49}
+    assert all("_name is" in message for message in refused)

@@ -47,6 +47,11 @@ _OWN_KEYS = (
     "batch_bins",
     "best_model_criterion",
 )
+_TRANSLATION_KEYS = ("model_conf.asr_weight", "model_conf.mtlalpha", "src_token_type")
+_TRANSLATION_HINT = (
+    "A translation model's CTC loss has other text and tokens than its decoder. Give those with "
+    "--tokenizer and --vocab, and the encoder's stages as --model."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +86,8 @@ def load(request: ModelRequest) -> Trainer | None:
     recipe = request.config
     if not (recipe.has("encoder") and any(map(recipe.has, _OWN_KEYS))):
         return None
+    for setting in filter(recipe.has, _TRANSLATION_KEYS):
+        raise recipe.refusal(setting, _TRANSLATION_HINT)
     require_ctc_head(recipe, "model_conf.ctc_weight", 0.5)
     recipe.choice("preprocessor", ["default"], "default")
     cleaner = recipe.refusal("cleaner", "Pass that cleaning as --normalize module:function.")

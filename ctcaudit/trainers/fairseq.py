@@ -26,12 +26,16 @@ _CROPS = "an upper bound: without task.pad_audio, each clip is cut to the shorte
 
 @dataclass(frozen=True, kw_only=True)
 class Fairseq(TokenTableTrainer):
-    """`labels` is the label file's extension. The limits count samples, as the list states them."""
+    """The limits count samples, as the list states them.
+
+    labels:  the label file's extension.
+    longest: the setting that drops long clips, and its value.
+    """
 
     toolkit: str = "fairseq"
     labels: str
     shortest: float
-    longest: float
+    longest: tuple[str, float]
 
     def reading(self, options: ManifestOptions) -> ManifestOptions:
         """The label file that the recipe names."""
@@ -45,15 +49,15 @@ class Fairseq(TokenTableTrainer):
         return replace(self, table=_dictionary(path), files=(*self.files, path))
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """The lists are filtered as they are read."""
+        """Besides the list's filters, a clip that would overfill a batch is left out."""
         sizes = samples.seconds * samples.rule.sample_rate
         if "samples" in samples.rows.column_names:
             sizes = samples.rows["samples"].to_numpy()
-        least, most = self.shortest, self.longest
+        least, (setting, most) = self.shortest, self.longest
         yield Dropped(
             "task.min_sample_size", f"have under {least:,.0f} audio samples", sizes < least
         )
-        yield Dropped("task.max_keep_size", f"have over {most:,.0f} audio samples", sizes > most)
+        yield Dropped(setting, f"have over {most:,.0f} audio samples", sizes > most)
 
 
 def load(request: ModelRequest) -> Trainer | None:
@@ -87,6 +91,7 @@ def load(request: ModelRequest) -> Trainer | None:
         caveats=(_ENCODER, _CROPS) if crops_batches else (_ENCODER,),
     )
     path = _dictionary_path(task, labels, "label_dir" if is_hubert else "target_dictionary")
+    limit = "task.max_keep_size" if is_hubert else "dataset.max_tokens"
     return Fairseq(
         rule=rule,
         tokenizer="words",
@@ -94,7 +99,7 @@ def load(request: ModelRequest) -> Trainer | None:
         files=(path,) if path else (),
         labels=labels,
         shortest=task.number("min_sample_size", 0),
-        longest=task.number("max_keep_size", np.inf) if is_hubert else np.inf,
+        longest=(limit, recipe.number(limit, np.inf)),
     )
 
 

@@ -104,6 +104,8 @@ def test_text_becomes_the_trainer_s_ids(folder, recipe, settings, text, ids):
         (WENET, "model_conf.ctc_weight=0", "no CTC head", None),
         (WENET, "model=transducer", "no CTC head", "--set=model_conf.ctc_weight=0.1"),
         (WENET, "encoder=firered_conformer", "encoder is", None),
+        (WENET, "frontend=wav_frontend", "frontend is", None),
+        (ESPNET, "model_conf.asr_weight=0.3", "model_conf.asr_weight is", None),
         (ESPNET, "token_type=bpe", "bpemodel", "--set=bpemodel=sp.model"),
         (ESPNET, "cleaner=tacotron", "cleaner is 'tacotron'", "--normalize=upper"),
         (ESPNET, "model_conf.ctc_weight=0.0", "no CTC head", None),
@@ -154,6 +156,18 @@ def test_fairseq_takes_its_label_file_dictionary_and_limits(folder):
     assert report["summary"]["skipped"] == 1
     report = check(folder, FAIRSEQ, "data/train.tsv", "--set", "task.labels=phn")
     assert [sample["min_frames"] for sample in report["samples"]] == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("task", "kept"),
+    [("audio_finetuning, labels: ltr", 1), ("hubert_pretraining, labels: [ltr]", 2)],
+)
+def test_fairseq_leaves_out_a_clip_that_overfills_a_batch(folder, task, kept):
+    write(folder / "train.tsv", "/absent\na.wav\t16000\nb.wav\t16001\n")
+    write(folder / "train.ltr", "A |\nA |\n")
+    recipe = f"task: {{_name: {task}}}\ncriterion: {{_name: ctc}}\nmodel: {{_name: wav2vec_ctc}}\n"
+    report = check(folder, recipe + "dataset: {max_tokens: 16000}", "train.tsv")
+    assert len(report["samples"]) == kept
 
 
 @pytest.mark.parametrize(

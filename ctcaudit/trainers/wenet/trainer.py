@@ -134,6 +134,7 @@ def load(request: ModelRequest) -> Trainer | None:
         return _with_loader(Wenet(rule=request.preset), data, with_defaults=False)
     if not (recipe.has("encoder") and recipe.has("dataset_conf")):
         return None
+    recipe.choice("frontend", [None])  # FunASR's recipes look alike, but stack frames there
     model = recipe.choice("model", _MODELS, "asr_model")
     require_ctc_head(recipe, "model_conf.ctc_weight", 0 if model == "transducer" else 0.5)
     recipe.choice("model_conf.lfmmi_dir", [""], "")
