@@ -193,13 +193,17 @@ def test_ids_frames_and_dropped_rows(tmp_path, subwords, dataset):
 
 
 @pytest.mark.parametrize("dataset", [{}, LHOTSE], ids=str)
-@pytest.mark.parametrize("key", ["token_labels", "normalized_text", "sample_rate", "sampling_rate"])
+@pytest.mark.parametrize(
+    "key", ["token_labels", "normalized_text", "sample_rate", "sampling_rate", "validation_status"]
+)
 def test_other_keys(tmp_path, dataset, key):
     rows = write_dataset(tmp_path, key, 12)
     for index, row in enumerate(rows):
         info = soundfile.info(tmp_path / row["audio_filepath"])
         if key == "token_labels":
             row[key] = [1, index]
+        elif key == "validation_status":
+            row[key] = "pass" if index % 4 else "fail"
         elif key != "normalized_text":
             row[key], row["duration"] = info.samplerate, min(row["duration"], info.duration)
         elif index == 5:
@@ -241,6 +245,9 @@ def test_fine_tuning(tmp_path, change):
     elif change:
         own[change] = {"update_labels": True, "labels": [*"edcbaA "]}
         model.change_vocabulary(own[change]["labels"])
+        model.setup_training_data(OmegaConf.create(own["train_ds"]))
+        assert model.cfg.labels == LABELS and max(map(max, theirs(model.eval()))) > 7  # refused
+        own["train_ds"]["labels"] = own[change]["labels"]
     model.setup_training_data(OmegaConf.create(own["train_ds"]))
     path = tmp_path / "finetune.yaml"
     path.write_text(yaml.safe_dump({"init_from_nemo_model": "m.nemo", "model": own}))

@@ -196,12 +196,31 @@ def test_fine_tuning_has_the_models_network_and_the_recipes_data(tmp_path, manif
         check(rows, model="f.yaml", set=[*launch, "model.tokenizer.update_tokenizer=true"])
 
 
+def test_new_labels_must_reach_the_loader_too(tmp_path, manifest):
+    files = {"model_config.yaml": yaml.safe_dump(settings()).encode()}
+    (tmp_path / "m.nemo").write_bytes(tar_bytes(files))
+    (tmp_path / "f.yaml").write_text(
+        "init_from_nemo_model: m.nemo\n"
+        "model: {train_ds: {}, char_labels: {update_labels: true, labels: [A, B]}}"
+    )
+    with pytest.raises(InputError, match="old labels"):
+        check(manifest("ABc"), model="f.yaml")
+    launch = ["model.train_ds.labels=[A, B]"]
+    assert fits(check(manifest("ABc"), model="f.yaml", set=launch)) == [(2, 25)]
+
+
+def test_only_lhotse_skips_a_row_that_failed_validation(manifest, recipe):
+    rows = manifest(*({"text": text, "validation_status": text} for text in ("pass", "no")))
+    assert len(fits(check(rows, model=recipe()))) == 2
+    assert fits(check(rows, model=recipe({"use_lhotse": True}))) == [(5, 25)]
+
+
 @pytest.mark.parametrize(
     ("row", "own", "lhotse"),
     [
         ({"text": "abcde", "token_labels": [1, 2]}, (2, 25), (5, 25)),
         ({"normalized_text": "abc"}, (3, 25), (0, 25)),
-        ({"text": "a", "duration": 0.4, "sample_rate": 16000}, (1, 10), (1, 25)),
+        ({"text": "a", "duration": 0.4, "sample_rate": 16000}, (1, 10), (1, 10)),
         ({"text": "a", "duration": 0.4, "sampling_rate": 16000}, (1, 10), (1, 10)),
         ({"text": "a", "offset": 0.2, "duration": 0.6, "sampling_rate": 16000}, (1, 15), (1, 10)),
         ({"text": "a", "labels": [7, 7, 7]}, (1, 25), (1, 25)),
@@ -342,6 +361,9 @@ def test_a_hybrid_has_a_ctc_head_and_a_transducer_has_none(recipe):
         ({"train_ds": {"parser": "fr"}}, "model.train_ds.parser"),
         ({"train_ds": {"augmentor": {"random_segment": {"prob": 1}}}}, "random_segment.prob"),
         ({"train_ds": {"use_lhotse": True, "truncate_duration": 4}}, "truncate_duration"),
+        ({"train_ds": {"use_lhotse": True, "multi_config": True}}, "multi_config"),
+        ({"train_ds": {"use_lhotse": True, "max_cer": 0.2}}, "max_cer"),
+        ({"train_ds": {"use_lhotse": True, "input_cfg": [{"text_field": "a"}]}}, "input_cfg"),
         ({"tokenizer": {"type": "agg"}}, "model.tokenizer.type is 'agg'"),
         ({"labels": ["a", False]}, "model.labels is not a list of strings"),
     ],

@@ -16,6 +16,7 @@ from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.writing.storage import TextFile
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
+_RATE_KEYS = ("sampling_rate", "sample_rate")
 _PREFERRED = {
     "audio": ["audio_filepath"],
     "text": ["text"],
@@ -44,13 +45,14 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
         preferred = {**preferred, "ids": []}
     reshape: Reshape = partial(_fill_in, folder, probe.options.encoding or "utf-8")
     if probe.options.lhotse_keys:
-        rate = [] if is_tarred else sorted(probe.json_keys & {"sampling_rate"})
-        preferred, reshape = {**preferred, "rate": rate}, partial(_with_own_text, reshape)
+        rate = [] if is_tarred else [key for key in _RATE_KEYS if key in probe.json_keys]
+        preferred, reshape = {**preferred, "rate": rate[:1]}, partial(_as_lhotse_reads, reshape)
     tars = shard_files(folder) if is_tarred and probe.options.load_media else {}
     if tars:
         reshape = partial(_in_tar, folder, tars, reshape)
+    only_gaps = not tars and "validation_status" not in probe.json_keys
     manifest = open_json(
-        probe, format, preferred, reshape, late, only_fills_gaps=not tars, needed={"duration"}
+        probe, format, preferred, reshape, late, only_fills_gaps=only_gaps, needed={"duration"}
     )
     files = [folder / name for name in tars.values()]
     if "text_filepath" in probe.json_keys:
@@ -81,8 +83,10 @@ def _in_tar(
     return {**row, "id": name, "audio_filepath": path}
 
 
-def _with_own_text(fill_in: Reshape, row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Lhotse's loader takes no other key for the text."""
+def _as_lhotse_reads(fill_in: Reshape, row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """That loader takes no other key for the text, and has a second mark for rows to skip."""
+    if row.get("validation_status", "pass") != "pass":
+        row = {**row, "_skipme": True}
     return fill_in(row if row.get("text") is not None else {**row, "text": ""})
 
 

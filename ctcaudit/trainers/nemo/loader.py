@@ -21,6 +21,7 @@ _KEEP_THE_LENGTH = (
     *("gain", "impulse", "shift", "noise", "noise_norm", "white_noise", "rir_noise_aug"),
     *("transcode_aug", "silence"),  # silence only adds, so that the rule is a lower bound
 )
+_WITHOUT = "To judge the rows without it, add --set {}=null."
 _HINT = "These rows are not judged. If you override the setting at launch, pass it with --set."
 
 
@@ -114,7 +115,7 @@ class LhotseLoader(Loader):
         """A row is dropped if all of its copies are."""
         if "skip_mark" in samples.rows.column_names:
             marked = samples.rows["skip_mark"].is_valid().to_numpy()
-            yield Dropped("_skipme", "are marked to be skipped", marked)
+            yield Dropped("_skipme", "are marked to be skipped, or fail validation_status", marked)
         copies = self._copies(samples)
         yield from self._by_duration(copies[0], copies[-1])
         tokens = samples.labels.lengths
@@ -182,8 +183,14 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
         "cut_into_windows_duration",
         "concatenate_samples",
         "prompt_format",
-        "max_cer",
+        "multi_config",
     )
+    dataset.choice("keep", ["pass"], "pass")
+    if dataset.number("max_cer", math.inf) < math.inf:
+        raise dataset.refusal("max_cer", _WITHOUT.format(f"{dataset.prefix}max_cer"))
+    if _has_key(dataset.get("input_cfg"), "text_field"):
+        hint = "Its sets have a text_field of their own. Check each with --column text=FIELD. "
+        raise dataset.refusal("input_cfg", hint + _WITHOUT.format(f"{dataset.prefix}input_cfg"))
     per_bucket = isinstance(dataset.get("max_tps"), list)
     rates = dataset.number("min_tps", -1), math.inf
     if not per_bucket:
@@ -204,8 +211,13 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
 def _require_off(dataset: Config, *settings: str) -> None:
     for setting in settings:
         if dataset.get(setting):
-            hint = f"To judge the rows without it, add --set {dataset.prefix}{setting}=null."
-            raise dataset.refusal(setting, hint)
+            raise dataset.refusal(setting, _WITHOUT.format(dataset.prefix + setting))
+
+
+def _has_key(tree: object, key: str) -> bool:
+    if isinstance(tree, dict):
+        return key in tree or _has_key(list(tree.values()), key)
+    return isinstance(tree, list) and any(_has_key(branch, key) for branch in tree)
 
 
 def _buckets(dataset: Config, rate_per_bucket: bool) -> Iterator[tuple[float, float, float]]:

@@ -168,7 +168,13 @@ def _fine_tuning(request: ModelRequest) -> Nemo:
     if own.switch("tokenizer.update_tokenizer"):
         new_tokens["tokenizer"] = own.section("tokenizer")
     elif own.switch("char_labels.update_labels"):
-        new_tokens["labels"] = _labels(own, "char_labels.labels")
+        new_tokens["labels"] = labels = _labels(own, "char_labels.labels")
+        if not _labels(own, "train_ds.labels") and _labels(model, "labels") not in ((), labels):
+            raise InputError(
+                f"{recipe.name}: model.char_labels changes the decoder, but NeMo's loader would "
+                "still encode the text with the model's old labels",
+                "Give the new ones as model.train_ds.labels too, both here and in training.",
+            )
     trainer = _trainer(request, model, own.section("train_ds"), archive, **new_tokens)
     return replace(trainer, files=(*trainer.files, archive))
 
