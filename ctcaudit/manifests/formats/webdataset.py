@@ -49,7 +49,8 @@ def open_webdataset(probe: Probe, format: str) -> Manifest:
 
 def is_shard_list(probe: Probe) -> bool:
     """The path of a tar file on each line."""
-    return probe.most_lines(lambda line: line.endswith((".tar", ".tar.gz")) and "," not in line)
+    suffixes = (".tar", ".tar.gz")
+    return probe.most_lines(lambda line: line.rstrip().endswith(suffixes) and "," not in line)
 
 
 def open_shard_list(probe: Probe, format: str) -> Manifest:

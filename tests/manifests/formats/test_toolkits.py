@@ -269,6 +269,8 @@ def test_wenet_s_keys_may_have_dots(tmp_path, ordinary):
         assert read(shard, "id", "text") == expected
     with pytest.raises(InputError, match=r"data\.list:2: the shard 'gone.tar'"):
         open_one(write(tmp_path / "data.list", f"{shard}\ngone.tar\n"))
+    with pytest.raises(InputError, match=r"data\.list:1: the shard 's.tar '"):  # nor for WeNet
+        open_one(write(tmp_path / "data.list", "s.tar \n"))
 
 
 def test_a_key_that_a_side_file_repeats_is_searched_for_once(monkeypatch):
