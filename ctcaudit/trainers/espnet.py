@@ -106,6 +106,7 @@ def _rule(request: ModelRequest) -> FrameRule:
     recipe.choice("encoder", _ENCODERS)
     recipe.choice("preencoder", [None, "linear"])
     recipe.choice("postencoder", [None])
+    recipe.choice("encoder_conf.ctc_trim", [False], False)  # it cuts by the model's own scores
     default = None if recipe.has("encoder_conf.input_layer") else "conv2d"
     layers = _INPUT_LAYERS[recipe.choice("encoder_conf.input_layer", _INPUT_LAYERS, default)]
     caveats = [ESPNET_CAVEAT] if layers else []

@@ -196,6 +196,12 @@ def test_fine_tuning_has_the_models_network_and_the_recipes_data(tmp_path, manif
         check(rows, model="f.yaml", set=[*launch, "model.tokenizer.update_tokenizer=true"])
 
 
+def test_a_tokenizer_folder_does_not_turn_characters_into_subwords(manifest, recipe):
+    with pytest.raises(InputError, match="has no such setting"):
+        check(manifest("abC"), model=recipe(), set="model.tokenizer.dir=.")
+    assert fits(check(manifest("abC"), model=recipe(), set="+model.tokenizer.dir=.")) == [(2, 25)]
+
+
 def test_new_labels_must_reach_the_loader_too(tmp_path, manifest):
     files = {"model_config.yaml": yaml.safe_dump(settings()).encode()}
     (tmp_path / "m.nemo").write_bytes(tar_bytes(files))

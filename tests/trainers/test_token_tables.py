@@ -106,6 +106,7 @@ def test_text_becomes_the_trainer_s_ids(folder, recipe, settings, text, ids):
         (WENET, "encoder=firered_conformer", "encoder is", None),
         (WENET, "frontend=wav_frontend", "frontend is", None),
         (ESPNET, "model_conf.asr_weight=0.3", "model_conf.asr_weight is", None),
+        (ESPNET, "encoder_conf.ctc_trim=true", "ctc_trim is", None),
         (ESPNET, "token_type=bpe", "bpemodel", "--set=bpemodel=sp.model"),
         (ESPNET, "cleaner=tacotron", "cleaner is 'tacotron'", "--normalize=upper"),
         (ESPNET, "model_conf.ctc_weight=0.0", "no CTC head", None),

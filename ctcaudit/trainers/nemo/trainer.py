@@ -193,7 +193,8 @@ def _trainer(
     trims = dataset.get("trim_silence") and not dataset.get("use_lhotse")
     caveats = (_VERSION_CAVEAT, *[NEMO_TRIM_CAVEAT] * bool(trims), NEMO_CAVEAT)
     rule = request.rule(*stages, sample_rate=rate, blank="last", caveats=caveats)
-    if model.get("tokenizer") is None:
+    # A --set for a tokenizer's folder, as `plan` gives every candidate, makes no subword model.
+    if model.get("tokenizer") is None or (model.get("labels") and not model.has("tokenizer.type")):
         labels = _labels(dataset, "labels") or labels or _labels(model, *_LABEL_PLACES)
         trainer = Nemo(rule=rule, loader=Loader(), labels=labels)
     else:
