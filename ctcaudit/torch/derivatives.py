@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from ctcaudit.errors import CtcAuditError
 
@@ -11,10 +12,15 @@ class DerivativeError(CtcAuditError, NotImplementedError):
     """A derivative that the loss does not have. As in torch, it is a RuntimeError too."""
 
 
+def has_tangent(tensor: torch.Tensor) -> bool:
+    """Whether forward-mode AD follows it."""
+    return unpack_dual(tensor).tangent is not None
+
+
 def no_forward_mode() -> DerivativeError:
-    """The error for a tangent, which would otherwise be lost in silence."""
+    """The error for a tangent, which would otherwise be lost in silence. In torch's own words."""
     return DerivativeError(
-        "the CTC loss does not support forward AD here, nor in torch",
+        "Trying to use forward AD with ctc_loss that does not support it",
         "Use backward mode: torch.func.grad, vjp or jacrev.",
     )
 
@@ -48,3 +54,7 @@ class _Final(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *_: Any) -> None:
         raise DerivativeError("the CTC loss has no second derivative here, nor in torch")
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> None:
+        raise no_forward_mode()

@@ -8,13 +8,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.autograd.forward_ad import unpack_dual
 
 from ctcaudit.ctc.batch import Batch, Gradient
 from ctcaudit.ctc.cuda.tables import tables_of
 from ctcaudit.torch import on_card, tensors
 from ctcaudit.torch.call import Call, Ids
-from ctcaudit.torch.derivatives import final, no_forward_mode, per_sample
+from ctcaudit.torch.derivatives import final, has_tangent, no_forward_mode, per_sample
 from ctcaudit.torch.evaluation import loss_shape
 from ctcaudit.torch.guard import OnInfinite
 from ctcaudit.torch.loss import is_ordinary, loss_of
@@ -70,7 +69,7 @@ def _loss(
         return loss_of(F.linear(hidden, weight, bias), call)
     layer = [each if each is None else _as_autocast_would(each) for each in (hidden, weight, bias)]
     present = [each for each in layer if each is not None]
-    if any(unpack_dual(each).tangent is not None for each in present):
+    if any(map(has_tangent, present)):
         raise no_forward_mode()
     if len({(each.dtype, each.device) for each in present}) > 1:
         kinds = ", ".join(f"{each.dtype} on {each.device}" for each in present)
@@ -149,6 +148,8 @@ class _LinearLoss(torch.autograd.Function):
                 "linear_ctc_loss does not support batched gradients",
                 "Use torch.func.jacrev, or ctc_loss on the output of the layer.",
             )
+        if has_tangent(upstream):
+            raise no_forward_mode()
         with torch.no_grad():
             if gradients is None:
                 call, batch, rule = ctx.again

@@ -138,6 +138,11 @@ def test_other_modes_are_right_or_raise():
         torch.autograd.forward_ad.dual_level(),
     ):
         loss(*inputs[:2], torch.autograd.forward_ad.make_dual(inputs[2], torch.ones(10)))
+    with (
+        pytest.raises(NotImplementedError, match="forward AD"),
+        torch.autograd.forward_ad.dual_level(),
+    ):
+        loss(*inputs).backward(torch.autograd.forward_ad.make_dual(*torch.ones(2)))
     with pytest.raises(RuntimeError, match="batched gradients"):
         torch.autograd.grad(loss(*inputs), inputs, torch.ones(2), is_grads_batched=True)
 

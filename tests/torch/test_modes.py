@@ -77,10 +77,28 @@ def test_a_traced_backward_pass():
         torch.testing.assert_close(traced(logits), torch.func.grad(theirs)(logits))
 
 
+NO_FORWARD_AD = "Trying to use forward AD with .* that does not support it"
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_tangent_that_arrives_in_backward_is_right_or_refused(create_graph):
+    logits = small_batch()[0].detach().requires_grad_()
+    [expected] = torch.autograd.grad(ours(logits), logits)
+    loss = ours(logits)
+    with forward_ad.dual_level():
+        upstream = forward_ad.make_dual(torch.ones_like(loss), torch.full_like(loss, 3))
+        if create_graph:
+            with pytest.raises(NotImplementedError, match=NO_FORWARD_AD):
+                torch.autograd.grad(loss, logits, upstream, create_graph=True)
+        else:
+            [gradient] = torch.autograd.grad(loss, logits, upstream)
+            torch.testing.assert_close(forward_ad.unpack_dual(gradient).tangent, 3 * expected)
+
+
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_forward_mode_raises_as_in_torch(requires_grad):
     logits = small_batch()[0].detach().requires_grad_(requires_grad)
-    with pytest.raises(NotImplementedError), forward_ad.dual_level():
+    with pytest.raises(NotImplementedError, match=NO_FORWARD_AD), forward_ad.dual_level():
         ours(forward_ad.make_dual(logits, torch.ones_like(logits)))
     for transform in torch.func.jacfwd, torch.func.hessian:
         with pytest.raises(NotImplementedError):
