@@ -177,8 +177,27 @@ def test_a_step_that_reaches_no_loss_is_refused(step, words):
 
 def test_a_step_that_always_raises_after_its_loss_blames_no_sample():
     model = Reader()
-    with pytest.raises(ctcaudit.InputError, match="raises on every batch: KeyError"):
-        audit(model, loader_of(Lines(12)), lambda batch: model(**batch)["los"])
+    with pytest.raises(ctcaudit.InputError, match="raises on every batch: ZeroDivision") as caught:
+        audit(model, loader_of(Lines(12)), lambda batch: 1 / model(**batch)["loss"].item())
+    assert "End the step at its loss" in caught.value.hint
+
+
+def test_a_batch_sampler_that_has_no_length():
+    class Pairs:
+        def __iter__(self):
+            return ([n, n + 12] for n in range(12))
+
+    loader = loader_of(Lines(24, PLANTED), 1, batch_sampler=Pairs())
+    assert named(audit(Reader(), loader)) == EXPECTED
+
+
+def test_a_loader_that_accelerate_has_prepared():
+    accelerate = pytest.importorskip("accelerate")
+    lines = Lines(12, [5])
+    lines.texts[9] = "x"  # which the collate function cannot encode
+    loader = accelerate.Accelerator(cpu=True).prepare(loader_of(lines, shuffle=True))
+    found = [(each.index, each.code) for each in audit(Reader(), loader).findings]
+    assert found == [(5, "too-few-frames"), (9, "step-failed")]
 
 
 def test_a_step_that_works_on_its_gradients():

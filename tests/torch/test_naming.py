@@ -1,10 +1,13 @@
 """Planted samples are named by their index in the dataset, and never by a guess."""
 
+import io
 import random
 from functools import partial
 from itertools import chain, islice, repeat
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 from torch.utils.data import Subset
 
@@ -131,6 +134,46 @@ def test_a_collate_function_that_drops_the_samples_that_did_not_load():
 def test_only_a_field_that_names_the_sample_is_its_id(key, id):
     lines = Changed(lambda n, item: {key: item.pop("id")} | item, 12, [5])
     assert [each.id for each in run(lambda: loader_of(lines)).findings] == [id]
+
+
+def test_a_sampler_that_draws_ids():
+    class Keyed(Lines):
+        def __getitem__(self, key):
+            item = super().__getitem__(int(key[3:]))
+            return {name: item[name] for name in ("features", "label")}
+
+    loader = loader_of(Keyed(12, [8]), 6, sorting_collate, sampler=[f"utt{n}" for n in range(12)])
+    assert [(each.index, each.id) for each in run(lambda: loader).findings] == [(None, "utt8")]
+
+
+@pytest.mark.parametrize("in_step", [slice(None), slice(None, None, -1)])
+def test_lhotses_cuts_are_named_by_their_ids(in_step):
+    """As in icefall: the batch is sorted by duration, and the step makes the subwords."""
+    lhotse = pytest.importorskip("lhotse")
+    lines, cuts = Lines(24), []
+    for n, text in enumerate(lines.texts):
+        seconds = 0.04 if n == 7 else 0.3 + n / 10
+        cut = lhotse.MonoCut(f"cut-{n}", 0, seconds, 0, recording=silence(lhotse, seconds))
+        cut.supervisions = [lhotse.SupervisionSegment(f"s{n}", "r", 0, seconds, text=text * 3)]
+        cuts.append(cut)
+    features = lhotse.dataset.OnTheFlyFeatures(lhotse.Fbank())
+    dataset = lhotse.dataset.K2SpeechRecognitionDataset(True, input_strategy=features)
+    sampler = lhotse.dataset.SimpleCutSampler(lhotse.CutSet(cuts), max_cuts=6)
+    with watch() as watcher:
+        for batch in torch.utils.data.DataLoader(dataset, None, sampler=sampler):
+            texts, sizes = (batch["supervisions"][key] for key in ("text", "num_frames"))
+            pieces = [[1 + int(digit) for digit in text[::2]] for text in texts[in_step]]
+            frames = (sizes // 2).tolist()[in_step]
+            scores = torch.zeros(max(frames), 6, 11).log_softmax(2)
+            targets = torch.tensor(list(chain(*pieces)))
+            torch.nn.functional.ctc_loss(scores, targets, frames, list(map(len, pieces)))
+    assert [(each.index, each.id) for each in watcher.report().findings] == [(None, "cut-7")]
+
+
+def silence(lhotse, seconds):
+    file = io.BytesIO()
+    soundfile.write(file, np.zeros(round(16000 * seconds)), 16000, format="WAV")
+    return lhotse.Recording.from_bytes(file.getvalue(), "r")
 
 
 def test_segments_of_one_recording_are_findings_of_their_own():

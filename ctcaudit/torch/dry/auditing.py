@@ -1,7 +1,7 @@
 """`audit`: the verdict on the user's own loader, model and step, before any training."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -36,6 +36,10 @@ _STEP_HINT = (
     "Give step, a function that takes a batch and calls the loss as your training does. "
     "Without one, audit calls model(**batch), and the batch must hold the labels."
 )
+_AFTER_THE_LOSS_HINT = (
+    "It raises after the loss, which in audit is 0 and has no gradient. End the step at its loss."
+)
+_UNSEEN_HINT = f"{_STEP_HINT} A loss inside TorchScript, or that of another library, is not seen."
 
 
 def audit(
@@ -59,6 +63,7 @@ def audit(
     """
     _check_arguments(model, loader, step, epochs)
     judge = Gates(GateOptions(**gates))
+    loader = _beneath_accelerate(loader, moves_its_batch=step is None)
     notes = [] if model.training else [_IN_EVAL_MODE]
     chance, state = RandomState(generators_of(loader)), ModelState(model)
     try:
@@ -84,11 +89,20 @@ def audit(
     return replace(report, notes=[*report.notes, *_left_out(loader, report.summary["samples"])])
 
 
+def _beneath_accelerate(loader: Any, moves_its_batch: bool) -> Any:
+    """Its wrapper ends at an error, and hides which batch failed. It only moves the batches."""
+    base = getattr(loader, "base_dataloader", None)
+    if not isinstance(base, torch.utils.data.DataLoader):
+        return loader
+    is_on_host = str(getattr(loader, "device", None) or "cpu").startswith("cpu")
+    return base if moves_its_batch or is_on_host else loader
+
+
 def _left_out(loader: Any, samples: int) -> Iterator[str]:
-    dataset = getattr(loader, "dataset", None)
-    if isinstance(dataset, Sized) and samples < len(dataset):
+    length = loaders.length_of(getattr(loader, "dataset", None)) or 0
+    if samples < length:
         yield (
-            f"{counted(len(dataset) - samples, 'sample')} of the dataset's {len(dataset):,} never "
+            f"{counted(length - samples, 'sample')} of the dataset's {length:,} never "
             "reached a loss, and got no verdict. To judge all, audit a loader that has no "
             "drop_last, no sampler and no filter"
         )
@@ -174,12 +188,13 @@ class _Epochs:
         """A step that never works is wrong itself, and no sample is to blame."""
         if (error := self._first_error) and not self._rehearsal.has_completed:
             message = f"the step raises on every batch: {in_one_line(error)}"
-            raise InputError(message, _STEP_HINT) from error
+            hint = _AFTER_THE_LOSS_HINT if self.record.totals["calls"] else _STEP_HINT
+            raise InputError(message, hint) from error
         if self.record.totals["calls"]:
             return
         if not self._steps:
             raise InputError("the loader yields no batch", "Look at its dataset and drop_last.")
-        raise InputError("the step never calls torch's CTC loss, nor ctcaudit's", _STEP_HINT)
+        raise InputError("the step never calls torch's CTC loss, nor ctcaudit's", _UNSEEN_HINT)
 
     def _judge(self, outcome: Outcome, batches: WaitingBatches) -> None:
         observer = self._observer
@@ -264,11 +279,11 @@ def _progress(loader: Any, epochs: int) -> Iterator[Callable[[], None]]:
     from rich.progress import Progress
 
     console, due = Console(stderr=True), 0.0
-    has_length = isinstance(loader, Sized) and isinstance(getattr(loader, "dataset", ()), Sized)
+    length = loaders.length_of(loader)
     redirects = {"redirect_stdout": False, "redirect_stderr": False}
     is_shown = console.is_terminal or console.is_jupyter
     bar = Progress(console=console, auto_refresh=False, transient=True, **redirects)  # type: ignore[arg-type]
-    task = bar.add_task("auditing batches", total=len(loader) * epochs if has_length else None)
+    task = bar.add_task("auditing batches", total=length and length * epochs)
 
     def advance() -> None:
         nonlocal due

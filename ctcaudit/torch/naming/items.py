@@ -41,7 +41,7 @@ class Items:
 
     count: int
     columns: dict[Place, list[Tokens]] = field(default_factory=dict)
-    ids: list[Any] | None = None
+    ids: Sequence[Any] | None = None
     shapes: list[list[Sequence[int]]] = field(default_factory=list)
     reordered: bool | None = None
     places: list[int] | None = None
@@ -59,8 +59,8 @@ class Items:
         *_, heights, lengths = sorted(axes, key=sum)
         return [lengths, [x / max(height, 1) for x, height in zip(lengths, heights, strict=True)]]
 
-    def among(self, drawn: Sequence[int]) -> Sequence[int] | None:
-        """Each item's index, of those that were drawn. None if they are not one for each."""
+    def among(self, drawn: Sequence[Any]) -> Sequence[Any] | None:
+        """Each item's index or key, of those that were drawn. None if they are not one for each."""
         if self.places is not None:
             return [drawn[place] for place in self.places]
         return drawn if len(drawn) == self.count else None
@@ -114,7 +114,26 @@ def _items_in_batch(batch: Any) -> Items:
         if isinstance(value, list | tuple) or getattr(value, "ndim", False)
     }
     [(count, _)] = Counter(map(len, with_rows.values())).most_common(1)
-    return _summary(count, {place: list(x) for place, x in with_rows.items() if len(x) == count})
+    fields = {place: list(x) for place, x in with_rows.items() if len(x) == count}
+    items = _summary(count, fields)
+    for values in fields.values():  # Lhotse's cuts
+        if items.ids is None and all("id" in getattr(each, "__dict__", ()) for each in values):
+            items.ids = [str(vars(each)["id"]) for each in values]
+    if lengths := _unpadded_lengths(items, fields):
+        items.shapes = [[(length,) for length in lengths]]
+    return items
+
+
+def _unpadded_lengths(items: Items, fields: Fields) -> Sequence[int] | None:
+    """The one field of whole numbers whose largest is what the input has been padded to."""
+    shapes = max(items.shapes, key=lambda each: math.prod(each[0]), default=[()])
+    numbers = {_ids(torch.stack(each)) for each in fields.values() if _is_a_count(each[0])}
+    found = [each for each in numbers if min(each) < max(each) and max(each) in shapes[0]]
+    return found[0] if len(found) == 1 and len(set(shapes)) == 1 else None
+
+
+def _is_a_count(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim == 0 and _could_be_a_label(value[None])
 
 
 def _fields(values: list[Any], place: Place, found: Fields) -> Fields:
@@ -205,7 +224,7 @@ def _is_reordered(items: Items, before: list[int], fetched: list[Any], batch: An
         return True
     if is_listed:
         return False
-    known: list[list[Any]] = [*items.sizes[:1], items.ids or []]
+    known: list[list[Any]] = [*items.sizes[:1], list(items.ids or ())]
     for column in items.columns.values():
         known += [column, list(map(len, column))]
     verdict = None

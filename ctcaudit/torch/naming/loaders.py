@@ -8,7 +8,7 @@ import operator
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -59,8 +59,8 @@ class Listener:
         # Hugging Face's Trainer makes a new view of the same rows for each evaluation.
         key = getattr(dataset, "__dict__", {}).get("_fingerprint") or id(dataset)
         if key not in self._names:
-            has_length = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
-            kind = type(dataset).__name__, len(dataset) if has_length else None
+            length = None if isinstance(dataset, IterableDataset) else length_of(dataset)
+            kind = type(dataset).__name__, length
             self._namesakes[kind] += 1
             alive = sum(name[:2] == kind for name in list(self._names.values()))
             ordinal = self._namesakes[kind]
@@ -68,6 +68,13 @@ class Listener:
             with suppress(TypeError):  # a list has no weak references
                 weakref.finalize(dataset, self._names.pop, id(dataset), None)
         return self._names[key]
+
+
+def length_of(value: Any) -> int | None:
+    """None also where `__len__` raises, as a DataLoader's does if its sampler has no length."""
+    with suppress(TypeError, NotImplementedError):
+        return len(value)
+    return None
 
 
 def beneath_subsets(dataset: Any, indices: list[int]) -> tuple[Any, list[int]]:
@@ -124,6 +131,7 @@ class _Followed:
 
     tasks: dict[int, Any]  # the sampler's indices, by the number of the worker's task
     drawn: list[int] | None = None
+    _keys: list[str] | None = None
     _pass: tuple[Listener, Pass] | None = None
 
     def _next_index(self: Any) -> Any:
@@ -144,7 +152,7 @@ class _Followed:
             self._end_pass()
             raise
         finally:
-            _inside.fetching, self.drawn = is_nested, None
+            _inside.fetching, self.drawn, self._keys = is_nested, None, None
             with suppress(Exception):
                 self.drawn = self._finished_task()
         if not is_nested and (listener := Listener.current):
@@ -160,7 +168,11 @@ class _Followed:
         [drawn] = [self.tasks.pop(n) for n in done]
         if isinstance(self._dataset, IterableDataset):
             return None
-        return list(map(operator.index, drawn if self._auto_collation else [drawn]))
+        keys = list(drawn) if self._auto_collation else [drawn]
+        if isinstance(keys[0], str):  # ESPnet's samplers draw the utterances' ids
+            self._keys = keys
+            return None
+        return list(map(operator.index, keys))
 
     def _tell(self: Any, listener: Listener, items: Items | None) -> None:
         if self._pass is None or self._pass[0] is not listener:
@@ -168,6 +180,8 @@ class _Followed:
             weakref.finalize(self, setattr, self._pass[1], "has_ended", True)
         drawn = beneath_subsets(self._dataset, self.drawn or [])[1]
         items = items or Items(len(drawn))
+        if self._keys and items.ids is None:
+            items.ids = items.among(self._keys)
         indices = items.among(drawn) if drawn and min(drawn) >= 0 else None
         listener.batches.add(Yielded(self._pass[1], indices, items))
 
