@@ -168,7 +168,8 @@ def test_inputs_and_decisions_are_on_screen_at_any_width(show, width):
     for element in page.locator(".strip, .box, .play, .decision").all():
         box = element.bounding_box()
         assert 0 <= box["x"] < box["x"] + box["width"] <= width
-    assert page.locator("#findings .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+    for table in ("#findings", "#losses"):
+        assert page.locator(f"{table} .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator(".line-number").first.bounding_box()["height"] < 24
     assert page.locator(".line").bounding_box()["height"] >= 36
