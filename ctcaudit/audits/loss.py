@@ -21,13 +21,13 @@ def run(options: LossOptions, caller: Caller) -> Report:
     """The report always lists every sample."""
     parse_device(options.device)
     caller.spare(options.grad, "a .npy file", lambda path: path.suffix == ".npy")
-    ranks = options.rank or options.threshold is not None
+    ranks = options.rank or (options.threshold, options.span_threshold) != (None, None)
     source = SavedScores(options, ranks)
     checks = [*batch_checks(options.logits), _Mismatch(source, options.labels)]
     if options.backend_limits:
         checks.append(BackendLimitCheck(options.backend_limits, options.logits))
     if ranks:
-        checks.append(MisfitCheck(options.threshold))
+        checks.append(MisfitCheck(options.threshold, options.span_threshold))
     return audit("loss", source, checks, replace(options, all=True), caller)
 
 

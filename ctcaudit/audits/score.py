@@ -13,7 +13,7 @@ from ctcaudit.sources.recognition.source import Recognition
 
 def run(options: ScoreOptions, caller: Caller) -> Report:
     """The report always lists every sample."""
-    checks = [*manifest_checks(), MisfitCheck(options.threshold)]
+    checks = [*manifest_checks(), MisfitCheck(options.threshold, options.span_threshold)]
     report = audit("score", Recognition(options), checks, replace(options, all=True), caller)
     if not report.summary["scored"] and report.ok:
         raise InputError(

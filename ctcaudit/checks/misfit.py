@@ -23,7 +23,7 @@ from ctcaudit.results.samples import SampleStore
 from ctcaudit.results.spool import Spool
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.misfit import FEWEST_SAMPLES, as_text, span_entry
-from ctcaudit.wording import quoted
+from ctcaudit.wording import counted, quoted
 
 LEAST_THRESHOLD = 2.0
 DEVIATIONS = 5
@@ -31,18 +31,23 @@ DOUBT_WEIGHT = 4
 HESITATION = 0.2  # of the usual margin: a token with less was nearly decoded otherwise
 HESITANT_SHARES = (0.05, 0.15)  # of samples, for a model that is sure and one that is not
 SPAN_MARGINS = (0.4, 1.6)  # the least threshold for each of those, in usual margins
+IMAGE_SPAN_MARGINS = (0.4, 0.6)  # a wrong character costs about one, so these must stay below
 KEPT_MEDIA = 1000  # of the worst samples, for a report to play; embedded audio is large
 
 _KEPT = pa.schema({"label": pa.string(), "spans": pa.string()})
 
 
 class MisfitCheck(Check[Block]):
-    """`threshold` is None to let the data set it. Only then can a span alone make a suspect."""
+    """The data sets both thresholds, but one given for the misfit alone leaves spans none."""
 
-    def __init__(self, threshold: float | None) -> None:
+    def __init__(self, threshold: float | None, span: float | None) -> None:
         if threshold is not None and not 0 < threshold < math.inf:
             raise InputError(f"--threshold is {threshold:g}", "Give a misfit above 0.")
+        if span is not None and not 0 < span < math.inf:
+            raise InputError(f"--span-threshold is {span:g}", "Give a number above 0.")
         self._threshold = threshold
+        self._span = span or (math.inf if threshold else None)
+        self._in_pixels: set[bool] = set()  # empty for saved scores, which do not tell
         self._measures: list[np.ndarray] = []  # misfit, evidence, margin and least margin
         self._kept = Spool()
         self._worst_media: list[tuple[float, int, Media]] = []
@@ -61,6 +66,8 @@ class MisfitCheck(Check[Block]):
             strongest = max(map(evidence, fit.spans), default=0.0)
             measures[row] = fit.misfit, strongest, fit.margin, fit.least_margin
             scale = scores.scales[row] if scores.scales else None
+            if scale:
+                self._in_pixels.add(scale.in_pixels)
             spans = [(evidence(span), span_entry(span, labeler, scale)) for span in fit.spans]
             label = as_text(block.labels.row_ids(row), labeler)
             kept[row] = {"label": label, "spans": json.dumps(spans)}
@@ -82,7 +89,7 @@ class MisfitCheck(Check[Block]):
         ranked = measures[~np.isnan(misfits)]
         limits = _Limits(
             self._threshold or max(_far_above(ranked[:, 0]), LEAST_THRESHOLD),
-            math.inf if self._threshold else span_threshold(*ranked.T[1:]),
+            self._span or span_threshold(*ranked.T[1:], of_images=self._in_pixels == {True}),
         )
         excess = np.maximum(misfits / limits.misfit, strongest / limits.span)
         media = {index: found for _, index, found in self._worst_media}
@@ -93,6 +100,13 @@ class MisfitCheck(Check[Block]):
         yield Figure("threshold", limits.misfit, f"{limits.misfit:.2f}")
         if limits.span < math.inf:
             yield Figure("span_threshold", limits.span, f"{limits.span:.1f}")
+        if not self._span and not self._in_pixels:
+            lower = float(f"{span_threshold(*ranked.T[1:], of_images=True):.3g}")
+            if more := int(((excess <= 1) & (strongest > lower)).sum()):
+                yield Note(
+                    f"if these are the scores of images, give --span-threshold {lower:g}, which is "
+                    f"low enough for one wrong character and flags {counted(more, 'more sample')}"
+                )
         if self._reversed:
             yield Figure("reversed", True)
             yield Note(
@@ -114,19 +128,23 @@ def evidence(span: Span) -> float:
     return span.cost / (1 + DOUBT_WEIGHT * span.doubt)
 
 
-def span_threshold(strongest: np.ndarray, margins: np.ndarray, least_margins: np.ndarray) -> float:
+def span_threshold(
+    strongest: np.ndarray, margins: np.ndarray, least_margins: np.ndarray, *, of_images: bool
+) -> float:
     """The evidence that makes a suspect. Each array has one value for each sample.
 
     A model that never hesitates seldom errs, so one token is enough against a label. One that does
-    hesitate also misspells, as models of speech do, and then it takes more. Labels play no part in
-    that, so it holds however many are wrong.
+    hesitate also misspells, as models of speech do, and then it takes more. An image does show its
+    spelling, so there it takes only a little more. Labels play no part in that, so it holds however
+    many are wrong.
     """
     decoded = ~np.isnan(margins)
     if not decoded.any() or not (usual := float(np.median(margins[decoded]))):
         return math.inf
     hesitant = np.mean(least_margins[decoded] < HESITATION * usual)
     share = hesitant if decoded.sum() >= FEWEST_SAMPLES else 1
-    least = usual * float(np.interp(share, HESITANT_SHARES, SPAN_MARGINS))
+    ends = IMAGE_SPAN_MARGINS if of_images else SPAN_MARGINS
+    least = usual * float(np.interp(share, HESITANT_SHARES, ends))
     return max(least, _far_above(strongest))
 
 

@@ -287,6 +287,10 @@ class ComputingOptions(DeviceOptions):
     threshold: Annotated[
         float | None, Option("The misfit above which to warn. Default: set by the data.", "MISFIT")
     ] = None
+    span_threshold: Annotated[
+        float | None,
+        Option("The evidence above which one span warns. Default: set by the data.", "EVIDENCE"),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -98,6 +98,27 @@ def test_a_given_threshold_goes_by_the_misfit_alone(work):
     assert finding["spans"][0]["label"] == "beed"
 
 
+def test_a_given_span_threshold_holds_beside_either_threshold_on_the_misfit(work):
+    write_lines(work)  # the fault costs 10 in each of its two frames
+    the_span(score(work, READ, *VOCAB, "--threshold", 2, "--span-threshold", 19))
+    assert score(work, READ, *VOCAB, "--span-threshold", 21)["findings"] == []
+    assert "above 0" in score(work, READ, *VOCAB, "--span-threshold", 0)["error"]["hint"]
+
+
+def test_one_character_is_enough_in_an_image_though_the_model_hesitates(work):
+    write_lines(work)
+    for n in range(4):  # the first letter becomes nearly the next one
+        pixels = np.array(toy.line(TEXTS[n]))
+        pixels[:, 4:12] += 14
+        Image.fromarray(pixels).save(work / f"{n}.png")
+    the_span(score(work, READ, *VOCAB, "--save-logits", "out"))
+    saved = ("loss", "out", "out/labels.txt", *VOCAB, "--tokenizer", "ids", "--json")
+    report = run_cli(*saved, "--rank", cwd=work).json
+    [advice] = re.findall(r"(--span-threshold \S+), .* 1 more sample", "\n".join(report["notes"]))
+    assert report["findings"] == []
+    the_span(run_cli(*saved, *advice.split(), cwd=work).json)
+
+
 def test_loss_and_explain_find_the_same_span_in_saved_logits(work):
     write_lines(work)
     span = the_span(score(work, READ, *VOCAB, "--save-logits", "out"))

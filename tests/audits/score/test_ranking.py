@@ -1,5 +1,7 @@
 """`loss --rank`, which shares its ranking with `score` and needs no model."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -75,9 +77,10 @@ def test_a_token_that_opens_many_decodings_and_no_label_may_be_left_out(tmp_path
 def test_one_token_is_enough_only_against_a_model_that_never_hesitates():
     strongest, margins = np.zeros(20), np.full(20, 10.0)
     hesitant = np.r_[np.full(5, 0.5), np.full(15, 6.0)]
-    assert span_threshold(strongest, margins, margins - 4) < 10
-    assert 10 < span_threshold(strongest, margins, hesitant) < 20
-    assert span_threshold(strongest[:5], margins[:5], margins[:5]) > 10  # too few to tell
+    threshold = partial(span_threshold, of_images=False)
+    assert threshold(strongest, margins, margins - 4) < 10
+    assert 10 < threshold(strongest, margins, hesitant) < 20
+    assert threshold(strongest[:5], margins[:5], margins[:5]) > 10  # too few to tell
 
 
 def test_when_nothing_fits_it_says_so_instead_of_flagging_all(tmp_path):
