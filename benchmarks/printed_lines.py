@@ -1,4 +1,4 @@
-"""Images of this project's sentences, as a poor scanner would give them."""
+"""Images of this project's sentences, as a poor scanner would give them, and real scans."""
 
 from pathlib import Path
 
@@ -28,3 +28,12 @@ def lines(name: str) -> list[tuple[Image.Image, str]]:
         pixels = pixels + random.normal(0, 12, pixels.shape)
         found.append((Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), text))
     return found
+
+
+def scans(sources: Path) -> list[tuple[Image.Image, str]]:
+    """Lines of the UW3 database with its transcripts, from a clone of Calamari-OCR/calamari."""
+    texts = sorted(sources.glob("calamari/calamari_ocr/test/data/uw3_50lines/*/*.gt.txt"))
+    return [
+        (Image.open(str(text).replace(".gt.txt", ".bin.png")), text.read_text("utf-8").strip())
+        for text in texts
+    ]

@@ -3,13 +3,16 @@
 None of it is part of this project. SOURCES is a folder that holds a clone of each of
 
     coqui-ai/TTS  NVIDIA/tacotron2  NVIDIA/OpenSeq2Seq  speechbrain/speechbrain  wenet-e2e/wenet
-    MontrealCorpusTools/Montreal-Forced-Aligner
+    MontrealCorpusTools/Montreal-Forced-Aligner  resemble-ai/Resemblyzer
+    facebookresearch/fbai-speech
 
-and a copy of /usr/share/pocketsphinx, from Debian's pocketsphinx-testdata. No clip is left out
+a copy of /usr/share/pocketsphinx, from Debian's pocketsphinx-testdata, and in asterisk/ Debian's
+asterisk-core-sounds-en and asterisk-core-sounds-en-wav, unpacked by `dpkg -x`. No clip is left out
 for what the model makes of it, and no transcript is corrected.
 """
 
 import csv
+import gzip
 import json
 import re
 from pathlib import Path
@@ -18,11 +21,19 @@ Clip = tuple[Path, str]
 
 
 def sets(sources: Path) -> dict[str, list[Clip]]:
-    """`tuning` chose the threshold. Only LJ Speech's reader is in two sets, with other clips."""
+    """The sets with `tuning` in their names chose the threshold.
+
+    LJ Speech's reader and that of the prompts are in one of those too, with other clips.
+    """
     lj, aligner = lj_speech(sources), sources / "Montreal-Forced-Aligner/tests/data"
+    readers, prompts = librispeech_other(sources), asterisk(sources)
     found = {
         "tuning": [*pocketsphinx(sources), *speechbrain(sources), *lj[0::2]],
         "read": [*openseq2seq(sources), *lj[1::2], wenet(sources), *labs(aligner, "61-*")],
+        "hard-tuning": [clip for reader in readers[0::2] for clip in reader],
+        "hard": [clip for reader in readers[1::2] for clip in reader],
+        "telephone-tuning": prompts[0::2],
+        "telephone": prompts[1::2],
         "spontaneous": labs(aligner, "multilingual_ipa*"),
     }
     return {name: [(path, plain(text)) for path, text in clips] for name, clips in found.items()}
@@ -66,6 +77,24 @@ def wenet(sources: Path) -> Clip:
     folder = sources / "wenet/test/resources/dataset"
     name, text = (folder / "text").read_text("utf-8").splitlines()[1].split(maxsplit=1)
     return folder / f"{Path(name).name}.wav", text
+
+
+def librispeech_other(sources: Path) -> list[list[Clip]]:
+    """The clips of each reader. test-other has the readers whom a recogniser found hardest."""
+    listing = sources / "fbai-speech/is21_deep_bias/ref/test-other.biasing_100.tsv"
+    texts = dict(line.split("\t")[:2] for line in listing.read_text().splitlines())
+    readers = sorted(sources.glob("Resemblyzer/audio_data/librispeech_test-other/*/"))
+    return [[(path, texts[path.stem]) for path in sorted(r.glob("*.flac"))] for r in readers]
+
+
+def asterisk(sources: Path) -> list[Clip]:
+    """Prompts at 8 kHz. Only those of four words or more, with no digit or symbol to spell out."""
+    share = sources / "asterisk/usr/share"
+    with gzip.open(share / "doc/asterisk-core-sounds-en/core-sounds-en.txt.gz", "rt") as file:
+        prompts = re.findall(r"^([\w/-]+): ([A-Za-z ,.'?!-]+)$", file.read(), re.MULTILINE)
+    folder = share / "asterisk/sounds/en_US_f_Allison"
+    clips = [(folder / f"{name}.wav", text) for name, text in prompts if len(text.split()) >= 4]
+    return [(path, text) for path, text in clips if path.exists()]
 
 
 def labs(data: Path, pattern: str) -> list[Clip]:

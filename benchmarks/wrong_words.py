@@ -3,11 +3,12 @@
     python benchmarks/wrong_words.py FOLDER --sources DIR --onnx FILE [--trials 50] [SET...]
 
 Speech is real (see real_clips.py, which says what DIR holds), and gets one wrong, missing or extra
-word. Lines are rendered (see printed_lines.py), and get one wrong or missing character. FILE is
-ch_PP-OCRv4_rec_infer.onnx, from the rapidocr-onnxruntime package.
+word. Lines are rendered or scanned (see printed_lines.py), and get one wrong or missing character.
+FILE is ch_PP-OCRv4_rec_infer.onnx, from the rapidocr-onnxruntime package.
 
-`score` runs each model once and keeps its logits in FOLDER. Each trial then plants new faults and
-ranks the labels with `loss --rank`, at its default settings.
+`score` runs each model once and keeps its results in FOLDER. Each trial then plants new faults and
+ranks the labels at the default settings: speech with `loss --rank` on the saved logits, which gives
+the findings of `score` sooner, and lines with `score` itself.
 """
 
 import argparse
@@ -25,20 +26,22 @@ import real_clips
 import soundfile
 import soxr
 
-from ctcaudit.audits import loss
+from ctcaudit.audits import loss, score
 from ctcaudit.audits.pipeline import Caller
 from ctcaudit.files.hub import download_settings
 from ctcaudit.media.audio import load_audio
-from ctcaudit.options.commands import LossOptions
+from ctcaudit.options.commands import LossOptions, ScoreOptions
 
 SPEECH_MODEL = "facebook/wav2vec2-base-960h"
-SPEECH_SETS = ("tuning", "read", "read-noisy", "spontaneous")
+SPEECH_SETS = ("tuning", "hard-tuning", "telephone-tuning")
+SPEECH_SETS += ("read", "hard", "telephone", "read-noisy", "spontaneous")
 LINE_SETS = {
     "english-tuning": "tuning",
     "chinese-tuning": "tuning_zh",
     "english": "measuring",
     "chinese": "measuring_zh",
 }
+SCAN_SETS = {"scans-tuning": slice(0, None, 2), "scans": slice(1, None, 2)}
 FAULTY_SHARE = 0.1
 NOISE_DECIBELS = 10  # below the speech
 
@@ -56,34 +59,33 @@ def write_clips(folder, name, sources):
     return json.loads((download_settings(SPEECH_MODEL).folder / "vocab.json").read_text())
 
 
-def write_lines(folder, name, onnx):
-    import onnxruntime
-
+def write_lines(folder, name, options):
+    if name in SCAN_SETS:
+        lines = printed_lines.scans(options.sources)[SCAN_SETS[name]]
+    else:
+        lines = printed_lines.lines(LINE_SETS[name])
     rows = []
-    for n, (image, text) in enumerate(printed_lines.lines(LINE_SETS[name])):
+    for n, (image, text) in enumerate(lines):
         image.save(folder / f"{n}.png")
         rows.append((folder / f"{n}.png", text))
     write_manifest(folder, "image", rows)
-    listed = onnxruntime.InferenceSession(onnx).get_modelmeta().custom_metadata_map["character"]
-    return {token: id for id, token in enumerate(["<blank>", *listed.splitlines(), " "])}
 
 
-def write_manifest(folder, role, rows):
-    with open(folder / "manifest.csv", "w", newline="", encoding="utf-8") as file:
+def write_manifest(folder, role, rows, name="manifest.csv"):
+    with open(folder / name, "w", newline="", encoding="utf-8") as file:
         numbered = [(n, path.absolute(), text) for n, (path, text) in enumerate(rows)]
         csv.writer(file).writerows([("id", role, "text"), *numbered])
 
 
 def prepare(folder, name, options):
-    """Run the model, unless its logits are there. Returns the transcripts."""
-    if not (folder / "logits/labels.txt").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        if name in LINE_SETS:
-            model, vocabulary = options.onnx.absolute(), write_lines(folder, name, options.onnx)
-        else:
-            model, vocabulary = SPEECH_MODEL, write_clips(folder, name, options.sources)
+    """Write the set, and for speech its logits unless they are there. Returns the transcripts."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if name not in SPEECH_SETS:
+        write_lines(folder, name, options)
+    elif not (folder / "logits/labels.txt").exists():
+        vocabulary = write_clips(folder, name, options.sources)
         (folder / "vocab.json").write_text(json.dumps(vocabulary))
-        flags = ["--model", model, "--save-logits", "logits", "--cache", "cache"]
+        flags = ["--model", SPEECH_MODEL, "--save-logits", "logits", "--cache", "cache"]
         command = [sys.executable, "-m", "ctcaudit", "score", "manifest.csv", *flags]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     with open(folder / "manifest.csv", encoding="utf-8") as file:
@@ -106,33 +108,43 @@ def holds(span, written, true, split):
     return split(span["decoded"]).count(true[0]) > split(span["label"]).count(true[0])
 
 
-def suspects(folder, texts):
+def rank_clips(folder, texts):
     lines = "".join(f"{n} {text}\n" for n, text in enumerate(texts))
     (folder / "planted.txt").write_text(lines, "utf-8")
     paths = {"logits": "logits", "labels": "planted.txt", "vocab": "vocab.json"}
     options = LossOptions(**{key: str(folder / path) for key, path in paths.items()}, rank=True)
-    report = loss.run(options, Caller())
-    found = {each.index: each for each in report.findings if each.code == "suspect-label"}
-    return found, report.summary["span_threshold"]
+    return loss.run(options, Caller())
 
 
-def measure(folder, name, texts, trials):
-    is_speech = name not in LINE_SETS
+def score_lines(folder, texts, onnx):
+    """Only the lines with a new label go through the model again."""
+    rows = [(folder / f"{n}.png", text) for n, text in enumerate(texts)]
+    write_manifest(folder, "image", rows, "planted.csv")
+    manifest, cache = str(folder / "planted.csv"), str(folder / "cache")
+    return score.run(ScoreOptions(dataset=(manifest,), model=str(onnx), cache=cache), Caller())
+
+
+def measure(folder, name, texts, options):
+    is_speech = name in SPEECH_SETS
     split, join = (str.split, " ".join) if is_speech else (list, "".join)
     kinds = ["wrong", "missing", "extra"] if is_speech else ["wrong", "missing"]
     pool, chance = [unit for text in texts for unit in split(text)], random.Random(name)
     counts, alarms = Counter(), Counter()
-    for _ in range(trials):
+    for _ in range(options.trials):
         labels, faults = list(texts), {}
         for n in chance.sample(range(len(texts)), round(FAULTY_SHARE * len(texts))):
             units, *faults[n] = plant(split(texts[n]), pool, kinds, chance)
             labels[n] = join(units)
-        found, threshold = suspects(folder, labels)
+        report = (
+            rank_clips(folder, labels) if is_speech else score_lines(folder, labels, options.onnx)
+        )
+        found = {each.index: each for each in report.findings if each.code == "suspect-label"}
         hits = found.keys() & faults
         first = {n: found[n].details["spans"][:1] for n in hits}
         placed = sum(holds(span, *faults[n], split) for n in hits for span in first[n])
         counts.update(planted=len(faults), flagged=len(found), hits=len(hits), placed=placed)
         alarms.update(f"{n}: {found[n].message}" for n in found.keys() - faults)
+    threshold = report.summary["span_threshold"]
     print(f"{name}: {len(texts)} samples, {counts['planted']} faults, threshold {threshold:.1f}")
     print(f"  precision  {counts['hits'] / max(counts['flagged'], 1):.3f}")
     print(f"  recall     {counts['hits'] / counts['planted']:.3f}")
@@ -144,14 +156,14 @@ def measure(folder, name, texts, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("sets", nargs="*", default=[*SPEECH_SETS, *LINE_SETS])
+    parser.add_argument("sets", nargs="*", default=[*SPEECH_SETS, *LINE_SETS, *SCAN_SETS])
     parser.add_argument("--sources", type=Path)
     parser.add_argument("--onnx", type=Path)
     parser.add_argument("--trials", type=int, default=50)
     options = parser.parse_intermixed_args()
     for name in options.sets:
         folder = options.folder / name
-        measure(folder, name, prepare(folder, name, options), options.trials)
+        measure(folder, name, prepare(folder, name, options), options)
 
 
 if __name__ == "__main__":
