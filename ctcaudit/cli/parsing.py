@@ -66,7 +66,9 @@ def parse(words: list[str], config: Configuration) -> Invocation | int:
 
 def _top_level(
     context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", metavar="")
+    ] = False,
 ) -> None:
     if version:
         streams.show(f"ctcaudit {__version__}\n")
@@ -102,7 +104,8 @@ def _command(name: str, config: Configuration) -> Callable[..., Invocation]:
 def _parameter(each: Declared) -> inspect.Parameter:
     """The default is None throughout, so that the options' own defaults stand in one place."""
     option, required = each.option, each.default is MISSING
-    shown: dict[str, Any] = {"metavar": option.metavar, "help": option.help, "show_default": False}
+    metavar = option.metavar or ""  # or typer shows <bool>, as if a switch took a value
+    shown: dict[str, Any] = {"metavar": metavar, "help": option.help, "show_default": False}
     if option.positional:
         flag = typer.Argument(**shown)
     else:
