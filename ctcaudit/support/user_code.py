@@ -32,10 +32,17 @@ def import_function(text: str, flag: str) -> Callable[..., Any]:
         sys.path.append(os.getcwd())
     try:
         function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+    except SystemExit as error:  # its code would pass for the audit's own
+        raise InputError(
+            f"{flag} {text} cannot be imported: the module exits",
+            'Put its script under `if __name__ == "__main__":`.',
+        ) from error
     except Exception as error:
         raise InputError(
             f"{flag} {text} cannot be imported: {type(error).__name__}: {error}",
-            "The module must be installed, on PYTHONPATH or in the working directory.",
+            f"Name the module without .py, as in {module.removesuffix('.py')}:{attribute}."
+            if module.endswith(".py")
+            else "The module must be installed, on PYTHONPATH or in the working directory.",
         ) from error
     if not callable(function):
         raise InputError(

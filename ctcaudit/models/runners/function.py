@@ -1,6 +1,6 @@
 """A model that is the user's own function, from a waveform or an image to scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +33,12 @@ class FunctionRunner:
         size = len(given) if is_audio else given.width  # the function may change its argument
         try:
             scores = function(given)
+            if scores is None or isinstance(scores, tuple | Mapping):
+                raise TypeError(f"it returned a {type(scores).__name__}, not the scores alone")
             if hasattr(scores, "detach"):  # a torch tensor
                 scores = scores.detach().float().cpu()
             scores = np.asarray(scores)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             what = "a float32 array of mono samples" if is_audio else "a Pillow image"
             raise FailedOnInput(
                 f"{self.name} failed: {type(error).__name__}: {first_line(error)}",

@@ -110,6 +110,6 @@ def audio_step(samples: int, frames: int, rate: int) -> float:
     return samples / max(frames, 1) / rate
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """What a library's error says, in short."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

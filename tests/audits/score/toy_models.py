@@ -51,6 +51,14 @@ def read_wide(image):
     return read(image)
 
 
+def read_with_length(image):
+    return read(image), image.width // PIXELS
+
+
+def leave(_):
+    raise SystemExit(0)
+
+
 def fail(_):
     raise ValueError("no weights")
 
