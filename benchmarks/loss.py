@@ -15,7 +15,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -240,6 +239,8 @@ def other_scores(cases, options, seconds, name):
 
 def sixteen_bits(cases, options, seconds):
     """Each cell is a time over ctcaudit's own in float32."""
+    import ml_dtypes  # here, since the GPU benchmark imports this file and may lack it
+
     print_head("float16 / float32", "With gradient", "bfloat16 / float32", "With gradient")
     ratios = []
     for case in cases:

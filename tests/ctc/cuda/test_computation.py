@@ -1,8 +1,8 @@
 """A trainer's steps on the card: the reduced loss first, and the scaled gradient later."""
 
-import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 from ctcaudit.ctc.batch import BFLOAT16, Gradient, widen
 from ctcaudit.ctc.selftest import self_test
@@ -10,7 +10,7 @@ from tests.ctc.cuda.cases import tight_batch
 from tests.ctc.oracles import confident_scores, log_softmax, make_batch, torch_float64
 from tests.cuda.host_backend import cupy_with_bug, host_backend
 
-NARROW = {"float16": (np.float16, np.float16), "bfloat16": (ml_dtypes.bfloat16, BFLOAT16)}
+NARROW = {"float16": (torch.float16, np.float16), "bfloat16": (torch.bfloat16, BFLOAT16)}
 
 
 @pytest.mark.parametrize("budget", [1, 100_000, 2 << 30], ids=["windows", "groups", "kept"])
@@ -33,10 +33,11 @@ def test_a_narrow_gradient_is_rounded_once(backend, rng, name):
     (rounded, stored), label = NARROW[name], rng.integers(1, 9, 6)
     scores = np.stack([confident_scores(rng, label, 20, 9, margin=8) for _ in range(3)])
     scores[1, :, 8], scores[2, 3, 3] = 60_000, np.nan
-    batch = make_batch(scores.astype(rounded).view(stored), [np.minimum(label, 7)] * 3, [20, 20, 9])
+    bits = torch.tensor(scores).to(rounded).view(torch.int16).numpy()
+    batch = make_batch(bits.view(stored), [np.minimum(label, 7)] * 3, [20, 20, 9])
     _, cells = backend.compute_as_trainer(batch, Gradient(np.ones(3)), np.array(1024.0))
     wide = backend.compute(batch, Gradient(np.full(3, 1024.0))).gradient
-    np.testing.assert_array_equal(widen(cells, np.float32), wide.astype(rounded).astype(np.float32))
+    np.testing.assert_array_equal(widen(cells, np.float32), torch.tensor(wide).to(rounded).float())
     batch.scores = widen(batch.scores, np.float64)
     np.testing.assert_allclose(wide[:2] / 1024, torch_float64(batch)[1][:2], atol=2e-5)
 
