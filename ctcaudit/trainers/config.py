@@ -157,7 +157,8 @@ class Config:
         keys, reference, beyond = (self.prefix + path).split("."), _ABSENT, 0
         for _ in range(_MOST_REFERENCES):
             self.known.add(".".join(keys))
-            value, depth = self.root, 0
+            value: Any = self.root
+            depth = 0
             while depth < len(keys) and value is not _ABSENT and not _is_reference(value):
                 value, depth = _child(value, keys[depth]), depth + 1
             if value is _ABSENT and depth <= len(keys) - beyond:

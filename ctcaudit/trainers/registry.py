@@ -1,6 +1,6 @@
 """The table of toolkits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ctcaudit.trainers import (
     crnn,
@@ -15,12 +15,11 @@ from ctcaudit.trainers import (
     nemo,
     paddleocr,
     pylaia,
-    speechbrain,
     tesseract,
     wenet,
 )
 from ctcaudit.trainers.request import ModelRequest
-from ctcaudit.trainers.trainer import Doubt, Guess, Samples, Trainer
+from ctcaudit.trainers.trainer import Trainer
 
 # Each gives None for a model that is not its own. The first that gives a trainer has it.
 LOADERS: tuple[Callable[[ModelRequest], Trainer | None], ...] = (
@@ -38,10 +37,4 @@ LOADERS: tuple[Callable[[ModelRequest], Trainer | None], ...] = (
     easyocr.load,
     deep_text.load,
     crnn.load,
-)
-
-# What a kind of dataset leaves in doubt, whichever trainer reads it.
-DATA_DOUBTS: tuple[Callable[[Samples], Iterable[Doubt | Guess]], ...] = (
-    icefall.supervision_doubts,
-    speechbrain.rounding_doubts,
 )

@@ -18,7 +18,6 @@ from ctcaudit.models.shortcuts import constant_rule, own_rule, stride_rule, time
 from ctcaudit.models.stages import KINDS, SYNTAX_HINT, parse_stages
 from ctcaudit.support.user_code import names_function
 from ctcaudit.trainers.config import Config, Overrides, parse_overrides, parse_yaml
-from ctcaudit.trainers.registry import LOADERS
 from ctcaudit.trainers.request import ModelRequest
 from ctcaudit.trainers.trainer import Trainer
 from ctcaudit.wording import quoted
@@ -142,6 +141,8 @@ def _looked_up(request: ModelRequest) -> ModelRequest:
 
 
 def _named_model(request: ModelRequest, rate: int) -> Trainer:
+    from ctcaudit.trainers.registry import LOADERS  # a run that names no model loads no toolkit
+
     name = request.name
     for load in LOADERS:
         if trainer := load(request):
