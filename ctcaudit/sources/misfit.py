@@ -8,14 +8,13 @@ the rest over the tokens. One wrong word vanishes in that average, and shows as 
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from rapidfuzz.distance import Levenshtein
 
 from ctcaudit.ctc.batch import AligningBackend, Backend, Batch
 from ctcaudit.ctc.counting import offsets_of
@@ -208,7 +207,7 @@ def error_rate(
 ) -> float:
     """Edits per character of the label, or per id without a vocabulary. Empty counts as one."""
     wanted, decoded = (_characters(ids, labeler, separator) for ids in (label, decoding))
-    return Levenshtein.distance(wanted, decoded) / max(len(wanted), 1)
+    return _edits(wanted, decoded) / max(len(wanted), 1)
 
 
 def _characters(ids: np.ndarray, labeler: Labeler, separator: int | None) -> list[int]:
@@ -238,9 +237,15 @@ def _log_scores(batch: Batch, n: int) -> np.ndarray:
     return np.asarray(np.maximum(scores, -1e30))
 
 
+def _edits(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
+    from rapidfuzz.distance import Levenshtein  # late: a training step needs none of it
+
+    return Levenshtein.distance(first, second)
+
+
 def _reads_backwards(label: np.ndarray, decoding: np.ndarray) -> bool:
     wanted, decoded = label.tolist(), decoding.tolist()
-    return 2 * Levenshtein.distance(wanted[::-1], decoded) < Levenshtein.distance(wanted, decoded)
+    return 2 * _edits(wanted[::-1], decoded) < _edits(wanted, decoded)
 
 
 def _turned(fit: LabelFit) -> LabelFit:
