@@ -60,12 +60,17 @@ def _command(words: Sequence[str]) -> list[str]:
     name = words[0]
     if name.endswith(".py") and os.path.isfile(name):
         return [sys.executable, *words]
-    if shutil.which(name) is None:
+    if shutil.which(name):
+        return list(words)
+    if os.path.isfile(name):
         raise InputError(
-            f"there is no program {quoted(name)}",
-            "Give a Python script, or a whole command: ctcaudit run -- python -m train",
+            f"{quoted(name)} is not a Python script, and cannot be run by that name",
+            "Put what runs it first, as in: ctcaudit run -- bash train.sh",
         )
-    return list(words)
+    raise InputError(
+        f"there is no program {quoted(name)}",
+        "Give a Python script, or a whole command: ctcaudit run -- python -m train",
+    )
 
 
 def _environment(folder: str, options: RunOptions) -> dict[str, str]:

@@ -79,7 +79,7 @@ class Record:
         for event in self.events():
             if isinstance(event, Fault) and event.finding.index is None:
                 twin = traced.get(_looks(event))
-                if twin and event.dataset in (None, twin.dataset):
+                if twin and _may_be(event, twin):
                     event = twin._replace(times=event.times)
             if isinstance(event, Sightings | Fault):
                 event = event._replace(dataset=firsts.get(event.dataset, event.dataset))
@@ -115,6 +115,11 @@ def _looks(fault: Fault) -> Hashable:
     if "frames" not in details:  # no loss was reached, so nothing was seen of the sample
         return id(fault)
     return fault.finding.code, tuple(details["label"]), details["frames"]
+
+
+def _may_be(untraced: Fault, traced: Fault) -> bool:
+    is_namesake = untraced.finding.id in (None, traced.finding.id)
+    return is_namesake and untraced.dataset in (None, traced.dataset)
 
 
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:

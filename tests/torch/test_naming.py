@@ -192,6 +192,17 @@ def test_a_fault_that_is_traced_only_at_times_is_one_finding():
     assert (finding.index, finding.details["times"]) == (8, 2)
 
 
+def test_a_sample_that_only_looks_like_a_traced_one_keeps_its_own_id():
+    loader, model = loader_of(Lines(12, [8]), 12), Reader()
+    batch = next(iter(loader))
+    with watch() as watcher:
+        watcher.ids = [f"copy-{n}" for n in range(12)]
+        model(**batch)
+        watcher.ids = None
+        model(**next(iter(loader)))
+    assert sorted(each.id for each in watcher.report().findings) == ["copy-8", "line-8"]
+
+
 def test_an_id_that_a_worker_cannot_send_does_not_hold_up_the_loader():
     class Key(str):
         pass

@@ -122,3 +122,8 @@ def test_a_missing_program_is_refused(tmp_path):
     process = start(tmp_path, "", "trian.py")
     assert "there is no program 'trian.py'" in process.communicate()[1]
     assert process.returncode == 2
+
+
+def test_a_shell_script_that_is_not_executable_is_not_called_missing(tmp_path):
+    (tmp_path / "train.sh").write_text("python train.py")
+    assert "-- bash train.sh" in start(tmp_path, "", "train.sh").communicate()[1]
