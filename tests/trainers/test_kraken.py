@@ -145,6 +145,7 @@ def test_networks(spec, frames):
         ("[1,48,0,1 Mp2,2", (), "bracket open"),
         ("kraken", "arch=ppocrv6", "arch is 'ppocrv6'"),
         ("kraken", "load=a.mlmodel", "load is"),
+        ("kraken", "legacy_polygons=true", "legacy_polygons is"),
         ("kraken", "codec={a: 1}", "codec is"),
     ],
 )

@@ -177,6 +177,12 @@ def load(request: ModelRequest) -> Trainer | None:
             f"The network is then that model's. Add --set {config.prefix}{key}=null, and if it is "
             f"not the default one, --set \"{config.prefix}spec='[...]'\".",
         )
+    if config.switch("legacy_polygons"):
+        raise config.refusal(
+            "legacy_polygons",
+            "It straightens bent lines in another way. Check the file that `ketos compile "
+            f"--legacy-polygons` makes, with --set {config.prefix}legacy_polygons=false.",
+        )
     spec = config.get("spec", request.name if is_spec else DEFAULT_SPEC)
     if not isinstance(spec, str):
         raise config.refusal("spec", "Put the network in quotes, or YAML takes it for a list.")
