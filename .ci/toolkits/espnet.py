@@ -28,8 +28,10 @@ SMALL = {"output_size": 8, "attention_heads": 1, "linear_units": 8, "num_blocks"
 def compare(folder, encoder="conformer", layer="conv2d", front_end=(), rate=16000, **text):
     torchaudio_without_its_library()
     sys.modules.update({name: mock.Mock(__spec__=ModuleSpec(name, None)) for name in UNUSED})
+    from espnet2.asr.encoder.branchformer_encoder import BranchformerEncoder
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
+    from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
     from espnet2.asr.frontend.default import DefaultFrontend
     from espnet2.fileio.read_text import read_2columns_text
     from espnet2.train.preprocessor import CommonPreprocessor
@@ -42,6 +44,8 @@ def compare(folder, encoder="conformer", layer="conv2d", front_end=(), rate=1600
         soundfile.write(folder / f"u{number}.wav", np.ones(rng.randint(3000, 9000)) / 9, rate)
     text = {"token_type": "char", "token_list": TOKENS} | text
     settings = SMALL | {"input_layer": layer}
+    if encoder == "branchformer":
+        settings["cgmlp_linear_units"] = settings.pop("linear_units")
     front_end = {"fs": rate, "n_mels": 32, **dict(front_end)}
     recipe = {"encoder": encoder, "encoder_conf": settings, "frontend_conf": front_end, **text}
     (folder / "config.yaml").write_text(yaml.safe_dump(recipe))
@@ -49,7 +53,12 @@ def compare(folder, encoder="conformer", layer="conv2d", front_end=(), rate=1600
     prepare, features = CommonPreprocessor(train=True, **text), DefaultFrontend(**front_end)
     if layer is None:
         features = DefaultFrontend(**front_end | {"n_mels": 8})
-    model = {"conformer": ConformerEncoder, "e_branchformer": EBranchformerEncoder}[encoder]
+    model = {
+        "conformer": ConformerEncoder,
+        "e_branchformer": EBranchformerEncoder,
+        "branchformer": BranchformerEncoder,
+        "transformer": TransformerEncoder,
+    }[encoder]
     model = model(features.output_size(), **settings).eval()
     theirs = {}
     for key, line in read_2columns_text(folder / "text").items():
@@ -72,6 +81,12 @@ def test_conformer(tmp_path, layer):
 @pytest.mark.parametrize("layer", ["conv1d1", "conv1d2", "conv1d3"])
 def test_e_branchformer_on_telephone_speech(tmp_path, layer):
     compare(tmp_path, "e_branchformer", layer, {"n_fft": 256, "hop_length": 80}, 8000)
+
+
+@pytest.mark.parametrize("encoder", ["transformer", "branchformer"])
+@pytest.mark.parametrize("layer", ["conv2d", "conv2d6"])
+def test_other_encoders(tmp_path, encoder, layer):
+    compare(tmp_path, encoder, layer)
 
 
 def test_tags(tmp_path):

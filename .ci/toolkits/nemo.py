@@ -302,7 +302,7 @@ RNN = {
     "proj_size": 8,
 }
 # In 3.0.0, the conv1d and vggnet subsamplings and the wav2vec modules raise, whatever the input.
-KINDS = ["striding", "dw_striding", "stacking"]
+KINDS = ["striding", "dw_striding", "stacking", "stacking_norm"]
 
 
 @pytest.mark.parametrize(

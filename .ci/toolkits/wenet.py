@@ -203,6 +203,11 @@ PADDED = {"num_mel_bins": 16, "pad_or_trim": True, "max_duration": 2}
         | {"data": {"resample_conf": {"resample_rate": 8000}, "fbank_conf": {"frame_shift": 8}}},
         layer("conv1d2", "transformer") | {"data": MEL},
         layer("conv1d2", "transformer") | {"data": MEL | {"log_mel_spectrogram_conf": PADDED}},
+        *(
+            layer("conv2d", name)
+            for name in ("e_branchformer", "dual_transformer", "dual_conformer")
+        ),
+        {"encoder": "branchformer", "encoder_conf": {"output_size": 8, "num_blocks": 2}},
         layer("conv2d2", "efficientConformer", efficient_conf=STRIDES),
         {"encoder": "squeezeformer", "encoder_conf": SQUEEZE | {"reduce_idx": 1, "recover_idx": 2}},
         layer(
