@@ -139,7 +139,7 @@ def histogram(fits: Fits) -> str:
             f'y="{BOTTOM - height:.1f}" width="{step - 3:.1f}" height="{height:.1f}">'
             f"<title>{counted(count, 'sample')} with {span} spare frames</title></rect>"
         )
-        if counts_fit:
+        if counts_fit or slot == counts.argmax():  # nothing else gives the bars a scale
             parts.append(_text(start + step / 2, BOTTOM - height - 5, _short(count), kind="count"))
     parts.append(f'<path class="limit" d="M{left + zero * step:.1f} {TOP}V{BOTTOM}"/>')
     title = _title("spare frames", is_log)

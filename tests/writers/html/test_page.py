@@ -229,6 +229,7 @@ def test_chart_labels_never_overprint(show):
         tally = Tally(Selection())
         tally.add_block(SampleBlock(pa.table(columns | {"feasible": frames >= needed})), [])
         page = show(written("html", tally.report("check", {}, [])), width=500)
+        assert page.locator("svg .count").count()  # the bars have no axis
         labels = page.locator("svg text").evaluate_all(
             "all => all.map(e => [e.textContent, e.getBoundingClientRect().toJSON()])"
         )
