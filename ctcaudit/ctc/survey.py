@@ -7,8 +7,9 @@ import numpy as np
 from ctcaudit.ctc.batch import Batch, ScoreKind
 from ctcaudit.ctc.second_softmax import SecondSoftmax
 
-# How far a row's log-sum may be from 0. Correct rows in bfloat16 miss it by up to 0.018.
-_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.001, 0.03
+# How far a row's log-sum may be from 0. With thousands of classes, bfloat16 rounds a
+# log-probability by up to 1/32, and torch's log_softmax rounds twice.
+_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.001, 0.07
 _CELLS_AT_ONCE = 1 << 19
 _CLASSES_SUMMED = 64
 
