@@ -48,10 +48,11 @@ def read_journals(folder: Path) -> tuple[Record, int]:
     """The record of all processes together, and how many of them called a loss."""
     record, processes = Record(), 0
     for path in sorted(folder.glob(f"*{_SUFFIX}"), key=lambda each: each.stat().st_mtime_ns):
-        calls = record.totals["calls"]
+        own = Record()
         for event in _events(path):
-            record.add(event)
-        processes += record.totals["calls"] > calls
+            own.add(event)
+        record.take_in(own)
+        processes += own.totals["calls"] > 0
     return record, processes
 
 

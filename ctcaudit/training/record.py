@@ -20,6 +20,7 @@ from ctcaudit.training.events import (
 MOST_FAULTS = 100_000
 # Sightings are merged after this many calls, or more where a large dataset makes it slow.
 _LEAST_PARTS_MERGED, _ROWS_PER_PART = 1024, 1024
+_LEAST_COMPARED, _RELATED = 8, 0.5  # samples, and the correlation of their labels' lengths
 
 
 class Record:
@@ -63,6 +64,25 @@ class Record:
             seen = [Sightings(name, rows) for name, rows in self.sightings().items()]
             said: list[Event] = [*self.conclusions.values(), *map(Remark, self.remarks)]
             return [Totals(self.totals.copy()), *seen, *self.faults.values(), *said]
+
+    def take_in(self, other: "Record") -> None:
+        """Add another process's record. Its dataset may be a shard of its own, under our name."""
+        ours, theirs = self.sightings(), other.sightings()
+        names: dict[DatasetName | None, DatasetName] = {}
+        for name in filter(None, theirs):
+            new = name
+            while (new in ours and _are_unrelated(ours[new], theirs[name])) or (
+                new != name and (new in theirs or new in names.values())
+            ):
+                new = new._replace(ordinal=new.ordinal + 1)
+            names[name] = new
+        for event in other.events():
+            if isinstance(event, Sightings | Fault):
+                event = event._replace(dataset=names.get(event.dataset))
+            elif isinstance(event, Conclusions) and (culprit := event.culprit):
+                fault = culprit.fault._replace(dataset=names.get(culprit.fault.dataset))
+                event = event._replace(culprit=culprit._replace(fault=fault))
+            self.add(event)
 
     def with_duplicates_joined(self) -> "Record":
         """A copy in which a dataset that was made anew, with the same labels, is the same one.
@@ -129,6 +149,15 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     return has_no_indices or (
         len(ours) > 0 and np.array_equal(first[ours, 1:3], second[theirs, 1:3])
     )
+
+
+def _are_unrelated(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether the same indices hold other labels. Sampled subwords only vary their lengths."""
+    _, ours, theirs = np.intersect1d(first[:, 0], second[:, 0], True, return_indices=True)
+    lengths = first[ours, 1], second[theirs, 1]
+    if len(ours) < _LEAST_COMPARED or not all(map(np.ptp, lengths)):
+        return False
+    return bool(np.corrcoef(*lengths)[0, 1] < _RELATED)
 
 
 def sample_of(fault: Fault) -> tuple[DatasetName | None, Hashable]:

@@ -2,6 +2,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from ctcaudit.training import journal, record
 from ctcaudit.training.events import DatasetName, Sightings, Totals
@@ -28,3 +29,15 @@ def test_journals_keep_each_sample_at_its_worst_and_stay_small(tmp_path, monkeyp
     assert seen.tolist() == [min(row for row in rows if row[0] == n) for n in range(50)]
     assert (processes, merged.totals["calls"]) == (2, 1000)
     assert merged.totals["unnamed feasible"] == sum(n < 0 and t >= 6 for n, _, _, t in rows)
+
+
+@pytest.mark.parametrize(("seeds", "datasets"), [((0, 0, 0), 1), ((0, 1, 0), 2), ((0, 1, 2), 3)])
+def test_ranks_that_hold_shards_of_their_own_have_datasets_of_their_own(tmp_path, seeds, datasets):
+    for rank, seed in enumerate(seeds):
+        lengths = np.random.default_rng(seed).integers(5, 40, 50)
+        lengths += np.random.default_rng(10 + rank).integers(0, 4, 50)  # sampled subwords
+        Journal(tmp_path).add(Sightings(DATASET, [(n, x, 0, 99) for n, x in enumerate(lengths)]))
+    seen = read_journals(tmp_path)[0].sightings()
+    assert [(name.ordinal, len(seen[name])) for name in seen] == [
+        (n + 1, 50) for n in range(datasets)
+    ]
