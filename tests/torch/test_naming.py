@@ -276,6 +276,22 @@ def test_watching_changes_no_weight_and_no_random_number():
     torch.testing.assert_close(watched, train(), rtol=0, atol=0)
 
 
+def test_another_librarys_hook_on_the_loaders_stays(monkeypatch):
+    """SpeechBrain resumes in the middle of an epoch in this way."""
+    watch().stop()
+    base = torch.utils.data.dataloader._BaseDataLoaderIter
+    before = base.__init__
+
+    def resuming(iterator, loader):
+        before(iterator, loader)
+        next(iterator._sampler_iter)
+
+    monkeypatch.setattr(base, "__init__", resuming)
+    loader = loader_of(Lines(12, [2, 8]))
+    assert named(run(lambda: loader)) == [("Lines", 8)]
+    assert len(list(loader)) == 1
+
+
 def test_a_fault_of_ours_becomes_a_note(monkeypatch):
     monkeypatch.setattr("ctcaudit.torch.observers.batch_block", None)
     assert "left a call unchecked" in run(lambda: loader_of(Lines(12, [8]))).notes[0]

@@ -10,6 +10,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, wraps
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, Subset, dataloader, get_worker_info
@@ -18,7 +19,6 @@ from ctcaudit.torch.naming.items import Items, NotingCollate
 from ctcaudit.torch.naming.waiting import Pass, WaitingBatches, Yielded
 from ctcaudit.training.events import DatasetName
 
-_torchs_init = dataloader._BaseDataLoaderIter.__init__
 _inside = threading.local()  # a loader's own fetching, in which another loader may run
 
 
@@ -35,13 +35,12 @@ class Listener:
     def start(self) -> None:
         """Become the one listener of this process."""
         Listener.current = self
-        dataloader._BaseDataLoaderIter.__init__ = _init_and_follow  # type: ignore
+        _hook_iterators()
 
     @staticmethod
     def stop() -> None:
         """Leave new loaders as torch makes them."""
         Listener.current = None
-        dataloader._BaseDataLoaderIter.__init__ = _torchs_init  # type: ignore[method-assign]
 
     @contextmanager
     def alone(self) -> Iterator["Listener"]:
@@ -117,13 +116,26 @@ def without_kept_workers(loader: Any) -> Any:
     return twin
 
 
-def _init_and_follow(iterator: Any, loader: DataLoader[Any]) -> None:
-    _torchs_init(iterator, loader)
-    with suppress(Exception):
-        if get_worker_info() is None and (followed := _FOLLOWED.get(type(iterator))):
-            collate = NotingCollate(iterator._collate_fn, iterator._auto_collation)
-            iterator.__class__ = followed
-            iterator._collate_fn, iterator.tasks = collate, {}
+@cache
+def _hook_iterators() -> None:
+    """Once and for good, since SpeechBrain wraps the same method, before us or after."""
+    before = dataloader._BaseDataLoaderIter.__init__
+
+    @wraps(before)
+    def init_and_follow(iterator: Any, *args: Any, **keywords: Any) -> None:
+        before(iterator, *args, **keywords)
+        if Listener.current and get_worker_info() is None:
+            with suppress(Exception):
+                _follow(iterator)
+
+    dataloader._BaseDataLoaderIter.__init__ = init_and_follow  # type: ignore
+
+
+def _follow(iterator: Any) -> None:
+    if followed := _FOLLOWED.get(type(iterator)):
+        collate = NotingCollate(iterator._collate_fn, iterator._auto_collation)
+        iterator.__class__ = followed
+        iterator._collate_fn, iterator.tasks = collate, {}
 
 
 class _Followed:
