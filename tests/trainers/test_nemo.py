@@ -370,6 +370,7 @@ def test_a_hybrid_has_a_ctc_head_and_a_transducer_has_none(recipe):
         ({"train_ds": {"use_lhotse": True, "multi_config": True}}, "multi_config"),
         ({"train_ds": {"use_lhotse": True, "max_cer": 0.2}}, "max_cer"),
         ({"train_ds": {"use_lhotse": True, "input_cfg": [{"text_field": "a"}]}}, "input_cfg"),
+        ({"train_ds": {"hf_data_cfg": [{"path": "librispeech_asr"}]}}, "hf_data_cfg"),
         ({"tokenizer": {"type": "agg"}}, "model.tokenizer.type is 'agg'"),
         ({"labels": ["a", False]}, "model.labels is not a list of strings"),
     ],

@@ -174,6 +174,11 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
     )
     if not dataset.switch("use_lhotse"):
         _require_off(dataset, "use_dali", "is_code_switched")
+        if dataset.get("hf_data_cfg"):
+            hint = "That loader cleans text in its own way, so pass its cleaning as --normalize. "
+            raise dataset.refusal(
+                "hf_data_cfg", hint + _WITHOUT.format(f"{dataset.prefix}hf_data_cfg")
+            )
         if dataset.number("max_utts", 0) > 0:
             _require_off(dataset, "max_utts")
         return replace(common, speed=_fastest(dataset))
