@@ -93,3 +93,23 @@ def test_sizes_tell_prefetched_batches_apart(kind):
 
 def test_sizes_undo_a_sort():
     assert names("features", by_width, True, iter)[True] > 0.8 * SIZE  # some have equal frames
+
+
+def test_a_step_that_turns_round_what_the_default_collate_function_made():
+    lines = [(torch.zeros(3, 32, 100), text) for text in ("abcdef", "badcfehgji", "fedcbaabcdefgh")]
+    with Listener().alone() as listener:
+        [(_, texts)] = DataLoader(lines, 3)
+        found = listener.batches.name(LossRows(list(map(pieces, texts[::-1])), [25] * 3, 100))
+    assert found.indices == [None] * 3
+
+
+def test_a_waveform_that_comes_without_a_batch_is_not_taken_apart():
+    class Waveform(list):
+        def __iter__(self):
+            taken_apart.append(self)
+            return super().__iter__()
+
+    taken_apart, item = [], (Waveform([0.0] * 16000), "text")
+    with Listener().alone():
+        assert len(list(DataLoader([item], None, collate_fn=tuple))) == 1
+    assert not taken_apart

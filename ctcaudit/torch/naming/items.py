@@ -8,6 +8,7 @@ from collections import Counter, UserDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ Fields = dict[Place, list[Any]]  # each field's value in every item
 
 _LONGEST_LABEL = 4096
 _DEEPEST, _MOST_POSITIONS = 3, 32
+_MOST_KEYS, _MOST_ROWS = 256, 4096  # more are a vocabulary, or the samples of one waveform
 _ARRAYS = (torch.Tensor, np.ndarray)
 _PLAIN_VALUES = (str, int, float, *_ARRAYS)
 # Not any id: that of a speaker, a book or a font is shared by many samples.
@@ -114,6 +116,8 @@ def _items_in_batch(batch: Any) -> Items:
         if isinstance(value, list | tuple) or getattr(value, "ndim", False)
     }
     [(count, _)] = Counter(map(len, with_rows.values())).most_common(1)
+    if count > _MOST_ROWS:
+        return Items(count)
     fields = {place: list(x) for place, x in with_rows.items() if len(x) == count}
     items = _summary(count, fields)
     for values in fields.values():  # Lhotse's cuts
@@ -142,7 +146,7 @@ def _fields(values: list[Any], place: Place, found: Fields) -> Fields:
     if isinstance(first, _PLAIN_VALUES) or len(place) == _DEEPEST or _is_image(first):
         found[place] = values
     elif isinstance(first, dict):
-        for key in dict.keys(first):
+        for key in islice(dict.keys(first), _MOST_KEYS):
             _fields([dict.get(each, key) for each in values], (*place, key), found)
     elif isinstance(first, UserDict):
         _fields([each.data for each in values], place, found)

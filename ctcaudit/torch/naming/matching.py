@@ -221,12 +221,15 @@ def _keeps_order(rows: LossRows, items: Items, is_strange: bool) -> bool:
     if rows.is_sorted:  # then sorting must have had nothing to change
         step = 1 if rows.frames[0] < rows.frames[-1] else -1
         return bool(agree) and all(never_fall(sizes[::step]) for sizes in items.sizes)
-    if agree or (items.reordered is False and not is_strange):
+    if agree:
         return True
     lengths = list(map(len, rows.labels))
     fields = [list(map(len, column)) for column in items.columns.values()]
-    if any(own == lengths or _correlation(own, lengths) > _CORRELATED for own in fields):
+    likeness = [1 if own == lengths else _correlation(own, lengths) for own in fields]
+    if max(likeness, default=0) > _CORRELATED:
         return True
+    if items.reordered is False:  # but the step may sort
+        return not is_strange and max(likeness, default=0) >= 0
     are_unrelated = len(set(lengths)) > 1 and any(len(set(own)) > 1 for own in fields)
     looks_sorted = abs(_correlation(range(len(lengths)), lengths)) > _CORRELATED
     return not (is_strange or items.sizes or are_unrelated or looks_sorted)
