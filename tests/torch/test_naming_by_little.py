@@ -113,3 +113,14 @@ def test_a_waveform_that_comes_without_a_batch_is_not_taken_apart():
     with Listener().alone():
         assert len(list(DataLoader([item], None, collate_fn=tuple))) == 1
     assert not taken_apart
+
+
+def test_a_bucket_that_was_nearly_in_the_order_that_it_is_sorted_into():
+    texts = [("abcdefg" * 9)[:length] for length in (60, 45, 51, 30, 21, 9)]
+    loader = DataLoader(
+        texts, 6, collate_fn=lambda texts: sorted(map(pieces, texts), key=len)[::-1]
+    )
+    with Listener().alone() as listener:
+        [labels] = loader
+        found = listener.batches.name(LossRows(labels, [25] * 6, 100))
+    assert found.indices[1] in (2, None)

@@ -58,8 +58,7 @@ class LossRows:
     @cached_property
     def is_sorted(self) -> bool:
         """Whether the rows go by input length, as after a collate function that sorts."""
-        ascending = sorted(self.frames)
-        return ascending[0] < ascending[-1] and ascending in (self.frames, self.frames[::-1])
+        return _is_sorted(self.frames)
 
 
 class Match(NamedTuple):
@@ -116,6 +115,11 @@ def sizes_agree(
 def never_fall(values: Sequence[float]) -> bool:
     """Whether they are in ascending order."""
     return all(a <= b for a, b in pairwise(values))
+
+
+def _is_sorted(values: list[int]) -> bool:
+    ascending = sorted(values)
+    return ascending[0] < ascending[-1] and ascending in (values, values[::-1])
 
 
 def _are_in_line(points: list[tuple[float, int]]) -> bool:
@@ -225,6 +229,10 @@ def _keeps_order(rows: LossRows, items: Items, is_strange: bool) -> bool:
         return True
     lengths = list(map(len, rows.labels))
     fields = [list(map(len, column)) for column in items.columns.values()]
+    if len(lengths) > 2 and _is_sorted(lengths) and items.reordered is None:
+        step = 1 if lengths[0] < lengths[-1] else -1
+        if not any(_is_sorted(own) and never_fall(own[::step]) for own in fields):
+            return False
     likeness = [1 if own == lengths else _correlation(own, lengths) for own in fields]
     if max(likeness, default=0) > _CORRELATED:
         return True
