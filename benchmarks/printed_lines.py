@@ -1,4 +1,7 @@
-"""Images of this project's sentences, as a poor scanner would give them, and real scans."""
+"""Images of this project's sentences, as a poor scanner would give them, and real scans.
+
+The fonts come with matplotlib, and with Debian's fonts-liberation and fonts-wqy-microhei.
+"""
 
 from pathlib import Path
 
@@ -11,6 +14,11 @@ LINES = 100  # at most, in a set
 FONTS = {
     "tuning": ["DejaVu Sans"],
     "measuring": ["DejaVu Serif", "STIXGeneral", "DejaVu Sans Mono"],
+    "measuring-faces": [
+        f"Liberation {family}{style}"
+        for family in ("Sans", "Sans Narrow", "Serif", "Mono")
+        for style in ("", ":bold", ":italic", ":bold:italic")
+    ],
     "tuning_zh": ["WenQuanYi Micro Hei"],
     "measuring_zh": ["WenQuanYi Micro Hei"],
 }
@@ -19,7 +27,8 @@ FONTS = {
 def lines(name: str) -> list[tuple[Image.Image, str]]:
     """Each line of a set, at a random size, with blur and noise."""
     random, found = np.random.default_rng(0), []
-    for text in (SENTENCES / f"{name}.txt").read_text("utf-8").splitlines()[:LINES]:
+    sentences = SENTENCES / f"{name.removesuffix('-faces')}.txt"
+    for text in sentences.read_text("utf-8").splitlines()[:LINES]:
         file = findfont(str(random.choice(FONTS[name])), fallback_to_default=False)
         font = ImageFont.truetype(file, size := int(random.integers(20, 36)))
         image = Image.new("L", (int(font.getlength(text)) + size // 2, size * 3 // 2), 235)

@@ -21,7 +21,7 @@ Clip = tuple[Path, str]
 
 
 def sets(sources: Path) -> dict[str, list[Clip]]:
-    """The sets with `tuning` in their names chose the threshold.
+    """Only the sets with `tuning` in their names may be used to choose the threshold.
 
     LJ Speech's reader and that of the prompts are in one of those too, with other clips.
     """

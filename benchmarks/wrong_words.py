@@ -39,6 +39,7 @@ LINE_SETS = {
     "english-tuning": "tuning",
     "chinese-tuning": "tuning_zh",
     "english": "measuring",
+    "english-faces": "measuring-faces",
     "chinese": "measuring_zh",
 }
 SCAN_SETS = {"scans-tuning": slice(0, None, 2), "scans": slice(1, None, 2)}
