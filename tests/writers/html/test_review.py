@@ -102,6 +102,13 @@ def test_a_correction_starts_from_the_whole_label_or_from_nothing(show, words, o
     assert page.input_value("textarea") == (label if offered else "")
 
 
+def test_the_spans_of_a_long_transcript_stay_near_its_heading(show):
+    row = ("a", "the cat sat " * 400, "the hat sat " * 400, None, [span("cat", "hat")])
+    page = show(written("html", suspects(row)))
+    top, spans = (page.locator(name).bounding_box()["y"] for name in (".detail", ".spans"))
+    assert spans - top < 500
+
+
 def test_a_span_plays_alone(show):
     spans = [span("cat", "hat", start_seconds=5.0, end_seconds=5.2)]
     page = show(written("html", suspects(("a", "cat", "hat", Media("audio", noise(25)), spans))))
