@@ -37,12 +37,13 @@ class Cleaning(Check[ManifestBlock]):
         check_split_targets(self._manifest, self._clean, self._rejected, self._inputs)
         self._dropped: list[np.ndarray] = []
         self._microseconds = Spool()  # whole numbers, so that sums do not depend on the blocks
+        self._dropped_microseconds = 0
 
     def block(self, block: ManifestBlock) -> list[Flags]:
         """Only keeps which rows are samples, and how long those last."""
         self._dropped.append(block.dropped)
-        seconds = 0.0 if block.seconds is None else np.nan_to_num(block.seconds).clip(max=1e7)
-        microseconds = np.rint(np.where(block.unreadable, 0, seconds * 1e6)).astype(np.int64)
+        self._dropped_microseconds += int(_microseconds(block.dropped_seconds).sum())
+        microseconds = np.where(block.unreadable, 0, _microseconds(block.seconds))
         self._microseconds.append(pa.table({"length": microseconds}))
         return []
 
@@ -69,13 +70,18 @@ class Cleaning(Check[ManifestBlock]):
         yield Figure("split", summary)
 
     def _hours(self, failing: np.ndarray) -> tuple[float | None, float | None]:
-        """The known audio of the kept and the failing samples; None for a dataset without any."""
-        kept = lost = start = 0
+        """The known audio of the kept and the rejected rows; None for a dataset without any."""
+        kept, lost, start = 0, self._dropped_microseconds, 0
         for table in self._microseconds:
             lengths, fails = table["length"].to_numpy(), failing[start : start + len(table)]
             kept, lost = kept + int(lengths[~fails].sum()), lost + int(lengths[fails].sum())
             start += len(table)
         return (round(kept / 3.6e9, 6), round(lost / 3.6e9, 6)) if kept or lost else (None, None)
+
+
+def _microseconds(seconds: np.ndarray | None) -> np.ndarray:
+    known = np.nan_to_num(0.0 if seconds is None else seconds)
+    return np.rint(np.minimum(known, 1e7) * 1e6).astype(np.int64)
 
 
 def is_alike(dataset: Dataset, options: DatasetOptions, path: Path) -> bool:

@@ -32,6 +32,7 @@ class ManifestBlock(Block):
     read:    the labels and places of every row that was read.
     drops:   the trainer's filters, with masks over every row that was read. No two overlap.
     doubts:  what cannot be known of the samples.
+    dropped_seconds: how long each dropped row lasts, as `seconds` has it for the samples.
     is_run:  whether a trained model is run on the rows, and so gives their frames.
     """
 
@@ -45,6 +46,7 @@ class ManifestBlock(Block):
     toolkit: str = ""
     drops: Sequence[Dropped] = ()
     doubts: Sequence[Doubt | Guess] = ()
+    dropped_seconds: np.ndarray | None = None
     is_run: bool = False
 
     @cached_property

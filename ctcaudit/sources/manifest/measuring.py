@@ -66,6 +66,7 @@ def _without_dropped(block: ManifestBlock) -> ManifestBlock:
         rows=rows,
         inputs=block.inputs.take(kept),
         measured=block.measured.take(kept),
+        dropped_seconds=None if block.seconds is None else block.seconds[block.dropped],
     )
 
 

@@ -58,6 +58,13 @@ def test_a_baseline_does_not_make_a_row_clean_but_ignoring_its_code_does(tmp_pat
     assert ids(check(clean, *W2V)) == ["fits", "short", "warned", "repeats"]
 
 
+def test_the_rejected_hours_include_the_rows_that_the_trainer_drops(tmp_path):
+    path = write_csv(tmp_path / "m.csv", "text,duration", ("a", 9), ("a", 1800))
+    flags = ["--model", "nemo-conformer", "--set", "model.train_ds.max_duration=20"]
+    split = check(path, *flags, "--write-clean", tmp_path / "clean.csv")["summary"]["split"]
+    assert (split["clean_hours"], split["rejected_hours"]) == (0.0025, 0.5)
+
+
 def test_skipped_rows_are_rejected_in_step(tmp_path, monkeypatch):
     monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 32)
     rows = [("?", 9)] * 12 + [("a", 9), ("aa", 1), ("a?", 9), ("aaa", 9)] * 3
