@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ctcaudit.files.outputs import temporary_space
 
-MEMORY_BYTES = 64 << 20
+MEMORY_BYTES = 32 << 20
 
 
 class Spool:

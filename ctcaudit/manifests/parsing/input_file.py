@@ -22,7 +22,7 @@ from ctcaudit.files.outputs import temporary_space
 from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
 from ctcaudit.support import limits
 
-CHUNK_BYTES = 2 * limits.MIB
+CHUNK_BYTES = 4 * limits.MIB
 HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its encoding and its quoting
 LF, CR = b"\n\r"
 _LINE_END = re.compile(rb"[\r\n]")

@@ -38,4 +38,4 @@ def batch_rows(reader: Any, with_media: bool) -> int:
     )
     if not with_media:
         row_bytes = min(row_bytes, 4096)
-    return min(max(4 * CHUNK_BYTES // max(row_bytes, 1), 1), arrow_tables.BATCH_ROWS)
+    return min(max(2 * CHUNK_BYTES // max(row_bytes, 1), 1), arrow_tables.BATCH_ROWS)

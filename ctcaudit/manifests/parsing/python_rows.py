@@ -76,7 +76,7 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
         batch.append(row)
         size += row_size
         held += sum(len(value) for value in row.values.values() if isinstance(value, str | bytes))
-        if len(batch) == SHARD_ROWS or held > 4 * CHUNK_BYTES:
+        if len(batch) == SHARD_ROWS or held > 2 * CHUNK_BYTES:
             yield DeferredShard(partial(rows_to_table, batch, converter), size)
             batch, size, held = [], 0, 0
     if batch:
