@@ -3,8 +3,6 @@
 import re
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
-
 Stretch = tuple[int, int]  # [start, stop) in a text
 
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese have no spaces, so each character is a word.
@@ -37,6 +35,8 @@ def character_differences(label: str, decoded: str) -> list[Difference]:
 
 
 def _between(label: str, decoded: str, unit: re.Pattern[str]) -> list[Difference]:
+    from rapidfuzz.distance import Indel  # late, since most reports have no decoding
+
     ours, theirs = list(unit.finditer(label)), list(unit.finditer(decoded))
     edits = Indel.opcodes([each[0] for each in ours], [each[0] for each in theirs])
     found, a, b = [], 0, 0
