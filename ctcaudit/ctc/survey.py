@@ -9,7 +9,7 @@ from ctcaudit.ctc.second_softmax import SecondSoftmax
 
 # How far a row's log-sum may be from 0. With thousands of classes, bfloat16 rounds a
 # log-probability by up to 1/32, and torch's log_softmax rounds twice.
-_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.001, 0.07
+_TOLERANCE, HALF_PRECISION_TOLERANCE = 0.001, 0.07
 _CELLS_AT_ONCE = 1 << 19
 _CLASSES_SUMMED = 64
 
@@ -121,7 +121,7 @@ class RowSurvey:
 
 
 def _are_zero(log_sums: np.ndarray | float) -> bool:
-    return bool((abs(np.asarray(log_sums)) <= _HALF_PRECISION_TOLERANCE).all())
+    return bool((abs(np.asarray(log_sums)) <= HALF_PRECISION_TOLERANCE).all())
 
 
 def _misses(log_sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -130,7 +130,7 @@ def _misses(log_sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
     16-bit scores are known by their values, as they are often saved in float32.
     """
     excused = abs(log_sums) <= _TOLERANCE
-    close = np.flatnonzero(~excused & (abs(log_sums) <= _HALF_PRECISION_TOLERANCE))
+    close = np.flatnonzero(~excused & (abs(log_sums) <= HALF_PRECISION_TOLERANCE))
     # float16 and bfloat16 both leave the last 13 bits of a float32's mantissa empty.
     excused[close] = ~(rows[close].astype(np.float32).view(np.uint32) & 0x1FFF).any(axis=1)
     return np.where(excused, 0, log_sums)

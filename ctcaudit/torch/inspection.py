@@ -7,6 +7,7 @@ import torch
 
 from ctcaudit.ctc.batch import overflowed
 from ctcaudit.ctc.devices import compute
+from ctcaudit.ctc.survey import HALF_PRECISION_TOLERANCE
 from ctcaudit.torch import tensors
 from ctcaudit.torch.glances import Glance
 from ctcaudit.torch.observers import Visit
@@ -64,4 +65,5 @@ def has_odd_scores(log_probs: torch.Tensor) -> bool:
 
 
 def _sums_to_over_1(log_probs: torch.Tensor) -> bool:
-    return bool((log_probs[:1].logsumexp(-1) > -LEAST_ORDINARY_LOSS).any())
+    """By more than 16 bits can miss it, since such scores are often widened before the loss."""
+    return bool((log_probs[:1].logsumexp(-1) > HALF_PRECISION_TOLERANCE).any())

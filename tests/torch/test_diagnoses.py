@@ -183,9 +183,11 @@ def test_the_short_way_passes_only_what_screening_finds_faultless():
     assert passed > 10
 
 
-def test_a_new_model_with_thousands_of_classes_in_bfloat16_is_normalized():
-    logits = 0.01 * torch.randn(40, 6, 5000, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("classes", [5000, 4900], ids=["sums to less", "sums to more"])
+def test_a_new_model_with_thousands_of_classes_in_bfloat16_is_normalized(classes):
+    logits = 0.01 * torch.randn(40, 6, classes, generator=torch.Generator().manual_seed(0))
     scores = logits.bfloat16().log_softmax(2).float()
     with warnings.catch_warnings(action="error"), watch() as watcher:
         F.ctc_loss(scores, LABELS, FULL, FIVES)
     assert "unnormalized" not in str(watcher.report().notes)
+    assert not watcher.observer.doubts_sums, "every later call would take the slow way"
