@@ -1,7 +1,7 @@
 """The labels and lengths of a call as a Screening, or the reason why their shapes do not fit."""
 
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,13 @@ def faultless_rows(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) 
     if set(map(type, frames + lengths)) != {int} or min(lengths) < 1 or max(frames) > capacity:
         return None
     if type(ids[0]) is list and len(ids) == samples and max(lengths) <= len(ids[0]):
-        rows = [tuple(row[:length]) for row, length in zip(ids, lengths, strict=True)]
-    elif type(ids[0]) is int and sum(lengths) == len(ids):
-        rows = [tuple(ids[a:b]) for a, b in pairwise(accumulate(lengths, initial=0))]
-    else:
+        ids = list(chain.from_iterable(map(islice, ids, lengths)))
+    if type(ids[0]) is not int or sum(lengths) != len(ids) or not 0 <= blank < classes:
         return None
-    if type(rows[0][0]) is not int or not 0 <= blank < classes:
-        return None
-    used = set().union(*rows)
+    used = set(ids)
     if blank in used or min(used) < 0 or max(used) >= classes:
         return None
+    rows = list(map(tuple, map(islice, repeat(iter(ids)), lengths)))
     found = LossRows(rows, frames, classes)
     return found if found.all_fit else None
 

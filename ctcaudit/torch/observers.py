@@ -28,6 +28,7 @@ from ctcaudit.training.events import Conclusions, Event, Names, Sightings, Total
 from ctcaudit.training.record import Record
 
 _FIRST_CALLS = 3  # after each of which the next gets a glance too
+_EARLY_CALLS = 64  # in which a model changes too little to show anything new
 _UNSEEN_HINT = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
 
 
@@ -53,9 +54,9 @@ class Observer:
         if self.calls < self.next_glance:
             return False
         gap = self.widest_gap * max(self.calls // (10 * self.widest_gap), 1)
+        later = self.calls * (4 if self.calls < _EARLY_CALLS else 2)
         self.next_glance = min(
-            self.calls * 2 if self.calls > _FIRST_CALLS else self.calls + 1,
-            (self.calls // gap + 1) * gap,
+            later if self.calls > _FIRST_CALLS else self.calls + 1, (self.calls // gap + 1) * gap
         )
         return True
 

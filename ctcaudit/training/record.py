@@ -44,8 +44,9 @@ class Record:
                     parts.append(event.rows)
                     if len(parts) > max(_LEAST_PARTS_MERGED, len(parts[0]) // _ROWS_PER_PART):
                         self._merge(parts)
-                case Totals(counts):
-                    self.totals.update(counts)
+                case Totals():
+                    for name, count in event.counts.items():  # `update` is slow in cold caches
+                        self.totals[name] += count
                 case Fault():
                     self._add_fault(event)
                 case Conclusions():
