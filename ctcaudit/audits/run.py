@@ -28,6 +28,8 @@ _STARTUP = Path(training.__file__).with_name("startup")
 def run(options: RunOptions, caller: Caller) -> Report:
     """Every process keeps a journal, so there is a report however the program ends."""
     command = _command(options.program)
+    if (dump_dir := options.dump_dir) and os.path.exists(dump_dir) and not os.path.isdir(dump_dir):
+        raise InputError(f"--dump-dir {quoted(str(dump_dir))} is a file", "Name a folder.")
     scripts = [Path(word) for word in options.program if word.endswith(".py")]
     # No report may replace a script, but the user may go on editing one while it runs.
     replace(caller, reads=[*caller.reads, *scripts]).protect([], options)

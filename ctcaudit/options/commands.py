@@ -290,7 +290,7 @@ class RunOptions(groups.GateOptions):
     ] = "warn"
     dump_dir: Annotated[
         PathName | None,
-        Option("Save the first broken batches, for ctcaudit loss.", "DIR", path="folder"),
+        Option("Save the first broken batches, for ctcaudit loss.", "DIR", path="written folder"),
     ] = None
 
 

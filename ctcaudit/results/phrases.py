@@ -110,7 +110,8 @@ def census(summary: Summary) -> str:
     """`12 samples: 9 feasible, 3 infeasible`."""
     counts: Mapping[str, Any] = summary
     kinds = [kind for kind in ("feasible", "infeasible", "unjudged") if counts[kind]]
-    text = counted(summary["samples"], "sample") if summary["samples"] else "the input as a whole"
+    has_count = summary["samples"] or "calls" in summary  # a training has no input but its calls
+    text = counted(summary["samples"], "sample") if has_count else "the input as a whole"
     if kinds == ["feasible"]:
         text += ", all feasible" if summary["samples"] > 1 else ", feasible"
     elif kinds:

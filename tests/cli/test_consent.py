@@ -3,11 +3,16 @@
 import io
 import shlex
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import pytest
+from pydantic import TypeAdapter
 
 from ctcaudit.cli import streams
+from ctcaudit.cli.flags import flags_of
+from ctcaudit.options.commands import COMMANDS
+from ctcaudit.options.declaring import Option
 from ctcaudit.writers import formats
 from tests.support import run_cli
 
@@ -44,6 +49,18 @@ def test_a_script_goes_on_and_is_told(data):
     assert (data.parent / "new.json").exists()
     for effect in "run told_helper:frames", "run told_helper:clean", "write ../new.json", "../kept":
         assert effect in result.stderr
+
+
+def test_a_folder_for_dumps_is_announced_too(data):
+    (data / "ctcaudit.toml").write_text('dump-dir = "../dumps"')
+    assert "write ../dumps" in run_cli("run", "--", sys.executable, "-c", "pass").stderr
+
+
+def test_every_option_says_what_it_does_in_words_that_consent_knows():
+    """No type checker looks inside an `Annotated`."""
+    for command in COMMANDS:
+        for each in flags_of(command):
+            TypeAdapter(Option).validate_python(asdict(each.option))
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,13 @@ def test_a_missing_program_is_refused(tmp_path):
     assert process.returncode == 2
 
 
+def test_a_file_is_no_place_for_dumps(tmp_path):
+    (tmp_path / "notes").write_text("")
+    process = start(tmp_path, "", "--dump-dir", "notes", "true")
+    assert "--dump-dir 'notes' is a file" in process.communicate()[1]
+    assert process.returncode == 2
+
+
 def test_a_shell_script_that_is_not_executable_is_not_called_missing(tmp_path):
     (tmp_path / "train.sh").write_text("python train.py")
     assert "-- bash train.sh" in start(tmp_path, "", "train.sh").communicate()[1]
