@@ -53,7 +53,7 @@ def test_a_script_goes_on_and_is_told(data):
 
 def test_a_folder_for_dumps_is_announced_too(data):
     (data / "ctcaudit.toml").write_text('dump-dir = "../dumps"')
-    assert "write ../dumps" in run_cli("run", "--", sys.executable, "-c", "pass").stderr
+    assert "write ../dumps" in run_cli("run", "absent.py").stderr
 
 
 def test_every_option_says_what_it_does_in_words_that_consent_knows():
