@@ -62,7 +62,7 @@ def test_what_the_csv_module_writes_is_read_back_at_any_chunk_size(tmp_path, mon
 
 
 def test_a_file_of_several_real_chunks_takes_the_fast_path(tmp_path):
-    rows = "".join(f'u{row},"{"two" * 30}\nlines",{row}\n' for row in range(45_000))
+    rows = "".join(f'u{row},"{"two" * 30}\nlines",{row}\n' for row in range(90_000))
     shards = list(open_one(write(tmp_path / "m.csv", "id,text,frames\n" + rows)).shards())
     tables = [shard.read_with_arrow() for shard in shards]
     assert len(shards) == 3
