@@ -68,7 +68,7 @@ def test_a_file_of_several_real_chunks_takes_the_fast_path(tmp_path):
     assert len(shards) == 3
     assert tables == [shard.read_with_python() for shard in shards]
     lines = [line for table in tables for line in table["line"].to_pylist()]
-    assert lines == list(range(2, 90_002, 2))
+    assert lines == list(range(2, 180_002, 2))
 
 
 def json_lines(rng, count):
