@@ -67,7 +67,7 @@ class FunctionStep:
         function = self.function
         try:
             frames = function(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise FunctionError(f"{call} raised {type(error).__name__}: {error}", _HINT) from error
         try:
             if int(frames) == frames and abs(int(frames)) < 2**62:

@@ -73,7 +73,7 @@ def call_on_each(
                 results.append(function(value))
             except CtcAuditError:
                 raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 results.append(fallback)
                 problems[index] = f"makes {name} raise {type(error).__name__}: {error!s:.200}"
     return results, problems

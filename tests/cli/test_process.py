@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import pytest
 
+from tests.support import run_cli
+
 pty = pytest.importorskip("pty", reason="needs a POSIX system")
 resource = pytest.importorskip("resource", reason="needs a POSIX system")
 
@@ -154,3 +156,13 @@ def test_the_shell_completes_commands_and_flags():
 
     assert completions("ctcaudit ch").split() == ["check"]
     assert completions("ctcaudit check --write-c").split() == ["--write-clean"]
+
+
+@pytest.mark.parametrize("flag", ["--model", "--normalize", "--tokenizer"])
+def test_a_function_that_exits_does_not_pass_the_audit(tmp_path, monkeypatch, flag):
+    (tmp_path / "leaving.py").write_text("import sys\ndef at_once(value): sys.exit(0)")
+    (tmp_path / "m.csv").write_text("text,duration,frames\nhello,1.5,9\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    result = run_cli("check", tmp_path / "m.csv", flag, "leaving:at_once")
+    assert result.code != 0
+    assert "SystemExit" in result.stdout + result.stderr
