@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -121,3 +122,9 @@ def test_the_encoding_of_a_parquet_column_can_be_named(inputs):
     assert "--encoding" in run_cli("check", "gbk.parquet").stdout
     [sample] = run_cli("check", "gbk.parquet", "--encoding=gbk", "--all", "--json").json["samples"]
     assert (sample["id"], sample["min_frames"]) == ("é", 4)
+
+
+def test_score_names_the_extra_that_is_enough_for_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    (tmp_path / "m.csv").write_text("audio,text\na.wav,hello\n")
+    assert '".[score]"' in run_cli("score", tmp_path / "m.csv", "--model", "some/model").stderr

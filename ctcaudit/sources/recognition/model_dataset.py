@@ -11,7 +11,8 @@ from threading import Lock
 from typing import Any, TypeVar
 
 from ctcaudit.ctc.devices import Notice, parse_device
-from ctcaudit.errors import InputError
+from ctcaudit.errors import InputError, import_extra
+from ctcaudit.files.hub import is_hub_name
 from ctcaudit.labels import Labeler
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.media.stored import ByteRange
@@ -162,6 +163,8 @@ def _open_runner(name: str, options: ModelRunOptions) -> tuple[Runner, FrameRule
         rate = options.sample_rate or DEFAULT_SAMPLE_RATE
         device = "cpu" if options.device == "auto" else options.device
         return FunctionRunner(name, rate, options.input or "logits", device), None
+    if is_hub_name(name) and not os.path.exists(name):
+        import_extra("huggingface_hub", "score", name)  # `hf` alone would not be enough
     rule = make_rule(name, overrides=options.set)
     if rule is None or rule.files is None or rule.name != rule.files.name:
         raise InputError(
