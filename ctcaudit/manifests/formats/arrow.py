@@ -18,12 +18,10 @@ from ctcaudit.manifests.parsing.arrow_files import (
     arrow_schema,
 )
 from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.input_file import SHARD_BYTES
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
 from ctcaudit.manifests.writing.arrow_copies import INFO, STATE, ArrowFile, SavedDataset
-from ctcaudit.support.limits import MIB
-
-_GATHERED_BYTES = 8 * MIB
 
 
 def is_arrow(probe: Probe) -> bool:
@@ -86,7 +84,7 @@ def _shards(paths: Sequence[Path], converter: Converter) -> Iterator[Shard]:
     for batch in chain.from_iterable(map(arrow_batches, paths)):
         held.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= _GATHERED_BYTES:
+        if size >= SHARD_BYTES:
             yield from arrow_tables.table_shards(pa.Table.from_batches(held), converter, size)
             held, size = [], 0
     if held:

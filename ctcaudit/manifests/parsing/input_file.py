@@ -23,6 +23,7 @@ from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding,
 from ctcaudit.support import limits
 
 CHUNK_BYTES = 4 * limits.MIB
+SHARD_BYTES = 8 * limits.MIB  # of rows that come decoded, from Parquet, Arrow or Python
 HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its encoding and its quoting
 LF, CR = b"\n\r"
 _LINE_END = re.compile(rb"[\r\n]")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.parsing import arrow_tables
-from ctcaudit.manifests.parsing.input_file import CHUNK_BYTES, InputFile
+from ctcaudit.manifests.parsing.input_file import CHUNK_BYTES, SHARD_BYTES, InputFile
 
 
 @contextmanager
@@ -38,4 +38,4 @@ def batch_rows(reader: Any, with_media: bool) -> int:
     )
     if not with_media:
         row_bytes = min(row_bytes, 4096)
-    return min(max(2 * CHUNK_BYTES // max(row_bytes, 1), 1), arrow_tables.BATCH_ROWS)
+    return min(max(SHARD_BYTES // max(row_bytes, 1), 1), arrow_tables.BATCH_ROWS)

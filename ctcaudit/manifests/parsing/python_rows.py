@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ctcaudit.manifests.manifest import SCHEMA, Shard
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter, Problems, shown
-from ctcaudit.manifests.parsing.input_file import CHUNK_BYTES, Chunk
+from ctcaudit.manifests.parsing.input_file import SHARD_BYTES, Chunk
 from ctcaudit.manifests.parsing.number_columns import true_rows
 
 FIRST_ROWS = 1000  # how many rows decide the roles
@@ -76,7 +76,7 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
         batch.append(row)
         size += row_size
         held += sum(len(value) for value in row.values.values() if isinstance(value, str | bytes))
-        if len(batch) == SHARD_ROWS or held > 2 * CHUNK_BYTES:
+        if len(batch) == SHARD_ROWS or held > SHARD_BYTES:
             yield DeferredShard(partial(rows_to_table, batch, converter), size)
             batch, size, held = [], 0, 0
     if batch:
