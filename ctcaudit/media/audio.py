@@ -7,7 +7,7 @@ import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.media.containers import after_id3, fewer_bytes, is_placeholder, missing_part
-from ctcaudit.media.decoders import XING, Stream, open_stream
+from ctcaudit.media.decoders import XING, Stream, open_stream, refuse_what_stops_soundfile
 from ctcaudit.media.stored import (
     HEAD_BYTES,
     Measurement,
@@ -32,7 +32,7 @@ def measure_audio(media: MediaBytes, decode: bool, stop: Event) -> Measurement:
     _refuse_other_content(media)
     try:
         found = None if decode else _from_header(media)
-        return found or _by_decoding(media, stop, note_signal=decode)
+        return found or _by_decoding(media, stop, in_full=decode)
     except MediaFault:
         if missing := missing_part(media) or _missing_frames(media):
             raise cut_short(missing) from None
@@ -95,14 +95,17 @@ def _from_header(media: MediaBytes) -> Measurement | None:
         )
 
 
-def _by_decoding(media: MediaBytes, stop: Event, note_signal: bool) -> Measurement:
+def _by_decoding(media: MediaBytes, stop: Event, in_full: bool) -> Measurement:
     with open_stream(media) as stream:
         found = _scan(stream, stop)
         if not found.samples and stream.promised_samples is None:
             raise cut_short("it ends before its first sample")
-        return _judged(
-            media, stream, found if note_signal else found._replace(silent=(), not_finite=())
-        )
+        found = _judged(media, stream, found)
+    if not in_full:
+        return found._replace(silent=(), not_finite=())
+    if stream.format == "mp3":
+        refuse_what_stops_soundfile(media, found.samples)
+    return found
 
 
 def _judged(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
@@ -110,11 +113,12 @@ def _judged(media: MediaBytes, stream: Stream, found: Measurement) -> Measuremen
     log = stream.sound.extra_info if stream.format in ("WAV", "WAVEX") else ""
     if found.samples and (data := _WAV_DATA.search(log)):
         declared, present = int(data[1]), int(data[2] or data[1])
-        # Some writers put the size of the file, or of the RIFF chunk, where the data's belongs.
-        if declared <= present or is_placeholder(declared) or media.size - declared in (0, 8):
+        if declared <= present or is_placeholder(declared):
             return found
         if (block := _WAV_BLOCK.search(log)) and present // int(block[1]) == found.samples:
-            return _compared(found, declared // int(block[1]))
+            # Some writers put the size of the file, or of the RIFF chunk, where the data's belongs.
+            is_misplaced = media.size - declared in (0, 8)
+            return found if is_misplaced else _compared(found, declared // int(block[1]))
         return found.truncated(fewer_bytes(media.size, media.size + declared - present))
     if stream.format != "FLAC" and (missing := missing_part(media)):
         return found.truncated(missing)

@@ -5,6 +5,7 @@ import re
 from ctcaudit.media.stored import MediaBytes
 
 _MAX_BOXES = 10_000
+_MOST_TAGS, _LONGEST_PADDING = 100, 1 << 16
 _OGG_PAGE_BYTES = 27 + 255 + 255 * 255
 
 
@@ -29,11 +30,19 @@ def is_placeholder(size: int) -> bool:
 
 
 def after_id3(media: MediaBytes) -> int:
-    """The offset after the ID3v2 tag that a file starts with, or 0."""
-    tag = media.head
-    if len(tag) < 10 or not tag.startswith(b"ID3"):
-        return 0
-    return 10 + (tag[6] << 21 | tag[7] << 14 | tag[8] << 7 | tag[9])
+    """The offset after the ID3v2 tags that a file starts with, and any zeros that pad them."""
+    position, tag = 0, media.head
+    for _ in range(_MOST_TAGS):
+        if len(tag) < 10 or not tag.startswith(b"ID3"):
+            break
+        has_footer = tag[5] & 0x10
+        position += (20 if has_footer else 10) + (
+            tag[6] << 21 | tag[7] << 14 | tag[8] << 7 | tag[9]
+        )
+        rest = media.read_at(position, _LONGEST_PADDING)
+        tag = rest.lstrip(b"\0")
+        position += len(rest) - len(tag)
+    return position
 
 
 def _declared_size(media: MediaBytes) -> int:

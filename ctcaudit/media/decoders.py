@@ -23,6 +23,7 @@ XING = re.compile(
 
 _FORMATS = {b"RIFF": "WAV", b"fLaC": "FLAC"}  # soundfile is slow to name a format
 _MP3_SYNC = re.compile(rb"\xff[\xe0-\xff]")
+_MP3_SLACK_SAMPLES = 4 * 1152  # decoders differ over the first and last frames
 _UNSIZED_WAV_DATA = re.compile(rb"data\0\0\0\0(?!LIST|id3 |ID3 |cue |JUNK)")  # written to a pipe
 
 # Offset, magic bytes, name, demuxer. FFmpeg is always told the demuxer: left to itself it would
@@ -52,7 +53,7 @@ class Stream(NamedTuple):
 
     blocks: float32 (samples, channels) arrays, from the sample that was asked for.
     sound:  the soundfile.SoundFile, unless FFmpeg is the decoder.
-    format: soundfile's name for the container.
+    format: soundfile's name for the container, or FFmpeg's in lower case.
     """
 
     rate: int
@@ -89,6 +90,17 @@ def open_stream(media: MediaBytes, start_seconds: float = 0.0) -> AbstractContex
     return _open_sndfile(media, xing, start_seconds)
 
 
+def refuse_what_stops_soundfile(media: MediaBytes, samples: int) -> None:
+    """For an MP3 whose `samples` FFmpeg has counted. That passes over damage, unlike trainers."""
+    with _open_sndfile(media, None, 0.0) as stream:
+        read, estimate = sum(map(len, stream.blocks)), stream.sound.frames
+    if read < min(samples, estimate) - _MP3_SLACK_SAMPLES:
+        raise MediaFault(
+            f"is damaged: soundfile stops after {read / stream.rate:.3f} s "
+            f"of its {samples / stream.rate:.3f} s"
+        )
+
+
 @contextmanager
 def _open_sndfile(
     media: MediaBytes, xing: re.Match[bytes] | None, start_seconds: float
@@ -99,13 +111,15 @@ def _open_sndfile(
         skip = round(start_seconds * sound.samplerate)
         if skip >= sound.frames:
             return
+        left = sound.frames  # asked for more, libFLAC takes a closing tag for a damaged frame
         # Seeking in an MP3 makes its decoder print errors, though nothing is wrong.
         if skip and promised and format != "MP3" and soundfile.SoundFile.seekable(sound):
-            skip -= sound.seek(skip)
+            reached = sound.seek(skip)
+            skip, left = skip - reached, left - reached
         count = max(BLOCK_VALUES // sound.channels, 1)
-        while len(block := sound.read(count, "float32", always_2d=True)):
+        while len(block := sound.read(min(count, left), "float32", always_2d=True)):
             yield block[skip:]
-            skip = max(skip - len(block), 0)
+            skip, left = max(skip - len(block), 0), left - len(block)
 
     try:
         sound = _forward_reader()(_sndfile_input(media))
@@ -189,7 +203,9 @@ def _open_ffmpeg(file: BinaryIO, name: str, demuxer: str, start_seconds: float) 
             promised = None
             if demuxer == "matroska" and container.duration and len(container.streams) == 1:
                 promised = container.duration * stream.rate // av.time_base
-            yield Stream(stream.rate, promised, blocks(container, stream, stream.rate))
+            yield Stream(
+                stream.rate, promised, blocks(container, stream, stream.rate), None, demuxer
+            )
     except (av.FFmpegError, ValueError) as error:
         reason = _reason(getattr(error, "strerror", None) or str(error))
         raise MediaFault(f"is {name} that cannot be decoded: {reason}") from None

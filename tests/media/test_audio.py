@@ -1,5 +1,6 @@
 import io
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -121,11 +122,55 @@ def test_a_flac_without_a_total(decode):
     assert measure("audio", content[:-500], decode).code == "truncated-media"
 
 
+@BOTH_MODES
 @pytest.mark.parametrize("format", ["FLAC", "MP3", "OGG"])
 @pytest.mark.parametrize("tag", [b"TAG" + bytes(125), b"APETAGEX" + b"\xff\xf8x" * 3000], ids=len)
-def test_tags_around_the_audio_do_not_count(format, tag):
+def test_tags_around_the_audio_do_not_count(format, tag, decode):
     before = b"" if format == "OGG" else b"ID3\4\0\0\0\0\x40\0" + b"\xff" * 8192
-    assert_whole(before + encode(signal(), format) + tag, SAMPLES, False)
+    content = before + encode(signal(), format) + tag
+    assert_whole(content, SAMPLES, decode)
+    assert len(load_audio(content, (1.0, np.inf))[0]) == SAMPLES - 16_000
+
+
+TAG = b"ID3\3\0\0\0\0\1\0" + bytes(128)
+TAG_WITH_FOOTER = b"ID3\4\0\x10\0\0\1\0" + bytes(128) + b"3DI\4\0\x10\0\0\1\0"
+
+
+@BOTH_MODES
+@pytest.mark.parametrize(
+    "before", [TAG * 2, TAG_WITH_FOOTER, TAG + bytes(3000), TAG + bytes(9) + TAG], ids=len
+)
+def test_a_cut_shows_behind_any_tags(before, decode, tmp_path):
+    content, path = before + encode(signal(), "MP3"), tmp_path / "clip.mp3"
+    path.write_bytes(content)
+    assert_whole(str(path), len(soundfile.read(path)[0]), decode)
+    path.write_bytes(content[:-2000])
+    assert len(soundfile.read(path)[0]) < SAMPLES
+    assert measure("audio", str(path), decode).code == "truncated-media"
+
+
+def test_damage_that_stops_soundfile_is_found_in_an_mp3_without_xing():
+    content = without_xing(encode(signal(), "MP3"))
+    damaged = content[:4000] + bytes(2500) + content[6500:]
+    with pytest.raises(soundfile.LibsndfileError):
+        decoded_by_soundfile(damaged)
+    assert measure("audio", damaged, decode=True).code == "unreadable-media"
+
+
+def test_holes_at_which_soundfile_stops_early_are_found():
+    content, stops = encode_with_ffmpeg(signal(), "mp3", "libmp3lame", write_xing="0"), 0
+    for start in range(1000, 6000, 7):
+        damaged = content[:start] + content[start + 1234 :]
+        with suppress(soundfile.LibsndfileError):
+            if len(decoded_by_soundfile(damaged)) < SAMPLES / 2:
+                stops += 1
+                assert measure("audio", damaged, decode=True).code == "unreadable-media", start
+    assert stops
+
+
+def test_every_small_cut_of_a_compressed_wav_is_caught():
+    content = encode(signal(), "WAV", "IMA_ADPCM")
+    assert {measure("audio", content[:-cut]).code for cut in range(1, 99)} == {"truncated-media"}
 
 
 @BOTH_MODES
