@@ -138,7 +138,7 @@ def margins(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray
 
 def forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
     """Before the first word and after the last, a separator is as good as a blank."""
-    if separator is None:
+    if not _has_own_class(scores, blank, separator):
         return scores
     free = scores.argmax(axis=1)
     spoken = (free != blank) & (free != separator)
@@ -148,8 +148,13 @@ def forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.
     return scores
 
 
+def _has_own_class(scores: np.ndarray, blank: int, separator: int | None) -> bool:
+    """A vocabulary may be longer than the scores, or have its space where the blank is."""
+    return separator is not None and separator != blank and separator < scores.shape[1]
+
+
 def _without_separators(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
-    if separator is None:
+    if not _has_own_class(scores, blank, separator):
         return scores
     scores = scores.copy()
     scores[:, blank] = np.logaddexp(scores[:, blank], scores[:, separator])

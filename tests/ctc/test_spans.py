@@ -90,3 +90,11 @@ def test_margins_leave_out_separators():
     scores = plainly("a b")
     scores[2, TOKENS.index("c")] = 7
     assert margins(scores, 0, 1) == pytest.approx([3, 10 - np.log(2)])
+
+
+@pytest.mark.parametrize("separator", [0, len(TOKENS)], ids=["the blank", "past the classes"])
+def test_a_separator_with_no_class_of_its_own_changes_nothing(separator):
+    scores = plainly("abcd")
+    assert words(found := spans(scores, "abgd", WordBreaks(separator))) == [("g", "c")]
+    assert found == spans(scores, "abgd", WordBreaks())
+    assert margins(scores, 0, separator).tolist() == [10.0] * 4
