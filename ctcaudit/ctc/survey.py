@@ -9,7 +9,7 @@ from ctcaudit.ctc.second_softmax import SecondSoftmax
 
 # How far a row's log-sum may be from 0. With thousands of classes, bfloat16 rounds a
 # log-probability by up to 1/32, and torch's log_softmax rounds twice.
-_TOLERANCE, HALF_PRECISION_TOLERANCE = 0.001, 0.07
+_TOLERANCE, _16_BIT_TOLERANCE, WIDEST_TOLERANCE = 0.001, 0.03, 0.07
 _CELLS_AT_ONCE = 1 << 19
 _CLASSES_SUMMED = 64
 
@@ -93,11 +93,13 @@ class RowSurvey:
         if self._second_softmax.is_possible:
             self._second_softmax.add(self._as_logs(rows[usable]))
         if self._all_probs or self._kind == "probs":
-            as_probs = _misses(np.log(np.maximum(rows.sum(axis=1, dtype=np.float64), 0)), rows)
+            sums = np.maximum(rows.sum(axis=1, dtype=np.float64), 0)
+            as_probs = _misses(np.log(sums), rows, are_logs=False)
             self._all_probs &= bool(((as_probs == 0) & (rows.min(axis=1) >= 0))[usable].all())
         if self._all_log_probs or self._kind == "log-probs":
             shifts = np.where(usable, tops, 0)
-            as_logs = _misses(shifts + np.log(np.exp(rows - shifts[:, None]).sum(axis=1)), rows)
+            log_sums = shifts + np.log(np.exp(rows - shifts[:, None]).sum(axis=1))
+            as_logs = _misses(log_sums, rows, are_logs=True)
             self._all_log_probs &= not as_logs[usable].any()
         misses = {"probs": as_probs, "log-probs": as_logs}.get(self._kind)
         return None if misses is None else np.where(tops < np.inf, misses, 0)
@@ -121,16 +123,18 @@ class RowSurvey:
 
 
 def _are_zero(log_sums: np.ndarray | float) -> bool:
-    return bool((abs(np.asarray(log_sums)) <= HALF_PRECISION_TOLERANCE).all())
+    return bool((abs(np.asarray(log_sums)) <= WIDEST_TOLERANCE).all())
 
 
-def _misses(log_sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _misses(log_sums: np.ndarray, rows: np.ndarray, are_logs: bool) -> np.ndarray:
     """The rows' log-sums, or 0 where rounding explains them.
 
     16-bit scores are known by their values, as they are often saved in float32.
     """
     excused = abs(log_sums) <= _TOLERANCE
-    close = np.flatnonzero(~excused & (abs(log_sums) <= HALF_PRECISION_TOLERANCE))
-    # float16 and bfloat16 both leave the last 13 bits of a float32's mantissa empty.
-    excused[close] = ~(rows[close].astype(np.float32).view(np.uint32) & 0x1FFF).any(axis=1)
+    close = np.flatnonzero(~excused & (abs(log_sums) <= WIDEST_TOLERANCE))
+    bits = np.bitwise_or.reduce(rows[close].astype(np.float32).view(np.uint32), axis=1)
+    # float16 leaves the last 13 bits of a float32's mantissa empty, and bfloat16 the last 16.
+    fits_16_bits, are_bfloat16_logs = bits & 0x1FFF == 0, are_logs & (bits & 0xFFFF == 0)
+    excused[close] = are_bfloat16_logs | fits_16_bits & (abs(log_sums[close]) <= _16_BIT_TOLERANCE)
     return np.where(excused, 0, log_sums)

@@ -7,7 +7,7 @@ import torch
 
 from ctcaudit.ctc.batch import overflowed
 from ctcaudit.ctc.devices import compute
-from ctcaudit.ctc.survey import HALF_PRECISION_TOLERANCE
+from ctcaudit.ctc.survey import WIDEST_TOLERANCE
 from ctcaudit.torch import tensors
 from ctcaudit.torch.glances import Glance
 from ctcaudit.torch.observers import Visit
@@ -66,4 +66,4 @@ def has_odd_scores(log_probs: torch.Tensor) -> bool:
 
 def _sums_to_over_1(log_probs: torch.Tensor) -> bool:
     """By more than 16 bits can miss it, since such scores are often widened before the loss."""
-    return bool((log_probs[:1].logsumexp(-1) > HALF_PRECISION_TOLERANCE).any())
+    return bool((log_probs[:1].logsumexp(-1) > WIDEST_TOLERANCE).any())

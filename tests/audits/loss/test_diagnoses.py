@@ -117,6 +117,13 @@ def test_rounded_log_probs_are_normalized(loss, rng, dtype):
     assert dtype in result.json["settings"]["scores"]
 
 
+@pytest.mark.parametrize("kind", ["probs", "log-probs"])
+def test_rounding_to_float16_does_not_excuse_a_twentieth(loss, rng, kind):
+    probs = 0.95 * rng.dirichlet(np.ones(30), 6)
+    scores = (probs if kind == "probs" else np.log(probs)).astype(np.float16)
+    assert codes(loss(scores, [[1]], "--input", kind)) == [(0, "unnormalized-scores")]
+
+
 def test_logits_passed_as_log_probs(loss):
     scores = np.full((2, 3), 2, np.float32)
     result = loss(scores, [[1]], "--input", "log-probs")
