@@ -10,6 +10,7 @@ import ctcaudit
 from ctcaudit.errors import InputError
 from ctcaudit.trainers import make_rule
 from tests.manifests.support import write
+from tests.support import run_cli
 from tests.trainers.support import abc, codes, drops, fits, line
 
 TESSERACT = "[1,36,0,1 Ct3,3,16 Mp3,3 Lfys48 Lfx96 Lrx96 Lfx192 O1c###]"
@@ -142,3 +143,13 @@ def test_crnn_lower_cases_unless_told_not_to():
 
 def test_speed_narrows_images():
     assert fits(ctcaudit.check([line("a", 400)], model="pylaia", speed=[0.8, 1.25])) == [(1, 40)]
+
+
+def test_a_filter_with_no_setting_is_not_said_to_have_one(tmp_path):
+    (tmp_path / "some.csv").write_text("id,text,width,height\na,,200,64\nb,x,200,64\n")
+    (tmp_path / "all.csv").write_text("id,text,width,height\na,,200,64\n")
+    for command in ["explain", "some.csv", "--sample", "a"], ["check", "all.csv"]:
+        error = run_cli(*command, "--model", "pylaia", cwd=tmp_path).stderr
+        assert "have no text" in error
+        assert "Transcribe those lines" in error
+        assert "--set" not in error

@@ -90,7 +90,7 @@ def _dropped_error(block: ManifestBlock, wanted: str) -> InputError | None:
             return InputError(
                 f"{quoted(wanted)} never reaches the loss: {block.toolkit} drops the rows that "
                 f"{drop.reason} ({drop.setting})",
-                "To explain it all the same, change that setting with --set.",
+                drop.hint or "To explain it all the same, change that setting with --set.",
             )
     return None
 

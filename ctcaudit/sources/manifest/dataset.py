@@ -19,6 +19,7 @@ from ctcaudit.sources.manifest.no_rule import no_rule_error
 from ctcaudit.sources.manifest.settings import Part, named_trainer, settle
 from ctcaudit.support.progress import SILENT, Progress
 from ctcaudit.trainers import Trainer
+from ctcaudit.trainers.trainer import Dropped
 from ctcaudit.wording import counted, quoted
 
 MAX_VALUES, MAX_NOTES = 4, 20  # in the header, when many manifests differ
@@ -86,14 +87,14 @@ class Dataset:
         """Raises InputError at the end if there was no sample."""
         samples = self._dropped = 0
         unknown: Counter[str] = Counter()
-        filters: dict[str, str] = {}
+        filters: dict[str, Dropped] = {}
         with closing(self._measured(progress)) as blocks:
             for block in blocks:
                 samples += len(block)
                 self._dropped += len(block.dropped) - len(block)
                 if not samples:
                     unknown.update({t: n.times for t, n in block.read[0].unknown.items()})
-                    filters |= {drop.setting: drop.reason for drop in block.drops}
+                    filters |= {drop.setting: drop for drop in block.drops}
                 yield block
         if not samples:
             raise self._no_samples(unknown, filters)
@@ -105,15 +106,18 @@ class Dataset:
 
         return cluster.measure_blocks(self.parts, self.scheduler, self.shown, progress)
 
-    def _no_samples(self, unknown: Counter[str], filters: dict[str, str]) -> InputError:
+    def _no_samples(self, unknown: Counter[str], filters: dict[str, Dropped]) -> InputError:
         if not self._dropped:
             return InputError(f"{self.name} has no samples", "Check that this is the right file.")
         if filters and (trainer := self.parts[0].settings.trainer):
-            reasons = ", or ".join(f"{reason} ({setting})" for setting, reason in filters.items())
+            reasons = ", or ".join(f"{each.reason} ({each.setting})" for each in filters.values())
+            if unknown and self.parts[0].settings.labeler.unknown == "skip-sample":
+                reasons += ". --unknown skip-sample discards those with an unknown token"
+            remedy = next(iter(filters.values())).hint or "If so, change the setting with --set."
             return InputError(
                 f"{trainer.toolkit} drops every row of {self.name} ({self._dropped:,}), so it "
                 f"would load no samples. They {reasons}",
-                "Check that the data is meant for this trainer, or change the setting with --set.",
+                f"Check that the data is meant for this trainer. {remedy}",
             )
         tokens = sorted(unknown, key=lambda token: (-unknown[token], token))
         listed = ", ".join(map(quoted, tokens[:10])) + (", ..." if tokens[10:] else "")

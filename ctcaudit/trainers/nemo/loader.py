@@ -115,7 +115,8 @@ class LhotseLoader(Loader):
         """A row is dropped if all of its copies are."""
         if "skip_mark" in samples.rows.column_names:
             marked = samples.rows["skip_mark"].is_valid().to_numpy()
-            yield Dropped("_skipme", "are marked to be skipped, or fail validation_status", marked)
+            reason = "are marked to be skipped, or fail validation_status"
+            yield Dropped("_skipme", reason, marked, "To train on such a row, remove its mark.")
         copies = self._copies(samples)
         yield from self._by_duration(copies[0], copies[-1])
         tokens = samples.labels.lengths
