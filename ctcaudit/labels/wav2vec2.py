@@ -149,15 +149,20 @@ def _added_tokens(
         listed = files.settings("added_tokens.json")
         ids = token_ids(files.folder / "added_tokens.json", listed) if listed else {}
         return ids, dict.fromkeys(ids, _Strips())
-    try:
-        saved = config["added_tokens_decoder"]
-        ids = {token["content"]: int(index) for index, token in saved.items()}
-        return ids, {
-            token["content"]: _Strips(bool(token.get("lstrip")), bool(token.get("rstrip")))
-            for token in saved.values()
-        }
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    saved = config["added_tokens_decoder"]
+    if not isinstance(saved, dict) or not all(map(_is_added_token, saved, saved.values())):
         raise InputError(
             f"{files.name}: added_tokens_decoder in tokenizer_config.json is damaged",
             "Save the tokenizer again.",
-        ) from error
+        )
+    ids = {token["content"]: int(index) for index, token in saved.items()}
+    return ids, {
+        token["content"]: _Strips(bool(token.get("lstrip")), bool(token.get("rstrip")))
+        for token in saved.values()
+    }
+
+
+def _is_added_token(index: object, token: object) -> bool:
+    content = token.get("content") if isinstance(token, dict) else None
+    is_id = re.fullmatch("[0-9]{1,9}", str(index)) is not None
+    return is_id and isinstance(content, str) and content != ""

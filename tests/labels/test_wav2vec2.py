@@ -126,6 +126,25 @@ def test_a_tokenizer_saved_by_an_old_version_equals_transformers(tmp_path):
     assert_equal_to_transformers(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "added",
+    [
+        [],
+        {"32": "<sp>"},
+        {"32": {"content": None}},
+        {"32": {"content": 5}},
+        {"32": {"content": ""}},
+        {"-1": {"content": "<sp>"}},
+        {"9" * 20: {"content": "<sp>"}},
+    ],
+    ids=str,
+)
+def test_damaged_added_tokens_are_refused(folder, added):
+    (folder / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    with pytest.raises(InputError, match=r"added_tokens_decoder in tokenizer_config\.json"):
+        labeler_of(folder)
+
+
 def test_a_tokenizer_larger_than_the_model_is_reported(folder):
     (folder / "config.json").write_text('{"model_type": "wav2vec2", "vocab_size": 29}')
     labeler = labeler_of(folder)
