@@ -135,6 +135,8 @@ def _misses(log_sums: np.ndarray, rows: np.ndarray, are_logs: bool) -> np.ndarra
     close = np.flatnonzero(~excused & (abs(log_sums) <= WIDEST_TOLERANCE))
     bits = np.bitwise_or.reduce(rows[close].astype(np.float32).view(np.uint32), axis=1)
     # float16 leaves the last 13 bits of a float32's mantissa empty, and bfloat16 the last 16.
-    fits_16_bits, are_bfloat16_logs = bits & 0x1FFF == 0, are_logs & (bits & 0xFFFF == 0)
-    excused[close] = are_bfloat16_logs | fits_16_bits & (abs(log_sums[close]) <= _16_BIT_TOLERANCE)
+    limits = np.where((bits & 0x1FFF) == 0, _16_BIT_TOLERANCE, _TOLERANCE)
+    if are_logs:
+        limits[(bits & 0xFFFF) == 0] = WIDEST_TOLERANCE
+    excused[close] = abs(log_sums[close]) <= limits.astype(log_sums.dtype)
     return np.where(excused, 0, log_sums)
