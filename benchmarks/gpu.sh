@@ -65,7 +65,7 @@ sys.exit(pytest.main(sys.argv[1:]))" -q -m gpu "${@:2}"
 # Only the files that have such tests, as others import packages that this machine may lack.
 tests() {
   limited "$python" -m pytest -q -m gpu tests/ctc/cuda tests/ctc/test_backends.py \
-    tests/audits/python/test_losses.py tests/torch/test_{drop_in,linear,modes,on_card}.py
+    tests/api/test_losses.py tests/torch/test_{drop_in,linear,modes,on_card}.py
 }
 
 benchmark() { limited "$python" benchmarks/gpu.py; }

@@ -26,11 +26,11 @@ import real_clips
 import soundfile
 import soxr
 
-from ctcaudit.audits import loss, score
-from ctcaudit.audits.pipeline import Caller
-from ctcaudit.files.hub import download_settings
+from ctcaudit.commands import loss, score
+from ctcaudit.commands.caller import Caller
 from ctcaudit.media.audio import load_audio
 from ctcaudit.options.commands import LossOptions, ScoreOptions
+from ctcaudit.util.hub import download_settings
 
 SPEECH_MODEL = "facebook/wav2vec2-base-960h"
 SPEECH_SETS = ("tuning", "hard-tuning", "telephone-tuning")

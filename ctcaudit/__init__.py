@@ -8,15 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ctcaudit.errors import CtcAuditError, DeviceError, InfiniteLossError, InputError
-from ctcaudit.support.version import __version__
+from ctcaudit.util.version import __version__
 
 if TYPE_CHECKING:
-    from ctcaudit.audits.check import check
-    from ctcaudit.audits.losses import align, ctc_loss, ctc_loss_and_grad
+    from ctcaudit.api import align, ctc_loss, ctc_loss_and_grad
+    from ctcaudit.commands.check import check
     from ctcaudit.ctc.alignment import Alignment
     from ctcaudit.ctc.counting import min_frames
-    from ctcaudit.results.findings import Finding
-    from ctcaudit.results.report import Report
+    from ctcaudit.report.findings import Finding
+    from ctcaudit.report.report import Report
 
 __all__ = [
     "Alignment",
@@ -36,12 +36,12 @@ __all__ = [
 
 _HOMES = {
     "Alignment": "ctc.alignment",
-    "Finding": "results.findings",
-    "Report": "results.report",
-    "align": "audits.losses",
-    "check": "audits.check",
-    "ctc_loss": "audits.losses",
-    "ctc_loss_and_grad": "audits.losses",
+    "Finding": "report.findings",
+    "Report": "report.report",
+    "align": "api",
+    "check": "commands.check",
+    "ctc_loss": "api",
+    "ctc_loss_and_grad": "api",
     "min_frames": "ctc.counting",
 }
 

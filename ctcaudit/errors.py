@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ctcaudit.results.findings import Finding
+    from ctcaudit.report.findings import Finding
 
 
 class CtcAuditError(Exception):

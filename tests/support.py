@@ -61,6 +61,6 @@ def parse_report(text):
 def _validator():
     from jsonschema import Draft202012Validator
 
-    from ctcaudit.writers.json_schema import report_schema
+    from ctcaudit.report.writers.json_schema import report_schema
 
     return Draft202012Validator(report_schema())

@@ -9,20 +9,21 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "ctcaudit"
 
-# A part may import itself and the layers before its own. "core" is the loose modules.
+# A part may import itself and the layers before its own.
 LAYERS = [
-    {"core"},
-    {"support", "options"},
-    {"files"},
-    {"results"},
-    {"ctc", "writers"},
-    {"manifests", "media", "labels", "models"},
-    {"trainers"},
+    {"errors"},
+    {"util", "options"},
+    {"report"},
+    {"ctc"},
+    {"manifests", "media", "labels", "frame_rules"},
+    {"toolkits"},
+    {"inference"},
     {"sources"},
     {"checks"},
-    {"training"},
-    {"audits"},
-    {"torch", "cli"},
+    {"pipeline"},
+    {"monitor"},
+    {"commands", "torch"},
+    {"api", "cli"},
 ]
 MAY_IMPORT = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}
 ENTRANCES = {"ctcaudit", "ctcaudit.__main__"}
@@ -36,8 +37,7 @@ MODULES = {
 
 
 def part_of(module):
-    name = module.split(".")[1]
-    return name if (PACKAGE / name).is_dir() else "core"
+    return module.split(".")[1]
 
 
 def run_time_nodes(node):
@@ -65,7 +65,7 @@ def test_each_part_imports_only_those_above_it():
         for module in MODULES.keys() - ENTRANCES
         for imported in imports_of(module)
         if imported in ENTRANCES
-        or part_of(imported) not in {"core", part_of(module), *MAY_IMPORT[part_of(module)]}
+        or part_of(imported) not in {part_of(module), *MAY_IMPORT[part_of(module)]}
     ]
     assert not wrong
 

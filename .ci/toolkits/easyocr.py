@@ -21,7 +21,7 @@ from PIL import Image
 from toolkits.checkouts import allow_torchvision, checkout, import_from
 from toolkits.support import ours, random_texts
 
-from ctcaudit.trainers import make_rule
+from ctcaudit.toolkits import make_rule
 
 INSTALL = [["--no-deps", "easyocr==1.7.2", "torchvision==0.28.0", "natsort", "six"]]
 

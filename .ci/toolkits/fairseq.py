@@ -19,7 +19,7 @@ import yaml
 from toolkits.support import ours, random_texts
 
 from ctcaudit.errors import InputError
-from ctcaudit.trainers import make_rule
+from ctcaudit.toolkits import make_rule
 
 INSTALL = [["pyyaml"]]
 NOT_YAML = {"vox_1h_aws.yaml"}  # as published

@@ -14,7 +14,7 @@ from toolkits.checkouts import allow_torchvision
 from toolkits.support import ours, random_texts
 
 import ctcaudit
-from ctcaudit.trainers import make_rule
+from ctcaudit.toolkits import make_rule
 
 INSTALL = [
     ["--no-deps", "kraken==7.1.1", "coremltools", "torchvision==0.28.0"],

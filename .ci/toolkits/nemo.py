@@ -22,8 +22,8 @@ from toolkits.support import ours, random_texts
 
 from ctcaudit.errors import InputError
 from ctcaudit.labels import LabelOptions
-from ctcaudit.trainers import make_trainer
-from ctcaudit.trainers.nemo.text import Normalizer, most_for_numbers
+from ctcaudit.toolkits import make_trainer
+from ctcaudit.toolkits.nemo.text import Normalizer, most_for_numbers
 
 INSTALL = [
     ["--no-deps", "nemo_toolkit==3.0.0"],

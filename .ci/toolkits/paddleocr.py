@@ -20,8 +20,8 @@ from toolkits.checkouts import checkout
 from toolkits.support import ours, random_texts
 
 from ctcaudit.errors import InputError
-from ctcaudit.trainers import make_trainer
-from ctcaudit.trainers.config import Config
+from ctcaudit.toolkits import make_trainer
+from ctcaudit.toolkits.config import Config
 
 INSTALL = [
     ["--no-deps", "paddleocr==2.10.0"],

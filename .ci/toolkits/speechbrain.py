@@ -10,7 +10,7 @@ import torch
 from toolkits.support import ours, torchaudio_without_its_library
 
 import ctcaudit
-from ctcaudit.trainers import make_rule
+from ctcaudit.toolkits import make_rule
 
 INSTALL = [
     ["--no-deps", "speechbrain==1.1.2", "torchaudio==2.11.1"],

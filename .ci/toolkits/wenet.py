@@ -24,7 +24,7 @@ from toolkits.support import ours, random_texts, torchaudio_without_its_library
 
 from ctcaudit.errors import InputError
 from ctcaudit.labels import LabelOptions
-from ctcaudit.trainers import make_trainer
+from ctcaudit.toolkits import make_trainer
 
 INSTALL = [["--no-deps", "torchaudio==2.11.1", "langid"]]
 

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
+from ctcaudit.frame_rules import FrameRule, to_samples
 from ctcaudit.labels.plain import Chars
-from ctcaudit.models import FrameRule, to_samples
-from ctcaudit.results.findings import Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.trainers.inputs import sped_up
-from ctcaudit.wording import counted
+from ctcaudit.toolkits.inputs import sped_up
+from ctcaudit.util.wording import counted
 
 LONGEST_LIKELY_SECONDS = 600  # a stated length above this is more likely in another unit
 
@@ -112,7 +112,7 @@ class AssumptionNotes(Check[ManifestBlock]):
         self._other_rates: Counter[int] = Counter()
         self._rule: FrameRule | None = None
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only counts."""
         self._rule = block.rule
         for find in _NOTES:

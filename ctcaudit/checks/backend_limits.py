@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ctcaudit.checks.check import Check
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.arrays.score_files import type_name
 from ctcaudit.sources.block import Block
 
@@ -24,7 +24,7 @@ class BackendLimitCheck(Check[Block]):
     file: str
     _broken: dict[str, str] = field(default_factory=dict, init=False)  # messages, by subject
 
-    def block(self, block: Block) -> Iterator[Flags]:
+    def block(self, block: Block) -> Iterator[FlaggedRows]:
         """The samples whose label or length is past a limit."""
         assert block.scores is not None
         library, lengths, frames = self.library, block.labels.lengths, block.frames
@@ -48,7 +48,7 @@ class BackendLimitCheck(Check[Block]):
             return Finding("backend-limit", message, _FALLBACK if library == "cudnn" else split)
 
         rows = np.flatnonzero(beyond)
-        yield Flags("backend-limit", rows, describe, lengths[rows])
+        yield FlaggedRows("backend-limit", rows, describe, lengths[rows])
 
     def finish(self, samples: SampleStore) -> Iterator[Finding]:
         """The limits that the batch breaks as a whole."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ctcaudit.checks.check import Check
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 LARGEST_MINORITY = 0.2  # with more, the loader evidently copes
 
@@ -21,7 +21,7 @@ class ChannelCheck(Check[ManifestBlock]):
         self._channels: list[np.ndarray] = []  # for each block of audio; 0 where unknown
         self._samples = 0
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only keeps each clip's channels."""
         if (files := block.inputs.files) and files.kind == "audio":
             channels = files.column("channels").clip(0, 255).astype(np.uint8)
@@ -32,7 +32,7 @@ class ChannelCheck(Check[ManifestBlock]):
         self._samples += len(block)
         return []
 
-    def finish(self, samples: SampleStore) -> Iterator[Flags]:
+    def finish(self, samples: SampleStore) -> Iterator[FlaggedRows]:
         """The odd clips, if they are few."""
         counts = sum(
             (np.bincount(each, minlength=256) for each in self._channels), np.zeros(256, int)
@@ -46,12 +46,12 @@ class ChannelCheck(Check[ManifestBlock]):
             yield _odd_clips(start, channels, usual, others)
 
 
-def _odd_clips(start: int, channels: np.ndarray, usual: int, others: str) -> Flags:
+def _odd_clips(start: int, channels: np.ndarray, usual: int, others: str) -> FlaggedRows:
     def describe(index: int) -> Finding:
         own = int(channels[index - start])
         message = f"the audio has {counted(own, 'channel')}, where {others}"
         return Finding("odd-media", message, details={"channels": own})
 
-    return Flags(
+    return FlaggedRows(
         "odd-media", start + np.flatnonzero((channels != usual) & (channels > 0)), describe
     )

@@ -6,10 +6,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 Taken = TypeVar("Taken", bound=Block, contravariant=True)
 
@@ -37,13 +37,13 @@ class Consequence(NamedTuple):
     of: Callable[[Sequence[Finding]], Finding | None]
 
 
-Conclusion = Flags | Finding | Consequence | Note | Figure
+Conclusion = FlaggedRows | Finding | Consequence | Note | Figure
 
 
 class Check(Generic[Taken]):
     """Gets the blocks of one audit in order, on one thread, so it may keep any state."""
 
-    def block(self, block: Taken) -> Iterable[Flags]:
+    def block(self, block: Taken) -> Iterable[FlaggedRows]:
         """The faults of these samples. Rows count from the start of the block."""
         return ()
 

@@ -8,17 +8,17 @@ import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Figure, Note
 from ctcaudit.errors import InputError
-from ctcaudit.files.changes import watching_inputs
 from ctcaudit.manifests import check_split_targets, kept_together, split_manifest
 from ctcaudit.options.declaring import PathName
 from ctcaudit.options.groups import DatasetOptions
-from ctcaudit.results.documents import SplitSummary
-from ctcaudit.results.findings import Flags
-from ctcaudit.results.samples import SampleStore
-from ctcaudit.results.spool import Spool
+from ctcaudit.report.documents import SplitSummary
+from ctcaudit.report.findings import FlaggedRows
+from ctcaudit.report.samples import SampleStore
+from ctcaudit.report.spool import Spool
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
-from ctcaudit.wording import counted
+from ctcaudit.util.changes import watching_inputs
+from ctcaudit.util.wording import counted
 
 
 class Cleaning(Check[ManifestBlock]):
@@ -39,7 +39,7 @@ class Cleaning(Check[ManifestBlock]):
         self._microseconds = Spool()  # whole numbers, so that sums do not depend on the blocks
         self._dropped_microseconds = 0
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only keeps which rows are samples, and how long those last."""
         self._dropped.append(block.dropped)
         self._dropped_microseconds += int(_microseconds(block.dropped_seconds).sum())

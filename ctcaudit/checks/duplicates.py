@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.id_sieve import find_suspects, first_holders, hash_ids
-from ctcaudit.files.outputs import temporary_space
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.support.columns import one_array
+from ctcaudit.util.columns import one_array
+from ctcaudit.util.outputs import temporary_space
 
 _SAMPLES_AT_ONCE = 1 << 17
 
@@ -25,7 +25,7 @@ class DuplicateIdCheck(Check[ManifestBlock]):
         self._hashes = bytearray()  # grows in place, where joining arrays would need a copy
         self._has_id: list[pa.Array | bool] = []  # for each block, or for each of its samples
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only keeps a hash of each id."""
         if "id" not in block.rows.column_names:
             self._has_id += [False] if len(block) else []
@@ -35,7 +35,7 @@ class DuplicateIdCheck(Check[ManifestBlock]):
             self._has_id.append(ids.is_valid() if ids.null_count else True)
         return []
 
-    def finish(self, samples: SampleStore) -> Iterator[Flags]:
+    def finish(self, samples: SampleStore) -> Iterator[FlaggedRows]:
         """Every holder of an id but the first."""
         pa.default_memory_pool().release_unused()  # what follows is NumPy's, and cannot reuse it
         suspects = find_suspects(np.frombuffer(self._hashes, np.uint64))
@@ -57,7 +57,7 @@ class DuplicateIdCheck(Check[ManifestBlock]):
                 yield start, one_array(ids if has_id is True else pc.if_else(has_id, ids, None))
 
 
-def _flags(repeats: np.ndarray, first: np.ndarray, samples: SampleStore) -> Flags:
+def _flags(repeats: np.ndarray, first: np.ndarray, samples: SampleStore) -> FlaggedRows:
     @cache
     def places() -> tuple[np.ndarray, pa.ChunkedArray, pa.ChunkedArray]:
         """Looked up only if one of these findings is listed."""
@@ -74,4 +74,4 @@ def _flags(repeats: np.ndarray, first: np.ndarray, samples: SampleStore) -> Flag
         details = {"first_index": int(first[index])}
         return Finding("duplicate-id", f"has the same id as {where}", details=details)
 
-    return Flags("duplicate-id", repeats, describe)
+    return FlaggedRows("duplicate-id", repeats, describe)

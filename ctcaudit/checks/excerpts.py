@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import accumulate
 
-from ctcaudit.results.findings import Excerpt
+from ctcaudit.report.findings import Excerpt
 from ctcaudit.sources.block import Block
 
 MAX_TOKENS = 1000

@@ -11,10 +11,10 @@ from ctcaudit.checks.excerpts import label_excerpt, repeats_excerpt
 from ctcaudit.checks.lengths import InputLengthCheck, PaddingCheck
 from ctcaudit.checks.needed_input import at_speed, needed_input
 from ctcaudit.ctc.targets import MISREAD_HINT, looks_misread
-from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 @dataclass
@@ -27,7 +27,7 @@ class FitCheck(Check[Block]):
     margin: int = 0
     causes: Sequence[InputLengthCheck | PaddingCheck] = ()
 
-    def block(self, block: Block) -> Iterator[Flags]:
+    def block(self, block: Block) -> Iterator[FlaggedRows]:
         """The labels that do not fit, ranked by the frames they lack, and those that barely do."""
         failing = np.flatnonzero(block.judged & ~block.feasible & ~block.guessed)
         short = failing[~block.too_short[failing]]
@@ -35,14 +35,16 @@ class FitCheck(Check[Block]):
         misread = block.is_whole_batch and looks_misread(block.frames)
         blame = "" if misread else " ".join(each.blame for each in self.causes if each.blame)
         describe = partial(_too_few_frames, block, misread, blame)
-        yield Flags("too-few-frames", short, describe, lacking)
-        yield Flags(
+        yield FlaggedRows("too-few-frames", short, describe, lacking)
+        yield FlaggedRows(
             "input-too-short", failing[block.too_short[failing]], partial(_no_frames, block)
         )
         if self.margin:
             spare = block.frames - block.min_frames
             tight = np.flatnonzero(block.feasible & (spare < self.margin))
-            yield Flags("tight-fit", tight, partial(_tight, block, self.margin), -spare[tight])
+            yield FlaggedRows(
+                "tight-fit", tight, partial(_tight, block, self.margin), -spare[tight]
+            )
 
 
 def _too_few_frames(block: Block, lengths_misread: bool, blame: str, row: int) -> Finding:

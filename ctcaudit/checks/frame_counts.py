@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
-from ctcaudit.models import FrameRule
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.frame_rules import FrameRule
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import emits_too_fast
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 SUSPECT_FRAMES_PER_SECOND = 90
 
@@ -23,7 +23,7 @@ class FrameCountCheck(Check[ManifestBlock]):
         self._too_many, self._disagreeing = Occurrences(), Occurrences()
         self._compared = 0
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only counts."""
         rule, stated, files = block.rule, block.inputs.frames, block.inputs.files
         if rule is not None and rule not in self._rules:

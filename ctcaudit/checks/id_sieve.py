@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.support.columns import bytes_of, numbers_of
+from ctcaudit.util.columns import bytes_of, numbers_of
 
 NO_ID = 0
 IDS_PER_BUCKET = 500_000

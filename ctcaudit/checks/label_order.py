@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion, Note
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
-from ctcaudit.sources.rivals import MOST_SAMPLES, Rivals
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 CALLS_FOR_A_PLATEAU = 200
 
@@ -30,12 +30,12 @@ class LabelOrderCheck(Check[Block]):
     def __init__(self, file: str | None = None) -> None:
         self._file = file
         self._finding: Finding | None = None
-        self._recent: defaultdict[int | None, deque[Rivals]] = defaultdict(
+        self._recent: defaultdict[int | None, deque[ControlLosses]] = defaultdict(
             lambda: deque(maxlen=2 * MOST_SAMPLES)
         )
         self.calls = 0
 
-    def block(self, block: Block) -> list[Flags]:
+    def block(self, block: Block) -> list[FlaggedRows]:
         """Judge the newest samples of this output layer: those of the block, if it has enough."""
         if block.scores is None or not block.scores.rivals:
             return []
@@ -56,7 +56,7 @@ class LabelOrderCheck(Check[Block]):
                 "view stands where a transpose should, and mixes the samples of a batch"
             )
 
-    def _reversed(self, rivals: Sequence[Rivals]) -> Finding | None:
+    def _reversed(self, rivals: Sequence[ControlLosses]) -> Finding | None:
         own, backwards = _compared([(each.own, each.backwards) for each in rivals])
         gains = own - backwards
         if len(gains) >= _FEWEST_SAMPLES:
@@ -76,7 +76,7 @@ class LabelOrderCheck(Check[Block]):
         )
 
 
-def _fit_any(rivals: Sequence[Rivals]) -> bool:
+def _fit_any(rivals: Sequence[ControlLosses]) -> bool:
     own, borrowed = _compared([(each.own, each.borrowed) for each in rivals])
     return len(own) >= _FEWEST_SAMPLES and bool(own.sum() > _NO_BETTER * borrowed.sum())
 

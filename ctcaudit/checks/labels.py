@@ -9,10 +9,10 @@ import numpy as np
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.ctc.targets import MISREAD_HINT, looks_misread
-from ctcaudit.results.codes import CODES
-from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.report.codes import CODES
+from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Block
-from ctcaudit.wording import counted, quoted
+from ctcaudit.util.wording import counted, quoted
 
 
 @dataclass
@@ -21,21 +21,23 @@ class LabelCheck(Check[Block]):
 
     max_length: int | None = None
 
-    def block(self, block: Block) -> Iterator[Flags]:
+    def block(self, block: Block) -> Iterator[FlaggedRows]:
         """The empty labels, those with a bad id, and the long ones."""
         labels, read = block.labels, ~block.unreadable
         empty = np.flatnonzero((labels.lengths == 0) & read)
-        yield Flags("empty-label", empty[~block.too_short[empty]], partial(_empty, block))
+        yield FlaggedRows("empty-label", empty[~block.too_short[empty]], partial(_empty, block))
         if block.labeler.has_ids:
             with_blank = np.flatnonzero((labels.blank_at >= 0) & read)
             if len(with_blank):
-                yield Flags("blank-in-label", with_blank, partial(_blank, block, *_patterns(block)))
+                yield FlaggedRows(
+                    "blank-in-label", with_blank, partial(_blank, block, *_patterns(block))
+                )
             outside = np.flatnonzero((labels.out_of_range_at >= 0) & read)
-            yield Flags("label-out-of-range", outside, partial(_out_of_range, block))
+            yield FlaggedRows("label-out-of-range", outside, partial(_out_of_range, block))
         if self.max_length is not None:
             long = np.flatnonzero((labels.lengths > self.max_length) & read)
             describe = partial(_too_long, block, self.max_length)
-            yield Flags("label-too-long", long, describe, labels.lengths[long])
+            yield FlaggedRows("label-too-long", long, describe, labels.lengths[long])
 
 
 def _empty(block: Block, row: int) -> Finding:

@@ -9,10 +9,10 @@ import numpy as np
 from ctcaudit.checks.check import Check
 from ctcaudit.ctc.counting import count_repeats
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 _SIZES_FOR_A_RATIO = 3  # different values of T
 _MOST_SIZES = 32
@@ -40,7 +40,7 @@ class InputLengthCheck(Check[Block]):
         self._heads: defaultdict[int, _Head] = defaultdict(_Head)  # by their number of classes
         self.blame = ""
 
-    def block(self, block: Block) -> list[Flags]:
+    def block(self, block: Block) -> list[FlaggedRows]:
         """Only looks. The finding concerns all samples."""
         self.blame = ""
         if block.given is None or not len(block) or not block.judged.all():
@@ -116,7 +116,7 @@ class PaddingCheck(Check[Block]):
         self._finding: Finding | None = None
         self.blame = ""
 
-    def block(self, block: Block) -> Iterator[Flags]:
+    def block(self, block: Block) -> Iterator[FlaggedRows]:
         """The samples whose label a length of 0 has cut off."""
         self.blame = ""
         if block.given is None:
@@ -142,7 +142,7 @@ class PaddingCheck(Check[Block]):
             "Look at how the label lengths are computed. Relative lengths must be rounded, "
             "not truncated, and counting ids other than the padding misses a token with that id.",
         )
-        yield Flags(
+        yield FlaggedRows(
             "padding-suspect", np.array(block.given.targets.cut_off, int), lambda _: cut_off
         )
 

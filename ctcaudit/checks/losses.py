@@ -8,23 +8,23 @@ from ctcaudit.checks.check import Check
 from ctcaudit.ctc.alignment import latest_frames
 from ctcaudit.ctc.batch import ScoreKind, computing_type, overflowed, widen
 from ctcaudit.ctc.reference import with_blanks
-from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Block
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 class BrokenLossCheck(Check[Block]):
     """Reads the scores of a sample only if its finding is listed."""
 
-    def block(self, block: Block) -> Iterator[Flags]:
+    def block(self, block: Block) -> Iterator[FlaggedRows]:
         """The losses that ids and lengths do not explain."""
         scores, blank = block.scores, block.labeler.blank
         if scores is None or (rows := scores.rows) is None or blank is None:
             return
         losses, kind = overflowed(scores.losses, scores.dtype), scores.kind
         not_numbers = np.flatnonzero(np.isnan(losses))
-        yield Flags("nan-scores", not_numbers, lambda n: _describe_nan(rows(n), kind))
-        yield Flags(
+        yield FlaggedRows("nan-scores", not_numbers, lambda n: _describe_nan(rows(n), kind))
+        yield FlaggedRows(
             "zero-probability",
             np.flatnonzero(np.isinf(losses) & block.feasible & scores.valid),
             lambda n: _describe_zero_probability(rows(n), kind, block.labels.row_ids(n), blank),

@@ -8,10 +8,10 @@ import numpy as np
 
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt
-from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.trainers.inputs import MEDIA_FAULTS, Clips, MediaFiles
-from ctcaudit.wording import quoted
+from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Clips, MediaFiles
+from ctcaudit.util.wording import quoted
 
 MISMATCH_SECONDS = 0.1 + 1e-9  # 1.1 - 1.0 is a little over 0.1 in floating point
 MISMATCH_SHARE = 0.01
@@ -20,7 +20,7 @@ MISMATCH_SHARE = 0.01
 class MediaCheck(Check[ManifestBlock]):
     """Words what measuring has found. It opens no file itself."""
 
-    def block(self, block: ManifestBlock) -> Iterator[Flags]:
+    def block(self, block: ManifestBlock) -> Iterator[FlaggedRows]:
         """Files that are faulty, lengths that disagree, and lengths that nothing gives."""
         files, clips = block.inputs.files, block.inputs.clips
         unexplained = ~block.judged & ~block.unreadable & ~block.function_failed
@@ -29,7 +29,9 @@ class MediaCheck(Check[ManifestBlock]):
                 faulty = files.having(code)
                 if code == "truncated-media" and clips is not None:
                     faulty |= clips.overrun > MISMATCH_SECONDS
-                yield Flags(code, np.flatnonzero(faulty), partial(_file_fault, block, files, code))
+                yield FlaggedRows(
+                    code, np.flatnonzero(faulty), partial(_file_fault, block, files, code)
+                )
             if block.rule is not None:
                 unexplained &= ~files.faulty
             elif block.is_run:  # its source says why a row has no frames
@@ -39,7 +41,9 @@ class MediaCheck(Check[ManifestBlock]):
                 yield _mismatches(block, files, np.where(files.faulty, np.nan, clips.whole))
         if clips is not None and block.audio_rule:
             yield _contradictions(block, clips, block.audio_rule.sample_rate)
-        yield Flags("length-unknown", np.flatnonzero(unexplained), partial(_length_unknown, block))
+        yield FlaggedRows(
+            "length-unknown", np.flatnonzero(unexplained), partial(_length_unknown, block)
+        )
 
 
 def _subject(block: ManifestBlock, files: MediaFiles, row: int) -> str:
@@ -100,7 +104,7 @@ def _length_unknown(block: ManifestBlock, row: int) -> Finding:
     return Finding("length-unknown", message, f"{remedy}, or give the row {columns}.")
 
 
-def _mismatches(block: ManifestBlock, files: MediaFiles, stated: np.ndarray) -> Flags:
+def _mismatches(block: ManifestBlock, files: MediaFiles, stated: np.ndarray) -> FlaggedRows:
     samples = files.column("samples")
     actual = np.where(samples >= 0, samples / files.column("rate"), np.nan)
     gap = np.abs(stated - actual)
@@ -115,10 +119,10 @@ def _mismatches(block: ManifestBlock, files: MediaFiles, stated: np.ndarray) -> 
             media=block.media(row),
         )
 
-    return Flags("duration-mismatch", rows, describe, gap[rows])
+    return FlaggedRows("duration-mismatch", rows, describe, gap[rows])
 
 
-def _contradictions(block: ManifestBlock, clips: Clips, model_rate: int) -> Flags:
+def _contradictions(block: ManifestBlock, clips: Clips, model_rate: int) -> FlaggedRows:
     """Where a count of samples decides the verdict, the row's duration must bear it out."""
     rate = np.where(clips.rate > 0, clips.rate, model_rate)
     implied = clips.samples / rate
@@ -143,14 +147,14 @@ def _contradictions(block: ManifestBlock, clips: Clips, model_rate: int) -> Flag
             details={"stated_seconds": float(clips.stated[row]), "seconds": float(implied[row])},
         )
 
-    return Flags("duration-mismatch", rows, describe, gap[rows])
+    return FlaggedRows("duration-mismatch", rows, describe, gap[rows])
 
 
 def _is_mismatch(gap: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     return (gap > MISMATCH_SECONDS) & (gap > MISMATCH_SHARE * seconds)
 
 
-def _dead_signal(block: ManifestBlock, files: MediaFiles) -> Flags:
+def _dead_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
     suspect = np.array([bool(found.silent or found.not_finite) for found in files.found])
     problems = {}
     for row in np.flatnonzero(suspect[files.index]).tolist():
@@ -161,7 +165,7 @@ def _dead_signal(block: ManifestBlock, files: MediaFiles) -> Flags:
             problems[row] = f"{what} holds NaN or infinite samples"
         elif any(first <= start < stop <= after for first, after in found.silent):
             problems[row] = f"{what} is all zeros, for {(stop - start) / found.rate:.3f} s"
-    return Flags(
+    return FlaggedRows(
         "bad-signal",
         np.array(list(problems), np.int64),
         lambda row: Finding("bad-signal", problems[row], media=block.media(row)),

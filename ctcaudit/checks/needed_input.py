@@ -4,10 +4,10 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from ctcaudit.models import FrameRule
+from ctcaudit.frame_rules import FrameRule
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 def at_speed(block: Block) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from ctcaudit.checks.check import Check
 from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.survey import RowSurvey
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
 
 _LEAST_ROWS_FOR_BLANK = 20
@@ -27,7 +27,7 @@ class NormalizationCheck(Check[Block]):
     doubts_blank: bool = True
     _findings: dict[str, Finding] = field(default_factory=dict, init=False)
 
-    def block(self, block: Block) -> Iterator[Flags]:
+    def block(self, block: Block) -> Iterator[FlaggedRows]:
         """The samples with a row that does not sum to 1."""
         if block.scores is None or (survey := block.scores.survey) is None:
             return
@@ -37,7 +37,7 @@ class NormalizationCheck(Check[Block]):
             self._findings.setdefault(finding.code, finding)
         bad = np.flatnonzero(survey.unnormalized)
         describe = partial(_unnormalized, survey)
-        yield Flags("unnormalized-scores", bad, describe, abs(survey.bad_log_sum[bad]))
+        yield FlaggedRows("unnormalized-scores", bad, describe, abs(survey.bad_log_sum[bad]))
 
     def finish(self, samples: SampleStore) -> list[Finding]:
         """looks-like-probs and blank-suspect."""

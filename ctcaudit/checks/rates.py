@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Note
-from ctcaudit.results.findings import Excerpt, Finding, Flags, Media
-from ctcaudit.results.samples import SampleStore
-from ctcaudit.results.spool import Spool
+from ctcaudit.report.findings import Excerpt, Finding, FlaggedRows, Media
+from ctcaudit.report.samples import SampleStore
+from ctcaudit.report.spool import Spool
 from ctcaudit.sources.manifest.block import ManifestBlock
 
 FEWEST_SAMPLES = 5
@@ -39,7 +39,7 @@ class RateCheck(Check[ManifestBlock]):
         self._blocks: list[tuple[int, str]] = []  # the first index and the unit of each kept table
         self._samples = 0
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only keeps each sample's rate, label and media."""
         if rated := _label_rates(block):
             self._blocks.append((self._samples, rated[0]))
@@ -64,7 +64,7 @@ class RateCheck(Check[ManifestBlock]):
                 distance = norm.distance(table["rate"].to_numpy())
                 rows = np.flatnonzero(distance > norm.factor)
                 describe = partial(_outlier, table, start, unit, norm)
-                yield Flags("rate-outlier", start + rows, describe, distance[rows])
+                yield FlaggedRows("rate-outlier", start + rows, describe, distance[rows])
 
 
 def _evidence(block: ManifestBlock) -> dict[str, object]:

@@ -15,7 +15,7 @@ from ctcaudit.checks.losses import BrokenLossCheck
 from ctcaudit.checks.media import MediaCheck
 from ctcaudit.checks.normalization import NormalizationCheck
 from ctcaudit.checks.tokens import TokenCheck
-from ctcaudit.checks.trainers import DoubtCheck, DroppedCheck, FunctionCheck
+from ctcaudit.checks.trainers import DroppedCheck, FunctionCheck, RiskCheck
 from ctcaudit.checks.vocabulary import VocabularyCheck
 
 
@@ -23,7 +23,7 @@ def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> lis
     """For the rows of manifests, whether or not a model is run on them."""
     return [
         FitCheck(margin),
-        DoubtCheck(),
+        RiskCheck(),
         DroppedCheck(),
         FunctionCheck(),
         LabelCheck(max_label_length),

@@ -12,10 +12,10 @@ import pyarrow as pa
 from ctcaudit.checks.check import Check, Conclusion, Consequence, Occurrences
 from ctcaudit.labels import Labeler, Labels, TokenCount, code_points, mixed_spellings
 from ctcaudit.labels.subwords import SubwordTokenizer
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
-from ctcaudit.wording import counted, quoted
+from ctcaudit.util.wording import counted, quoted
 
 _CURES: dict[str, Callable[[str], str]] = {
     "upper": str.upper,
@@ -38,7 +38,7 @@ class TokenCheck(Check[Block]):
         self._zeros = Occurrences()
         self._labeler: Labeler | None = None
 
-    def block(self, block: Block) -> list[Flags]:
+    def block(self, block: Block) -> list[FlaggedRows]:
         """Only counts."""
         labels, places = block.all_read
         for token, count in labels.unknown.items():

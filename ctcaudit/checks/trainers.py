@@ -9,14 +9,14 @@ import numpy as np
 from ctcaudit.checks.check import Check, Conclusion, Occurrences
 from ctcaudit.checks.excerpts import repeats_excerpt
 from ctcaudit.checks.needed_input import at_speed
-from ctcaudit.models.function import FunctionError
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.frame_rules.function import FunctionError
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.trainers import Doubt, Dropped, Guess
-from ctcaudit.trainers.inputs import sped_up
-from ctcaudit.wording import counted, quoted
+from ctcaudit.toolkits import Dropped, EstimatedFrames, Risk
+from ctcaudit.toolkits.inputs import sped_up
+from ctcaudit.util.wording import counted, quoted
 
 ROWS_NAMED = 3
 
@@ -36,7 +36,7 @@ class DroppedCheck(Check[ManifestBlock]):
         self._filters: dict[str, _Filter] = {}
         self._rows_read = 0
 
-    def block(self, block: ManifestBlock) -> list[Flags]:
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Only counts, and keeps the first rows."""
         _, places = block.read
         for drop in block.drops:
@@ -72,9 +72,11 @@ def _row_name(places: Places, row: int, rows_before: int) -> str:
 class FunctionCheck(Check[ManifestBlock]):
     """The samples whose size makes the --model function raise."""
 
-    def block(self, block: ManifestBlock) -> Iterator[Flags]:
+    def block(self, block: ManifestBlock) -> Iterator[FlaggedRows]:
         """The function is called again for each one that is shown, for its exception."""
-        yield Flags("step-failed", np.flatnonzero(block.function_failed), partial(_raised, block))
+        yield FlaggedRows(
+            "step-failed", np.flatnonzero(block.function_failed), partial(_raised, block)
+        )
 
 
 def _raised(block: ManifestBlock, row: int) -> Finding:
@@ -88,16 +90,16 @@ def _raised(block: ManifestBlock, row: int) -> Finding:
     return Finding("step-failed", f"has no frames, as {cause}", media=block.media(row))
 
 
-class DoubtCheck(Check[ManifestBlock]):
+class RiskCheck(Check[ManifestBlock]):
     """The samples whose verdict hangs on something that cannot be known."""
 
-    def block(self, block: ManifestBlock) -> Iterator[Flags]:
+    def block(self, block: ManifestBlock) -> Iterator[FlaggedRows]:
         """Each sample is reported once, for the first doubt that could change its verdict."""
         if not block.doubts:
             return
         reasons = np.full(len(block), -1)
         for number, doubt in enumerate(block.doubts):
-            if isinstance(doubt, Guess):
+            if isinstance(doubt, EstimatedFrames):
                 open_to = doubt.rows & block.guessed & block.judged & ~block.feasible
             else:
                 frames, needed = _worst_case(block, doubt)
@@ -105,11 +107,11 @@ class DoubtCheck(Check[ManifestBlock]):
             reasons[open_to & (reasons < 0)] = number
         rows = np.flatnonzero(reasons >= 0)
         lacking = block.min_frames[rows] - block.frames[rows]
-        yield Flags("may-not-fit", rows, partial(_may_not_fit, block, reasons), lacking)
+        yield FlaggedRows("may-not-fit", rows, partial(_may_not_fit, block, reasons), lacking)
 
 
 def _worst_case(
-    block: ManifestBlock, doubt: Doubt, rows: slice = slice(None)
+    block: ManifestBlock, doubt: Risk, rows: slice = slice(None)
 ) -> tuple[np.ndarray, np.ndarray]:
     """The fewest frames that each sample may have, and the most that it may need."""
     frames, needed = block.frames[rows], block.min_frames[rows]
@@ -121,7 +123,7 @@ def _worst_case(
 def _may_not_fit(block: ManifestBlock, reasons: np.ndarray, row: int) -> Finding:
     doubt = block.doubts[reasons[row]]
     needed, frames = int(block.min_frames[row]), int(block.frames[row])
-    if isinstance(doubt, Guess):
+    if isinstance(doubt, EstimatedFrames):
         rest = f"about {frames:,}{at_speed(block)}: {doubt.because}"
     else:
         fewest, most = (int(each[0]) for each in _worst_case(block, doubt, slice(row, row + 1)))

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from ctcaudit.checks.check import Check
 from ctcaudit.labels.vocabulary import Vocabulary
-from ctcaudit.results.findings import Finding, Flags
-from ctcaudit.results.samples import SampleStore
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
-from ctcaudit.wording import counted, quoted
+from ctcaudit.util.wording import counted, quoted
 
 _MOST_NAMED = 4
 
@@ -20,7 +20,7 @@ class VocabularyCheck(Check[Block]):
     def __init__(self) -> None:
         self._vocabulary: Vocabulary | None = None
 
-    def block(self, block: Block) -> list[Flags]:
+    def block(self, block: Block) -> list[FlaggedRows]:
         """Only notes the vocabulary."""
         self._vocabulary = self._vocabulary or block.labeler.vocabulary
         return []

@@ -14,12 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctcaudit.cli.flags import flags_of
+from ctcaudit.cli.flags import group_by_code
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Declared
-from ctcaudit.support.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, size_in_words
-from ctcaudit.wording import quoted
+from ctcaudit.util.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, size_in_words
+from ctcaudit.util.wording import quoted
 
 # In a file, --write-baseline would make every run pass.
 _COMMAND_LINE_ONLY = ("config", "debug", "help", "write-baseline")
@@ -157,7 +157,7 @@ def _read(path: Path, required: bool) -> dict[str, Any] | None:
 
 
 def _configurable(command: str) -> dict[str, Declared]:
-    flags = (each for each in flags_of(command) if not each.option.positional)
+    flags = (each for each in group_by_code(command) if not each.option.positional)
     return {each.key: each for each in flags if each.key not in _COMMAND_LINE_ONLY}
 
 

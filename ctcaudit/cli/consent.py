@@ -13,11 +13,11 @@ from typing import Any
 from ctcaudit.cli import streams
 from ctcaudit.cli.parsing import Invocation
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import is_hub_name
-from ctcaudit.files.outputs import cache_folder
 from ctcaudit.options.declaring import Declared, declared
-from ctcaudit.support.user_code import names_function
-from ctcaudit.wording import inert
+from ctcaudit.util.hub import is_hub_name
+from ctcaudit.util.outputs import cache_folder
+from ctcaudit.util.user_code import names_function
+from ctcaudit.util.wording import escape_controls
 
 
 def obtain(invocation: Invocation) -> list[Path]:
@@ -42,7 +42,7 @@ def obtain(invocation: Invocation) -> list[Path]:
             outside.append(Path(value))
     if effects:
         lines = [f"note: {config} makes ctcaudit {effect}" for effect in effects]
-        streams.tell("".join(f"{inert(line)}\n" for line in lines))
+        streams.tell("".join(f"{escape_controls(line)}\n" for line in lines))
         _require_agreement(config, effects)
     return outside
 

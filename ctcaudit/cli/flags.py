@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Declared, Option, Options, PathName, declared
-from ctcaudit.writers import formats
+from ctcaudit.report.writers import formats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ SHOWING: dict[str, type[Options]] = {
 }
 
 
-def flags_of(command: str) -> list[Declared]:
+def group_by_code(command: str) -> list[Declared]:
     """A command's arguments and flags."""
     return declared(COMMANDS[command]) + declared(SHOWING[COMMANDS[command].shows])
 

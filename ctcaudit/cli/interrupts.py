@@ -12,7 +12,7 @@ import threading
 import time
 from contextlib import suppress
 
-from ctcaudit.files.outputs import remove_unfinished
+from ctcaudit.util.outputs import remove_unfinished
 
 GRACE_SECONDS = 0.6
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]

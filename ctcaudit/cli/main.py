@@ -11,12 +11,12 @@ from itertools import pairwise
 
 from ctcaudit.cli import interrupts, streams
 from ctcaudit.cli.config import Configuration, configuration_for
-from ctcaudit.cli.flags import flags_of
+from ctcaudit.cli.flags import group_by_code
 from ctcaudit.cli.parsing import Invocation, parse
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.options.commands import COMMANDS
-from ctcaudit.wording import inert, quoted
-from ctcaudit.writers import json_report, layout
+from ctcaudit.report.writers import json_report, layout
+from ctcaudit.util.wording import escape_controls, quoted
 
 CANNOT_RUN = 2
 
@@ -68,7 +68,7 @@ def _program_apart(words: list[str]) -> list[str]:
     """Put `--` before the program of `run`, so that the flags after it are the program's own."""
     if words[:1] != ["run"]:
         return words
-    valued = [each for each in flags_of("run") if each.option.metavar]
+    valued = [each for each in group_by_code("run") if each.option.metavar]
     with_value = {"--config", *(f"--{each.key}" for each in valued)}
     with_value |= {each.option.short for each in valued if each.option.short}
     place = 1
@@ -137,8 +137,8 @@ def _explained(error: Exception) -> CtcAuditError:
 def _report_failure(error: CtcAuditError, command: str | None, as_json: bool) -> None:
     paint = streams.palette(sys.stderr)
     first, *rest = error.message.split("\n")
-    lines = [f"{paint.error('error:')} {inert(first)}"]
-    lines += [f"     | {inert(line)}" for line in rest]
+    lines = [f"{paint.error('error:')} {escape_controls(first)}"]
+    lines += [f"     | {escape_controls(line)}" for line in rest]
     if error.hint:
         lines += layout.labelled(paint.hint("hint: "), error.hint, paint)
     streams.tell("\n".join(lines) + "\n")

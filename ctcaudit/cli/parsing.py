@@ -10,11 +10,11 @@ import typer
 
 from ctcaudit.cli import streams
 from ctcaudit.cli.config import Configuration
-from ctcaudit.cli.flags import SHOWING, flags_of, typed_as
+from ctcaudit.cli.flags import SHOWING, group_by_code, typed_as
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Declared, Option, Options, declared
-from ctcaudit.support.version import __version__
+from ctcaudit.util.version import __version__
 
 _ABOUT = """Find the samples that make a CTC loss infinite, and why, before training.
 
@@ -95,7 +95,7 @@ def _command(name: str, config: Configuration) -> Callable[..., Invocation]:
         path = config.path if configured else None
         return Invocation(name, options, showing, path, values["config"] is None, configured)
 
-    parameters = list(map(_parameter, [*flags_of(name), *_SHARED]))
+    parameters = list(map(_parameter, [*group_by_code(name), *_SHARED]))
     vars(invocation)["__signature__"] = inspect.Signature(parameters)
     invocation.__annotations__ = {each.name: each.annotation for each in parameters}
     return invocation

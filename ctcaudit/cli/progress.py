@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ctcaudit.cli import streams
-from ctcaudit.support.progress import Progress
-from ctcaudit.wording import inert
+from ctcaudit.util.progress import Progress
+from ctcaudit.util.wording import escape_controls
 
 if TYPE_CHECKING:
     import rich.progress
@@ -65,18 +65,18 @@ class _Bar:
                 return
             self._next_draw = time.monotonic() + REDRAW_SECONDS
             display = self._display = self._display or _start_display()
-            if display.tasks and display.tasks[0].description != inert(what):
+            if display.tasks and display.tasks[0].description != escape_controls(what):
                 display.remove_task(display.task_ids[0])
             if not display.tasks:
-                display.add_task(inert(what), total=total or None, completed=done)
+                display.add_task(escape_controls(what), total=total or None, completed=done)
             display.update(display.task_ids[0], completed=done, total=total or None, refresh=True)
 
     def notice(self, text: str) -> None:
         with self._lock:
             if self._display:
-                self._display.console.out(f"note: {inert(text)}", highlight=False)
+                self._display.console.out(f"note: {escape_controls(text)}", highlight=False)
             else:
-                streams.tell(f"note: {inert(text)}\n")
+                streams.tell(f"note: {escape_controls(text)}\n")
 
     def close(self) -> None:
         with self._lock:

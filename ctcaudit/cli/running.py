@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from ctcaudit.audits.pipeline import Caller, Document
 from ctcaudit.cli import consent, streams
 from ctcaudit.cli.flags import PrintingOptions, ReportingOptions
 from ctcaudit.cli.parsing import Invocation
 from ctcaudit.cli.progress import progress_on_stderr
+from ctcaudit.commands.caller import Caller, Document
 from ctcaudit.errors import InputError
-from ctcaudit.files.changes import watching_inputs
-from ctcaudit.files.outputs import atomic_path
 from ctcaudit.options.declaring import Options
 from ctcaudit.options.groups import GateOptions
-from ctcaudit.results.envelope import envelope
-from ctcaudit.results.report import Report, capped
-from ctcaudit.writers import formats, json_text, text
-from ctcaudit.writers.own_reports import is_our_report
+from ctcaudit.report.envelope import envelope
+from ctcaudit.report.report import Report, capped
+from ctcaudit.report.writers import formats, json_text, text
+from ctcaudit.report.writers.own_reports import is_our_report
+from ctcaudit.util.changes import watching_inputs
+from ctcaudit.util.outputs import atomic_path
 
 
 def run(invocation: Invocation) -> int:
@@ -44,7 +44,7 @@ def run(invocation: Invocation) -> int:
 
 
 def _call(invocation: Invocation, options: Options, writes: list[Path]) -> object:
-    command = importlib.import_module(f"ctcaudit.audits.{invocation.command}")
+    command = importlib.import_module(f"ctcaudit.commands.{invocation.command}")
     reads = [invocation.config] if invocation.config else []
     outside = consent.obtain(invocation)
     with progress_on_stderr() as progress, watching_inputs():
@@ -130,7 +130,7 @@ def _write_reports(
 
 
 def _append_job_summary(report: Report, view: formats.View, path: str) -> None:
-    from ctcaudit.writers import github
+    from ctcaudit.report.writers import github
 
     try:
         with open(path, "ab") as file:

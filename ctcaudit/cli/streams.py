@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import BinaryIO, TextIO
 
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.writers.layout import COLOURED, PLAIN, Palette
+from ctcaudit.report.writers.layout import COLOURED, PLAIN, Palette
 
 _stdout_used = False
 

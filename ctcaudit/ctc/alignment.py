@@ -10,7 +10,7 @@ import numpy as np
 from ctcaudit.ctc.batch import AligningBackend, Batch, ScoreKind, widen
 from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.reference import arrivals, with_blanks
-from ctcaudit.support.progress import ignore
+from ctcaudit.util.progress import ignore
 
 _CELLS_AT_ONCE = 1 << 18
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from ctcaudit.ctc.batch import AligningBackend, Backend, Batch, Gradient, Result
 from ctcaudit.errors import DeviceError, InputError
-from ctcaudit.files.outputs import cache_folder
-from ctcaudit.support.version import __version__
-from ctcaudit.wording import quoted
+from ctcaudit.util.outputs import cache_folder
+from ctcaudit.util.version import __version__
+from ctcaudit.util.wording import quoted
 
 if TYPE_CHECKING:
     from ctcaudit.ctc.cuda import CudaBackend

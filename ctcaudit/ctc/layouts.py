@@ -5,7 +5,7 @@ from typing import Literal
 from ctcaudit.ctc.batch import Array
 from ctcaudit.ctc.mixups import gathered_hint
 from ctcaudit.errors import InputError
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 Layout = Literal["TNV", "NTV", "NVT", "TV", "flat"]
 _AXES = {"TNV": (1, 0, 2), "NTV": (0, 1, 2), "NVT": (0, 2, 1)}

@@ -79,7 +79,7 @@ def _label_packing(
     mean: bool,
     words: np.ndarray,
 ) -> tuple[int, int, int, bool]:
-    """A property test holds this to the answers of `validation.screen`."""
+    """A property test holds this to the answers of `validate_batch`."""
     count, capacity, classes = shape
     rows, width = labels.shape
     if not (len(frames) == len(lengths) == count and rows == (count if padded else 1)):

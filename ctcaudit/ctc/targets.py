@@ -8,8 +8,8 @@ import numpy as np
 from ctcaudit.ctc.counting import offsets_of, rows_of
 from ctcaudit.ctc.layouts import LengthMismatch
 from ctcaudit.errors import InputError
-from ctcaudit.results.findings import Finding
-from ctcaudit.wording import counted
+from ctcaudit.report.findings import Finding
+from ctcaudit.util.wording import counted
 
 USUAL_PADDING = (-1, -100)
 LARGEST_NUMBER = 2**53  # anything beyond is out of every range, and is clipped to this

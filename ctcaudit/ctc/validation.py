@@ -31,7 +31,7 @@ def first_out_of_range(ids: np.ndarray, offsets: np.ndarray, classes: int | None
 
 
 @dataclass(frozen=True)
-class Screening:
+class ValidatedBatch:
     """N samples as the user gave them, and what their ids and lengths alone say of them.
 
     frames:   (N,) the stated input lengths.
@@ -101,7 +101,9 @@ class Screening:
         return mask
 
 
-def screen(scores: Array, targets: Targets, frames: np.ndarray, blank: int) -> Screening:
+def validate_batch(
+    scores: Array, targets: Targets, frames: np.ndarray, blank: int
+) -> ValidatedBatch:
     """Screen a batch of (N, T, V) scores. Raises InputError if its parts do not belong together."""
     samples, capacity, classes = scores.shape
     require_count(frames, samples, "input length")
@@ -111,15 +113,15 @@ def screen(scores: Array, targets: Targets, frames: np.ndarray, blank: int) -> S
             f"blank is {blank}, but the scores have {classes} classes",
             f"Give an id from 0 to {classes - 1}, and check the order of the axes.",
         )
-    return Screening(targets, frames, capacity, classes, blank)
+    return ValidatedBatch(targets, frames, capacity, classes, blank)
 
 
 def ordinary_batch(
     scores: Array, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, kind: ScoreKind
 ) -> Batch | None:
-    """What screening would give for (N, T, V) scores and faultless integer arrays, but sooner.
+    """What validate_batch would give for (N, T, V) scores and faultless integer arrays, but sooner.
 
-    None for anything else: screening then converts it, or explains what is wrong. A property test
+    None for anything else: validated then converts it, or explains what is wrong. A property test
     holds the two to the same answers.
     """
     samples, capacity, classes = scores.shape

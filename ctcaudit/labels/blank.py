@@ -5,7 +5,7 @@ from typing import Literal
 
 from ctcaudit.errors import InputError
 from ctcaudit.labels.vocabulary import Vocabulary
-from ctcaudit.wording import quoted
+from ctcaudit.util.wording import quoted
 
 Blank = int | Literal["last"] | None
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import ModelFiles
 from ctcaudit.labels.blank import Blank, parse_blank, place_blank
 from ctcaudit.labels.functions import tokenizer_of
 from ctcaudit.labels.labeler import Labeler
@@ -17,8 +16,9 @@ from ctcaudit.labels.tokenizer_files import load_tokenizer, saved_tokenizer
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary
 from ctcaudit.labels.vocabulary_files import make_vocabulary
 from ctcaudit.options.groups import LabelOptions
-from ctcaudit.support.user_code import import_function, names_function
-from ctcaudit.wording import quoted
+from ctcaudit.util.hub import ModelFiles
+from ctcaudit.util.user_code import import_function, names_function
+from ctcaudit.util.wording import quoted
 
 _PLAIN: dict[str, Tokenizer] = {t.name: t for t in (Chars(), Words(), Bytes(), Ids())}
 

@@ -14,8 +14,8 @@ from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.errors import InputError
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
-from ctcaudit.support.user_code import call_on_each, function_name
-from ctcaudit.wording import quoted
+from ctcaudit.util.user_code import call_on_each, function_name
+from ctcaudit.util.wording import quoted
 
 _HINT = "It must take one transcript, and return a list of ids or a list of strings."
 

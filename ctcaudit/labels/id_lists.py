@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from ctcaudit.ctc.counting import offsets_of, rows_of
 from ctcaudit.labels.plain import Words
-from ctcaudit.support.columns import bytes_of, numbers_of
-from ctcaudit.wording import quoted
+from ctcaudit.util.columns import bytes_of, numbers_of
+from ctcaudit.util.wording import quoted
 
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(\.0*)?")
 

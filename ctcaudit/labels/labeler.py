@@ -21,7 +21,7 @@ from ctcaudit.labels.subwords import SubwordTokenizer
 from ctcaudit.labels.token_counts import TokenCount, TokenCounts, count_pieces
 from ctcaudit.labels.tokenizer import Tokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
-from ctcaudit.support.columns import one_array
+from ctcaudit.util.columns import one_array
 
 _UNKNOWN = -2
 

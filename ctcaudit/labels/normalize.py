@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.support.columns import bytes_of, is_ascii
-from ctcaudit.support.user_code import call_on_each, function_name, import_function, names_function
-from ctcaudit.wording import quoted
+from ctcaudit.util.columns import bytes_of, is_ascii
+from ctcaudit.util.user_code import call_on_each, function_name, import_function, names_function
+from ctcaudit.util.wording import quoted
 
 CleaningStep = str | Callable[[str], str]  # the name of one of STEPS, or a function
 

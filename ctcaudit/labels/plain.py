@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.labels.pieces import Pieces
-from ctcaudit.support.columns import bounds_of, bytes_of, is_ascii, numbers_of
+from ctcaudit.util.columns import bounds_of, bytes_of, is_ascii, numbers_of
 
 
 class Chars:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.token_counts import TokenCounts, count_codes, count_pieces
-from ctcaudit.support.columns import numbers_of
+from ctcaudit.util.columns import numbers_of
 
 _POINT_BITS = 21
 _FIRST_ACCENTED = ord("À")

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from ctcaudit.ctc.counting import rows_of
 from ctcaudit.errors import InputError, import_extra
-from ctcaudit.files.text import read_text, unreadable
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.vocabulary import BLANK_NAMES, Vocabulary, find_token, numbered
+from ctcaudit.util.text import read_text, unreadable
 
 
 class SubwordTokenizer:

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import ModelFiles, download_settings, is_hub_name
 from ctcaudit.labels.subwords import FastTokenizer, SentencePiece
 from ctcaudit.labels.wav2vec2 import Wav2Vec2Tokenizer, special_tokens
-from ctcaudit.wording import quoted
+from ctcaudit.util.hub import ModelFiles, download_settings, is_hub_name
+from ctcaudit.util.wording import quoted
 
 SavedTokenizer = SentencePiece | FastTokenizer | Wav2Vec2Tokenizer
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import encoding_notes, read_text, split_lines
 from ctcaudit.labels.vocabulary import (
     BLANK_NAMES,
     PAD_NAMES,
@@ -19,7 +18,8 @@ from ctcaudit.labels.vocabulary import (
     find_token,
     numbered,
 )
-from ctcaudit.wording import quoted
+from ctcaudit.util.text import encoding_notes, read_text, split_lines
+from ctcaudit.util.wording import quoted
 
 _HINT = "Give one token a line, `token id` lines, a JSON object of ids, or a list in JSON or YAML."
 _TOKEN_AND_NUMBER = re.compile(r"(\S+|\s)?[ \t]+([0-9]{1,18})(?: #fairseq:overwrite)?[ \t]*")

@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import ModelFiles
 from ctcaudit.labels.normalize import normalize
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.labels.plain import Chars
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.labels.vocabulary_files import token_ids
-from ctcaudit.support.columns import bytes_of, numbers_of
+from ctcaudit.util.columns import bytes_of, numbers_of
+from ctcaudit.util.hub import ModelFiles
 
 _DEFAULTS = {
     "bos_token": "<s>",

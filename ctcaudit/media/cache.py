@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ctcaudit.errors import InputError
 from ctcaudit.media.stored import Measurement, MediaKind, StoredMedia
-from ctcaudit.support.version import __version__
+from ctcaudit.util.version import __version__
 
 FILE_NAME = "media-v4.sqlite3"
 

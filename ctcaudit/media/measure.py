@@ -11,7 +11,6 @@ from statistics import median
 from threading import Event
 from typing import TypeVar
 
-from ctcaudit.files.store import Store
 from ctcaudit.media.audio import measure_audio
 from ctcaudit.media.cache import FILE_NAME, cache_key, pack, unpack
 from ctcaudit.media.images import measure_image
@@ -23,8 +22,9 @@ from ctcaudit.media.stored import (
     StoredMedia,
     stat_file,
 )
-from ctcaudit.support.cores import available_threads
-from ctcaudit.support.progress import ignore
+from ctcaudit.util.cores import available_threads
+from ctcaudit.util.progress import ignore
+from ctcaudit.util.store import Store
 
 BATCH = 64
 MAX_DECODERS = 16

@@ -1,6 +1,6 @@
 """The commands. Each is a class of options, whose docstring is its help.
 
-The function `run` of `ctcaudit.audits.NAME` does the work of command NAME.
+The function `run` of `ctcaudit.commands.NAME` does the work of command NAME.
 """
 
 from collections.abc import Sequence

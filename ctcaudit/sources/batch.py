@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.labels.plain import Ids
-from ctcaudit.results.findings import Finding, flags_of
+from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.block import Block, Places, Scores
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 def batch_block(
-    screening: Screening,
+    validated: ValidatedBatch,
     places: Places,
     scores: Scores | None = None,
     labeler: Labeler | None = None,
@@ -24,29 +24,29 @@ def batch_block(
     absent: Mapping[int, Finding] | None = None,
 ) -> Block:
     """`written` has the tokens of labels that were text. `absent` says why some lack scores."""
-    targets = screening.targets
-    labeler = replace(labeler or Labeler(Ids()), blank=screening.blank, classes=screening.classes)
-    impossible = set(np.flatnonzero(~screening.frames_known).tolist()) - set(screening.absent)
+    targets = validated.targets
+    labeler = replace(labeler or Labeler(Ids()), blank=validated.blank, classes=validated.classes)
+    impossible = set(np.flatnonzero(~validated.frames_known).tolist()) - set(validated.absent)
     faults = [
         *targets.faults.items(),
         *(absent or {}).items(),
-        *((n, _impossible_length(screening, n)) for n in impossible),
+        *((n, _impossible_length(validated, n)) for n in impossible),
     ]
     return Block(
         places=places,
         labeler=labeler,
         labels=labeler.adopt(targets.ids, targets.offsets, written),
-        unreadable=~screening.label_known,
-        frames=np.where(screening.frames_known, screening.frames, -1),
-        faults=flags_of(faults),
+        unreadable=~validated.label_known,
+        frames=np.where(validated.frames_known, validated.frames, -1),
+        faults=group_by_code(faults),
         scores=scores,
-        given=screening,
+        given=validated,
         is_whole_batch=True,
     )
 
 
 def batch_scores(
-    screening: Screening,
+    validated: ValidatedBatch,
     losses: np.ndarray,
     kind: ScoreKind,
     dtype: np.dtype,
@@ -56,20 +56,20 @@ def batch_scores(
     """`padded_rows` gives a sample's scores on the host. `others` are further fields of Scores."""
     return Scores(
         losses=losses,
-        valid=~screening.invalid,
+        valid=~validated.invalid,
         kind=kind,
         dtype=dtype,
-        capacity=screening.capacity,
-        rows=lambda n: padded_rows(n)[: screening.safe_frames[n]],
+        capacity=validated.capacity,
+        rows=lambda n: padded_rows(n)[: validated.safe_frames[n]],
         **others,
     )
 
 
-def _impossible_length(screening: Screening, sample: int) -> Finding:
-    capacity = np.broadcast_to(screening.capacity, screening.frames.shape)[sample]
+def _impossible_length(validated: ValidatedBatch, sample: int) -> Finding:
+    capacity = np.broadcast_to(validated.capacity, validated.frames.shape)[sample]
     return Finding(
         "length-mismatch",
-        f"its input length is {screening.frames[sample]:,}, but the scores have "
+        f"its input length is {validated.frames[sample]:,}, but the scores have "
         f"{counted(capacity, 'frame')}",
         "Input lengths count the model's output frames, after all its subsampling.",
     )

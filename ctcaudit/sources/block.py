@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.survey import RowSurvey
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
+from ctcaudit.inference.control_losses import ControlLosses
+from ctcaudit.inference.label_quality import FrameScale, LabelFit, fit_columns
 from ctcaudit.labels import Labeler, Labels
-from ctcaudit.results.findings import Flags, Media
-from ctcaudit.results.samples import SampleBlock
-from ctcaudit.sources.misfit import FrameScale, LabelFit, fit_columns
-from ctcaudit.sources.rivals import Rivals
-from ctcaudit.support.columns import nullable
-from ctcaudit.support.progress import Progress
+from ctcaudit.report.findings import FlaggedRows, Media
+from ctcaudit.report.samples import SampleBlock
+from ctcaudit.util.columns import nullable
+from ctcaudit.util.progress import Progress
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -65,7 +65,7 @@ class Scores:
     separator: int | None = None  # of words, for `fits`; a label may leave it out at either end
     scales: Sequence[FrameScale | None] | None = None  # where each sample's frames lie in its input
     reversed: bool = False  # whether `fits` are those of the reversed labels
-    rivals: Sequence[Rivals] = ()  # of a few samples
+    rivals: Sequence[ControlLosses] = ()  # of a few samples
     zeroed: bool = False
 
     @property
@@ -95,9 +95,9 @@ class Block:
     labels: Labels
     unreadable: np.ndarray
     frames: np.ndarray
-    faults: Sequence[Flags] = ()
+    faults: Sequence[FlaggedRows] = ()
     scores: Scores | None = None
-    given: Screening | None = None  # the arguments of a loss, if the block is those
+    given: ValidatedBatch | None = None  # the arguments of a loss, if the block is those
     is_whole_batch: bool = False  # so that a pattern in all of its ids or lengths means something
 
     def __len__(self) -> int:

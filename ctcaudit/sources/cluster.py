@@ -25,9 +25,9 @@ from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.measuring import measure_block
 from ctcaudit.sources.manifest.settings import ManifestSettings, Part
 from ctcaudit.sources.threads import Meter, in_order
-from ctcaudit.support.cores import available_threads
-from ctcaudit.support.progress import Progress
-from ctcaudit.support.version import __version__
+from ctcaudit.util.cores import available_threads
+from ctcaudit.util.progress import Progress
+from ctcaudit.util.version import __version__
 
 FILES_PER_TASK = 1000
 CONNECT_SECONDS = 10

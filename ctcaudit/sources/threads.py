@@ -13,8 +13,8 @@ from ctcaudit.media.measure import Measurer
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.measuring import measure_block
 from ctcaudit.sources.manifest.settings import ManifestSettings, Part
-from ctcaudit.support.cores import available_threads
-from ctcaudit.support.progress import Progress
+from ctcaudit.util.cores import available_threads
+from ctcaudit.util.progress import Progress
 
 DEFAULT_THREADS = 4  # at most: reading and checking are serial, and each thread takes memory
 

@@ -4,7 +4,7 @@ from ctcaudit.errors import import_extra
 
 import_extra("torch", "torch", "ctcaudit.torch")
 
-from ctcaudit.torch.dry.auditing import audit  # noqa: E402
+from ctcaudit.torch.dry_run.auditing import audit  # noqa: E402
 from ctcaudit.torch.guard import Counts, CtcWarning, counts, reset_counts  # noqa: E402
 from ctcaudit.torch.linear import linear_ctc_loss  # noqa: E402
 from ctcaudit.torch.loss import CTCLoss, ctc_loss  # noqa: E402

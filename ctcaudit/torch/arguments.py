@@ -1,4 +1,4 @@
-"""The labels and lengths of a call as a Screening, or the reason why their shapes do not fit."""
+"""Validate the labels and lengths of a loss call, and explain shapes that do not fit."""
 
 from contextlib import suppress
 from itertools import chain, islice, repeat
@@ -10,7 +10,7 @@ import torch
 from ctcaudit.ctc.conversion import as_lengths
 from ctcaudit.ctc.mixups import SWAPPED_HINT, axes_hint, look_swapped
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import Screening, ordinary_batch
+from ctcaudit.ctc.validation import ValidatedBatch, ordinary_batch
 from ctcaudit.errors import InputError
 from ctcaudit.torch.naming.matching import LossRows
 from ctcaudit.torch.tensors import ArgumentError, screen_tensors
@@ -48,7 +48,7 @@ def _listed(value: Any) -> list[Any] | None:
     return list(value) if isinstance(value, list | tuple) else None
 
 
-def screened(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> Screening:
+def screened(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> ValidatedBatch:
     """`shape` is the scores' (N, T, V), and `labels` the loss's next three arguments.
 
     The result shares no memory with them. Raises ArgumentError if they do not belong together.
@@ -58,16 +58,16 @@ def screened(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> Scr
     batch = ordinary_batch(outline, targets, frames, lengths, blank, "log-probs")
     if batch is not None and batch.label_lengths.all():
         packed = Targets(batch.labels, batch.offsets)
-        return Screening(packed, batch.frames.copy(), shape[1], shape[2], blank)
+        return ValidatedBatch(packed, batch.frames.copy(), shape[1], shape[2], blank)
     try:
-        screening = screen_tensors(outline, targets, frames, lengths, blank)
+        validated = screen_tensors(outline, targets, frames, lengths, blank)
     except InputError as error:
         hint = _mixup(shape, labels) or error.hint
         raise ArgumentError(f"{error.message}; {_shapes(shape, labels)}", hint) from None
-    if screening.targets.faults and (hint := _mixup(shape, labels)):
+    if validated.targets.faults and (hint := _mixup(shape, labels)):
         message = "the label lengths are longer than the rows of the labels"
         raise ArgumentError(f"length-mismatch: {message}; {_shapes(shape, labels)}", hint)
-    return screening
+    return validated
 
 
 def _shapes(shape: tuple[int, ...], labels: tuple[Any, ...]) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from ctcaudit.ctc.batch import BFLOAT16, Array, ScoreKind, on_host
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.files.outputs import atomic_path
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16
+from ctcaudit.util.outputs import atomic_path
 
 MOST_DUMPS = 5  # per folder and process
 
@@ -22,7 +22,7 @@ _written: Counter[Path] = Counter()
 def dump_batch(
     folder: str | os.PathLike[str],
     scores: Array,
-    screening: Screening,
+    validated: ValidatedBatch,
     kind: ScoreKind,
     ids: list[str] | None,
 ) -> str:
@@ -34,9 +34,9 @@ def dump_batch(
     scores = on_host(scores)
     arrays = {
         "scores": scores.view(STORED_BFLOAT16) if scores.dtype == BFLOAT16 else scores,
-        "labels": screening.targets.ids,
-        "input_lengths": screening.frames,
-        "label_lengths": screening.targets.lengths,
+        "labels": validated.targets.ids,
+        "input_lengths": validated.frames,
+        "label_lengths": validated.targets.lengths,
         **({"ids": np.array(ids)} if ids else {}),
     }
     try:
@@ -48,5 +48,5 @@ def dump_batch(
     except (OSError, CtcAuditError) as error:
         return f"\nThe batch could not be saved: {getattr(error, 'message', error)}"
     file_name = shlex.quote(str(path))
-    flags = f"--layout NTV --input {kind} --blank {screening.blank}"
+    flags = f"--layout NTV --input {kind} --blank {validated.blank}"
     return f"\nreplay: ctcaudit loss {file_name} {file_name} {flags}"

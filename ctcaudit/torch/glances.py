@@ -7,8 +7,8 @@ import torch
 
 from ctcaudit.ctc.batch import Batch, ScoreKind, computing_type, widen
 from ctcaudit.ctc.survey import RowSurvey
-from ctcaudit.ctc.validation import Screening
-from ctcaudit.sources.rivals import MOST_SAMPLES, Rivals, rival_losses
+from ctcaudit.ctc.validation import ValidatedBatch
+from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses, rival_losses
 from ctcaudit.torch.tensors import LazyScores
 
 _MOST_CELLS = 1 << 20  # unless one sample has more
@@ -34,17 +34,17 @@ class Glance:
         )
         self._kind = kind
 
-    def survey(self, screening: Screening) -> RowSurvey:
+    def survey(self, validated: ValidatedBatch) -> RowSurvey:
         """What these rows look like."""
-        survey, few = RowSurvey(len(screening.frames), self._kind), len(self._few)
-        survey.add(screening.batch(_widened(self._few), self._kind), 0)
-        rest = screening.batch(_widened(self._first_frames[few:]), self._kind, few)
+        survey, few = RowSurvey(len(validated.frames), self._kind), len(self._few)
+        survey.add(validated.batch(_widened(self._few), self._kind), 0)
+        rest = validated.batch(_widened(self._first_frames[few:]), self._kind, few)
         survey.add(replace(rest, frames=np.minimum(rest.frames, 1)), few)
         return survey
 
-    def rivals(self, screening: Screening) -> list[Rivals]:
+    def rivals(self, validated: ValidatedBatch) -> list[ControlLosses]:
         """The first samples' losses under other labels."""
-        batch = screening.batch(_widened(self._few), self._kind)
+        batch = validated.batch(_widened(self._few), self._kind)
         return rival_losses(batch, _losses_by_torch)
 
 

@@ -12,16 +12,16 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
-from ctcaudit.audits.batch import in_words
 from ctcaudit.ctc.batch import Array
 from ctcaudit.errors import CtcAuditError, InfiniteLossError, InputError
+from ctcaudit.monitor.batch_errors import in_words
+from ctcaudit.monitor.events import Remark
 from ctcaudit.torch import pending
 from ctcaudit.torch.dumps import dump_batch
 from ctcaudit.torch.glances import Glance
 from ctcaudit.torch.observers import Observer, Visit
 from ctcaudit.torch.tensors import ArgumentError
-from ctcaudit.training.events import Remark
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 OnInfinite = Literal["warn", "raise", "zero"]
 
@@ -205,4 +205,4 @@ def _dumped(guard: Guard, visit: Visit, scores: Array | None) -> str:
     names, ids = visit.names, visit.ids
     if ids is None and names.dataset and None not in names.indices:
         ids = [f"{names.dataset.kind}[{index}]" for index in names.indices]
-    return dump_batch(guard.dump_dir, scores, visit.screening, visit.kind, ids)
+    return dump_batch(guard.dump_dir, scores, visit.validated, visit.kind, ids)

@@ -8,10 +8,10 @@ import torch
 from ctcaudit.ctc.batch import overflowed
 from ctcaudit.ctc.devices import compute
 from ctcaudit.ctc.survey import WIDEST_TOLERANCE
+from ctcaudit.monitor.diagnosis import LEAST_ORDINARY_LOSS
 from ctcaudit.torch import tensors
 from ctcaudit.torch.glances import Glance
 from ctcaudit.torch.observers import Visit
-from ctcaudit.training.diagnosis import LEAST_ORDINARY_LOSS
 
 _MASKED = -1e30
 
@@ -32,22 +32,22 @@ def batch_major_shape(log_probs: torch.Tensor) -> tuple[int, int, int]:
 
 def inspect(visit: Visit, log_probs: torch.Tensor) -> Inspection | None:
     """None if there is nothing to examine. Most calls need no kernel and no copy for that."""
-    screening, log_probs = visit.screening, log_probs.detach()
+    validated, log_probs = visit.validated, log_probs.detach()
     observer = visit.observer
     is_due = observer.takes_a_glance()
     sums_to_more = (is_due or observer.doubts_sums) and _sums_to_over_1(log_probs)
     observer.doubts_sums |= sums_to_more
     is_odd = sums_to_more or has_odd_scores(log_probs)
-    if not (is_due or is_odd or screening.infeasible.any() or not visit.is_ordinary):
+    if not (is_due or is_odd or validated.infeasible.any() or not visit.is_ordinary):
         return None
     lazy, glance = tensors.LazyScores(log_probs), None
     if is_due or (is_odd and _sums_to_over_1(log_probs)):
         glance = Glance(lazy, "log-probs", wait=True)
     if not is_odd:
-        losses = np.where(screening.infeasible & ~screening.invalid, np.inf, 0)
+        losses = np.where(validated.infeasible & ~validated.invalid, np.inf, 0)
         return Inspection(lazy, losses, glance)
     scores = tensors.batch_major_scores(log_probs.cpu())
-    losses = compute(screening.batch(scores, "log-probs"), None, "cpu", torch.get_num_threads())[0]
+    losses = compute(validated.batch(scores, "log-probs"), None, "cpu", torch.get_num_threads())[0]
     losses = overflowed(losses, scores.dtype)
     return Inspection(scores, losses if visit.normalized else np.maximum(losses, 0), glance)
 

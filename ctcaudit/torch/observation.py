@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch.utils.module_tracker import ModuleTracker
 
-from ctcaudit.audits.batch import valid_batch
 from ctcaudit.ctc.batch import Array, Batch, Gradient
 from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
 from ctcaudit.ctc.packing import packed_batch
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
+from ctcaudit.monitor.batch_errors import valid_batch
+from ctcaudit.monitor.diagnosis import LEAST_ORDINARY_LOSS
 from ctcaudit.torch import pending, tensors
 from ctcaudit.torch.arguments import screened
 from ctcaudit.torch.call import Call
@@ -25,7 +26,6 @@ from ctcaudit.torch.on_card import CardLoss
 from ctcaudit.torch.on_host import are_ordinary, as_trained
 from ctcaudit.torch.tensors import ArgumentError
 from ctcaudit.torch.watching import watches
-from ctcaudit.training.diagnosis import LEAST_ORDINARY_LOSS
 
 _autograd = ModuleTracker()  # only asked whether a backward pass is running
 
@@ -137,7 +137,7 @@ class Observation:
             if observer.takes_a_glance():
                 self._glance = Glance(self._scores, call.kind)
 
-    def _screening(self) -> Screening:
+    def _screening(self) -> ValidatedBatch:
         try:
             return screened(self._scores.shape, self._call.labels, self._call.blank)
         except ArgumentError as error:
@@ -145,17 +145,17 @@ class Observation:
                 self._observer.note_refusal(error)
             raise
 
-    def _visited(self, screening: Screening) -> Visit:
+    def _visited(self, validated: ValidatedBatch) -> Visit:
         assert self._guard
         call, ids = self._call, id_strings(self._guard.ids)
         options = call.zero_infinity, self._trains, ids, call.normalized
-        return Visit(self._observer, screening, call.kind, *options)
+        return Visit(self._observer, validated, call.kind, *options)
 
     def _screened(self) -> Batch:
-        screening = self._visit.screening if self._visit else self._screening()
-        if self._guard and screening.invalid.any():
-            refuse(self._guard, self._visit or self._visited(screening), self._scores)
-        return valid_batch(self._scores, screening, self._call.kind)
+        validated = self._visit.validated if self._visit else self._screening()
+        if self._guard and validated.invalid.any():
+            refuse(self._guard, self._visit or self._visited(validated), self._scores)
+        return valid_batch(self._scores, validated, self._call.kind)
 
     def _has_an_empty_label(self) -> bool:
         """One that a watch would list, or that a length of 0 has cut off."""
@@ -224,7 +224,7 @@ class Observation:
             if self._visit is None and late:  # the caller may have refilled its own arrays
                 batch, (_, frames, classes) = self.batch(), self._scores.shape
                 targets = Targets(batch.labels, batch.offsets)
-                screening = Screening(targets, batch.frames, frames, classes, batch.blank)
-                self._visit = self._visited(screening)
+                validated = ValidatedBatch(targets, batch.frames, frames, classes, batch.blank)
+                self._visit = self._visited(validated)
             self._visit = self._visit or self._visited(self._screening())
             report(self._guard, self._visit, scores, losses, glance, late)

@@ -15,17 +15,17 @@ import numpy as np
 
 from ctcaudit.ctc.batch import Array, ScoreKind, computing_type, on_host, widen
 from ctcaudit.ctc.survey import RowSurvey
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import InputError
-from ctcaudit.results.findings import Finding, flags_of
+from ctcaudit.monitor.diagnosis import LEAST_ORDINARY_LOSS, CallSite, Diagnosis, Diagnostician
+from ctcaudit.monitor.events import Conclusions, Event, Names, Sightings, Totals
+from ctcaudit.monitor.record import Record
+from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.batch import batch_block, batch_scores
 from ctcaudit.sources.block import Places, Scores
 from ctcaudit.torch.glances import Glance
 from ctcaudit.torch.naming.matching import LossRows
 from ctcaudit.torch.naming.waiting import WaitingBatches
-from ctcaudit.training.diagnosis import LEAST_ORDINARY_LOSS, CallSite, Diagnosis, Diagnostician
-from ctcaudit.training.events import Conclusions, Event, Names, Sightings, Totals
-from ctcaudit.training.record import Record
 
 _FIRST_CALLS = 3  # after each of which the next gets a glance too
 _EARLY_CALLS = 64  # in which a model changes too little to show anything new
@@ -97,7 +97,7 @@ class Visit:
     """
 
     observer: Observer
-    screening: Screening
+    validated: ValidatedBatch
     kind: ScoreKind
     zeroed: bool
     trains: bool
@@ -108,25 +108,25 @@ class Visit:
     def __post_init__(self) -> None:
         self._call, self._was_examined = self.observer.calls, False
         self._infinite_so_far = 0
-        screening = self.screening
-        self.names = Names.unknown(len(screening.frames))
+        validated = self.validated
+        self.names = Names.unknown(len(validated.frames))
         if self.observer.records:
-            ids, ends = screening.targets.ids.tolist(), screening.targets.offsets.tolist()
+            ids, ends = validated.targets.ids.tolist(), validated.targets.offsets.tolist()
             labels = [tuple(ids[start:stop]) for start, stop in pairwise(ends)]
-            frames = np.where(screening.frames_known & screening.label_known, screening.frames, -1)
-            self.names = self.observer.meet(LossRows(labels, frames.tolist(), screening.classes))
+            frames = np.where(validated.frames_known & validated.label_known, validated.frames, -1)
+            self.names = self.observer.meet(LossRows(labels, frames.tolist(), validated.classes))
         if self.ids:
             self.names = self.names._replace(ids=self.ids)
 
     @cached_property
     def is_ordinary(self) -> bool:
         """Whether all ids and lengths are possible, and no label is empty."""
-        screening = self.screening
-        ids, frames = screening.targets.ids, screening.frames
-        if not (len(ids) and screening.targets.lengths.all()) or screening.blank in ids:
+        validated = self.validated
+        ids, frames = validated.targets.ids, validated.frames
+        if not (len(ids) and validated.targets.lengths.all()) or validated.blank in ids:
             return False
-        in_range = ids.min() >= 0 and ids.max() < screening.classes
-        return bool(in_range and frames.min() >= 0 and frames.max() <= screening.capacity)
+        in_range = ids.min() >= 0 and ids.max() < validated.classes
+        return bool(in_range and frames.min() >= 0 and frames.max() <= validated.capacity)
 
     def examine(
         self,
@@ -140,13 +140,13 @@ class Visit:
         Also returns how many losses are infinite, hidden and NaN. Of a call that is examined
         again, once a card has delivered its losses, only what is new is given.
         """
-        screening, observer = self.screening, self.observer
+        validated, observer = self.validated, self.observer
         is_repeat, self._was_examined = self._was_examined, True
         if losses is None:
-            losses = np.where(screening.infeasible & ~screening.invalid, np.inf, 0)
-        block = batch_block(screening, Places(), self._measured(scores, losses, glance))
+            losses = np.where(validated.infeasible & ~validated.invalid, np.inf, 0)
+        block = batch_block(validated, Places(), self._measured(scores, losses, glance))
         if scores is None:
-            block = replace(block, faults=[*block.faults, *flags_of(self._unseen(losses))])
+            block = replace(block, faults=[*block.faults, *group_by_code(self._unseen(losses))])
         site = CallSite(*(self.site or call_site()), self.trains)
         observer.diagnostician.calls = self._call
         diagnosis = observer.diagnostician.examine(block, self.names, site, is_repeat)
@@ -158,15 +158,15 @@ class Visit:
         return diagnosis, broken
 
     def _measured(self, scores: Array | None, losses: np.ndarray, glance: Glance | None) -> Scores:
-        screening, survey, rivals = self.screening, None, []
+        validated, survey, rivals = self.validated, None, []
         if scores is not None and (losses < LEAST_ORDINARY_LOSS).any():
             survey, wide = RowSurvey(len(losses), self.kind), computing_type(scores.dtype)
-            survey.add(screening.batch(widen(on_host(scores), wide), self.kind), 0)
+            survey.add(validated.batch(widen(on_host(scores), wide), self.kind), 0)
         elif glance and self.normalized:
-            survey = glance.survey(screening)
-            rivals = [] if survey.unnormalized.any() else glance.rivals(screening)
+            survey = glance.survey(validated)
+            rivals = [] if survey.unnormalized.any() else glance.rivals(validated)
         measured = batch_scores(
-            screening,
+            validated,
             losses,
             self.kind,
             np.dtype(np.float64) if scores is None else scores.dtype,
@@ -179,7 +179,7 @@ class Visit:
 
     def _unseen(self, losses: np.ndarray) -> list[tuple[int, Finding]]:
         """What the losses say by themselves. Rounding to bfloat16 can cost a frame up to 0.02."""
-        fits, frames = ~self.screening.infeasible, self.screening.safe_frames
+        fits, frames = ~self.validated.infeasible, self.validated.safe_frames
         causes = [
             ("nan-scores", np.isnan(losses), "its loss is NaN"),
             ("zero-probability", np.isinf(losses) & fits, "no path has a probability"),

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from ctcaudit.ctc.batch import BFLOAT16, Array
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
-from ctcaudit.ctc.validation import Screening, as_integers, screen
+from ctcaudit.ctc.validation import ValidatedBatch, as_integers, validate_batch
 from ctcaudit.errors import InputError
 
 Lengths = torch.Tensor | Sequence[int]
@@ -148,7 +148,7 @@ def fetched_together(*values: Any) -> tuple[Any, ...]:
 
 def screen_tensors(
     scores: Array, targets: Any, input_lengths: Lengths, target_lengths: Lengths, blank: int
-) -> Screening:
+) -> ValidatedBatch:
     """What the labels and lengths, in any form that torch takes, say of (N, T, V) `scores`."""
     labels = as_targets(targets, as_lengths(target_lengths, "target_lengths"))
-    return screen(scores, labels, as_lengths(input_lengths, "input_lengths"), int(blank))
+    return validate_batch(scores, labels, as_lengths(input_lengths, "input_lengths"), int(blank))

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from ctcaudit.monitor.journal import Journal
 from ctcaudit.torch.watching import Watch, watches
-from ctcaudit.training.journal import Journal
 
 
 def start(folder: str, on_infinite: str, dump_dir: str | None) -> None:

@@ -10,9 +10,11 @@ import torch
 from torch.utils.module_tracker import ModuleTracker
 
 from ctcaudit.errors import InputError
+from ctcaudit.monitor.record import Record
+from ctcaudit.monitor.reporting import training_report
 from ctcaudit.options.groups import GateOptions
-from ctcaudit.results.gates import Gates
-from ctcaudit.results.report import Report
+from ctcaudit.report.gates import Gates
+from ctcaudit.report.report import Report
 from ctcaudit.torch import guard, pending, tensors
 from ctcaudit.torch.arguments import faultless_rows, screened
 from ctcaudit.torch.guard import CtcWarning, Guard, OnInfinite
@@ -20,8 +22,6 @@ from ctcaudit.torch.inspection import batch_major_shape, has_odd_scores, inspect
 from ctcaudit.torch.naming.loaders import Listener
 from ctcaudit.torch.observers import Observer, Visit, call_site
 from ctcaudit.torch.tensors import ArgumentError
-from ctcaudit.training.record import Record
-from ctcaudit.training.reporting import training_report
 
 _GAP_BETWEEN_GLANCES = 100
 
@@ -137,13 +137,13 @@ class Watch:
         policy = self.guard_for(shape[0])
         observer = guard.count_call(shape[0], None, self.observer)
         try:
-            screening = screened(shape, labels, blank)
+            validated = screened(shape, labels, blank)
         except ArgumentError as error:
             observer.note_refusal(error)
             raise
         trains, ids = log_probs.requires_grad, guard.id_strings(policy.ids)
-        visit = Visit(observer, screening, "log-probs", zeroed, trains, ids)
-        if not (visit.is_ordinary or self._is_unasked) and screening.unsafe.any():
+        visit = Visit(observer, validated, "log-probs", zeroed, trains, ids)
+        if not (visit.is_ordinary or self._is_unasked) and validated.unsafe.any():
             # torch would read or write outside its arrays.
             guard.refuse(policy, visit, tensors.LazyScores(log_probs.detach()))
         if inspection := inspect(visit, log_probs):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from ctcaudit.checks import id_sieve
-from tests.audits.check.datasets import check, codes, write_csv
+from tests.commands.check.datasets import check, codes, write_csv
 
 
 def random_ids(chance, count):

@@ -10,10 +10,10 @@ import pytest
 from pydantic import TypeAdapter
 
 from ctcaudit.cli import streams
-from ctcaudit.cli.flags import flags_of
+from ctcaudit.cli.flags import group_by_code
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Option
-from ctcaudit.writers import formats
+from ctcaudit.report.writers import formats
 from tests.support import run_cli
 
 MANIFEST = "text,duration,frames\nhello,1.5,9\nmoon,0.01,1\n"
@@ -59,7 +59,7 @@ def test_a_folder_for_dumps_is_announced_too(data):
 def test_every_option_says_what_it_does_in_words_that_consent_knows():
     """No type checker looks inside an `Annotated`."""
     for command in COMMANDS:
-        for each in flags_of(command):
+        for each in group_by_code(command):
             TypeAdapter(Option).validate_python(asdict(each.option))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.results import findings_page
+from tests.report import findings_page
 from tests.support import ROOT, SAMPLE_DATA, parse_report, run_cli
 
 CI_PAGE = (ROOT / "docs" / "ci.md").read_text()

@@ -84,7 +84,7 @@ def test_a_full_stdout_is_exit_2(unbuffered, folder, monkeypatch):
 STUCK_WRITER = """
 import hashlib, signal, time
 from concurrent.futures import ThreadPoolExecutor
-from ctcaudit.writers import json_report
+from ctcaudit.report.writers import json_report
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and one under nohup with this
 def native():

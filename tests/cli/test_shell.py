@@ -8,8 +8,8 @@ import pytest
 
 from ctcaudit.cli.main import main
 from ctcaudit.options.commands import COMMANDS
-from ctcaudit.support.version import __version__
-from tests.results.builders import HOSTILE
+from ctcaudit.util.version import __version__
+from tests.report.builders import HOSTILE
 from tests.support import parse_report, run_cli
 
 MANIFEST = "id,text,frames\na,cat,3\nb,hello,5\nc,,4\nd,ok,9\n"
@@ -84,7 +84,7 @@ def test_a_run_that_cannot_start_gives_one_message_and_one_document(args, cause,
 
 
 def test_a_crash_is_exit_2_and_debug_shows_where(monkeypatch, capsys):
-    monkeypatch.setattr("ctcaudit.results.tally.Tally.report", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("ctcaudit.report.tally.Tally.report", lambda *_, **__: 1 / 0)
     assert main(["check", "m.csv", "--json"]) == 2
     stdout, stderr = capsys.readouterr()
     assert "ZeroDivisionError" in parse_report(stdout)["error"]["message"]

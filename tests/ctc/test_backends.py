@@ -9,6 +9,7 @@ import pytest
 
 from ctcaudit.ctc.batch import Gradient
 from ctcaudit.ctc.reference import ReferenceBackend
+from tests.ctc.cuda.host.host_backend import card_backend, host_backend
 from tests.ctc.oracles import (
     assert_losses_match,
     confident_scores,
@@ -18,7 +19,6 @@ from tests.ctc.oracles import (
     random_batch,
     torch_float64,
 )
-from tests.cuda.host_backend import card_backend, host_backend
 from tests.support import shared_file
 
 INF, NAN = math.inf, math.nan

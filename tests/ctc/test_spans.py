@@ -6,7 +6,7 @@ import pytest
 from ctcaudit.ctc.decoding import collapse
 from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.spans import WordBreaks, find_spans, margins
-from ctcaudit.support.progress import ignore
+from ctcaudit.util.progress import ignore
 from tests.ctc.oracles import every_path
 
 TOKENS = "- abcdefgh甲乙丙ABC"  # the blank first; capitals stand for pieces that open a word

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctcaudit.ctc.conversion import as_targets
-from ctcaudit.ctc.validation import ordinary_batch, screen
+from ctcaudit.ctc.validation import ordinary_batch, validate_batch
 from ctcaudit.errors import InputError
 
 
@@ -33,14 +33,14 @@ def test_the_quick_path_and_screening_accept_the_same_batches():
 
         quick = ordinary_batch(scores, labels, frames, lengths, blank, "logits")
         try:
-            screening = screen(scores, as_targets(labels, lengths), frames, blank)
+            validated = validate_batch(scores, as_targets(labels, lengths), frames, blank)
         except InputError:
-            screening = None
+            validated = None
         assert (quick is not None) == valid
-        assert (screening is not None and not screening.invalid.any()) == valid
+        assert (validated is not None and not validated.invalid.any()) == valid
         if valid:
             accepted += 1
-            slow = screening.batch(scores, "logits")
+            slow = validated.batch(scores, "logits")
             for name in "frames", "labels", "offsets":
                 np.testing.assert_array_equal(
                     getattr(quick, name), getattr(slow, name), strict=True

@@ -13,7 +13,7 @@ import transformers
 from ctcaudit import InputError, check
 from ctcaudit.labels import LabelOptions, make_labeler
 from tests.support import run_cli
-from tests.trainers.support import codes, fits
+from tests.toolkits.support import codes, fits
 
 TEXTS = ["".join(random.Random(n).choices("aab c?", k=n)) for n in range(20)]
 VOCAB = {"<pad>": 0, "<unk>": 1, "|": 2, "a": 3, "b": 4, "c": 5}

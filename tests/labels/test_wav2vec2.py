@@ -12,7 +12,7 @@ from transformers import AddedToken, Wav2Vec2CTCTokenizer
 
 from ctcaudit.errors import InputError
 from ctcaudit.labels import LabelOptions, make_labeler
-from ctcaudit.trainers import make_rule
+from ctcaudit.toolkits import make_rule
 from tests.support import SAMPLE_DATA
 
 MODEL = "facebook/wav2vec2-base-960h"
@@ -78,7 +78,7 @@ def test_the_ids_of_base_960h(request, source):
 
 def test_a_hub_model_needs_neither_torch_nor_transformers(hub_model):
     script = (
-        "import sys; from ctcaudit.trainers import make_rule; from ctcaudit.labels import *\n"
+        "import sys; from ctcaudit.toolkits import make_rule; from ctcaudit.labels import *\n"
         f"rule = make_rule({hub_model!r})\n"
         "labels = make_labeler(LabelOptions(), model_files=rule.files).encode(['hello'])\n"
         "heavy = {'torch', 'transformers', 'numba'} & set(sys.modules)\n"

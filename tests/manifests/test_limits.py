@@ -12,7 +12,7 @@ import pytest
 
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.manifests.parsing import input_file
-from ctcaudit.support import limits
+from ctcaudit.util import limits
 from tests.manifests.support import open_one, page, page_line, read, write
 from tests.support import ROOT
 

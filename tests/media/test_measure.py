@@ -157,7 +157,7 @@ def test_runs_share_a_cache(clips, opened, tmp_path):
 
 
 def test_a_locked_cache_does_not_stop_the_run(clips, tmp_path, monkeypatch):
-    monkeypatch.setattr("ctcaudit.files.store.LOCK_SECONDS", 0)
+    monkeypatch.setattr("ctcaudit.util.store.LOCK_SECONDS", 0)
     other, notices = sqlite3.connect(tmp_path / FILE_NAME), []
     other.execute("BEGIN EXCLUSIVE")
     assert lengths(Measurer(cache=tmp_path, notice=notices.append), clips) == [*range(100, 400)]

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from ctcaudit.torch import on_card
-from tests.cuda.host_backend import host_backend
+from tests.ctc.cuda.host.host_backend import host_backend
 
 
 def small_batch(dtype=torch.float32, device="cpu"):

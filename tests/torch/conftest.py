@@ -6,9 +6,9 @@ import torch
 
 import ctcaudit.torch
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from tests.cuda.host_backend import card_backend, no_card
-from tests.cuda.host_cupy import HostCupy
-from tests.cuda.host_device import SharedDevice
+from tests.ctc.cuda.host.host_backend import card_backend, no_card
+from tests.ctc.cuda.host.host_cupy import HostCupy
+from tests.ctc.cuda.host.host_device import SharedDevice
 from tests.torch.cases import treat_as_card
 
 CARDS = ["cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)]

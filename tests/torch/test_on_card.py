@@ -7,8 +7,8 @@ import torch
 
 import ctcaudit
 from ctcaudit.torch import Counts, CtcWarning, counts, ctc_loss, linear_ctc_loss, on_card
-from tests.cuda.host_backend import cupy_with_bug
-from tests.cuda.host_device import SharedDevice
+from tests.ctc.cuda.host.host_backend import cupy_with_bug
+from tests.ctc.cuda.host.host_device import SharedDevice
 from tests.torch.cases import assert_close, expected_values, small_batch, treat_as_card
 from tests.torch.conftest import CARDS
 

@@ -16,7 +16,7 @@ from ctcaudit.ctc.cpu.scratch import run_with_scratch
 from ctcaudit.ctc.cpu.short_samples import MOST_FRAMES, MOST_LABELS, short_sample_loss
 from ctcaudit.ctc.cpu.simd import LANES
 from ctcaudit.ctc.cpu.threads import run_all
-from ctcaudit.support.cores import available_threads
+from ctcaudit.util.cores import available_threads
 
 HISTORY_BYTES = 4 << 20  # per thread; a longer sample is recomputed from checkpoints
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.hub import read_json_object
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing import arrow_tables
 from ctcaudit.manifests.parsing.arrow_files import (
@@ -22,6 +21,7 @@ from ctcaudit.manifests.parsing.input_file import SHARD_BYTES
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
 from ctcaudit.manifests.writing.arrow_copies import INFO, STATE, ArrowFile, SavedDataset
+from ctcaudit.util.hub import read_json_object
 
 
 def is_arrow(probe: Probe) -> bool:

@@ -16,8 +16,8 @@ from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, first_values
 from ctcaudit.manifests.parsing.roles import PreferredColumns
 from ctcaudit.manifests.writing.storage import TextFile
-from ctcaudit.support.limits import MAX_COLUMNS
-from ctcaudit.wording import counted
+from ctcaudit.util.limits import MAX_COLUMNS
+from ctcaudit.util.wording import counted
 
 
 @dataclass(frozen=True)

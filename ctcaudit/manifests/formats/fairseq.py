@@ -14,7 +14,7 @@ from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import Row, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.writing.storage import FairseqPair
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 _LABEL_KINDS = ("ltr", "wrd", "phn")
 _CLIP = re.compile(r"([^\t]+)\t\d+\s*")

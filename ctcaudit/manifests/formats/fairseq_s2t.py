@@ -11,7 +11,7 @@ from ctcaudit.manifests.formats.line_files import open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, parse_lines
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 _CELL = re.compile(r"((?:[^\t\\]|\\.)*+)\t")
 _ESCAPE = re.compile(r"\\(.)")

@@ -10,7 +10,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import encoding_notes
 from ctcaudit.manifests.formats.line_files import require_a_row
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
@@ -24,6 +23,7 @@ from ctcaudit.manifests.parsing.python_rows import (
     rows_to_table,
 )
 from ctcaudit.manifests.parsing.roles import PreferredColumns
+from ctcaudit.util.text import encoding_notes
 
 # Takes a file, and its path from the dataset's folder.
 FileParser = Callable[[Path, Path], Iterable[Row]]

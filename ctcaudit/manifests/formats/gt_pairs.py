@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.manifests.formats.file_sets import open_text_files
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import Row
+from ctcaudit.util.text import read_text, split_lines
 
 SUFFIX = ".gt.txt"
 _IMAGES = (".png", ".tif", ".jpg", ".bin.png", ".nrm.png", ".tiff", ".jpeg")

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import is_legacy
 from ctcaudit.manifests.formats.line_files import open_lines
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
@@ -39,7 +38,8 @@ from ctcaudit.manifests.parsing.python_rows import (
 )
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.writing.kaldi_folder import KaldiFolder
-from ctcaudit.support.columns import one_array
+from ctcaudit.util.columns import one_array
+from ctcaudit.util.text import is_legacy
 
 _COLUMNS = {  # file: the columns that it gives
     "wav.scp": ("wav.scp",),

@@ -8,7 +8,7 @@ from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.parsing.roles import media_kind
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 def is_ljspeech(probe: Probe) -> bool:

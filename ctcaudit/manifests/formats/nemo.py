@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import read_text, split_lines
 from ctcaudit.manifests.formats.json_objects import Reshape, json_rows, open_json
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.nemo_tars import member_path, shard_files
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.writing.storage import TextFile
+from ctcaudit.util.text import read_text, split_lines
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
 _RATE_KEYS = ("sampling_rate", "sample_rate")

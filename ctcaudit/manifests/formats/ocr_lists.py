@@ -11,7 +11,7 @@ from ctcaudit.manifests.parsing.json_text import parse_json
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES, IMAGE_SUFFIXES, media_kind
-from ctcaudit.wording import quoted
+from ctcaudit.util.wording import quoted
 
 _SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES + IMAGE_SUFFIXES))
 _PATH_AND_TEXT = re.compile(rf"([^\t|]+?(?:{_SUFFIX}))(?:[ \t](.*))?", re.IGNORECASE)

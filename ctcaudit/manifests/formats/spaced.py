@@ -7,7 +7,7 @@ from ctcaudit.manifests.formats.line_files import open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 def is_spaced(probe: Probe) -> bool:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import decode_text
 from ctcaudit.manifests.formats.line_files import require_a_row
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter, shown
@@ -23,6 +22,7 @@ from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row, first_values, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.parsing.tar_members import TarMember, tar_members
+from ctcaudit.util.text import decode_text
 
 _ROWS_SEEN = 100
 # Times in a member's JSON refer to the recording that the clip was cut from.

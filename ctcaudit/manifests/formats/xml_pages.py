@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import decode_text
 from ctcaudit.manifests.formats.file_sets import open_files
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row
-from ctcaudit.support.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
+from ctcaudit.util.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
+from ctcaudit.util.text import decode_text
 
 SUFFIX = ".xml"
 _LINE = " line"  # where an element starts; no attribute can have this name

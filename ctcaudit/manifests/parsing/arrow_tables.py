@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import detect_encoding
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
 from ctcaudit.manifests.parsing import prepared
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
@@ -21,6 +20,7 @@ from ctcaudit.manifests.parsing.python_rows import (
     with_raw,
 )
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, media_kind, plain_name
+from ctcaudit.util.text import detect_encoding
 
 BATCH_ROWS = 65_536
 MEDIA_BATCH_ROWS = 64

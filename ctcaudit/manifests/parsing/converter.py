@@ -22,7 +22,7 @@ from ctcaudit.manifests.parsing.roles import (
     looks_split,
 )
 from ctcaudit.manifests.parsing.time_columns import settle_sample_range, settle_seconds
-from ctcaudit.wording import quoted, visible
+from ctcaudit.util.wording import quoted, visible
 
 Problems = dict[int, str]  # by row; the first one found stays
 

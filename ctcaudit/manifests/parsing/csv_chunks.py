@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from ctcaudit.files.text import split_lines
 from ctcaudit.manifests.parsing.arrow_first import ArrowFirstShard
 from ctcaudit.manifests.parsing.converter import has_empty
 from ctcaudit.manifests.parsing.input_file import CR, LF, Chunk, line_spans
 from ctcaudit.manifests.parsing.python_rows import Row, rows_to_table
-from ctcaudit.support.columns import one_array
-from ctcaudit.support.limits import MAX_COLUMNS
-from ctcaudit.wording import counted
+from ctcaudit.util.columns import one_array
+from ctcaudit.util.limits import MAX_COLUMNS
+from ctcaudit.util.text import split_lines
+from ctcaudit.util.wording import counted
 
 QUOTE = ord('"')
 _BAD_QUOTE = "has a quote that is never closed, or text after a closing quote"

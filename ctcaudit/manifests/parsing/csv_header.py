@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from ctcaudit.files.text import split_lines
 from ctcaudit.manifests.manifest import ManifestOptions
 from ctcaudit.manifests.parsing.csv_chunks import Dialect, is_empty_row
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, media_kind, plain_name
+from ctcaudit.util.text import split_lines
 
 DELIMITERS = "\t,;|"
 _HEADER_WITHIN = 30  # lines

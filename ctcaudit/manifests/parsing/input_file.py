@@ -17,10 +17,10 @@ from typing import BinaryIO
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.changes import watch
-from ctcaudit.files.outputs import temporary_space
-from ctcaudit.files.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
-from ctcaudit.support import limits
+from ctcaudit.util import limits
+from ctcaudit.util.changes import watch
+from ctcaudit.util.outputs import temporary_space
+from ctcaudit.util.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
 
 CHUNK_BYTES = 4 * limits.MIB
 SHARD_BYTES = 8 * limits.MIB  # of rows that come decoded, from Parquet, Arrow or Python

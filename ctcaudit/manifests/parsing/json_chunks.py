@@ -10,7 +10,7 @@ from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
 from ctcaudit.manifests.parsing.input_file import line_spans
 from ctcaudit.manifests.parsing.python_rows import LineParser, read_lines
 from ctcaudit.manifests.parsing.roles import FirstValues
-from ctcaudit.support.columns import one_array
+from ctcaudit.util.columns import one_array
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.parsing.input_file import InputFile, row_too_long
 from ctcaudit.manifests.parsing.python_rows import BadRow
-from ctcaudit.support.limits import MAX_JSON_DEPTH, MAX_ROW_BYTES
+from ctcaudit.util.limits import MAX_JSON_DEPTH, MAX_ROW_BYTES
 
 _DECODER = json.JSONDecoder()
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')

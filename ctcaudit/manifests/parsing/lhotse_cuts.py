@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ctcaudit.manifests.parsing.python_rows import BadRow
-from ctcaudit.support.limits import MAX_SECONDS
+from ctcaudit.util.limits import MAX_SECONDS
 
 Record = Mapping[str, Any]
 

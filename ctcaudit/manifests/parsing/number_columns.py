@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.support.limits import MAX_COUNT, MAX_SECONDS
+from ctcaudit.util.limits import MAX_COUNT, MAX_SECONDS
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '’\xa0\u202f]\d{3})+(\.0+)?", re.ASCII)

@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ctcaudit.files.text import encoding_notes
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.csv_header import Header, find_header
@@ -17,6 +16,7 @@ from ctcaudit.manifests.parsing.input_file import HEAD_BYTES, InputFile, decode_
 from ctcaudit.manifests.parsing.json_text import JsonEntry, JsonWalker, parse_object
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, parse_lines
 from ctcaudit.manifests.parsing.roles import is_internal, media_kind
+from ctcaudit.util.text import encoding_notes
 
 _FIRST_BYTES = 1 << 18
 _TIME = re.compile(r"\d+\.\d+")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions
-from ctcaudit.wording import quoted, visible
+from ctcaudit.util.wording import quoted, visible
 
 FirstValues = Mapping[str, Sequence[Any]]  # the first values of each column
 PreferredColumns = Mapping[

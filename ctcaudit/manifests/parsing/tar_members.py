@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.roles import media_kind
-from ctcaudit.support.limits import MAX_EMBEDDED_MEDIA_BYTES, MAX_ROW_BYTES, size_in_words
+from ctcaudit.util.limits import MAX_EMBEDDED_MEDIA_BYTES, MAX_ROW_BYTES, size_in_words
 
 
 class TarMember(NamedTuple):

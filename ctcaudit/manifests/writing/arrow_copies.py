@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ctcaudit.files.hub import read_json_object
 from ctcaudit.manifests.parsing.arrow_files import arrow_batches, arrow_schema
 from ctcaudit.manifests.writing.folders import FolderStorage
 from ctcaudit.manifests.writing.storage import Selection, Storage
+from ctcaudit.util.hub import read_json_object
 
 STATE, INFO = "state.json", "dataset_info.json"
 

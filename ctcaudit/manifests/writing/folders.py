@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.files.outputs import check_destinations, same_file
 from ctcaudit.manifests.writing.storage import Storage
+from ctcaudit.util.outputs import check_destinations, same_file
 
 
 @dataclass(frozen=True)

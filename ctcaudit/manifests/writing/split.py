@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.outputs import atomic_path
 from ctcaudit.manifests.manifest import SCHEMA, Manifest
 from ctcaudit.manifests.parsing.input_file import changed_input
 from ctcaudit.manifests.writing.storage import IdList, Selection, Storage
+from ctcaudit.util.outputs import atomic_path
 
 _FAMILIES = {
     ".csv": "CSV",

@@ -10,12 +10,12 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.files.outputs import check_destinations
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.input_file import InputFile, changed_input, line_spans
 from ctcaudit.manifests.parsing.json_text import JsonWalker
 from ctcaudit.manifests.parsing.parquet_files import batch_rows, parquet_reader
-from ctcaudit.wording import visible
+from ctcaudit.util.outputs import check_destinations
+from ctcaudit.util.wording import visible
 
 
 @dataclass(frozen=True)

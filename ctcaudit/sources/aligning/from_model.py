@@ -9,15 +9,15 @@ import numpy as np
 
 from ctcaudit.ctc.counting import min_frames
 from ctcaudit.ctc.devices import Notice, cpu_backend
+from ctcaudit.frame_rules import FrameRule
+from ctcaudit.inference.label_quality import separator_of
+from ctcaudit.inference.runners.runner import Runner
 from ctcaudit.labels import Labeler
-from ctcaudit.models import FrameRule
-from ctcaudit.models.runners.runner import Runner
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ModelRunOptions
-from ctcaudit.results.findings import Finding, flags_of
+from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.aligning.words import Placed, WordWriter, align_label
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.misfit import separator_of
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
 from ctcaudit.sources.recognition.samples import (
     Sample,
@@ -27,7 +27,7 @@ from ctcaudit.sources.recognition.samples import (
     run_model,
 )
 from ctcaudit.sources.recognition.source import nan_output
-from ctcaudit.support.progress import Progress
+from ctcaudit.util.progress import Progress
 
 
 class _Outcome(NamedTuple):
@@ -103,5 +103,5 @@ class AlignedDataset:
                         message = "the model gives every path of its label probability 0"
                         faults.append((row, Finding("zero-probability", message)))
                 self._words.add(block, range(len(block)), placed)
-                yield replace(block, frames=frames, faults=[*block.faults, *flags_of(faults)])
+                yield replace(block, frames=frames, faults=[*block.faults, *group_by_code(faults)])
         self.summary = dict(self._opened.dataset.summary)

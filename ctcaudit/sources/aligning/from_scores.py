@@ -9,14 +9,14 @@ import numpy as np
 from ctcaudit.ctc.batch import AligningBackend, Batch, lattice_cells
 from ctcaudit.ctc.devices import choose_backend, cpu_backend
 from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.inference.label_quality import FrameScale, separator_of
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ArrayOptions
 from ctcaudit.sources.aligning.words import Placed, WordWriter, align_label
 from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
 from ctcaudit.sources.arrays.source import require_bounded_lattices, saved_parts
 from ctcaudit.sources.block import Block
-from ctcaudit.sources.misfit import FrameScale, separator_of
-from ctcaudit.support.progress import Progress
+from ctcaudit.util.progress import Progress
 
 
 class AlignedScores:
@@ -35,17 +35,17 @@ class AlignedScores:
         options = self._options
         saved = read_batch(options.files[0], options.files[1], self._arrays)
         require_bounded_lattices(saved, options.files[0])
-        cells = lattice_cells(saved.screening.safe_frames, saved.screening.targets.lengths)
+        cells = lattice_cells(saved.validated.safe_frames, saved.validated.targets.lengths)
         backend = choose_backend(options.device, options.threads, cells, progress.notice)
         aligner = cpu_backend(options.threads, progress.notice)
-        losses = np.zeros(len(saved.screening.frames))
+        losses = np.zeros(len(saved.validated.frames))
         survey, labelled = RowSurvey(len(losses), saved.kind), saved.block(losses)
         for start, batch in saved_parts(saved):
             progress.update("aligning", start, len(losses))
             rows = range(start, start + len(batch))
             losses[rows] = backend.compute(batch).losses
             survey.add(batch, start)
-            has_path = np.isfinite(losses[rows]) & ~saved.screening.invalid[rows]
+            has_path = np.isfinite(losses[rows]) & ~saved.validated.invalid[rows]
             placed = [
                 self._place(saved, batch, n, aligner) if has_path[n] else None
                 for n in range(len(batch))

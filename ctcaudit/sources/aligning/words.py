@@ -9,11 +9,11 @@ import numpy as np
 from ctcaudit.ctc.alignment import Alignment, best_path
 from ctcaudit.ctc.batch import AligningBackend, ScoreKind
 from ctcaudit.ctc.spans import WordBreaks, forgiving_ends
+from ctcaudit.inference.label_quality import FrameScale, as_text, separator_of, word_breaks
 from ctcaudit.labels import Labeler
 from ctcaudit.labels.plain import Bytes, Chars
-from ctcaudit.results.words import AlignedSample, Word
+from ctcaudit.report.words import AlignedSample, Word
 from ctcaudit.sources.block import Block
-from ctcaudit.sources.misfit import FrameScale, as_text, separator_of, word_breaks
 
 NO_WORDS = (
     "nothing tells where words end, so each token is listed alone; a --vocab with a space, a | or "

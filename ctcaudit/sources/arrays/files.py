@@ -21,12 +21,12 @@ from numpy.lib import format as npy
 from safetensors import SafetensorError, safe_open
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.changes import watch
-from ctcaudit.files.outputs import temporary_space
-from ctcaudit.files.text import unreadable
 from ctcaudit.sources.arrays.stored import StoredArray
-from ctcaudit.support.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
-from ctcaudit.wording import quoted
+from ctcaudit.util.changes import watch
+from ctcaudit.util.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
+from ctcaudit.util.outputs import temporary_space
+from ctcaudit.util.text import unreadable
+from ctcaudit.util.wording import quoted
 
 # Two opaque bytes: how NumPy saves a bfloat16, for which it has no type.
 STORED_BFLOAT16 = np.dtype("V2")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.outputs import atomic_path
+from ctcaudit.util.outputs import atomic_path
 
 
 @contextmanager

@@ -9,10 +9,10 @@ import numpy as np
 from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.ctc.targets import LARGEST_NUMBER, Targets, whole_numbers
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import read_text, split_lines
-from ctcaudit.results.findings import Finding
+from ctcaudit.report.findings import Finding
 from ctcaudit.sources.arrays.files import ArrayFile, open_array
-from ctcaudit.wording import quoted
+from ctcaudit.util.text import read_text, split_lines
+from ctcaudit.util.wording import quoted
 
 LABEL_NAMES = ("labels", "targets", "target")
 INPUT_LENGTH_NAMES = ("input_lengths", "lengths", "logit_lengths", "output_lengths", "frames")

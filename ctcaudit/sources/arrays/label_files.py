@@ -9,11 +9,11 @@ import numpy as np
 from ctcaudit.ctc import targets as packing
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import encoding_notes, read_text, split_lines
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.options.groups import ArrayOptions
 from ctcaudit.sources.arrays import id_text
 from ctcaudit.sources.arrays.files import ArrayFile, companion, open_array
+from ctcaudit.util.text import encoding_notes, read_text, split_lines
 
 _ID_AND_LABEL = re.compile(r"[ \t]*([^ \t]*)[ \t]?(.*)", re.DOTALL)
 

@@ -11,7 +11,7 @@ from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.layouts import LengthMismatch, choose_layout
 from ctcaudit.ctc.mixups import SWAPPED_HINT
 from ctcaudit.ctc.targets import require_count
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler, make_labeler
 from ctcaudit.options.groups import ArrayOptions
@@ -29,7 +29,7 @@ from ctcaudit.sources.arrays.score_files import (
 from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.sources.batch import batch_block, batch_scores
 from ctcaudit.sources.block import Block, Places
-from ctcaudit.wording import counted
+from ctcaudit.util.wording import counted
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class SavedBatch:
     labels: LabelFile
     places: Places
     labeler: Labeler
-    screening: Screening
+    validated: ValidatedBatch
     settings: dict[str, str]
     notes: list[str]
 
     def block(self, losses: np.ndarray, **measured: Any) -> Block:
         """The batch with its losses. `measured` are further fields of `Scores`."""
-        screening, stored = self.screening, self.scores
+        validated, stored = self.validated, self.scores
         scores = batch_scores(
-            screening,
+            validated,
             losses,
             self.kind,
             stored.dtype,
@@ -57,7 +57,7 @@ class SavedBatch:
             **measured,
         )
         return batch_block(
-            screening, self.places, scores, self.labeler, self.labels.written, stored.absent
+            validated, self.places, scores, self.labeler, self.labels.written, stored.absent
         )
 
 
@@ -79,7 +79,7 @@ def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatc
         if _fits_if_swapped(logits, label_file, options):
             raise LengthMismatch(error.message, SWAPPED_HINT) from None
         raise
-    faults = saved.screening.targets.faults
+    faults = saved.validated.targets.faults
     if 2 * len(faults) > len(saved.labels.targets) and _fits_if_swapped(
         logits, label_file, options
     ):
@@ -92,7 +92,7 @@ def _fits_if_swapped(logits: str, label_file: str, options: ArrayOptions) -> boo
         return False
     swapped = replace(options, lengths=options.label_lengths, label_lengths=options.lengths)
     try:
-        return not _read(logits, label_file, swapped).screening.unsafe.any()
+        return not _read(logits, label_file, swapped).validated.unsafe.any()
     except InputError:
         return False
 
@@ -119,7 +119,7 @@ def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
         names = id_text.INPUT_LENGTH_NAMES
         frames = id_text.read_lengths(options.lengths, "--lengths", names, options.encoding)
         require_count(frames, len(labels.targets), "input length")
-    screening = Screening(
+    validated = ValidatedBatch(
         labels.targets, frames, scores.capacity, scores.classes, blank, scores.absent
     )
     sizes = f"N={len(frames):,} T={scores.capacity.max():,} V={scores.classes:,}"
@@ -139,7 +139,7 @@ def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
         None if labels.ids is None else pa.array(labels.ids, pa.string()),
         None if labels.lines is None else pa.array(labels.lines),
     )
-    return SavedBatch(scores, options.input, labels, places, labeler, screening, settings, notes)
+    return SavedBatch(scores, options.input, labels, places, labeler, validated, settings, notes)
 
 
 def _with_saved_lengths(

@@ -12,11 +12,11 @@ import numpy as np
 from ctcaudit.ctc.batch import BFLOAT16
 from ctcaudit.ctc.layouts import Layout, batch_major
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import unreadable
-from ctcaudit.results.findings import Finding
+from ctcaudit.report.findings import Finding
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16, ArrayFile, open_array
 from ctcaudit.sources.arrays.stored import StoredArray
-from ctcaudit.wording import counted, quoted
+from ctcaudit.util.text import unreadable
+from ctcaudit.util.wording import counted, quoted
 
 _USUAL_NAMES = ("logits", "log_probs", "logprobs", "probs", "scores", "emissions", "activations")
 

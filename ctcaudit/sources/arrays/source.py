@@ -14,15 +14,21 @@ from ctcaudit.ctc.layouts import LengthMismatch, batch_major
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
+from ctcaudit.inference.control_losses import ControlLosses, rival_losses
+from ctcaudit.inference.label_quality import (
+    Fitter,
+    LabelFit,
+    are_reversed,
+    reversed_fits,
+    separator_of,
+)
 from ctcaudit.options.commands import LossOptions
 from ctcaudit.sources.arrays.gradient import gradient_file
 from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
 from ctcaudit.sources.arrays.score_files import ScoreFiles
 from ctcaudit.sources.block import Block
-from ctcaudit.sources.misfit import Fitter, LabelFit, are_reversed, reversed_fits, separator_of
-from ctcaudit.sources.rivals import Rivals, rival_losses
-from ctcaudit.support.limits import MAX_LATTICE_CELLS
-from ctcaudit.support.progress import Progress
+from ctcaudit.util.limits import MAX_LATTICE_CELLS
+from ctcaudit.util.progress import Progress
 
 PART_BYTES = 64 << 20  # of scores at a time; a larger sample is a part of its own
 _LEAST_PART = 8  # samples, if they fit in four times that, so that threads have work
@@ -50,8 +56,8 @@ class SavedScores:
             self.notes.append(f"no loss was computed{unwritten}")
             return
         require_bounded_lattices(saved, options.logits)
-        lengths = saved.screening.targets.lengths
-        cells = lattice_cells(saved.screening.safe_frames, lengths)
+        lengths = saved.validated.targets.lengths
+        cells = lattice_cells(saved.validated.safe_frames, lengths)
         backend = choose_backend(options.device, options.threads, cells, progress.notice)
         weights = reduction_weights(options.reduction, lengths)
         block = self._compute(saved, backend, weights, progress)
@@ -61,11 +67,11 @@ class SavedScores:
     def _compute(
         self, saved: SavedBatch, backend: Backend, weights: np.ndarray, progress: Progress
     ) -> Block:
-        options, scores, screening = self._options, saved.scores, saved.screening
+        options, scores, validated = self._options, saved.scores, saved.validated
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
         fitter = gradient = None
-        rivals: list[Rivals] = []
+        rivals: list[ControlLosses] = []
         output: Any = nullcontext()
         if options.grad:
             gradient = Gradient(weights, options.zero_infinity)
@@ -87,12 +93,12 @@ class SavedScores:
                         fitter = Fitter(saved.labeler, separator, backend, aligner)
                     fits += fitter.fit(batch, losses[start:stop])
                 if cells is not None:
-                    for n in np.flatnonzero(screening.invalid[start:stop]):
-                        cells[n, : max(screening.frames[start + n], 0)] = np.nan
+                    for n in np.flatnonzero(validated.invalid[start:stop]):
+                        cells[n, : max(validated.frames[start + n], 0)] = np.nan
                     target = batch_major(stored, scores.layout, len(losses))
                     target[start:stop, : cells.shape[1]] = cells
         losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # else only rounding
-        trusted = ~screening.invalid & ~np.isnan(losses)
+        trusted = ~validated.invalid & ~np.isnan(losses)
         fits = [fit if trusted[n] else None for n, fit in enumerate(fits)]
         ranking: dict[str, Any] = {}
         if fitter:
@@ -139,14 +145,14 @@ def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
         scores = saved.scores.read(start, stop)
         if scores.dtype != dtype or scores.strides[2] != dtype.itemsize:
             scores = widen(scores, dtype)
-        yield start, saved.screening.batch(scores, saved.kind, start)
+        yield start, saved.validated.batch(scores, saved.kind, start)
 
 
 def require_bounded_lattices(saved: SavedBatch, name: str) -> None:
     """Refuse a sample that would take hours. `name` is that of the scores."""
-    screening = saved.screening
-    frames, lengths = screening.safe_frames, screening.targets.lengths
-    cells = np.where(screening.infeasible | screening.invalid, 0, frames * lengths)
+    validated = saved.validated
+    frames, lengths = validated.safe_frames, validated.targets.lengths
+    cells = np.where(validated.infeasible | validated.invalid, 0, frames * lengths)
     if cells[n := cells.argmax()]:
         require_bounded_lattice(int(frames[n]), int(lengths[n]), f"{name}: sample {n}")
 

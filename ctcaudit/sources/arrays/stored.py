@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.text import unreadable
+from ctcaudit.util.text import unreadable
 
 
 @dataclass(frozen=True, slots=True)

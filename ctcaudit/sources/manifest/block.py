@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctcaudit.frame_rules import FrameRule, to_samples
+from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.labels import Labels
 from ctcaudit.media.stored import ByteRange, StoredMedia
-from ctcaudit.models import FrameRule, to_samples
-from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.results.findings import Media
+from ctcaudit.report.findings import Media
 from ctcaudit.sources.block import Block, Column, Places
-from ctcaudit.trainers import Doubt, Dropped, Guess
-from ctcaudit.trainers.inputs import Inputs, InputSize, sped_up
+from ctcaudit.toolkits import Dropped, EstimatedFrames, Risk
+from ctcaudit.toolkits.inputs import Inputs, InputSize, sped_up
 
 LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds in memory
 
@@ -45,7 +45,7 @@ class ManifestBlock(Block):
     read: tuple[Labels, Places]
     toolkit: str = ""
     drops: Sequence[Dropped] = ()
-    doubts: Sequence[Doubt | Guess] = ()
+    doubts: Sequence[Risk | EstimatedFrames] = ()
     dropped_seconds: np.ndarray | None = None
     is_run: bool = False
 
@@ -64,7 +64,11 @@ class ManifestBlock(Block):
     @cached_property
     def guessed(self) -> np.ndarray:
         """The samples whose frames are only an estimate. Those of a model that ran never are."""
-        guesses = [each.rows for each in self.doubts if isinstance(each, Guess) and not self.is_run]
+        guesses = [
+            each.rows
+            for each in self.doubts
+            if isinstance(each, EstimatedFrames) and not self.is_run
+        ]
         return np.any([np.zeros(len(self), bool), *guesses], axis=0)
 
     @property

@@ -17,10 +17,10 @@ from ctcaudit.sources import threads
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.no_rule import no_rule_error
 from ctcaudit.sources.manifest.settings import Part, named_trainer, settle
-from ctcaudit.support.progress import SILENT, Progress
-from ctcaudit.trainers import Trainer
-from ctcaudit.trainers.trainer import Dropped
-from ctcaudit.wording import counted, quoted
+from ctcaudit.toolkits import Trainer
+from ctcaudit.toolkits.trainer import Dropped
+from ctcaudit.util.progress import SILENT, Progress
+from ctcaudit.util.wording import counted, quoted
 
 MAX_VALUES, MAX_NOTES = 4, 20  # in the header, when many manifests differ
 

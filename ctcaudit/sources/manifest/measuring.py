@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctcaudit.frame_rules import to_samples
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
-from ctcaudit.models import to_samples
-from ctcaudit.results.findings import Finding, Flags
+from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import ManifestSettings
-from ctcaudit.sources.manifest.training import as_trained, doubts_of
-from ctcaudit.support.columns import numbers_of, one_array
-from ctcaudit.trainers.inputs import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
+from ctcaudit.sources.manifest.trainer_view import as_trained, doubts_of
+from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
+from ctcaudit.util.columns import numbers_of, one_array
 
 _CLIP_COLUMNS = {"duration", "samples", "segment_samples"}
 _NO_PATH = Measurement(code="missing-media", problem="has no path")
@@ -50,7 +50,7 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
     elif block.dropped.any():
         block = _without_dropped(block)
     describe = partial(_bad_row, block.rows["problem"], block.labels)
-    faults = [Flags("bad-row", np.flatnonzero(block.unreadable), describe)]
+    faults = [FlaggedRows("bad-row", np.flatnonzero(block.unreadable), describe)]
     return replace(block, faults=faults, doubts=doubts_of(block, settings))
 
 

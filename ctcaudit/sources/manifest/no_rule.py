@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
+from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.media.measure import Measurer
-from ctcaudit.models import PRESETS, FrameRule
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.measuring import measure_block
 from ctcaudit.sources.manifest.settings import Part, stated_units
-from ctcaudit.sources.manifest.training import under_rule
-from ctcaudit.wording import counted
+from ctcaudit.sources.manifest.trainer_view import under_rule
+from ctcaudit.util.wording import counted
 
 PREVIEW_SAMPLES = 10_000
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctcaudit.errors import InputError
+from ctcaudit.frame_rules import FrameRule, Unit, worst_speed
 from ctcaudit.labels import Labeler, make_labeler
 from ctcaudit.manifests import Manifest
 from ctcaudit.media.locate import Locator, find_base
 from ctcaudit.media.stored import MediaKind
-from ctcaudit.models import FrameRule, Unit, worst_speed
 from ctcaudit.options.groups import DatasetOptions, FrameOptions, InputSizeOptions, LabelOptions
-from ctcaudit.trainers import Trainer, make_trainer
-from ctcaudit.trainers.inputs import NORMAL_SPEED
+from ctcaudit.toolkits import Trainer, make_trainer
+from ctcaudit.toolkits.inputs import NORMAL_SPEED
 
 PROBED_PATHS = 100
 MAX_FRAMES_PER_SECOND = 200  # stages that give more on audio were written for feature frames

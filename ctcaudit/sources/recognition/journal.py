@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctcaudit.ctc.spans import Span
-from ctcaudit.files.outputs import cache_folder
-from ctcaudit.files.store import Store
-from ctcaudit.sources.misfit import FrameScale, LabelFit
+from ctcaudit.inference.label_quality import FrameScale, LabelFit
+from ctcaudit.util.outputs import cache_folder
+from ctcaudit.util.store import Store
 
 FORMAT_VERSION = 3  # raise it when an entry's layout or meaning changes, the misfit's included
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.files.outputs import atomic_path, check_destinations
 from ctcaudit.sources.arrays.files import ArrayFile, open_array
 from ctcaudit.sources.recognition.journal import digest
+from ctcaudit.util.outputs import atomic_path, check_destinations
 
 _MARKER = ".ctcaudit-logits"
 _UNSAFE = re.compile(r"^\.|[^\w.+=@,-]")

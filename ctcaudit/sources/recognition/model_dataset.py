@@ -12,26 +12,26 @@ from typing import Any, TypeVar
 
 from ctcaudit.ctc.devices import Notice, parse_device
 from ctcaudit.errors import InputError, import_extra
-from ctcaudit.files.hub import is_hub_name
+from ctcaudit.frame_rules import FrameRule
+from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
+from ctcaudit.inference.runners.function import FunctionRunner
+from ctcaudit.inference.runners.huggingface import HuggingFaceRunner
+from ctcaudit.inference.runners.onnx_file import OnnxRunner, open_onnx
+from ctcaudit.inference.runners.runner import Runner
 from ctcaudit.labels import Labeler
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.media.stored import ByteRange
-from ctcaudit.models import FrameRule
-from ctcaudit.models.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.models.runners.function import FunctionRunner
-from ctcaudit.models.runners.huggingface import HuggingFaceRunner
-from ctcaudit.models.runners.onnx_file import OnnxRunner, open_onnx
-from ctcaudit.models.runners.runner import Runner
 from ctcaudit.options.groups import DatasetOptions, ModelRunOptions
-from ctcaudit.results.findings import Finding
+from ctcaudit.report.findings import Finding
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
 from ctcaudit.sources.recognition.samples import ModelFailure, Sample, batches, effort, unrunnable
-from ctcaudit.support.progress import Progress, ignore
-from ctcaudit.support.user_code import import_function, names_function
-from ctcaudit.trainers import make_rule
-from ctcaudit.trainers.config import Config, parse_overrides
-from ctcaudit.wording import quoted
+from ctcaudit.toolkits import make_rule
+from ctcaudit.toolkits.config import Config, parse_overrides
+from ctcaudit.util.hub import is_hub_name
+from ctcaudit.util.progress import Progress, ignore
+from ctcaudit.util.user_code import import_function, names_function
+from ctcaudit.util.wording import quoted
 
 Result = TypeVar("Result")
 # What to do with one batch: it gives a result or a finding for each sample. It must be picklable.

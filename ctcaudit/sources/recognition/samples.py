@@ -7,15 +7,15 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ctcaudit.errors import InputError, import_extra
+from ctcaudit.frame_rules import FrameRule
+from ctcaudit.inference.label_quality import FrameScale
+from ctcaudit.inference.runners.runner import FailedOnInput, Output, Runner, recognize
 from ctcaudit.labels import Labeler
 from ctcaudit.media.audio import load_audio
 from ctcaudit.media.images import load_image
 from ctcaudit.media.stored import MediaKind, StoredMedia
-from ctcaudit.models import FrameRule
-from ctcaudit.models.runners.runner import FailedOnInput, Output, Runner, recognize
-from ctcaudit.results.findings import Finding
+from ctcaudit.report.findings import Finding
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.misfit import FrameScale
 
 IMAGES_PER_BATCH = 16
 

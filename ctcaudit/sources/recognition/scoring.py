@@ -12,13 +12,13 @@ from ctcaudit.ctc.batch import Backend
 from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.ctc.devices import Notice, cpu_backend, parse_device, trusted_card
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import Screening
+from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import DeviceError
+from ctcaudit.frame_rules import FrameRule
+from ctcaudit.inference.label_quality import Fitter, LabelFit, separator_of
+from ctcaudit.inference.runners.runner import Output, Runner
 from ctcaudit.labels import Labeler
-from ctcaudit.models import FrameRule
-from ctcaudit.models.runners.runner import Output, Runner
-from ctcaudit.results.findings import Finding
-from ctcaudit.sources.misfit import Fitter, LabelFit, separator_of
+from ctcaudit.report.findings import Finding
 from ctcaudit.sources.recognition.journal import Journal, ScoredSample, digest
 from ctcaudit.sources.recognition.logits_folder import holds_logits, save_logits
 from ctcaudit.sources.recognition.samples import (
@@ -99,8 +99,8 @@ def _fit(fitter: Fitter, outputs: list[Output], labels: list[np.ndarray]) -> lis
     lengths = np.array([len(label) for label in labels])
     targets = Targets(np.concatenate(labels).astype(np.int64), offsets_of(lengths))
     assert fitter.labeler.blank is not None
-    screening = Screening(targets, frames, frames, classes, fitter.labeler.blank)
-    batch = screening.batch(scores, "logits")
+    validated = ValidatedBatch(targets, frames, frames, classes, fitter.labeler.blank)
+    batch = validated.batch(scores, "logits")
     return fitter.fit(batch, fitter.backend.compute(batch).losses)
 
 

@@ -10,17 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from ctcaudit.inference.label_quality import (
+    FrameScale,
+    LabelFit,
+    are_reversed,
+    reversed_fits,
+    separator_of,
+)
 from ctcaudit.options.commands import ScoreOptions
-from ctcaudit.results.findings import Finding, flags_of
+from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.block import Scores
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.misfit import FrameScale, LabelFit, are_reversed, reversed_fits, separator_of
 from ctcaudit.sources.recognition.journal import Journal, ScoredSample
 from ctcaudit.sources.recognition.logits_folder import LogitsFolder
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
 from ctcaudit.sources.recognition.scoring import Scorer
-from ctcaudit.support.progress import Progress, ignore
-from ctcaudit.wording import counted
+from ctcaudit.util.progress import Progress, ignore
+from ctcaudit.util.wording import counted
 
 
 class Recognition:
@@ -106,7 +112,7 @@ class Recognition:
             scales=scales,
             reversed=bool(self._reversed),
         )
-        faults_found = [*block.faults, *flags_of(faults)]
+        faults_found = [*block.faults, *group_by_code(faults)]
         return replace(block, frames=frames, scores=scores, faults=faults_found)
 
 

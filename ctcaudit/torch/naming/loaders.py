@@ -15,9 +15,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, Subset, dataloader, get_worker_info
 
+from ctcaudit.monitor.events import DatasetName
 from ctcaudit.torch.naming.items import Items, NotingCollate
 from ctcaudit.torch.naming.waiting import Pass, WaitingBatches, Yielded
-from ctcaudit.training.events import DatasetName
 
 _inside = threading.local()  # a loader's own fetching, in which another loader may run
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctcaudit.monitor.events import DatasetName, Names
 from ctcaudit.torch.naming.items import Items
 from ctcaudit.torch.naming.matching import (
     Evidence,
@@ -16,7 +17,6 @@ from ctcaudit.torch.naming.matching import (
     never_fall,
     sizes_agree,
 )
-from ctcaudit.training.events import DatasetName, Names
 
 _MOST_WAITING, _MOST_PASSES = 256, 8
 _LOSSES_PER_BATCH, _SPARE_CALLS = 4, 8  # which bound how long a batch is waited for

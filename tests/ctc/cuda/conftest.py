@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.cuda.host_backend import card_backend, host_backend, host_cupy
+from tests.ctc.cuda.host.host_backend import card_backend, host_backend, host_cupy
 
 
 @pytest.fixture(params=["cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)])

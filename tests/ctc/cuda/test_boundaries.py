@@ -9,8 +9,8 @@ from ctcaudit.ctc.batch import Gradient
 from ctcaudit.ctc.cuda import programs
 from ctcaudit.ctc.reference import ReferenceBackend
 from tests.ctc.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
+from tests.ctc.cuda.host.host_backend import host_backend
 from tests.ctc.oracles import assert_losses_match, make_batch, random_batch
-from tests.cuda.host_backend import host_backend
 
 # A label of length L has L + 1 pairs, so L = size - 1 is the last that fits.
 LONG_WARP = programs.WARP * programs.LONG_LABEL_PAIRS_PER_THREAD

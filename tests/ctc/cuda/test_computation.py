@@ -7,8 +7,8 @@ import torch
 from ctcaudit.ctc.batch import BFLOAT16, Gradient, widen
 from ctcaudit.ctc.selftest import self_test
 from tests.ctc.cuda.cases import tight_batch
+from tests.ctc.cuda.host.host_backend import cupy_with_bug, host_backend
 from tests.ctc.oracles import confident_scores, log_softmax, make_batch, torch_float64
-from tests.cuda.host_backend import cupy_with_bug, host_backend
 
 NARROW = {"float16": (torch.float16, np.float16), "bfloat16": (torch.bfloat16, BFLOAT16)}
 

@@ -9,8 +9,8 @@ from ctcaudit.ctc.batch import Batch, Gradient, Result
 from ctcaudit.ctc.cuda.groups import Planner
 from ctcaudit.errors import DeviceError
 from tests.ctc.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
+from tests.ctc.cuda.host.host_backend import card_backend, host_backend
 from tests.ctc.oracles import assert_losses_match, make_batch, random_batch, torch_float64
-from tests.cuda.host_backend import card_backend, host_backend
 
 ONE_FRAME_ONE_LABEL = np.array([1]), np.array([1], np.int32), np.array([0, 1])
 

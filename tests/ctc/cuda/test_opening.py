@@ -8,8 +8,8 @@ import pytest
 
 from ctcaudit.ctc.cuda import open_cuda, opening
 from ctcaudit.errors import DeviceError
-from tests.cuda.host_backend import card_backend
-from tests.cuda.host_cupy import CompileException, CUDARuntimeError, HostCupy
+from tests.ctc.cuda.host.host_backend import card_backend
+from tests.ctc.cuda.host.host_cupy import CompileException, CUDARuntimeError, HostCupy
 
 
 @pytest.fixture

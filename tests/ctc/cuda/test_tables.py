@@ -1,4 +1,4 @@
-"""The pass that packs labels for the card accepts what screening does, and nothing else."""
+"""The pass that packs labels for the card accepts what validated does, and nothing else."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from ctcaudit.ctc.cuda.tables import Tables
 from ctcaudit.ctc.packing import WEIGHTS, packed_batch
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import from_array
-from ctcaudit.ctc.validation import screen
+from ctcaudit.ctc.validation import validate_batch
 from ctcaudit.errors import InputError
-from tests.cuda.host_backend import host_backend
+from tests.ctc.cuda.host.host_backend import host_backend
 
 
 def random_arguments(rng):
@@ -31,27 +31,29 @@ def random_arguments(rng):
 
 def screened(labels, frames, lengths, shape, blank):
     try:
-        screening = screen(np.empty(shape), from_array(labels, lengths, None, ""), frames, blank)
+        validated = validate_batch(
+            np.empty(shape), from_array(labels, lengths, None, ""), frames, blank
+        )
     except InputError:
         return None
-    return None if screening.invalid.any() else screening
+    return None if validated.invalid.any() else validated
 
 
 def test_packing_agrees_with_screening():
     card, rng, accepted = host_backend().card, np.random.default_rng(0), 0
     for _ in range(1500):
         labels, frames, lengths, shape, blank = given = random_arguments(rng)
-        tables, screening = Tables(card, shape[0], labels.size), screened(*given)
-        assert tables.pack(*given, mean=True) == (screening is not None), given
-        if screening is None:
+        tables, validated = Tables(card, shape[0], labels.size), screened(*given)
+        assert tables.pack(*given, mean=True) == (validated is not None), given
+        if validated is None:
             continue
         accepted += 1
         batch = tables.unpacked(None, blank, "logits")
-        assert batch.labels.tolist() == screening.targets.ids.tolist()
+        assert batch.labels.tolist() == validated.targets.ids.tolist()
         assert (batch.label_lengths == lengths).all() and (batch.frames == frames).all()
-        assert (tables.infeasible() == screening.infeasible).all()
-        assert tables.any_infeasible == screening.infeasible.any()
-        assert tables.longest == lengths[~screening.infeasible].max(initial=0)
+        assert (tables.infeasible() == validated.infeasible).all()
+        assert tables.any_infeasible == validated.infeasible.any()
+        assert tables.longest == lengths[~validated.infeasible].max(initial=0)
         on_host, weights = packed_batch(np.empty(shape), *given[:3], blank, "logits", mean=False)
         assert on_host.labels.tolist() == batch.labels.tolist()
         assert on_host.offsets.tolist() == batch.offsets.tolist() and (weights == 1).all()

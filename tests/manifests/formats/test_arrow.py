@@ -8,7 +8,7 @@ from ctcaudit import InputError, check
 from ctcaudit.manifests import open_manifests
 from tests.manifests.support import parquet_bytes, read, write
 from tests.support import run_cli
-from tests.trainers.support import clip, fits
+from tests.toolkits.support import clip, fits
 
 ROWS = {"text": ["ab", "aaa", "c", "dd"], "frames": [2, 4, 1, 9], "other": [[1.5]] * 4}
 

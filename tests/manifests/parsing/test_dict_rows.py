@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from ctcaudit import InputError, check
-from tests.trainers.support import clip, codes, fits
+from tests.toolkits.support import clip, codes, fits
 
 ROWS = [{"text": "aa", "frames": np.int64(2), "speaker": object()}, {"text": "b", "frames": 5}]
 

@@ -1,0 +1,93 @@
+"""`ctcaudit align`: the place of every word, and a report of the samples that have none."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.checks.check import Check, Note
+from ctcaudit.checks.suites import batch_checks, manifest_checks
+from ctcaudit.commands.auditing import audit
+from ctcaudit.commands.caller import Caller
+from ctcaudit.errors import InputError
+from ctcaudit.options.commands import AlignOptions, LossOptions
+from ctcaudit.options.declaring import names_of
+from ctcaudit.options.groups import BatchOptions, ModelRunOptions
+from ctcaudit.report.report import Report
+from ctcaudit.report.samples import SampleStore
+from ctcaudit.report.writers.words import FORMATS, holds_words
+from ctcaudit.sources.aligning.from_model import AlignedDataset
+from ctcaudit.sources.aligning.from_scores import AlignedScores
+from ctcaudit.sources.aligning.words import NO_WORDS, WordWriter
+from ctcaudit.sources.arrays.files import ArrayFile
+from ctcaudit.sources.block import Block
+from ctcaudit.util.outputs import atomic_path
+from ctcaudit.util.wording import counted
+
+_USAGE = "Give a manifest and --model, or saved scores and then their labels."
+
+
+def run(options: AlignOptions, caller: Caller) -> Report:
+    """The words go to `options.output`, or else to the caller."""
+    form = _format(options)
+    caller.spare(options.output, "a file of aligned words", holds_words)
+    write: Callable[[bytes], object] = caller.write_data
+    words = WordWriter(lambda sample: write(FORMATS[form](sample).encode()))
+    source, checks = _open(options, caller, words, form)
+    caller.protect(source.files, options)
+    with ExitStack() as finished:
+        if options.output:
+            scratch = finished.enter_context(atomic_path(Path(options.output)))
+            write = finished.enter_context(open(scratch, "wb")).write
+        return audit("align", source, [*checks, _Count(words, options)], options, caller)
+
+
+def _format(options: AlignOptions) -> str:
+    suffix = Path(options.output or "").suffix.lower().removeprefix(".")
+    if options.output and not options.format and suffix and suffix not in FORMATS:
+        raise InputError(
+            f"--output {options.output} is neither .jsonl nor .ctm", "Rename it, or give --format."
+        )
+    return options.format or suffix or "jsonl"
+
+
+def _open(
+    options: AlignOptions, caller: Caller, words: WordWriter, form: str
+) -> tuple[AlignedScores | AlignedDataset, list[Check[Any]]]:
+    first = ArrayFile.parse(options.files[0])
+    is_saved = first.holds_arrays() or (first.path.is_dir() and any(first.path.glob("*.npy")))
+    if len(options.files) == 2 and (is_saved or options.model is None):
+        for_models = names_of(ModelRunOptions) - names_of(LossOptions) | {"model"}
+        caller.refuse_typed(options, for_models, "saved scores", _USAGE)
+        if options.frame_ms is not None and not 0 < options.frame_ms < math.inf:
+            raise InputError(f"--frame-ms is {options.frame_ms:g}", "Give a number above 0.")
+        if form == "ctm" and options.frame_ms is None:
+            raise InputError(
+                "CTM needs seconds, and saved scores have only frames",
+                "Give --frame-ms, which is 20 for wav2vec2.",
+            )
+        return AlignedScores(options, words), batch_checks(options.files[0])
+
+    if is_saved or options.model is None:
+        raise InputError("align needs a model to run, or scores and their labels", _USAGE)
+    for_scores = names_of(BatchOptions) - {"input"} | {"frame_ms"}
+    caller.refuse_typed(options, for_scores, "a manifest", _USAGE)
+    dataset = AlignedDataset(options, words)
+    if form == "ctm" and dataset.has_images:
+        raise InputError("CTM needs seconds, and images have none", "JSONL gives their pixels.")
+    return dataset, manifest_checks()
+
+
+@dataclass
+class _Count(Check[Block]):
+    words: WordWriter
+    options: AlignOptions
+
+    def finish(self, samples: SampleStore) -> Iterator[Note]:
+        if not self.words.knows_words:
+            yield Note(NO_WORDS)
+        total = counted(self.words.samples, "sample")
+        place = self.options.output or "stdout"
+        yield Note(f"aligned {self.words.aligned:,} of {total}; the words went to {place}")

@@ -1,0 +1,23 @@
+"""`ctcaudit score`: all that `check` finds, and then what a trained model makes of each sample."""
+
+from dataclasses import replace
+
+from ctcaudit.checks.label_quality import LabelQualityCheck
+from ctcaudit.checks.suites import manifest_checks
+from ctcaudit.commands.auditing import audit
+from ctcaudit.commands.caller import Caller
+from ctcaudit.errors import InputError
+from ctcaudit.options.commands import ScoreOptions
+from ctcaudit.report.report import Report
+from ctcaudit.sources.recognition.source import Recognition
+
+
+def run(options: ScoreOptions, caller: Caller) -> Report:
+    """The report always lists every sample."""
+    checks = [*manifest_checks(), LabelQualityCheck(options.threshold, options.span_threshold)]
+    report = audit("score", Recognition(options), checks, replace(options, all=True), caller)
+    if not report.summary["scored"] and report.ok:
+        raise InputError(
+            "no sample has audio or an image that can be scored", "score needs local files."
+        )
+    return report

@@ -1,1 +1,0 @@
-"""Reading text, writing outputs, and the stores that are kept between runs."""

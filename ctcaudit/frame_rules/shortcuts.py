@@ -1,0 +1,51 @@
+"""The rules that need no model's files: stages, a function, a constant, a stride or a time."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from ctcaudit.frame_rules.rule import FrameRule, Step, Unit
+from ctcaudit.frame_rules.stages import FEATURE_KINDS, Sizes, parse_stages
+
+_ANY_UNIT: tuple[Unit, ...] = ("samples", "features", "pixels")
+
+
+def constant_rule(frames: int) -> FrameRule:
+    """The rule of --frames."""
+    return FrameRule(f"--frames {frames}", _ANY_UNIT, parse_stages(f"fixed:w={frames}"))
+
+
+def stride_rule(stride: int) -> FrameRule:
+    """The rule of --stride."""
+    return FrameRule(f"--stride {stride}", ("features", "pixels"), parse_stages(f"div:s={stride}"))
+
+
+def own_rule(name: str, stages: tuple[Step, ...], rate: int) -> FrameRule:
+    """A rule from the user's stages or function. Its first step may settle its unit."""
+    units = _ANY_UNIT
+    if stages[0].kind in FEATURE_KINDS:
+        units = ("samples",)
+    elif stages[0].kind in ("resize", "image-function"):
+        units = ("pixels",)
+    return FrameRule(name, units, stages, rate)
+
+
+@dataclass(frozen=True)
+class _TimeStep:
+    """Like the stage `div`, but a frame need not be a whole number of samples."""
+
+    samples: Fraction
+    kind = "time"
+
+    def __str__(self) -> str:
+        return f"div:s={float(self.samples):g}"
+
+    def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
+        return sizes * self.samples.denominator // self.samples.numerator
+
+
+def time_rule(frame_ms: float, rate: int) -> FrameRule:
+    """The rule of --frame-ms."""
+    samples = max(Fraction(frame_ms * rate / 1000).limit_denominator(10_000), Fraction(1, 10_000))
+    caveat = "real models differ by a frame or two, which --model counts exactly"
+    name = f"--frame-ms {frame_ms:g}, approximate"
+    return FrameRule(name, ("samples",), (_TimeStep(samples),), rate, caveats=(caveat,))

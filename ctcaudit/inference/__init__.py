@@ -1,0 +1,1 @@
+"""Run a trained model, measure how well labels fit its output, and align them to it."""

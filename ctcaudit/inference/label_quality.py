@@ -1,0 +1,253 @@
+"""How badly a label fits a model's output, as a whole and in places.
+
+The loss itself cannot be compared between samples: it grows with the length, and with the model's
+doubt about a right label. So the misfit takes off the loss of the model's own decoding, and spreads
+the rest over the tokens. One wrong word vanishes in that average, and shows as a span instead.
+"""
+
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.ctc.batch import AligningBackend, Backend, Batch
+from ctcaudit.ctc.counting import offsets_of
+from ctcaudit.ctc.decoding import greedy_decoding
+from ctcaudit.ctc.spans import Span, WordBreaks, find_spans, margins
+from ctcaudit.labels import Labeler, Labels
+from ctcaudit.report.documents import SpanEntry
+
+FEWEST_SAMPLES = 10  # for anything to be usual among them
+_USUAL_ENDING_SHARE = 0.8
+_FREQUENT_OPENING_SHARE = 0.1
+_WORD_MARKS = ("▁", "Ġ")  # begin a word in SentencePiece and in byte-level BPE
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO")
+
+
+class LabelFit(NamedTuple):
+    """What a model makes of one sample. `misfit` is NaN unless the loss is finite.
+
+    margin:       the median of `ctc.spans.margins`; NaN if nothing is decoded.
+    least_margin: the smallest of them.
+    backwards:    the fit of the reversed label, where that is far better. Its tokens are in the
+                  label's order, and its loss is still the label's own.
+    """
+
+    loss: float
+    misfit: float
+    decoding: np.ndarray
+    spans: Sequence[Span] = ()
+    margin: float = math.nan
+    least_margin: float = math.nan
+    backwards: "LabelFit | None" = None
+
+
+class FrameScale(NamedTuple):
+    """Where frames lie in an input: `step` apart, within its `size`. Both are seconds or pixels."""
+
+    step: float
+    size: float
+    in_pixels: bool
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Fits labels to scores. Losses come from `backend`, and best paths from `aligner`.
+
+    Some models open or close their output with a word separator, which transcripts do not have.
+    A label is not blamed for lacking it.
+    """
+
+    labeler: Labeler
+    separator: int | None
+    backend: Backend
+    aligner: AligningBackend
+
+    def fit(self, batch: Batch, losses: np.ndarray) -> list[LabelFit]:
+        """`batch` holds native float32 or float64 scores, and `losses` are its own."""
+        fits = self._fit(batch, losses)
+        for n, fit in enumerate(fits):
+            label = batch.label(n)
+            if math.isfinite(fit.loss) and _reads_backwards(label, fit.decoding):
+                turned = replace(batch.part(n, n + 1), labels=label[::-1].copy())
+                [other] = self._fit(turned, self.backend.compute(turned).losses)
+                fits[n] = fit._replace(backwards=_turned(other)._replace(loss=fit.loss))
+        return fits
+
+    def _fit(self, batch: Batch, losses: np.ndarray) -> list[LabelFit]:
+        labels, decodings = [batch.label(n) for n in range(len(batch))], _decodings(batch)
+        closed = [self._with_ends_of(*pair) for pair in zip(labels, decodings, strict=True)]
+        differs = any(len(a) != len(b) for a, b in zip(closed, labels, strict=True))
+        best = np.minimum(losses, self._losses(batch, closed)) if differs else losses
+        own = self._losses(batch, decodings)
+        fits = []
+        for n, (loss, decoding) in enumerate(zip(losses.tolist(), decodings, strict=True)):
+            if not math.isfinite(loss):
+                fits.append(LabelFit(loss, math.nan, decoding))
+                continue
+            misfit = max(float(best[n] - own[n]), 0.0) / max(len(labels[n]), len(decoding), 1)
+            scores, spans = _log_scores(batch, n), []
+            if not np.array_equal(closed[n], decoding):
+                spans = find_spans(scores, labels[n], batch.blank, self._breaks, self.aligner)
+            sure = margins(scores, batch.blank, self.separator)
+            sureness = (float(np.median(sure)), float(sure.min())) if len(sure) else ()
+            fits.append(LabelFit(loss, misfit, decoding, spans, *sureness))
+        return fits
+
+    def _with_ends_of(self, label: np.ndarray, decoding: np.ndarray) -> np.ndarray:
+        before, after = (
+            [self.separator]
+            * (_has_at(decoding, end, self.separator) > _has_at(label, end, self.separator))
+            for end in (0, -1)
+        )
+        return np.array([*before, *label.tolist(), *after], np.int32)
+
+    def _losses(self, batch: Batch, labels: Sequence[np.ndarray]) -> np.ndarray:
+        ids = np.concatenate(labels).astype(np.int32)
+        offsets = offsets_of(np.array([len(label) for label in labels]))
+        return self.backend.compute(replace(batch, labels=ids, offsets=offsets)).losses
+
+    @cached_property
+    def _breaks(self) -> WordBreaks:
+        return word_breaks(self.labeler, self.separator)
+
+
+def word_breaks(labeler: Labeler, separator: int | None) -> WordBreaks:
+    """How the vocabulary's tokens make up words."""
+    tokens = labeler.vocabulary.tokens.items() if labeler.vocabulary else ()
+    openers = frozenset(id for id, token in tokens if token.startswith(_WORD_MARKS))
+    alone = frozenset(
+        id
+        for id, token in tokens
+        if unicodedata.name(token[:1] or " ", "").startswith(_UNSPACED_SCRIPTS)
+    )
+    # Beside pieces that open words, a lone mark opens one too, and is part of its spelling.
+    return WordBreaks(None if openers - {separator} else separator, openers, alone)
+
+
+def separator_of(labeler: Labeler, batch: Batch | None = None) -> int | None:
+    """The word separator. With no vocabulary, `batch` may show it.
+
+    It is then a token that closes nearly all decodings, or else one that opens many and no label.
+    """
+    if labeler.vocabulary is not None or batch is None:
+        return labeler.vocabulary.space if labeler.vocabulary else None
+    decodings = [decoding.tolist() for decoding in _decodings(batch) if len(decoding)]
+    if len(decodings) < FEWEST_SAMPLES // 2:
+        return None
+    [(last, times)] = Counter(decoding[-1] for decoding in decodings).most_common(1)
+    if times >= _USUAL_ENDING_SHARE * len(decodings):
+        return int(last)
+    label_starts = {id for n in range(len(batch)) for id in batch.label(n)[:1].tolist()}
+    for first, times in Counter(decoding[0] for decoding in decodings).most_common():
+        if first not in label_starts and times >= max(_FREQUENT_OPENING_SHARE * len(decodings), 3):
+            return int(first)
+    return None
+
+
+def are_reversed(fits: Sequence[LabelFit | None]) -> bool | None:
+    """Whether most labels fit better reversed. None if there is no sample to tell by."""
+    votes = [fit.backwards is not None for fit in fits if fit and len(fit.decoding) > 1]
+    return sum(votes) > len(votes) / 2 if votes else None
+
+
+def reversed_fits(fits: Sequence[LabelFit | None]) -> list[LabelFit | None]:
+    """The fits by which to rank reversed labels. A label that reads forwards keeps its own."""
+    return [fit and (fit.backwards or fit) for fit in fits]
+
+
+def fit_columns(
+    fits: Sequence[LabelFit | None], labels: Labels, labeler: Labeler, separator: int | None
+) -> dict[str, pa.Array]:
+    """The columns misfit, cer and decoded of the sample table."""
+    misfits = [fit.misfit if fit else math.nan for fit in fits]
+    rates = [
+        fit and error_rate(labels.row_ids(row), fit.decoding, labeler, separator)
+        for row, fit in enumerate(fits)
+    ]
+    texts = [fit and as_text(fit.decoding, labeler) for fit in fits]
+    return {
+        "misfit": pa.array(misfits, pa.float64(), from_pandas=True),  # so that NaN is null
+        "cer": pa.array(rates, pa.float64()),
+        "decoded": pa.array(texts, pa.string()),
+    }
+
+
+def span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) -> SpanEntry:
+    """A span as reports give it."""
+    entry = SpanEntry(
+        label=as_text(np.array(span.label), labeler),
+        decoded=as_text(np.array(span.decoded), labeler),
+        start_frame=span.start,
+        end_frame=span.end,
+        cost=span.cost,
+    )
+    if scale:
+        start, end = (min(frame * scale.step, scale.size) for frame in (span.start, span.end))
+        if scale.in_pixels:
+            entry["start_pixel"], entry["end_pixel"] = math.floor(start), math.ceil(end)
+        else:
+            entry["start_seconds"], entry["end_seconds"] = round(start, 3), round(end, 3)
+    return entry
+
+
+def as_text(ids: np.ndarray, labeler: Labeler) -> str:
+    """Numbers, if there is no vocabulary."""
+    return labeler.decode(ids.tolist()).strip()
+
+
+def error_rate(
+    label: np.ndarray, decoding: np.ndarray, labeler: Labeler, separator: int | None
+) -> float:
+    """Edits per character of the label, or per id without a vocabulary. Empty counts as one."""
+    wanted, decoded = (_characters(ids, labeler, separator) for ids in (label, decoding))
+    return _edits(wanted, decoded) / max(len(wanted), 1)
+
+
+def _characters(ids: np.ndarray, labeler: Labeler, separator: int | None) -> list[int]:
+    if labeler.vocabulary is None:
+        ids = ids[_has_at(ids, 0, separator) :]
+        return list(ids[: len(ids) - _has_at(ids, -1, separator)].tolist())
+    text = as_text(ids, labeler)
+    if labeler.vocabulary.unknown is not None:
+        text = text.replace(labeler.token(labeler.vocabulary.unknown), "\ufffd")
+    return list(map(ord, text))
+
+
+def _has_at(ids: np.ndarray, end: int, token: int | None) -> bool:
+    return len(ids) > 0 and bool(ids[end] == token)
+
+
+def _decodings(batch: Batch) -> list[np.ndarray]:
+    rows = (batch.scores[n, :frames] for n, frames in enumerate(batch.frames))
+    return [greedy_decoding(scores, batch.blank) for scores in rows]
+
+
+def _log_scores(batch: Batch, n: int) -> np.ndarray:
+    """A class that is impossible gets a finite score, so that margins are finite too."""
+    scores = batch.scores[n, : batch.frames[n]]
+    if batch.kind == "probs":
+        return np.asarray(np.log(np.maximum(scores, np.finfo(scores.dtype).tiny)))
+    return np.asarray(np.maximum(scores, -1e30))
+
+
+def _edits(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
+    from rapidfuzz.distance import Levenshtein  # late: a training step needs none of it
+
+    return Levenshtein.distance(first, second)
+
+
+def _reads_backwards(label: np.ndarray, decoding: np.ndarray) -> bool:
+    wanted, decoded = label.tolist(), decoding.tolist()
+    return 2 * _edits(wanted[::-1], decoded) < _edits(wanted, decoded)
+
+
+def _turned(fit: LabelFit) -> LabelFit:
+    spans = [s._replace(label=s.label[::-1], decoded=s.decoded[::-1]) for s in fit.spans]
+    return fit._replace(decoding=fit.decoding[::-1], spans=spans)

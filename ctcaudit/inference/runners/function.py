@@ -1,0 +1,56 @@
+"""A model that is the user's own function, from a waveform or an image to scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.ctc.batch import ScoreKind
+from ctcaudit.inference.runners.runner import (
+    FailedOnInput,
+    Output,
+    as_logits,
+    audio_step,
+    first_line,
+)
+from ctcaudit.util.user_code import import_function
+
+
+@dataclass(frozen=True)
+class FunctionRunner:
+    """`name` is `module:function`. Nothing tells when its weights change, so no result is kept."""
+
+    name: str
+    sample_rate: int
+    kind: ScoreKind
+    device: str = "cpu"
+
+    takes = None
+    fingerprint = None
+
+    def run(self, inputs: Sequence[Any]) -> list[Output]:
+        """Calls the function once for each input."""
+        return list(map(self._run_one, inputs))
+
+    def _run_one(self, given: Any) -> Output:
+        function = import_function(self.name, "--model")
+        is_audio = isinstance(given, np.ndarray)
+        size = len(given) if is_audio else given.width  # the function may change its argument
+        try:
+            scores = function(given)
+            if scores is None or isinstance(scores, tuple | Mapping):
+                raise TypeError(f"it returned a {type(scores).__name__}, not the scores alone")
+            if hasattr(scores, "detach"):  # a torch tensor
+                scores = scores.detach().float().cpu()
+            scores = np.asarray(scores)
+        except (Exception, SystemExit) as error:
+            what = "a float32 array of mono samples" if is_audio else "a Pillow image"
+            raise FailedOnInput(
+                f"{self.name} failed: {type(error).__name__}: {first_line(error)}",
+                f"It is given {what}, and must return scores in frames by classes.",
+            ) from error
+        logits = as_logits(scores, self.kind, self.name)
+        if is_audio:
+            return Output(logits, audio_step(size, len(logits), self.sample_rate))
+        return Output(logits, size / max(len(logits), 1))

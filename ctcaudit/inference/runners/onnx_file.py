@@ -1,0 +1,202 @@
+"""A recogniser in an ONNX file, for lines of text or for waveforms."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctcaudit.ctc.batch import ScoreKind
+from ctcaudit.ctc.devices import parse_device
+from ctcaudit.errors import DeviceError, InputError, import_extra
+from ctcaudit.inference.runners.runner import (
+    FailedOnInput,
+    Output,
+    as_logits,
+    audio_step,
+    first_line,
+)
+
+_USE_A_FUNCTION = "Wrap the model in a function, and give --model module:function."
+_CHANNELS = {1: "L", 3: "RGB"}
+_PADDLE_HEIGHT, _PADDLE_LEAST_WIDTH = 48, 320
+
+
+@dataclass(frozen=True)
+class LineInput:
+    """How an image becomes a model's input.
+
+    width:       None if the model takes any. Otherwise a line is stretched to it, unless `paddle`.
+    pixel_range: the values of black and of white.
+    paddle:      as PaddleOCR does it: blue comes first, and a short line is padded with zeros.
+    """
+
+    height: int
+    width: int | None
+    channels: int
+    channels_last: bool
+    pixel_range: tuple[float, float]
+    paddle: bool
+
+    def prepare(self, image: Any) -> tuple[np.ndarray, float]:
+        """A batch of one, and the width that it stands for in the pixels of `image`."""
+        from PIL.Image import Resampling
+
+        scaled = math.ceil(image.width * self.height / image.height)
+        if self.width:
+            scaled = min(scaled, self.width) if self.paddle else self.width
+        width = self.width or (max(scaled, _PADDLE_LEAST_WIDTH) if self.paddle else scaled)
+        line = image.convert(_CHANNELS[self.channels])
+        pixels = np.atleast_3d(line.resize((scaled, self.height), Resampling.BILINEAR))
+        black, white = self.pixel_range
+        values = np.zeros((1, self.height, width, self.channels), np.float32)
+        values[0, :, :scaled] = black + (white - black) / 255 * pixels.astype(np.float32)
+        values = values[..., ::-1] if self.paddle else values
+        values = values if self.channels_last else values.transpose(0, 3, 1, 2)
+        return np.ascontiguousarray(values), image.width * width / scaled
+
+
+@dataclass(frozen=True)
+class OnnxRunner:
+    """`line` is None for a model of audio. `tokens` is the dictionary that a PP-OCR file holds."""
+
+    name: str
+    path: Path
+    asked_device: str
+    threads: int | None
+    sample_rate: int = 0
+    kind: ScoreKind = "logits"
+    line: LineInput | None = None
+    tokens: tuple[str, ...] = ()
+
+    @property
+    def takes(self) -> str:
+        """By the shape of its input."""
+        return "image" if self.line else "audio"
+
+    @cached_property
+    def device(self) -> str:
+        """A card only where the session did start on one."""
+        on_card = self._session.get_providers()[0] == "CUDAExecutionProvider"
+        return f"cuda:{parse_device(self.asked_device) or 0}" if on_card else "cpu"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the file, of weights beside it under its name, and of how it is fed."""
+        digest = hashlib.sha256(repr((self.sample_rate, self.kind, self.line)).encode())
+        beside = (path for path in self.path.parent.iterdir() if path.is_file())
+        for path in sorted(path for path in beside if path.name.startswith(self.path.name)):
+            with open(path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def run(self, inputs: Sequence[Any]) -> list[Output]:
+        """One input at a time, since padding to a common width would change the scores."""
+        return list(map(self._run_one, inputs))
+
+    def _run_one(self, given: Any) -> Output:
+        values, width = self.line.prepare(given) if self.line else (given[None], 0.0)
+        session = self._session
+        try:
+            scores = session.run(None, {session.get_inputs()[0].name: values})[0]
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise FailedOnInput(
+                f"{self.name} failed on an input of shape {values.shape}: {first_line(error)}",
+                _USE_A_FUNCTION,
+            ) from error
+        logits = as_logits(np.asarray(scores), self.kind, self.name)
+        if self.line:
+            return Output(logits, width / max(len(logits), 1))
+        return Output(logits, audio_step(len(given), len(logits), self.sample_rate))
+
+    @property
+    def _session(self) -> Any:
+        status = self.path.stat()
+        version = status.st_size, status.st_mtime_ns
+        return _open_session(self.name, self.path, version, self.asked_device, self.threads)
+
+
+def open_onnx(
+    name: str,
+    *,
+    device: str,
+    threads: int | None,
+    kind: ScoreKind | None,
+    sample_rate: int | None,
+    height: int | None,
+    pixel_range: tuple[float, float] | None,
+) -> OnnxRunner:
+    """The keywords are the flags. They must supply what the file does not state."""
+    runner = OnnxRunner(name, Path(name).expanduser().absolute(), device, threads)
+    if not runner.path.is_file():
+        raise InputError(f"--model {name} is not a file", "Check the path.")
+    session = runner._session
+    inputs = session.get_inputs()
+    if len(inputs) != 1 or inputs[0].type != "tensor(float)" or len(inputs[0].shape) not in (2, 4):
+        listed = ", ".join(f"{each.name} ({each.type}, {len(each.shape)} axes)" for each in inputs)
+        raise InputError(
+            f"{name} takes {listed or 'nothing'}, not one float32 image or waveform",
+            _USE_A_FUNCTION,
+        )
+    shape = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
+    if len(shape) == 2:
+        if sample_rate is None:
+            raise InputError(f"{name} does not state the rate of its audio", "Give --sample-rate.")
+        return replace(runner, sample_rate=sample_rate, kind=kind or "logits")
+    if characters := session.get_modelmeta().custom_metadata_map.get("character"):
+        # Not splitlines: a dictionary may hold characters that Unicode counts as line ends.
+        tokens = ("<blank>", *characters.replace("\r\n", "\n").removesuffix("\n").split("\n"), " ")
+        height = height or shape[2] or _PADDLE_HEIGHT
+        line = _line_input(name, shape, height, pixel_range or (-1, 1), paddle=True)
+        return replace(runner, kind=kind or "probs", line=line, tokens=tokens)
+    line = _line_input(name, shape, height, pixel_range, paddle=False)
+    return replace(runner, kind=kind or "logits", line=line)
+
+
+def _line_input(
+    name: str,
+    shape: list[int | None],
+    height: int | None,
+    pixel_range: tuple[float, float] | None,
+    paddle: bool,
+) -> LineInput:
+    channels_last = shape[1] not in _CHANNELS
+    channels, own_height, width = (shape[3], *shape[1:3]) if channels_last else shape[1:]
+    if channels is None or channels not in _CHANNELS:
+        raise InputError(f"{name} has no input axis of 1 or 3 colour channels", _USE_A_FUNCTION)
+    if height and own_height and height != own_height:
+        raise InputError(f"{name} takes images {own_height} pixels high", "Leave out --height.")
+    if not (height := height or own_height):
+        raise InputError(f"{name} does not state the height of its images", "Give --height.")
+    if pixel_range is None:
+        raise InputError(
+            f"{name} does not state the range of its pixels",
+            "Give the values of black and white, as in --pixel-range 0,1 or --pixel-range=-1,1.",
+        )
+    return LineInput(height, width, channels, channels_last, pixel_range, paddle)
+
+
+@lru_cache(maxsize=1)
+def _open_session(name: str, path: Path, version: object, device: str, threads: int | None) -> Any:
+    runtime = import_extra("onnxruntime", "onnx", "an ONNX model")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    options.log_severity_level = 4  # every error is raised as well
+    index, providers = parse_device(device), list[Any](["CPUExecutionProvider"])
+    if device != "cpu" and "CUDAExecutionProvider" in runtime.get_available_providers():
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": index or 0}))
+    try:
+        session = runtime.InferenceSession(path, options, providers)
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise InputError(
+            f"onnxruntime cannot load {name}: {first_line(error)}", "Export the model again."
+        ) from error
+    if index is not None and session.get_providers()[0] != "CUDAExecutionProvider":
+        raise DeviceError(
+            f"onnxruntime cannot use cuda:{index}", "Install onnxruntime-gpu, or give --device cpu."
+        )
+    return session

@@ -1,0 +1,122 @@
+"""A finding, and the columnar form in which checks hand over many at once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ctcaudit.report.codes import CODES, Severity
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A label as shown under a finding, with the [start, stop) spans of `text` to point at."""
+
+    text: str
+    marks: tuple[tuple[int, int], ...] = ()
+    caption: str = ""
+    whole: bool = True  # False if `text` is only a part of the label
+
+
+@dataclass(frozen=True)
+class Media:
+    """Where a report can get a sample's sound or picture: a local path, or embedded bytes."""
+
+    kind: Literal["audio", "image"]
+    source: str | bytes
+    segment_seconds: tuple[float, float] | None = None
+    crop: tuple[int, int, int, int] | None = None
+    span: tuple[int, int] | None = None  # the offset and size in `source`, for an archive's member
+    channel: int | None = None  # None for the mix of all
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault. If `index` is None, it concerns the whole dataset or an untraced sample.
+
+    `details` holds the numbers behind the message, such as `min_frames`. The fields after it
+    serve the report writers and are not part of the public interface.
+    """
+
+    code: str
+    message: str
+    hint: str = ""
+    id: str | None = None
+    index: int | None = None
+    file: str | None = None
+    line: int | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
+    media: Media | None = field(default=None, repr=False, compare=False)
+    rank: float = field(default=0.0, repr=False, compare=False)
+    # Tells a code's findings about the whole dataset apart. Baselines hash it, so it never changes.
+    subject: str = field(default="", repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not self.hint:
+            object.__setattr__(self, "hint", CODES[self.code].hint)
+
+    @property
+    def severity(self) -> Severity:
+        """`error` or `warning`. It depends on the code alone."""
+        return CODES[self.code].severity
+
+    @property
+    def dataset_index(self) -> int | None:
+        """The sample's index in the user's Dataset, where the guard in training can tell it."""
+        return self.details.get("dataset_index")
+
+    @property
+    def is_of_a_sample(self) -> bool:
+        """A sample that was met in training may have no index."""
+        return self.index is not None or "dataset" in self.details
+
+    def to_dict(self) -> dict[str, Any]:
+        """The finding as the JSON report has it."""
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "id": self.id,
+            "index": self.index,
+            "file": self.file,
+            "line": self.line,
+            "message": self.message,
+            "hint": self.hint,
+            **self.details,
+        }
+
+
+@dataclass(frozen=True)
+class FlaggedRows:
+    """The samples of one block that have one code. Only those listed in a report get described.
+
+    rows:     ascending positions in the block.
+    describe: a position to its finding. The tally fills in id, index, file and line.
+    rank:     one value per entry of `rows`; a capped list keeps the highest.
+    """
+
+    code: str
+    rows: np.ndarray
+    describe: Callable[[int], Finding]
+    rank: np.ndarray | None = None
+
+    def only(self, chosen: np.ndarray | slice) -> "FlaggedRows":
+        """The same, for some entries of `rows`."""
+        rank = None if self.rank is None else self.rank[chosen]
+        return FlaggedRows(self.code, self.rows[chosen], self.describe, rank)
+
+
+def group_by_code(found: Iterable[tuple[int, Finding]]) -> list[FlaggedRows]:
+    """Group ready-made findings of single samples by code. Each sample keeps its first."""
+    by_code: dict[str, dict[int, Finding]] = {}
+    for sample, finding in found:
+        by_code.setdefault(finding.code, {}).setdefault(sample, finding)
+    return [
+        FlaggedRows(code, np.array(sorted(own)), own.__getitem__) for code, own in by_code.items()
+    ]
+
+
+def worst_first(finding: Finding) -> tuple[bool, float, int]:
+    """Sort key among the findings of one code. Those about the whole dataset lead."""
+    return finding.index is not None, -finding.rank, finding.index or 0

@@ -1,0 +1,96 @@
+"""The outcome of an audit, and its JSON form."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.report.documents import Summary
+from ctcaudit.report.envelope import envelope, strict
+from ctcaudit.report.finding_spool import FindingSpool
+from ctcaudit.report.findings import Finding, worst_first
+from ctcaudit.report.samples import SampleStore
+
+DEFAULT_MAX_FINDINGS = 1000
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an audit found.
+
+    settings: what was given or inferred, such as the tokenizer and the frame rule.
+    notes:    caveats that are not faults.
+    summary:  exact counts, also where `findings` is capped.
+    findings: the worst of each code. Those about the whole dataset first, then by index.
+    passed:   whether the gates let the run pass, as the command's exit code says.
+
+    The other fields serve the report writers, and are not part of the public interface.
+    """
+
+    command: str
+    settings: dict[str, Any]
+    notes: list[str]
+    summary: Summary
+    findings: list[Finding] = field(repr=False)
+    store: SampleStore = field(repr=False, compare=False)
+    lists_samples: bool = field(default=False, repr=False)
+    by_file: Mapping[str | None, Counter[str]] = field(default_factory=dict, repr=False)
+    baseline: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    passed: bool = True
+    exit_reason: str = field(default="", repr=False)  # where the gates made it other than usual
+    first_input: str = field(default="", repr=False)
+    # Where this is set, it has every finding, and `findings` has only the worst.
+    spool: FindingSpool | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no error finding."""
+        return bool(self.summary["errors"] == 0)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        document = self.head() | {"findings": [finding.to_dict() for finding in self.findings]}
+        if self.lists_samples:
+            document["samples"] = listed_columns(self.to_arrow()).to_pylist()
+        return dict(strict(document))
+
+    def to_arrow(self) -> pa.Table:
+        """One row per sample, with its counts and the codes of its findings."""
+        return pa.concat_tables(self.store.tables())
+
+    def _repr_html_(self) -> str:
+        from ctcaudit.report.jupyter_repr import render
+
+        return render(self.summary, self.findings, self.settings, self.notes)
+
+    def head(self) -> dict[str, Any]:
+        """The document up to its lists of findings and samples, which writers stream."""
+        return {
+            **envelope(self.command, self.ok),
+            "settings": self.settings,
+            "notes": self.notes,
+            "summary": self.summary,
+        }
+
+
+def listed_columns(table: pa.Table) -> pa.Table:
+    """The part of the sample table that the JSON `samples` list holds."""
+    return table.drop_columns(["file", "line", "codes"])
+
+
+def capped(report: Report, per_code: int) -> Report:
+    """The same report with only the worst `per_code` findings of each code; 0 keeps all."""
+    if not per_code:
+        return report
+    seen: Counter[str] = Counter()
+    kept = set()
+    for finding in sorted(report.findings, key=worst_first):
+        seen[finding.code] += 1
+        if seen[finding.code] <= per_code:
+            kept.add(id(finding))
+    omitted = report.summary["omitted"] + len(report.findings) - len(kept)
+    findings = [finding for finding in report.findings if id(finding) in kept]
+    return replace(report, findings=findings, summary=report.summary | {"omitted": omitted})

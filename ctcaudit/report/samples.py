@@ -1,0 +1,172 @@
+"""One row of facts per sample: where it is, its counts, and the codes of its findings."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.report.codes import CODES
+from ctcaudit.report.spool import Spool
+
+# The columns of every audit, in order. An audit's own, such as `loss`, follow; then `codes`.
+COLUMNS = pa.schema(
+    {
+        "id": pa.string(),
+        "index": pa.int64(),
+        "file": pa.string(),
+        "line": pa.int64(),
+        "label_length": pa.int64(),
+        "repeats": pa.int64(),
+        "min_frames": pa.int64(),
+        "frames": pa.int64(),
+        "feasible": pa.bool_(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class SampleBlock:
+    """Consecutive samples, as a report keeps them.
+
+    table: has label_length, repeats, frames and feasible, null where unknown. It may have id (the
+           index stands in for a null), line, and file (in place of `file`). Further columns reach
+           the reports too. A column index replaces the samples' positions.
+    keys:  for a baseline, strings that follow each sample when rows move. The first array is
+           today's, and any others are what earlier releases hashed.
+    """
+
+    table: pa.Table
+    file: str | None = None
+    keys: Sequence[pa.Array | pa.ChunkedArray] = ()
+
+    def __post_init__(self) -> None:
+        if self.file is not None:  # a file's name need not be UTF-8, but Arrow's strings must
+            object.__setattr__(self, "file", self.file.encode(errors="backslashreplace").decode())
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def count_by_file(self, rows: np.ndarray) -> dict[str | None, int]:
+        """How many of some rows each file holds."""
+        if "file" not in self.table.column_names:
+            return {self.file: len(rows)}
+        counts = pc.value_counts(self.table["file"].take(rows).cast(pa.string()))
+        return {entry["values"]: entry["counts"] for entry in counts.to_pylist()}
+
+    def locate(self, rows: np.ndarray, first_index: int) -> pa.Table:
+        """The id, index, file and line of some rows, which must ascend."""
+        present = [name for name in COLUMNS.names[:4] if name in self.table.column_names]
+        chosen = self.table.select(present)
+        if len(rows) != len(self):
+            chosen = chosen.take(rows)
+        index = pa.array(rows + first_index, pa.int64())
+        columns = {
+            "id": pa.nulls(len(rows), pa.string()),
+            "index": index,
+            "file": pa.repeat(pa.scalar(self.file, pa.string()), len(rows)),
+            "line": pa.nulls(len(rows), pa.int64()),
+        }
+        columns |= {name: chosen[name].cast(COLUMNS.field(name).type) for name in present}
+        if columns["id"].null_count:
+            columns["id"] = pc.coalesce(columns["id"], columns["index"].cast(pa.string()))
+        return pa.table(columns)
+
+    def shown(self, first_index: int) -> pa.Table:
+        """The samples as users see them, less their codes."""
+        table = self.locate(np.arange(len(self)), first_index)
+        given = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        given["min_frames"] = pc.add(given["label_length"], given["repeats"])
+        for column in list(COLUMNS)[table.num_columns :]:
+            table = table.append_column(column, given[column.name].cast(column.type))
+        for name in given:
+            if name not in COLUMNS.names:
+                table = table.append_column(name, given[name])
+        return table
+
+
+@dataclass
+class _Marks:
+    """Which samples of a block have each code, as a bit per sample."""
+
+    size: int
+    bits: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def having(self, codes: Collection[str]) -> np.ndarray:
+        mask = np.zeros(self.size, bool)
+        for code in self.bits.keys() & codes:
+            mask |= np.unpackbits(self.bits[code], count=self.size).view(bool)
+        return mask
+
+    def as_lists(self) -> pa.Array:
+        present = [code for code in CODES if code in self.bits]
+        marked = np.array([self.having([code]) for code in present], bool).reshape(-1, self.size)
+        offsets = np.concatenate([[0], marked.sum(axis=0).cumsum()]).astype(np.int32)
+        names = pa.array(present, pa.string()).take(np.nonzero(marked.T)[1])
+        return pa.ListArray.from_arrays(offsets, names)
+
+
+class SampleStore:
+    """The blocks of an audit, in order. A sample's index counts from the first of all."""
+
+    def __init__(self) -> None:
+        self._tables, self._keys = Spool(), Spool()
+        self._files: list[str | None] = []
+        self._marks: list[_Marks] = []
+        self._starts = [0]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def append(self, block: SampleBlock) -> int:
+        """Keep one more block, and return its number."""
+        self._tables.append(block.table)
+        self._keys.append(pa.table({str(n): keys for n, keys in enumerate(block.keys)}))
+        self._files.append(block.file)
+        self._marks.append(_Marks(len(block)))
+        self._starts.append(len(self) + len(block))
+        return len(self._files) - 1
+
+    def block(self, number: int) -> tuple[int, SampleBlock]:
+        """A block as it was appended, after the index of its first sample."""
+        keys = self._keys[number].columns
+        return self._starts[number], SampleBlock(self._tables[number], self._files[number], keys)
+
+    def blocks(self) -> Iterator[tuple[int, SampleBlock]]:
+        """Every block in turn."""
+        return map(self.block, range(len(self._files)))
+
+    def by_block(self, indices: np.ndarray) -> Iterator[tuple[int, slice]]:
+        """The number of each block that holds some of the ascending `indices`, and which."""
+        edges = np.searchsorted(indices, self._starts)
+        for number in np.flatnonzero(np.diff(edges)).tolist():
+            yield number, slice(edges[number], edges[number + 1])
+
+    def locate(self, indices: np.ndarray) -> pa.Table:
+        """The id, index, file and line of some samples, whose indices must ascend."""
+        places = []
+        for number, part in self.by_block(indices):
+            start, block = self.block(number)
+            places.append(block.locate(indices[part] - start, start))
+        return pa.concat_tables(places)
+
+    def mark(self, number: int, rows: np.ndarray, code: str) -> np.ndarray:
+        """Give a code to some rows of a block. Returns which of them did not have it yet."""
+        mask = self._marks[number].having([code])
+        new = ~mask[rows]
+        mask[rows] = True
+        self._marks[number].bits[code] = np.packbits(mask)
+        return new
+
+    def with_errors(self) -> np.ndarray:
+        """For every sample, whether it has an error."""
+        errors = [code.name for code in CODES.values() if code.severity == "error"]
+        return np.concatenate([np.zeros(0, bool), *(each.having(errors) for each in self._marks)])
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The samples as users see them, a block at a time. There is always at least one table."""
+        if not self._marks:
+            yield COLUMNS.append(pa.field("codes", pa.list_(pa.string()))).empty_table()
+        for marks, (first_index, block) in zip(self._marks, self.blocks(), strict=True):
+            yield block.shown(first_index).append_column("codes", marks.as_lists())

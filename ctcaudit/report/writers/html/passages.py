@@ -1,0 +1,94 @@
+"""A label or a decoding as the page shows it: whole, marked, and folded away from its marks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from ctcaudit.report.writers.differences import Stretch, character_differences, differences
+from ctcaudit.util.wording import width
+
+MOST_CHARACTERS = 10_000  # of one text; a longer one is cut, from shortly before its first mark
+_UNFOLDED = 160  # a text up to this length is never folded
+_CONTEXT = 50  # characters in view on each side of a mark
+_SIMILAR = 0.6  # words at least this alike also get their differing characters marked
+_MOST_STRESSED = 3  # places in one run of words; more would only be noise
+
+Look = Literal["plain", "folded", "cut", "marked", "stressed", "missing"]
+
+
+class Piece(NamedTuple):
+    """A run of text with one look. A `missing` piece is empty, and marks where a word lacks."""
+
+    text: str
+    look: Look
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A text in pieces. They add up to the text if it is `whole`."""
+
+    pieces: list[Piece]
+    whole: bool
+
+
+def passage(text: str, marks: Sequence[Stretch] = (), stressed: Iterable[Stretch] = ()) -> Passage:
+    """`text` with its `marks`, within which the `stressed` stretches stand out further."""
+    whole = len(text) <= MOST_CHARACTERS
+    first = 0 if whole else max(0, min(marks, default=(0, 0))[0] - _CONTEXT)
+    kept = text[first : first + MOST_CHARACTERS]
+    looks: list[Look] = ["plain" if len(text) <= _UNFOLDED else "folded"] * len(kept)
+
+    def paint(stretches: Iterable[Stretch], look: Look) -> None:
+        for start, stop in stretches:
+            start, stop = max(start - first, 0), min(stop - first, len(kept))
+            while 0 < start < stop and not width(kept[start]):  # an accent stays on its letter
+                start -= 1
+            while start < stop < len(kept) and not width(kept[stop]):
+                stop += 1
+            if start < stop:
+                looks[start:stop] = [look] * (stop - start)
+
+    paint([_surroundings(text, mark) for mark in marks] or [_surroundings(text, (0, 0))], "plain")
+    paint(marks, "marked")
+    paint(stressed, "stressed")
+    gaps = {start - first for start, stop in marks if start == stop}
+    cells = []
+    for position in range(len(kept) + 1):
+        if position in gaps:
+            cells.append(Piece("", "missing"))
+        if position < len(kept):
+            cells.append(Piece(kept[position], looks[position]))
+    pieces = [
+        Piece("".join(cell.text for cell in run), look)
+        for look, run in groupby(cells, key=lambda cell: cell.look)
+    ]
+    before, after = first > 0, first + len(kept) < len(text)
+    return Passage([Piece("", "cut")] * before + pieces + [Piece("", "cut")] * after, whole)
+
+
+def compared(label: str, decoded: str) -> tuple[Passage, Passage]:
+    """Both texts, with the words that differ marked, and the characters too in similar words."""
+    words = differences(label, decoded)
+    in_label, in_decoded = [], []
+    for (a, b), (c, d) in words:
+        characters = character_differences(label[a:b], decoded[c:d])
+        similarity = Indel.normalized_similarity(label[a:b], decoded[c:d])
+        if similarity >= _SIMILAR and len(characters) <= _MOST_STRESSED:
+            for (e, f), (g, h) in characters:
+                in_label.append((a + e, a + f))
+                in_decoded.append((c + g, c + h))
+    return (
+        passage(label, [each.label for each in words], in_label),
+        passage(decoded, [each.decoded for each in words], in_decoded),
+    )
+
+
+def _surroundings(text: str, mark: Stretch) -> Stretch:
+    """The mark and its context, widened to whole words where a space is near."""
+    start, stop = max(mark[0] - _CONTEXT, 0), mark[1] + _CONTEXT
+    before, after = text.rfind(" ", max(start - 20, 0), start), text.find(" ", stop, stop + 20)
+    start = 0 if start < 20 else start if before < 0 else before
+    return start, len(text) if stop + 20 > len(text) else stop if after < 0 else after + 1

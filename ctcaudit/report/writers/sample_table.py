@@ -1,0 +1,131 @@
+"""The table of samples for people: their losses, or with --all their counts."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.report import phrases
+from ctcaudit.report.excerpt_window import window
+from ctcaudit.report.findings import Excerpt
+from ctcaudit.report.report import Report
+from ctcaudit.report.samples import COLUMNS
+from ctcaudit.report.writers.layout import Palette, aligned
+from ctcaudit.util.wording import escape_controls, width
+
+WHOLE_BATCH = 32  # a batch up to this size is listed in full
+HIGHEST = 10  # of a larger one: this many that are not finite, and this many that are
+_TEXT_COLUMNS = 40
+_PAGE_ROWS = 5000  # only so many rows exist as Python objects at a time
+_COUNTS = {"label_length": "labels", "min_frames": "needs", "frames": "frames"}
+
+
+def sample_table(report: Report, every_sample: bool, paint: Palette) -> Iterator[str]:
+    """The table's lines, if there is anything to list. It reads the samples to size the columns."""
+    total = report.summary["samples"]
+    if not total or not (every_sample or has_losses(report)):
+        return
+    chosen = None
+    if total > WHOLE_BATCH and not every_sample:
+        chosen = worst_samples(report, HIGHEST)
+    elif _has(report, "misfit"):
+        chosen = _worst_of(report.to_arrow(), total)
+
+    def pages() -> Iterator[pa.Table]:
+        for block in report.store.tables() if chosen is None else [chosen]:
+            for start in range(0, len(block), _PAGE_ROWS):
+                yield block.slice(start, _PAGE_ROWS)
+
+    columns = titles(pages())
+    align = "".join(">" if is_number(next(pages())[name].type) else "<" for name in columns)
+    widths = list(map(width, columns.values()))
+    for page in pages():
+        widths = [
+            max(size, *map(width, cells(page, name, paint)))
+            for name, size in zip(columns, widths, strict=True)
+        ]
+    yield from aligned([[paint.dim(title)] for title in columns.values()], widths, align)
+    for page in pages():
+        yield from aligned([cells(page, name, paint) for name in columns], widths, align)
+    if chosen is not None and len(chosen) < total:
+        yield paint.dim(f"  ... the worst {len(chosen)} of {total:,}; --all lists them all")
+    if loss := phrases.reduced_loss(report.summary):
+        yield f"  {paint.bold(loss)}"
+
+
+def has_losses(report: Report) -> bool:
+    """Whether the report's samples were scored."""
+    return _has(report, "loss")
+
+
+def _has(report: Report, column: str) -> bool:
+    first = next(report.store.blocks(), None)
+    return first is not None and column in first[1].table.column_names
+
+
+def titles(tables: Iterable[pa.Table]) -> dict[str, str]:
+    """The columns worth showing, and their titles. The loss column also shows the status."""
+    has_ids = has_codes = False
+    for table in tables:
+        has_ids = has_ids or not table["id"].equals(table["index"].cast(pa.string()))
+        has_codes = has_codes or len(pc.list_flatten(table["codes"])) > 0
+    own = [name for name in table.column_names if name not in (*COLUMNS.names, "status", "codes")]
+    return {
+        "index": "sample",
+        **({"id": "id"} if has_ids else {}),
+        **_COUNTS,
+        **{name: name.replace("_", " ") for name in own},
+        **({"codes": "findings"} if has_codes else {}),
+    }
+
+
+def worst_samples(report: Report, count: int) -> pa.Table:
+    """The first `count` samples whose loss is not finite, then the `count` that fit worst."""
+    kept = None
+    for block in report.store.tables():
+        kept = _worst_of(block if kept is None else pa.concat_tables([kept, block]), count)
+    return kept
+
+
+def _worst_of(samples: pa.Table, count: int) -> pa.Table:
+    finite = pc.equal(samples["status"], "ok").fill_null(False).to_numpy()
+    values = samples["misfit" if "misfit" in samples.column_names else "loss"].to_numpy()[finite]
+    highest = np.flatnonzero(finite)[np.argsort(-values, kind="stable")[:count]]
+    return samples.take(np.concatenate([np.flatnonzero(~finite)[:count], highest]))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    """Whether a column of this type is aligned to the right."""
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def cells(samples: pa.Table, name: str, paint: Palette) -> list[str]:
+    """One column of `samples` as escaped text."""
+    column = samples[name]
+    if name == "codes":
+        return pc.binary_join(column, ", ").to_pylist()
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string()).fill_null("-").to_pylist()
+    values = column.to_pylist()
+    if name == "id":
+        return list(map(escape_controls, values))
+    if name == "loss":
+        return [
+            _loss(*pair, paint) for pair in zip(values, samples["status"].to_pylist(), strict=True)
+        ]
+    return list(map(_cell, values))
+
+
+def _loss(loss: float | None, status: str, paint: Palette) -> str:
+    if status == "ok":
+        return _cell(loss)
+    return paint.error(status if loss is None else f"{status} -> {loss:g}")
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return phrases.number(value)
+    return "".join(text for text, _ in window(Excerpt(str(value)), _TEXT_COLUMNS))

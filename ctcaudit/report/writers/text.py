@@ -1,0 +1,141 @@
+"""The report for a person: settings, losses, findings, verdict. It reads without colour."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from ctcaudit.report import phrases
+from ctcaudit.report.codes import CODES
+from ctcaudit.report.excerpt_window import window
+from ctcaudit.report.findings import Excerpt, Finding
+from ctcaudit.report.report import Report
+from ctcaudit.report.writers.differences import differences
+from ctcaudit.report.writers.formats import View
+from ctcaudit.report.writers.layout import PLAIN, Palette, header, labelled, table
+from ctcaudit.report.writers.sample_table import sample_table
+from ctcaudit.util.wording import counted, escape_controls, quoted, width
+
+_EXCERPT_COLUMNS = 72
+_SIDES = ("label", "decoded")
+_FEW_FINDINGS = 5  # so few need no table of counts
+_SENTENCE_BREAK = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
+
+
+def write(report: Report, view: View, stream: BinaryIO) -> None:
+    """Write the report without colour."""
+    stream.writelines(f"{line}\n".encode() for line in lines(report, view))
+
+
+def render(report: Report, view: View, paint: Palette = PLAIN) -> str:
+    """The whole report as one string."""
+    return "".join(f"{line}\n" for line in lines(report, view, paint))
+
+
+def lines(report: Report, view: View, paint: Palette = PLAIN) -> Iterator[str]:
+    """The report a line at a time, so that its length does not matter."""
+    yield from header(report.command, report.settings, report.notes, paint)
+    paragraphs = [
+        sample_table(report, view.every_sample, paint),
+        *(
+            _findings(report, code, listed, paint)
+            for code, listed in phrases.by_code(report.findings, report.summary).items()
+        ),
+        _counts(report, paint),
+        _verdict(report, view, paint),
+    ]
+    for paragraph in paragraphs:
+        for number, line in enumerate(paragraph):
+            if number == 0:
+                yield ""
+            yield line
+
+
+def describe(findings: Iterable[Finding], paint: Palette = PLAIN) -> Iterator[str]:
+    """Findings of one code. A hint leaves out the sentences that it shares with the last."""
+    advised: list[str] = []
+    for finding in findings:
+        yield _headline(finding, paint)
+        if finding.excerpt and "decoded" in finding.details:
+            yield from _comparison(finding.excerpt.text, finding, paint)
+        elif finding.excerpt and finding.excerpt.text:
+            yield from _excerpt(finding.excerpt, finding, paint)
+        sentences = _SENTENCE_BREAK.split(finding.hint)
+        if advice := [each for each in sentences if each not in advised]:
+            yield from labelled(f"    {paint.hint('hint:')} ", " ".join(advice), paint)
+        advised = sentences
+
+
+def _findings(report: Report, code: str, listed: list[Finding], paint: Palette) -> Iterator[str]:
+    if report.spool:
+        yield from describe(report.spool.worst_first(code), paint)
+        return
+    yield from describe(listed, paint)
+    if hidden := report.summary["by_code"][code] - len(listed):
+        yield paint.dim(f"... and {hidden:,} more {code}; --max-findings 0 lists them all")
+
+
+def _comparison(label: str, finding: Finding, paint: Palette) -> Iterator[str]:
+    """The label above the decoding, both around the worst span, and then a line for each span."""
+    decoded, spans = finding.details["decoded"], finding.details.get("spans", [])
+    found = differences(label, decoded)
+    in_worst_span = [
+        each
+        for span in spans[:1]
+        for each in found
+        if label[slice(*each.label)] in span["label"]
+        and decoded[slice(*each.decoded)] in span["decoded"]
+    ]
+    shown = in_worst_span or found
+    for text, marks, caption in (
+        (label, tuple(each.label for each in shown), "label"),
+        (decoded, tuple(each.decoded for each in shown), "model"),
+    ):
+        yield from _excerpt(Excerpt(text, marks), finding, paint, f"{caption} |")
+    for span in spans:
+        ours, theirs = (quoted(span[side]) if span[side] else "nothing" for side in _SIDES)
+        words = f"the label has {ours}, the model {theirs} (cost {span['cost']:.1f})"
+        yield from labelled(f"    {phrases.span_place(span)}: ", words, paint)
+
+
+def _headline(finding: Finding, paint: Palette) -> str:
+    place = escape_controls(phrases.place(finding))
+    if place.lstrip().startswith("::"):
+        place = f"./{place}"
+    label = getattr(paint, finding.severity)(f"{finding.severity}[{finding.code}]")
+    opening = f"{paint.bold(place)}: {label}" if place else label
+    return f"{opening} {escape_controls(phrases.sentence(finding))}"
+
+
+def _excerpt(excerpt: Excerpt, finding: Finding, paint: Palette, margin: str = "|") -> list[str]:
+    colour = getattr(paint, finding.severity)
+    runs = window(excerpt, max(20, min(_EXCERPT_COLUMNS, (paint.columns or 100) - 7 - len(margin))))
+    label = "".join(colour(text) if marked else text for text, marked in runs)
+    carets = "".join(("^" if marked else " ") * width(text) for text, marked in runs).rstrip()
+    under = (
+        f"{colour(carets)} {escape_controls(excerpt.caption)}"
+        if carets
+        else escape_controls(excerpt.caption)
+    )
+    shown = [f"    {paint.dim(margin)} {label}"]
+    return [*shown, f"    {paint.dim('|'.rjust(len(margin)))} {under}".rstrip()] if under else shown
+
+
+def _counts(report: Report, paint: Palette) -> list[str]:
+    counts = report.summary["by_code"]
+    if len(counts) < 2 or sum(counts.values()) <= _FEW_FINDINGS:
+        return []
+    rows = []
+    for code in phrases.codes_found(report.summary):
+        severity = CODES[code].severity
+        noun = counted(counts[code], severity).split()
+        rows.append((noun[0], getattr(paint, severity)(noun[1]), code))
+    return table((), rows, "><<")
+
+
+def _verdict(report: Report, view: View, paint: Palette) -> list[str]:
+    colour = getattr(paint, phrases.mood(report.summary))
+    totals = f"{colour(phrases.verdict(report.summary))} in {phrases.census(report.summary)}."
+    return [
+        totals,
+        *filter(None, [phrases.split(report.summary), escape_controls(view.exit_reason)]),
+    ]

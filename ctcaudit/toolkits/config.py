@@ -1,0 +1,232 @@
+"""A toolkit's configuration file, as plain data with `--set` applied. It never runs code."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.errors import InputError
+from ctcaudit.frame_rules.stages import SYNTAX_HINT
+from ctcaudit.util.wording import quoted
+
+Overrides = str | Iterable[str] | Mapping[str, Any]
+
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+_MOST_REFERENCES = 10  # in a chain; more means a loop
+_LEFT_OPEN = "???"  # Hydra's mark for a value that must be given at launch
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Config:
+    """Settings by dotted path, such as `encoder_conf.input_layer` or `jasper.0.stride`.
+
+    >>> config = Config("a.yaml", {"rate": 8000, "data": {"rate": "${rate}"}})
+    >>> config.whole("data.rate", 16000), config.section("data").whole("hop", 160)
+    (8000, 160)
+
+    folder:    where the file lies, for the paths in it.
+    overrides: the values of `--set`.
+    known:     the paths that were looked up or overridden, which tell a typo in `--set`.
+    """
+
+    name: str
+    root: dict[str, Any]
+    folder: Path = Path()
+    prefix: str = ""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    known: set[str] = field(default_factory=set, compare=False)
+
+    def holding(self, content: Any) -> "Config":
+        """This configuration with the parsed content of its file, and the overrides on top."""
+        root = content if isinstance(content, dict) else {}
+        original = Config(self.name, root)
+        for path, value in self.overrides.items():
+            if original.has(path):
+                self.known.add(path)
+            root = _with_value(root, path.lstrip("+").split("."), value, path)
+        return replace(self, root=root)
+
+    def section(self, path: str) -> "Config":
+        """The settings under `path`. Messages still give whole paths."""
+        return replace(self, prefix=f"{self.prefix}{path}.")
+
+    def has(self, path: str) -> bool:
+        """Whether the setting is there, even as null."""
+        return self._find(path) is not _ABSENT
+
+    def get(self, path: str, default: Any = None) -> Any:
+        """A setting, or `default` if it is absent, null or left open as `???`."""
+        value = self._find(path)
+        return default if value is None or value is _ABSENT or value == _LEFT_OPEN else value
+
+    def number(self, path: str, default: float) -> float:
+        """A setting that must be a number. It may be infinite, as a limit often is."""
+        if self._find(path) == _LEFT_OPEN:
+            raise InputError(
+                f"{self.name}: {self.prefix}{path} is left open",
+                f"Give it as you do at launch, with --set {self.prefix}{path}=VALUE.",
+            )
+        value = self.get(path, default)
+        if isinstance(value, str):  # YAML 1.1 reads 1e3 as text, and ESPnet writes `fs: 16k`
+            try:
+                value = float(re.sub(r"[kK]$", "e3", value))
+            except ValueError:
+                raise self.refusal(path) from None
+        if type(value) not in (int, float) or not -math.inf <= value <= math.inf:
+            raise self.refusal(path)
+        return value
+
+    def whole(self, path: str, default: int, least: int = 1) -> int:
+        """A setting that must be a whole number."""
+        value = self.number(path, default)
+        if not least <= value < 1e9 or value != int(value):
+            raise self.refusal(path)
+        return int(value)
+
+    def choice(self, path: str, known: Collection[Any], default: Any = None) -> Any:
+        """A setting that must have one of the values whose effect is `known`."""
+        value = self.get(path, default)
+        if value not in list(known):
+            raise self.refusal(path)
+        return value
+
+    def count(self, path: str) -> int:
+        """The length of a setting that must be a list."""
+        if not isinstance(items := self.get(path), list):
+            raise self.refusal(path)
+        return len(items)
+
+    def switch(self, path: str, default: bool = False) -> bool:
+        """A setting that must be true or false."""
+        return bool(self.choice(path, (False, True), default))
+
+    def file(self, path: str, inside: str = "") -> Path | None:
+        """What a setting names, from the working directory or else beside the file, if it exists.
+
+        With `inside`, the setting is a folder, and the result is that file in it.
+        """
+        if not isinstance(name := self.get(path), str) or not name:
+            return None
+        named = Path(os.path.expanduser(name), inside)
+        places = [named, self.folder / named, self.folder / named.name]
+        return next((place for place in places if os.path.exists(place)), None)
+
+    def refusal(self, path: str, hint: str = SYNTAX_HINT) -> InputError:
+        """The error for a setting whose effect on the verdict is not known."""
+        value = self.get(path)
+        shown = "not a plain value" if isinstance(value, dict | list) else quoted(str(value), 100)
+        return InputError(
+            f"{self.name}: {self.prefix}{path} is {'not set' if value is None else shown}, and "
+            "ctcaudit cannot mirror that",
+            hint,
+        )
+
+    def refuse_inherited_settings(self) -> None:
+        """Raise if Hydra would add the settings of other files."""
+        entries = self.get("defaults")
+        for entry in entries if isinstance(entries, list) else ():
+            if entry != "_self_" and "hydra/" not in str(entry):
+                raise InputError(
+                    f"{self.name}: defaults takes settings from {quoted(str(entry))}, which "
+                    "ctcaudit does not open",
+                    "Name the whole configuration, which the trainer prints with --cfg job. If "
+                    "those settings change no verdict, add --set defaults=null.",
+                )
+
+    def refuse_unknown_overrides(self) -> None:
+        """Raise for an override that is not in the file, and that the trainer never looked up.
+
+        As in Hydra, a leading `+` says that the setting is new on purpose.
+        """
+        for path in self.overrides:
+            if path[0] != "+" and not any(f"{k}.".startswith(f"{path}.") for k in self.known):
+                ending = [known for known in sorted(self.known) if known.endswith(f".{path}")]
+                close = ending or difflib.get_close_matches(path, sorted(self.known), 1, 0.8)
+                raise InputError(
+                    f"--set {quoted(path)}: {self.name} has no such setting",
+                    f"Did you mean {close[0]}?" if close else "Correct it, or leave it out.",
+                )
+
+    def _find(self, path: str) -> Any:
+        """A reference that leads nowhere is left as it is written, so it never means a default."""
+        keys, reference, beyond = (self.prefix + path).split("."), _ABSENT, 0
+        for _ in range(_MOST_REFERENCES):
+            self.known.add(".".join(keys))
+            value: Any = self.root
+            depth = 0
+            while depth < len(keys) and value is not _ABSENT and not _is_reference(value):
+                value, depth = _child(value, keys[depth]), depth + 1
+            if value is _ABSENT and depth <= len(keys) - beyond:
+                return reference
+            if not _is_reference(value):
+                break
+            target = value[2:-1].lstrip(".")
+            dots = len(value[2:-1]) - len(target)  # `${.a}` is beside it, and `${..a}` a level up
+            reference, beyond = value, len(keys) - depth
+            keys = [*(keys[:depth][:-dots] if dots else ()), *target.split("."), *keys[depth:]]
+        return value
+
+
+def parse_yaml(text: str, name: str) -> Any:
+    """YAML as plain data. The tags of other programs, such as `!new:Class`, are read as null."""
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_multi_constructor("", lambda *_: None)
+    try:
+        return yaml.load(text, Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(f"{name} is not valid YAML: {reason}", "Mend it.") from error
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """The values of `--set`, each read as YAML.
+
+    >>> parse_overrides(["add_adapter=true", "conv_stride=[5, 2]"])
+    {'add_adapter': True, 'conv_stride': [5, 2]}
+    """
+    if isinstance(overrides, Mapping):
+        return {str(path): value for path, value in overrides.items() if path}
+    parsed = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        path, equals, value = override.partition("=")
+        if not equals or not path.strip():
+            raise InputError(
+                f"--set {quoted(override)} is not KEY=VALUE",
+                "Write it as in --set add_adapter=true.",
+            )
+        parsed[path.strip()] = parse_yaml(value, f"--set {quoted(override)}")
+    return parsed
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
+
+
+def _child(value: Any, key: str) -> Any:
+    if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+        return value[int(key)]
+    return value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
+
+
+def _with_value(tree: Any, keys: list[str], value: Any, path: str) -> Any:
+    """Copies each level, since YAML's aliases let two settings share one object."""
+    if not keys:
+        return value
+    key, below = keys[0], _with_value(_child(tree, keys[0]), keys[1:], value, path)
+    if not isinstance(tree, list):
+        return {**tree, key: below} if isinstance(tree, dict) else {key: below}
+    if _child(tree, key) is _ABSENT:
+        raise InputError(
+            f"--set {quoted(path)}: the list there has no item {quoted(key)}",
+            f"Give a position from 0 to {len(tree) - 1}, or set the whole list.",
+        )
+    return [below if index == int(key) else item for index, item in enumerate(tree)]

@@ -1,0 +1,35 @@
+"""crnn.pytorch. It lower-cases labels, and filters nothing."""
+
+from dataclasses import dataclass, replace
+
+from ctcaudit.frame_rules import PRESETS
+from ctcaudit.frame_rules.stages import parse_stages
+from ctcaudit.labels import Labeler, LabelOptions
+from ctcaudit.toolkits.request import ModelRequest
+from ctcaudit.toolkits.trainer import Trainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crnn(Trainer):
+    """`keep_ratio` is the flag of its training script."""
+
+    keep_ratio: bool
+
+    def labeler(self, flags: LabelOptions, default: str) -> Labeler:
+        """In lower case."""
+        return super().labeler(flags.over(normalize=["lower"] * (default == "chars")), default)
+
+    def at_width(self, width: int) -> tuple[str, ...]:
+        """`keep_ratio` would ignore the width."""
+        return (f"imgW={width}", *["keep_ratio=false"] * self.keep_ratio)
+
+
+def load(request: ModelRequest) -> Trainer | None:
+    """The trainer of the two presets, which take `imgW` and `keep_ratio` from --set."""
+    if request.preset is None or not request.is_preset("crnn", "crnn-keep-ratio"):
+        return None
+    keep_ratio = request.config.switch("keep_ratio", request.is_preset("crnn-keep-ratio"))
+    width = parse_stages(f"fixed:w={request.config.whole('imgW', 100)}")
+    rule = PRESETS["crnn-keep-ratio" if keep_ratio else "crnn"]
+    rule = replace(rule, stages=rule.stages if keep_ratio else width + rule.stages[1:])
+    return Crnn(rule=rule, toolkit="crnn.pytorch", keep_ratio=keep_ratio)

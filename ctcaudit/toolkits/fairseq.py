@@ -1,0 +1,121 @@
+"""fairseq's fine-tuning of wav2vec 2.0, data2vec and HuBERT with a CTC loss."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ctcaudit.errors import InputError
+from ctcaudit.frame_rules import PRESETS
+from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
+from ctcaudit.frame_rules.stages import format_stages
+from ctcaudit.labels.vocabulary import Vocabulary, numbered
+from ctcaudit.manifests import Manifest, ManifestOptions
+from ctcaudit.toolkits.config import Config
+from ctcaudit.toolkits.request import ModelRequest
+from ctcaudit.toolkits.token_table import TokenTableTrainer
+from ctcaudit.toolkits.trainer import Dropped, Samples, Trainer
+from ctcaudit.util.text import read_text, split_lines
+
+_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+_ENCODER = "the convolutions are taken to be wav2vec 2.0's, as they are stored in model.w2v_path"
+_CROPS = "an upper bound: without task.pad_audio, each clip is cut to the shortest in its batch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fairseq(TokenTableTrainer):
+    """The limits count samples, as the list states them.
+
+    labels:  the label file's extension.
+    longest: the setting that drops long clips, and its value.
+    """
+
+    toolkit: str = "fairseq"
+    labels: str
+    shortest: float
+    longest: tuple[str, float]
+
+    def reading(self, options: ManifestOptions) -> ManifestOptions:
+        """The label file that the recipe names."""
+        return replace(options, label_file=self.labels)
+
+    def for_manifest(self, manifest: Manifest) -> Trainer:
+        """`task.data` is usually left open, and is then the folder of the list."""
+        path = manifest.folder / f"dict.{self.labels}.txt"
+        if isinstance(self.table, Vocabulary) or not os.path.isfile(path):
+            return self
+        return replace(self, table=_dictionary(path), files=(*self.files, path))
+
+    def dropped(self, samples: Samples) -> Iterator[Dropped]:
+        """Besides the list's filters, a clip that would overfill a batch is left out."""
+        sizes = samples.seconds * samples.rule.sample_rate
+        if "samples" in samples.rows.column_names:
+            sizes = samples.rows["samples"].to_numpy()
+        least, (setting, most) = self.shortest, self.longest
+        yield Dropped(
+            "task.min_sample_size", f"have under {least:,.0f} audio samples", sizes < least
+        )
+        yield Dropped(setting, f"have over {most:,.0f} audio samples", sizes > most)
+
+
+def load(request: ModelRequest) -> Trainer | None:
+    """The trainer of a Hydra configuration."""
+    recipe, task = request.config, request.config.section("task")
+    if not (task.has("_name") and recipe.has("criterion._name")):
+        return None
+    if (criterion := recipe.get("criterion._name")) != "ctc":
+        raise InputError(
+            f"{recipe.name} has no CTC head: criterion._name is {criterion}",
+            "Only a CTC loss needs a frame for each token. Name a recipe that fine-tunes with it.",
+        )
+    is_hubert = (
+        task.choice("_name", ["audio_finetuning", "audio_pretraining", "hubert_pretraining"])
+        == "hubert_pretraining"
+    )
+    recipe.choice("model._name", ["wav2vec_ctc", "hubert_ctc"])
+    task.choice("autoregressive", [False], False)
+    labels = task.get("labels.0" if is_hubert else "labels")
+    if not isinstance(labels, str) or not labels.isalnum():
+        raise task.refusal(
+            "labels", "Give the label file's extension, as in --set task.labels=ltr."
+        )
+    crop = f"cap:w={task.whole('max_sample_size', 1)}" if task.get("max_sample_size") else ""
+    crops_batches = is_hubert and not task.switch("pad_audio")
+    rule = request.rule(
+        crop,
+        format_stages(PRESETS["wav2vec2"].stages),
+        sample_rate=request.sample_rate or task.whole("sample_rate", DEFAULT_SAMPLE_RATE),
+        blank=0,
+        caveats=(_ENCODER, _CROPS) if crops_batches else (_ENCODER,),
+    )
+    path = _dictionary_path(task, labels, "label_dir" if is_hubert else "target_dictionary")
+    limit = "task.max_keep_size" if is_hubert else "dataset.max_tokens"
+    return Fairseq(
+        rule=rule,
+        tokenizer="words",
+        table=_dictionary(path) if path else "task.data",
+        files=(path,) if path else (),
+        labels=labels,
+        shortest=task.number("min_sample_size", 0),
+        longest=(limit, recipe.number(limit, np.inf)),
+    )
+
+
+def _dictionary_path(task: Config, labels: str, own_setting: str) -> Path | None:
+    return task.file(own_setting if task.get(own_setting) else "data", f"dict.{labels}.txt")
+
+
+def _dictionary(path: Path) -> Vocabulary:
+    """Each line is a token and its count. The blank is `<s>`."""
+    lines = (
+        line.rstrip().removesuffix(" #fairseq:overwrite")
+        for line in split_lines(read_text(path)[0])
+    )
+    tokens = [*_SPECIALS, *(line.rpartition(" ")[0] for line in lines if line)]
+    if "" in tokens:
+        raise InputError(
+            f"{path} has a line that is not a token and its count", "Write each line as in: E 4860"
+        )
+    return Vocabulary(str(path), "fairseq, ids from 4", numbered(tokens), len(tokens), 0, 3)

@@ -1,0 +1,94 @@
+"""icefall's Zipformer, to which Lhotse hands each supervision as a sample."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ctcaudit.frame_rules import at_speed, to_samples
+from ctcaudit.manifests import Manifest, ManifestOptions
+from ctcaudit.toolkits.request import ModelRequest
+from ctcaudit.toolkits.trainer import Dropped, Risk, Samples, Trainer
+
+_RATE, _HOP = 16000, 160
+
+
+@dataclass(frozen=True, kw_only=True)
+class Icefall(Trainer):
+    """Each recipe's `train.py` has a filter of its own, so its numbers come from --set.
+
+    spare_frames: a cut is dropped if it has more tokens than its frames less these.
+    """
+
+    toolkit: str = "icefall"
+    min_duration: float = 0
+    max_duration: float = np.inf
+    spare_frames: int | None = None
+
+    @property
+    def has_filters(self) -> bool:
+        """Only if --set gives one."""
+        return (self.min_duration, self.max_duration, self.spare_frames) != (0, np.inf, None)
+
+    def reading(self, options: ManifestOptions) -> ManifestOptions:
+        """A row for each supervision."""
+        return replace(options, supervisions=True)
+
+    def for_manifest(self, manifest: Manifest) -> Trainer:
+        """The reader counts a supervision's feature frames as Lhotse does."""
+        rule = self.rule.for_unit("features") if "part" in manifest.columns else None
+        return replace(self, rule=rule or self.rule)
+
+    def dropped(self, samples: Samples) -> Iterator[Dropped]:
+        """The filter looks at the whole cut, and forgets that repeats need frames too."""
+        seconds, frames = samples.seconds, samples.frames
+        if "record_duration" in samples.rows.column_names:
+            seconds = samples.rows["record_duration"].to_numpy()
+            features = (to_samples(np.nan_to_num(seconds), _RATE) + _HOP // 2) // _HOP
+            frames = np.where(np.isnan(seconds), -1, samples.rule.frames(features))
+        least, most = self.min_duration, self.max_duration
+        yield Dropped("min_duration", f"are in a cut of under {least:g} s", seconds < least)
+        yield Dropped("max_duration", f"are in a cut of over {most:g} s", seconds > most)
+        if (spare := self.spare_frames) is not None:
+            too_many = (frames >= 0) & (samples.labels.lengths > frames - spare)
+            yield Dropped(
+                "spare_frames", f"have more tokens than their frames less {spare}", too_many
+            )
+
+
+def load(request: ModelRequest) -> Trainer | None:
+    """The trainer of the preset."""
+    if not (request.preset and request.is_preset("zipformer")):
+        return None
+    given = request.config
+    return Icefall(
+        rule=request.preset,
+        min_duration=given.number("min_duration", 0),
+        max_duration=given.number("max_duration", np.inf),
+        spare_frames=given.whole("spare_frames", 0, least=0) if given.has("spare_frames") else None,
+    )
+
+
+def supervision_doubts(samples: Samples) -> Iterator[Risk]:
+    """A cut that is judged whole may have a supervision that does not fit its own stretch."""
+    rule, rows = samples.rule, samples.rows
+    if "stretches" not in rows.column_names or rule.unit != "samples":
+        return
+    if not len(stretches := pc.list_flatten(rows["stretches"])):
+        return
+    labels = samples.labeler.encode(pc.struct_field(stretches, "text"))
+    seconds = pc.struct_field(stretches, "duration").to_numpy().clip(0)
+    has = rule.frames(at_speed(to_samples(seconds, rule.sample_rate), samples.speed))
+    needs = labels.lengths + labels.repeats
+    failing = np.flatnonzero(needs > has)
+    cuts = pc.list_parent_indices(rows["stretches"].combine_chunks()).to_numpy()[failing]
+    frames = np.full(rows.num_rows, -1)
+    required = samples.labels.lengths + samples.labels.repeats
+    frames[cuts], required[cuts] = has[failing], needs[failing]
+    yield Risk(
+        "in one of its supervisions, if the trainer takes those as samples, as icefall does",
+        "Correct the supervision's times or its text. --model zipformer judges each one.",
+        frames,
+        required,
+    )

@@ -1,0 +1,219 @@
+"""kraken's `ketos train`: the preset, a VGSL string, or an experiment's YAML file."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.frame_rules import FrameRule
+from ctcaudit.frame_rules.stages import parse_stages
+from ctcaudit.labels import Labeler, LabelOptions
+from ctcaudit.labels.normalize import CleaningStep
+from ctcaudit.manifests import Manifest, ManifestOptions
+from ctcaudit.toolkits import vgsl
+from ctcaudit.toolkits.inputs import Inputs
+from ctcaudit.toolkits.kraken.lines import SHORTEST_BASELINE, Fault, StraightLines, straighten
+from ctcaudit.toolkits.kraken.text import (
+    Codec,
+    cleaning_steps,
+    displayed,
+    read_codec,
+    reordered_pairs,
+)
+from ctcaudit.toolkits.request import ModelRequest
+from ctcaudit.toolkits.text_filters import empty_labels
+from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, Risk, Samples, Trainer
+
+# The default network, less the layers that leave the width alone.
+DEFAULT_SPEC = "[1,120,0,1 Mp2,2 Mp2,2 Mp2,2]"
+
+_XML_FORMATS = ("page", "alto")
+_MEND = "Mend them in your annotation tool."
+_FAULTS = {
+    Fault.NO_BASELINE: ("baseline", "have no baseline that it can read", _MEND),
+    Fault.NO_POLYGON: ("polygon", "have no polygon that it can read", _MEND),
+    Fault.SHORT_BASELINE: (
+        "baseline length",
+        f"have a baseline under {SHORTEST_BASELINE} pixels long",
+        _MEND,
+    ),
+    Fault.OFF_THE_PAGE: (
+        "image bounds",
+        "have a point outside the image",
+        "A coordinate must be less than the image's width or height. If many lines are outside, "
+        "the image was probably scaled after it was annotated.",
+    ),
+}
+
+
+def _convolution(layer: re.Match[str]) -> str:
+    kernel, stride, dilation = (int(value or 1) for value in layer.groups())
+    padding = dilation * (kernel - 1) // 2
+    keeps_width = stride == 1 and 2 * padding == dilation * (kernel - 1)
+    return "" if keeps_width else f"conv:k={kernel},s={stride},p={padding},d={dilation}"
+
+
+_NAME = r"(?:\{\w+\})?"
+_LAYERS: vgsl.Layers = {
+    rf"C(?:lr|[strlm]){_NAME}\d+,(\d+),\d+(?:,\d+,(\d+)(?:,\d+,(\d+))?)?": _convolution,
+    rf"Mp{_NAME}\d+,(\d+)(?:,\d+,(\d+))?": lambda layer: (
+        f"pool:k={layer[1]}" + (f",s={layer[2]}" if layer[2] else "")
+    ),
+    rf"[LG][frb](?:x|ys?)[co]?{_NAME}\d+": vgsl.keeps_width,
+    rf"S{_NAME}[13]\(\d+x\d+\)[13],[13]": vgsl.keeps_width,
+    rf"(?:Do|Gn|I){_NAME}[\d.,]*": vgsl.keeps_width,
+    rf"A{_NAME}[13],\d+": vgsl.keeps_width,
+    rf"O{_NAME}1ca?\d+": vgsl.keeps_width,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kraken(Trainer):
+    """A line is a baseline with a polygon, or else a box.
+
+    spec:     the network.
+    dewarps:  whether it rescales box lines by their ink, as every usual network does.
+    linetype: `baselines` or `bbox`. None leaves that to the data.
+    xml:      the format of a manifest whose lines it straightens.
+    """
+
+    spec: str
+    dewarps: bool
+    linetype: str | None
+    steps: tuple[CleaningStep, ...]
+    codec: Codec | None
+    xml: str | None = None
+
+    def reading(self, options: ManifestOptions) -> ManifestOptions:
+        """It puts the text of a line together in its own way."""
+        return replace(options, kraken_text=True)
+
+    def for_manifest(self, manifest: Manifest) -> "Kraken":
+        """Settles the type of line. Plain tables are taken to list straightened lines."""
+        is_xml, rule = manifest.format in _XML_FORMATS, self.rule
+        if is_xml and "baseline" not in manifest.columns:
+            caveat = "the first lines have no baseline, so all are judged as box lines"
+            return replace(
+                self, rule=replace(rule, caveats=(*rule.caveats, caveat)), linetype="bbox"
+            )
+        boxes = manifest.format == "gt-pairs" or "box_line" in manifest.columns
+        linetype = self.linetype or ("bbox" if boxes else "baselines")
+        straightens = is_xml and linetype == "baselines"
+        return replace(self, linetype=linetype, xml=manifest.format if straightens else None)
+
+    def loaded(self, rows: pa.Table, inputs: Inputs) -> Inputs:
+        """The straightened lines, in place of their bounding boxes."""
+        if self.xml is None or inputs.pictures is None:
+            return inputs
+        return replace(inputs, pictures=straighten(rows, inputs, self.xml))
+
+    def labeler(self, flags: LabelOptions, default: str) -> Labeler:
+        """Without a codec, kraken numbers whatever characters the data has."""
+        if default == "ids":
+            return super().labeler(flags, default)
+        if self.codec and flags.vocab is None:
+            flags = flags.over(tokenizer=self.codec.tokenizer, vocab=self.codec.vocabulary)
+        unknown = None if flags.vocab is None else "drop"
+        return super().labeler(flags.over(normalize=self.steps, unknown=unknown), default)
+
+    def dropped(self, samples: Samples) -> Iterator[Dropped]:
+        """Lines that it cannot cut out are replaced by others, with no warning."""
+        yield from empty_labels(samples)
+        if isinstance(lines := samples.inputs.pictures, StraightLines):
+            for fault, (setting, reason, hint) in _FAULTS.items():
+                yield Dropped(setting, reason, lines.fault == fault, hint)
+
+    def doubts(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
+        """Only the pixels can tell the size of a box line, or the last few of a sloped one."""
+        if self.linetype == "bbox" and self.dewarps:
+            yield EstimatedFrames(
+                "kraken rescales a box line by its ink, which no header shows",
+                "Look at the line: its text should fill it. If these are lines that kraken has "
+                "straightened already, add --set linetype=baselines.",
+                np.ones(len(samples.frames), bool),
+            )
+        if isinstance(lines := samples.inputs.pictures, StraightLines):
+            yield EstimatedFrames(
+                "its baseline has a hook", "Draw that baseline again.", lines.hooked
+            )
+            hint = "A closer polygon makes the line less high, and so gives it more frames."
+            fewest, most = (_frames_if(samples, lines, way * lines.slack) for way in (1, -1))
+            fits = most >= samples.labels.lengths + samples.labels.repeats
+            yield Risk("once kraken has resampled the line to straighten it", hint, fewest)
+            yield EstimatedFrames(
+                "straightening leaves a few pixels open", hint, fits & (lines.slack > 0)
+            )
+        if displayed in samples.labeler.steps and (pairs := reordered_pairs(samples)).any():
+            needed = samples.labels.lengths + samples.labels.repeats
+            fewest = needed - np.minimum(pairs, samples.labels.repeats)
+            hint = "In a line of two directions, reordering can join or part equal characters."
+            yield Risk("in display order", hint, required=needed + pairs)
+            yield EstimatedFrames(
+                "it may need fewer in display order", hint, fewest <= samples.frames
+            )
+
+    def at_width(self, width: int) -> tuple[str, ...]:
+        """The width is part of the network."""
+        key = "train.spec" if self.files else "spec"
+        return (f"{key}={json.dumps(vgsl.with_width(self.spec, width))}",)
+
+
+def _frames_if(samples: Samples, lines: StraightLines, pixels: np.ndarray) -> np.ndarray:
+    """The frames of lines that are so many pixels narrower and higher."""
+    width, height = (lines.width - pixels).clip(0), (lines.height + pixels).clip(1)
+    changed = replace(samples.inputs, pictures=replace(lines, width=width, height=height))
+    return changed.frames_under(samples.rule, samples.speed)
+
+
+def load(request: ModelRequest) -> Trainer | None:
+    """The settings are those under `train` in a file. For a preset or a string, --set has them."""
+    config, is_spec = request.config, vgsl.is_vgsl(request.name)
+    marks = ("train.training_data", "train.format_type", "train.spec")
+    if request.path and any(map(config.has, marks)):
+        config = config.section("train")
+    elif not (is_spec or request.is_preset("kraken")):
+        return None
+    config.choice("arch", ["vgsl"], "vgsl")
+    for key in filter(config.get, ("load", "resume")):
+        raise config.refusal(
+            key,
+            f"The network is then that model's. Add --set {config.prefix}{key}=null, and if it is "
+            f"not the default one, --set \"{config.prefix}spec='[...]'\".",
+        )
+    if config.switch("legacy_polygons"):
+        raise config.refusal(
+            "legacy_polygons",
+            "It straightens bent lines in another way. Check the file that `ketos compile "
+            f"--legacy-polygons` makes, with --set {config.prefix}legacy_polygons=false.",
+        )
+    spec = config.get("spec", request.name if is_spec else DEFAULT_SPEC)
+    if not isinstance(spec, str):
+        raise config.refusal("spec", "Put the network in quotes, or YAML takes it for a list.")
+    network = vgsl.parse_network(spec.strip(), _LAYERS, "kraken")
+    if network.height == 1 and network.width == 0 and network.depth > 3:  # a column is a vector
+        network = replace(network, height=network.depth, depth=1)
+    stages = [*_sizing(network, config.whole("padding", 16, least=0)), *network.stages]
+    rule = FrameRule("kraken", ("pixels",), (), exif=True, blank=0, inferred=True)
+    if request.preset:
+        rule = replace(request.preset, inferred=bool(config.root))
+    return Kraken(
+        rule=replace(rule, stages=parse_stages(" ".join(stages))),
+        toolkit="kraken",
+        files=tuple(filter(None, [request.path, config.file("codec")])) if request.path else (),
+        spec=spec.strip(),
+        dewarps=network.height > 0 and network.width == 0 and network.depth == 1,
+        linetype=config.choice("linetype", (None, "baselines", "bbox")),
+        steps=cleaning_steps(config),
+        codec=read_codec(config),
+    )
+
+
+def _sizing(network: vgsl.Network, padding: int) -> list[str]:
+    """Lines are padded only if the network fixes one of their two sides."""
+    if bool(network.height) == bool(network.width):
+        return [f"fixed:w={network.width}"] * bool(network.width)
+    scaling = f"resize:h={network.height}" if network.height else f"fixed:w={network.width}"
+    return [scaling, *[f"add:n={2 * padding}"] * bool(padding)]

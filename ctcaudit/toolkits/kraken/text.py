@@ -1,0 +1,102 @@
+"""What kraken does to a transcript: its cleaning, and a codec that a configuration gives."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ctcaudit.labels import FunctionTokenizer
+from ctcaudit.labels.normalize import CleaningStep
+from ctcaudit.labels.vocabulary import Vocabulary
+from ctcaudit.toolkits.config import Config
+from ctcaudit.toolkits.text_filters import count_matches
+from ctcaudit.toolkits.trainer import Samples
+from ctcaudit.util.hub import read_json_object
+
+_WHITE_SPACE = re.compile(r"[^\S\x1c-\x1f]")
+_RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+_OTHER_LETTERS = rf"[^\P{{L}}{_RIGHT_TO_LEFT}]+"
+_NUMBER_OR_BRACKET = r"\p{Nd}+|[\p{Ps}\p{Pe}\p{Pi}\p{Pf}<>]"
+_DIRECTION_CONTROL = "[\u202a-\u202e\u2066-\u2069]"
+_NOT_DISPLAYED = {"BN", "LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def plain_spaces(text: str) -> str:
+    """Each kind of white space becomes a space, and none is left at either end."""
+    return _WHITE_SPACE.sub(" ", text).strip()
+
+
+def displayed(text: str) -> str:
+    """Putting a line into display order deletes joiners, soft hyphens and direction controls.
+
+    The order itself is left alone. `reordered_pairs` bounds what that can do to the repeats.
+    """
+    if text.isprintable():
+        return text
+    return "".join(char for char in text if unicodedata.bidirectional(char) not in _NOT_DISPLAYED)
+
+
+def reordered_pairs(samples: Samples) -> np.ndarray:
+    """How many repeats each label may gain or lose in display order.
+
+    Reversing a run of text changes only the neighbours of its two ends. A run ends at a direction
+    control and, in right-to-left text, at other letters, at numbers and at brackets.
+    """
+    count = partial(count_matches, samples)
+    runs = np.minimum(count(f"[{_RIGHT_TO_LEFT}]+"), count(_OTHER_LETTERS))
+    runs += count(_NUMBER_OR_BRACKET) * (count(f"[{_RIGHT_TO_LEFT}\u200f]") > 0)
+    return 2 * (runs + count(_DIRECTION_CONTROL))
+
+
+def nfkd(text: str) -> str:
+    """The one normal form that --normalize has no name for."""
+    return unicodedata.normalize("NFKD", text)
+
+
+def cleaning_steps(config: Config) -> tuple[CleaningStep, ...]:
+    """Those of `normalization`, `normalize_whitespace` and `bidi_reordering`, in that order."""
+    form = config.choice("normalization", (None, "NFC", "NFD", "NFKC", "NFKD"))
+    steps: list[CleaningStep] = [nfkd if form == "NFKD" else form.lower()] if form else []
+    steps += [plain_spaces] * config.switch("normalize_whitespace", True)
+    reorders = config.choice("bidi_reordering", (True, False, "L", "R"), True)
+    return (*steps, *[displayed] * bool(reorders))
+
+
+@dataclass(frozen=True)
+class Codec:
+    """A code may span several characters, and stand for several labels."""
+
+    tokenizer: FunctionTokenizer
+    vocabulary: Vocabulary
+
+
+def read_codec(config: Config) -> Codec | None:
+    """The setting `codec`: a mapping from text to lists of labels, or a JSON file of one."""
+    codes = read_json_object(path) if (path := config.file("codec")) else config.get("codec")
+    if codes is None:
+        return None
+    if not (isinstance(codes, dict) and codes and all(map(_is_code, codes.items()))):
+        raise config.refusal("codec", "It must map text to lists of labels, or name such a file.")
+    names = {label: f"<{label}>" for labels in codes.values() for label in labels}
+    names |= {labels[0]: code for code, labels in codes.items() if len(labels) == 1}
+    pieces = {code: [names[label] for label in labels] for code, labels in codes.items()}
+    longer = sorted((code for code in codes if len(code) > 1), key=len, reverse=True)
+    pattern = re.compile("|".join([*map(re.escape, longer), "."]), re.DOTALL)
+    ids = {name: label for label, name in names.items()}
+    return Codec(
+        FunctionTokenizer(partial(_split, pattern, pieces), "kraken's codec"),
+        Vocabulary("the codec", "ids as given", ids, max(names) + 1, 0, spaces=(" ",)),
+    )
+
+
+def _is_code(entry: tuple[object, object]) -> bool:
+    code, labels = entry
+    if not (code and labels and isinstance(code, str) and isinstance(labels, list)):
+        return False
+    return all(type(label) is int and 0 <= label < 2**24 for label in labels)
+
+
+def _split(pattern: re.Pattern[str], pieces: dict[str, list[str]], text: str) -> list[str]:
+    return [piece for code in pattern.findall(text) for piece in pieces.get(code, [code])]

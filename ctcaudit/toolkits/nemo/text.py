@@ -1,0 +1,111 @@
+"""The text of NeMo's character models: its parsers, and `normalize_transcripts`."""
+
+import re
+import string
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from ctcaudit.errors import import_extra
+from ctcaudit.toolkits.nemo.english_numbers import in_words
+
+_SYMBOLS = {
+    "en": {"+": "plus", "&": "and", "%": "percent"},
+    "ru": {"+": "плюс"},  # it runs after the text has been put into Latin letters
+}
+_SHORT = """ms mrs mr messrs dr drs st co jr sr rev hon sgt capt maj col lt gen prof lb rep ave
+    etc jan feb mar apr jun jul aug sep oct nov dec"""
+_LONG = """miss misess mister messeurs doctor doctors saint company junior senior reverend honorable
+    sergeant captain major colonel lieutenant general professor pounds representative avenue
+    et_cetera january february march april june july august september october november december"""
+_ABBREVIATIONS = {
+    short: long.replace("_", " ") for short, long in zip(_SHORT.split(), _LONG.split(), strict=True)
+}
+_NUMBER = re.compile(r"([0-9]+)\.?")
+_PLAIN_WORD = re.compile(r"(0|[1-9][0-9]{0,11})[.!?%]?")
+_ABBREVIATION = re.compile(rf"\b({'|'.join(_ABBREVIATIONS)})\.")
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """What the parsers `en` and `ru` do to a text.
+
+    Whole numbers are spelled out as NeMo spells them. A text with a harder one, such as a price or
+    a time, loses all of its numbers. Its label is then as short as it can be, and
+    `most_for_numbers` bounds what they add.
+
+    >>> Normalizer("en", tuple(" abcdefghijklmnopqrstuvwxyz"))("Dr. No & co, at 42!")
+    'doctor no and co at forty two'
+    """
+
+    parser: str
+    labels: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"NeMo's {self.parser} parser"
+
+    def __call__(self, text: str) -> str:
+        """The normalized text."""
+        words = _words(text)
+        if _has_hard_numbers(words):
+            text = " ".join(word for word in words if not _has_digit(word))
+        else:
+            text = _NUMBER.sub(lambda match: f" {in_words(int(match[1]))} ", " ".join(words))
+        text = _ABBREVIATION.sub(lambda match: _ABBREVIATIONS[match[1]], text)
+        return " ".join(text.translate(self._punctuation).split())
+
+    @cached_property
+    def _punctuation(self) -> dict[int, str]:
+        spaces = {ord(mark): " " for mark in string.punctuation if mark not in self.labels}
+        return spaces | {ord(mark): f" {word} " for mark, word in _SYMBOLS[self.parser].items()}
+
+
+def most_for_numbers(text: str) -> int:
+    """The most frames that the numbers which `Normalizer` leaves out can need.
+
+    >>> most_for_numbers("just 3"), most_for_numbers("the 3rd") >= len(" third")
+    (0, True)
+    """
+    words, frames = _words(text), 0
+    if not _has_hard_numbers(words):
+        return 0
+    for word in filter(_has_digit, words):
+        digits = sum(map(str.isdigit, word))
+        symbols = sum(map(word.count, "+&%,."))  # each can become a word
+        # Three digits make at most "seven hundred and seventy seven quadrillion ".
+        frames += 8 * digits if digits < 3 else 16 * digits
+        frames += 3 * (len(word) - digits) + 8 * symbols + 1
+    return frames + 20 * text.count("$")  # "dollars and", "cents"
+
+
+def split_characters(whole_words: frozenset[str], text: str) -> list[str]:
+    """Characters, except that a label of several characters matches a whole word.
+
+    >>> split_characters(frozenset(["<unk>"]), "a <unk>")
+    ['a', ' ', '<unk>']
+    """
+    pieces: list[str] = []
+    for word in text.split(" "):
+        pieces += [word, " "] if word in whole_words else [*word, " "]
+    return pieces[:-1]
+
+
+def _words(text: str) -> list[str]:
+    if not text.isascii():
+        purpose = "NeMo's normalize_transcripts, on text that is not ASCII,"
+        text = import_extra("text_unidecode", "nemo", purpose).unidecode(text)
+    return text.lower().split()
+
+
+def _has_hard_numbers(words: list[str]) -> bool:
+    """NeMo may read two numbers side by side as one, and a dollar sign changes a later one."""
+    numbers = [index for index, word in enumerate(words) if _has_digit(word)]
+    return bool(numbers) and (
+        not all(_PLAIN_WORD.fullmatch(words[index]) for index in numbers)
+        or any(second == first + 1 for first, second in pairwise(numbers))
+        or any("$" in word for word in words)
+    )
+
+
+def _has_digit(word: str) -> bool:
+    return not word.isalpha() and any(map(str.isdigit, word))

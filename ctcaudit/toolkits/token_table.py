@@ -1,0 +1,76 @@
+"""What ESPnet, WeNet and fairseq share: a tokenizer, and a table that numbers its pieces."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.errors import InputError
+from ctcaudit.labels import Labeler, LabelOptions
+from ctcaudit.labels.vocabulary import Vocabulary
+from ctcaudit.toolkits.config import Config
+from ctcaudit.toolkits.trainer import Trainer
+from ctcaudit.util.text import read_text, split_lines
+
+OWN_TOKENIZER_HINT = (
+    "Pass a function that tokenizes as the recipe does: --tokenizer module:function"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenTableTrainer(Trainer):
+    """A trainer that splits text into pieces, and looks each one up.
+
+    tokenizer: as --tokenizer would give it; None if the recipe does not say; or the error for one
+               that cannot be had, which waits because --tokenizer may make it needless.
+    table:     the table of tokens, or else the setting that should have named one.
+    """
+
+    tokenizer: Any = None
+    table: Vocabulary | str | None = None
+
+    def labeler(self, flags: LabelOptions, default: str) -> Labeler:
+        """A piece that the table lacks becomes its unknown token, or is deleted if it has none."""
+        notes = []
+        if flags.tokenizer is None and default != "ids":
+            if isinstance(self.tokenizer, InputError):
+                raise self.tokenizer
+            if self.tokenizer is None and self.table is not None:
+                notes.append(
+                    f"{self.rule.name} names no tokenizer, so labels are {default}: if training is "
+                    "launched with subwords, pass their model as --tokenizer"
+                )
+            flags = flags.over(tokenizer=self.tokenizer)
+        if isinstance(self.table, Vocabulary) and flags.vocab is None:
+            unknown = "drop" if self.table.unknown is None else "unk"
+            flags = flags.over(vocab=self.table, unknown=unknown)
+        elif self.table is not None and flags.vocab is None:
+            notes.append(
+                f"{self.table} names no table of tokens that exists here, so unknown tokens are "
+                "not looked for: pass it as --vocab"
+            )
+        labeler = super().labeler(flags, default)
+        return replace(labeler, notes=(*notes, *labeler.notes))
+
+
+def lines_of(recipe: Config, setting: str) -> list[str] | InputError:
+    """The lines of a file that a tokenizer needs, or the error for not finding it."""
+    if path := recipe.file(setting):
+        return [line.strip() for line in split_lines(read_text(path)[0]) if line.strip()]
+    return InputError(
+        f"{recipe.name}: {recipe.prefix}{setting} names no file that exists here",
+        f"Run from the recipe's folder, or add --set {recipe.prefix}{setting}=PATH.",
+    )
+
+
+def files_of(recipe: Config, *settings: str) -> tuple[Path, ...]:
+    """The files that these settings name, where they exist."""
+    return tuple(filter(None, map(recipe.file, settings)))
+
+
+def require_ctc_head(recipe: Config, setting: str, default: float) -> None:
+    """Refuse a recipe that gives the CTC loss no weight."""
+    if recipe.number(setting, default) == 0:
+        raise InputError(
+            f"{recipe.name} has no CTC head: {setting} is 0",
+            "Only a CTC loss needs a frame for each token. Name a CTC or a hybrid recipe.",
+        )

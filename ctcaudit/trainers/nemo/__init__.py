@@ -1,5 +1,0 @@
-"""NVIDIA NeMo, from a recipe, a `.nemo` file or a preset. Defaults are those of NeMo 3.0."""
-
-from ctcaudit.trainers.nemo.trainer import load
-
-__all__ = ["load"]

@@ -1,0 +1,98 @@
+"""Writing files so that they are either whole or untouched."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ctcaudit.errors import CtcAuditError, InputError
+from ctcaudit.util.changes import require_unchanged
+
+_unfinished: set[Path] = set()
+
+
+def cache_folder() -> Path:
+    """Where results that can be worked out again are kept between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctcaudit")
+
+
+def same_file(first: Path, second: Path) -> bool:
+    """Whether two paths lead to one file, which need not exist yet."""
+    try:
+        return first.samefile(second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse outputs that cannot be written, or that would replace an input or each other."""
+    inputs = list(inputs)
+    earlier: list[Path] = []
+    for output in outputs:
+        if any(same_file(output, path) for path in inputs):
+            raise InputError(f"{output} is an input", "Choose another name for the output.")
+        if any(same_file(output, path) for path in earlier):
+            raise InputError(f"{output} is named for two outputs", "Give each its own name.")
+        if output.is_dir():
+            raise InputError(f"{output} is a folder", "Name a file for the output.")
+        if not output.parent.is_dir():
+            raise InputError(
+                f"cannot write {output}: there is no folder {output.parent}", "Create it first."
+            )
+        earlier.append(output)
+
+
+@contextmanager
+def atomic_path(path: Path, one_of_many: bool = False) -> Iterator[Path]:
+    """Yield a scratch path to write. It becomes `path` only if the block ends without an error.
+
+    No input may have changed either. For `one_of_many` files, that is left to the last of them.
+    """
+    try:
+        if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
+            yield path
+            return
+        target = Path(os.path.realpath(path))
+        scratch = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
+        _unfinished.add(scratch)
+        try:
+            scratch.touch(exist_ok=False)
+            yield scratch
+            with open(scratch, "rb+") as file:
+                os.fsync(file.fileno())  # a full disk may show only now
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, scratch)
+            if not one_of_many:
+                require_unchanged()
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+            _unfinished.discard(scratch)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CtcAuditError(
+            f"cannot write {path}: {error.strerror or error}",
+            "Check the free space and the permissions there. An earlier file is unchanged.",
+        ) from error
+
+
+def remove_unfinished() -> None:
+    """Delete the scratch files of `atomic_path`, for a process that must end without unwinding."""
+    for scratch in list(_unfinished):
+        with suppress(OSError):
+            scratch.unlink()
+
+
+@contextmanager
+def temporary_space(purpose: str) -> Iterator[None]:
+    """Blame the temporary folder, and not the input, for an OSError within the block."""
+    try:
+        yield
+    except OSError as error:
+        raise CtcAuditError(
+            f"cannot {purpose} in {tempfile.gettempdir()}: {error.strerror or error}",
+            "Set TMPDIR to a folder with more free space.",
+        ) from error

@@ -1,0 +1,101 @@
+"""`loss --rank`, which shares its ranking with `score` and needs no model."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from ctcaudit.checks.label_quality import span_threshold
+from tests.support import SAMPLE_DATA, run_cli
+
+
+def rank(folder, spoken, written, *flags, margin=12.0, blank=0):
+    """A model that plainly says `spoken`, two frames to a token."""
+    scores = np.zeros((len(spoken), 2 * max(map(len, spoken)), 8), np.float32)
+    for rows, tokens in zip(scores, spoken, strict=True):
+        rows[:, blank] = margin
+        rows[2 * np.arange(len(tokens)), blank] = 0
+        rows[2 * np.arange(len(tokens)), tokens] = margin
+    np.save(folder / "s.npy", scores)
+    (folder / "l.txt").write_text("".join(" ".join(map(str, ids)) + "\n" for ids in written))
+    arguments = ("s.npy", "l.txt", "--layout", "NTV", "--blank", blank, "--rank", "--json")
+    return run_cli("loss", *arguments, *flags, cwd=folder).json
+
+
+def suspects(report):
+    return [each["index"] for each in report["findings"] if each["code"] == "suspect-label"]
+
+
+def sentences(count):
+    return np.random.default_rng(0).integers(1, 7, (count, 12)).tolist()
+
+
+@pytest.mark.parametrize("blank", [0, 7])
+def test_swapped_and_halved_labels_are_suspect(tmp_path, blank):
+    spoken = sentences(20)
+    written = [*spoken[:3], spoken[9], spoken[4][:6], *spoken[5:]]
+    report = rank(tmp_path, spoken, written, blank=blank)
+    assert (suspects(report), report["ok"]) == ([3, 4], True)
+    assert report["samples"][4]["cer"] == 1
+    assert report["samples"][4]["decoded"] == " ".join(map(str, spoken[4]))
+    assert suspects(rank(tmp_path, spoken, written, "--threshold", 50, blank=blank)) == []
+
+
+def test_the_misfit_is_the_excess_over_the_decoding_per_token(tmp_path):
+    torch = pytest.importorskip("torch")
+    [sample] = rank(tmp_path, [[1, 2, 3, 4]], [[1, 5, 3]], margin=3)["samples"]
+    log_probs = torch.from_numpy(np.load(tmp_path / "s.npy")[0]).double().log_softmax(1)
+    label, own = (
+        torch.nn.functional.ctc_loss(log_probs, torch.tensor(ids), [8], [len(ids)], reduction="sum")
+        for ids in ([1, 5, 3], [1, 2, 3, 4])
+    )
+    assert sample["misfit"] == pytest.approx(float(label - own) / 4, rel=1e-5)
+
+
+def test_a_doubtful_model_does_not_make_right_labels_suspect(tmp_path):
+    report = rank(tmp_path, sentences(12), sentences(12), margin=0.5)
+    assert min(sample["loss"] for sample in report["samples"]) > 20
+    assert {sample["misfit"] for sample in report["samples"]} == {0}
+
+
+def test_a_token_that_ends_every_decoding_may_be_left_out(tmp_path):
+    written = sentences(6)
+    report = rank(tmp_path, [[*ids, 7] for ids in written], written)
+    assert {(sample["misfit"], sample["cer"]) for sample in report["samples"]} == {(0, 0)}
+    assert any(note.startswith("id 7 ends") for note in report["notes"])
+    report = rank(tmp_path, [[*written[0], 7], *written[1:]], written)
+    assert report["samples"][0]["misfit"] > 0.5
+
+
+def test_a_token_that_opens_many_decodings_and_no_label_may_be_left_out(tmp_path):
+    written = sentences(20)
+    report = rank(tmp_path, [[7, *ids] for ids in written[:5]] + written[5:], written)
+    assert {(sample["misfit"], sample["cer"]) for sample in report["samples"]} == {(0, 0)}
+    assert suspects(report) == []
+
+
+def test_one_token_is_enough_only_against_a_model_that_never_hesitates():
+    strongest, margins = np.zeros(20), np.full(20, 10.0)
+    hesitant = np.r_[np.full(5, 0.5), np.full(15, 6.0)]
+    threshold = partial(span_threshold, of_images=False)
+    assert threshold(strongest, margins, margins - 4) < 10
+    assert 10 < threshold(strongest, margins, hesitant) < 20
+    assert threshold(strongest[:5], margins[:5], margins[:5]) > 10  # too few to tell
+
+
+def test_when_nothing_fits_it_says_so_instead_of_flagging_all(tmp_path):
+    spoken = sentences(30)
+    report = rank(tmp_path, spoken, spoken[::-1])
+    assert suspects(report) == []
+    assert any("fits most labels badly" in note for note in report["notes"])
+
+
+def test_the_sample_batch():
+    flags = ("--rank", "--vocab", "vocab.json", "--tokenizer", "ids", "--json")
+    report = run_cli("loss", "logits.npy", "labels.txt", *flags, cwd=SAMPLE_DATA).json
+    assert suspects(report) == [7]
+    assert report["samples"][0]["decoded"] == "THE KETTLE IS ON THE STOVE"
+    assert [n for n, sample in enumerate(report["samples"]) if sample["misfit"] is None] == [3, 5]
+    plain = run_cli("loss", "logits.npy", "labels.txt", "--json", cwd=SAMPLE_DATA).json
+    assert "misfit" not in plain["samples"][0]
+    assert suspects(plain) == []
