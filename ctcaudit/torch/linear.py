@@ -1,4 +1,4 @@
-"""An output layer and its CTC loss in one, a few samples at a time."""
+"""A linear layer fused with the CTC loss, computed a few samples at a time to save memory."""
 
 import os
 from collections.abc import Iterator
@@ -22,12 +22,12 @@ from ctcaudit.torch.on_host import host_loss
 from ctcaudit.torch.stand_in import stand_ins
 from ctcaudit.torch.tensors import ArgumentError, Lengths
 
-# A part of the batch has about a sixteenth of its logits, within these bounds, or one sample's.
+# Each part holds about 1/PARTS of the batch's logits, within these bounds, and at least one sample.
 PARTS = 16
 FEWEST_LOGITS, MOST_LOGITS = 1 << 20, 1 << 25
 
 Layer = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]  # hidden, weight and bias
-Gradients = list[torch.Tensor | None]  # of a Layer; None for what needs none
+Gradients = list[torch.Tensor | None]  # one per tensor of a Layer; None where not required
 
 
 def linear_ctc_loss(
@@ -45,7 +45,7 @@ def linear_ctc_loss(
     ids: Ids = None,
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> torch.Tensor:
-    """`ctc_loss(F.linear(hidden, weight, bias), ..., from_logits=True)` in far less memory.
+    """Compute `ctc_loss(F.linear(hidden, weight, bias), ..., from_logits=True)` in less memory.
 
     hidden: (T, N, H) or (T, H).
     weight: (V, H).
@@ -105,10 +105,10 @@ def _as_autocast_would(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _LinearLoss(torch.autograd.Function):
-    """Where it can, it finds the gradients along with the loss, which spares a matrix product.
+    """Computes the gradients in the forward pass where possible, which saves a matrix product.
 
-    It cannot if each sample's will be scaled on its own, nor in float16, where they would vanish
-    without the factor that a loss scaler is yet to send. Backward then makes the logits again.
+    That is not possible for per-sample losses, which backward scales separately, nor in float16,
+    where gradients underflow without the loss scaler's factor. Backward then recomputes the logits.
     """
 
     @staticmethod
@@ -141,7 +141,7 @@ class _LinearLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        # Giving the buffers away saves autograd a copy. A second backward computes them again.
+        # Dropping our reference saves autograd a copy. A second backward recomputes them.
         layer, gradients, ctx.gradients = ctx.saved_tensors, ctx.gradients, None
         if not tensors.are_readable([upstream]):
             raise ArgumentError(
@@ -162,13 +162,13 @@ class _LinearLoss(torch.autograd.Function):
 
 
 class _Pass:
-    """One pass over the batch, part by part. It gathers their losses and the `wanted` gradients."""
+    """Runs the layer and the loss on each part, and collects the losses and `wanted` gradients."""
 
     def __init__(self, layer: Layer, wanted: tuple[bool, ...], call: Call) -> None:
         self._layer, self._call, self._with_gradient = layer, call, any(wanted)
         self.card = on_card.card_for(layer[0])
         self.losses: list[torch.Tensor] = []
-        self.sample_losses: list[Any] = []  # arrays, or the Tables that a card sends them to
+        self.sample_losses: list[Any] = []  # arrays, or the Tables that a GPU copies them to
         # In float32 at least: sums over many parts would lose their digits in 16 bits.
         self.gradients: Gradients = [
             torch.zeros_like(each, dtype=tensors.loss_type(each))
@@ -188,16 +188,16 @@ class _Pass:
                     upstream[start:stop] if upstream is not None and upstream.ndim else upstream
                 )
                 logits = F.linear(rows, weight, bias).transpose(0, 1)
-                cells = self._take_loss(logits, part, rule.part(start, stop), factor)
-                del logits  # each is gone before the next is made
+                cells = self._part_loss(logits, part, rule.part(start, stop), factor)
+                del logits  # free them before the next part is allocated
                 if cells is not None:
                     self._add_gradients(place, rows, cells.transpose(0, 1))
                 del cells
 
-    def _take_loss(
+    def _part_loss(
         self, logits: torch.Tensor, part: Batch, rule: Gradient, upstream: torch.Tensor | None
     ) -> torch.Tensor | None:
-        """Returns the gradient of the (T, n, V) logits, in their type."""
+        """Record one part's loss. Return the gradient of its (T, n, V) logits, if one is needed."""
         losses: Any
         cells = None
         if self.card:

@@ -1,4 +1,4 @@
-"""The loss of a CUDA tensor: read in place, on torch's stream, in torch's memory, with no wait."""
+"""The loss of a CUDA tensor, computed asynchronously with torch's stream and allocator."""
 
 import logging
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ _notice = logging.getLogger("ctcaudit").warning
 
 
 def card_for(scores: torch.Tensor) -> CudaBackend | None:
-    """The card that holds `scores`. None if there is none, or if it has failed its self-test."""
+    """Return the back end of the GPU that holds `scores`, or None if the CPU must be used.
+
+    That is the case for CPU tensors, empty tensors, and a GPU that failed its self-test.
+    """
     if not (scores.is_cuda and scores.numel()):
         return None
     if torch.cuda.is_current_stream_capturing():
@@ -33,24 +36,24 @@ def card_for(scores: torch.Tensor) -> CudaBackend | None:
 
 
 class CardLoss:
-    """The kernels' work on one batch, from forward to backward, which runs on the same stream."""
+    """Queues the forward and backward kernels for one batch, on the stream that is current now."""
 
-    def __init__(self, card: CudaBackend, device: torch.device) -> None:
-        self._card, self._device = card, device
-        self._queue = StreamQueue(card.card, _current_stream(device.index))
+    def __init__(self, backend: CudaBackend, device: torch.device) -> None:
+        self._backend, self._device = backend, device
+        self._queue = StreamQueue(backend.card, _current_stream(device.index))
 
     def queue_loss(
         self, scores: LazyScores, tables: Tables, call: Call, with_gradient: bool
     ) -> torch.Tensor:
-        """The reduced loss. Each sample's own is sent back to `tables`."""
-        card, tensor = self._card, scores.source
+        """Return the reduced loss, and queue a copy of the per-sample losses into `tables`."""
+        tensor = scores.source
         dtype, per_sample = loss_type(tensor), call.reduction == "none" and tensor.ndim == 3
         loss = torch.empty((tables.count,) if per_sample else (), dtype=dtype, device=self._device)
         with self._queue:
             computation = self._computation = Computation(
                 self._queue,
                 partial(_allocate, self._device),
-                card.budget,
+                self._backend.budget,
                 tables,
                 scores.shape,
                 scores.dtype,
@@ -69,12 +72,13 @@ class CardLoss:
     def queue_gradient(
         self, scores: torch.Tensor, dtype: torch.dtype, upstream: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """The gradient, in the scores' type or the loss's, times what arrives for the loss.
+        """Return the gradient of the loss with respect to `scores`, multiplied by `upstream`.
 
-        `scores` are those of the loss, wherever autograd has them by now.
+        `scores` must have the values given to `queue_loss`, but autograd may have moved them.
+        `dtype` is either their type or the loss's.
         """
         place = _, (frame_stride, sample_stride, _) = _place(scores)
-        if 0 < frame_stride < sample_stride:  # batch first, like the scores: it spares a copy
+        if 0 < frame_stride < sample_stride:  # batch first, like the scores: it avoids a copy
             frames, samples, classes = scores.shape
             cells = scores.new_empty((samples, frames, classes), dtype=dtype).transpose(0, 1)
         else:
@@ -91,7 +95,7 @@ def _public_stream_handle(index: int) -> int:
     return torch.cuda.current_stream(index).cuda_stream
 
 
-# What torch's own compiled code calls. It is many times quicker, but not promised to stay.
+# Inductor's generated code uses this private function, which is many times faster than the public.
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
 
 
@@ -101,6 +105,6 @@ def _place(tensor: torch.Tensor) -> Place:
 
 
 def _allocate(device: torch.device, sizes: Sequence[int]) -> tuple[object, list[int]]:
-    """The Allocator of torch's pool, which raises torch's own OutOfMemoryError."""
+    """Allocate from torch's pool, so that a full GPU raises torch's own OutOfMemoryError."""
     memory = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
     return memory, list(accumulate(sizes[:-1], initial=memory.data_ptr()))

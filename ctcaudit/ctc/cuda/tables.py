@@ -53,6 +53,10 @@ class Tables:
         """(N,) whether each sample has too few frames."""
         return self.column(LENGTHS) < 0
 
+    def has_losses(self) -> bool:
+        """Return whether the GPU has finished copying the losses back, without waiting."""
+        return self.parcel.event.done
+
     def losses(self) -> np.ndarray:
         """(N,) float64, in the pinned memory. This waits until the card has sent them."""
         if not self.parcel.event.done:
