@@ -1,9 +1,9 @@
-"""Times a training step's loss on a card, beside torch's own kernels and cuDNN.
+"""Times a training step's loss on a GPU, beside torch's own kernels and cuDNN.
 
 python benchmarks/gpu.py [--seconds S] [--shape N,T,V,L ...]
 
 Each column is measured in a process of its own, so a peer that crashes or hangs costs only its own
-cells. The exit code is 1 if one of ctcaudit's cells is missing, and 2 if there is no working card.
+cells. The exit code is 1 if one of ctcaudit's cells is missing, and 2 if there is no working GPU.
 """
 
 import argparse
@@ -47,11 +47,11 @@ class Contender(NamedTuple):
 TABLES = {
     "float32": {
         "ctcaudit": Contender("fused"),
-        "ctcaudit, labels on the card": Contender("fused", "cuda"),
+        "ctcaudit, labels on the GPU": Contender("fused", "cuda"),
         "ctcaudit after log_softmax": Contender("drop-in"),
         "torch": Contender("torch"),
         "cuDNN": Contender("cudnn"),
-        "cuDNN, labels on the card": Contender("cudnn", "cuda"),
+        "cuDNN, labels on the GPU": Contender("cudnn", "cuda"),
     },
     "bfloat16": {
         "ctcaudit": Contender("fused", dtype=torch.bfloat16),
@@ -60,7 +60,7 @@ TABLES = {
     "float32, pipelined behind a linear layer": {
         "ctcaudit": Contender("fused", pipelined=True),
         "torch": Contender("torch", pipelined=True),
-        "cuDNN, labels on the card": Contender("cudnn", "cuda", pipelined=True),
+        "cuDNN, labels on the GPU": Contender("cudnn", "cuda", pipelined=True),
     },
 }
 
@@ -103,7 +103,7 @@ def training_step(contender, shape):
 
 
 def launches_of(step):
-    """Each launch of one step, with its milliseconds on the card."""
+    """Each launch of one step, with its milliseconds on the GPU."""
     launch, records = StreamQueue.launch, []
 
     def timed(queue, program, *arguments):
@@ -140,7 +140,7 @@ def measure(contender, shape, seconds):
         for program, milliseconds in launches_of(step):
             kernels["float64 repeat" if program.number == "Log" else program.name] += milliseconds
         if not kernels:
-            raise RuntimeError("the card ran none of ctcaudit's kernels")
+            raise RuntimeError("the GPU ran none of ctcaudit's kernels")
     return {"step": best, "kernels": kernels}
 
 
@@ -205,7 +205,7 @@ def print_kernels(shapes, cells, score_bytes, bandwidth):
 
 
 def memory_bandwidth():
-    """Bytes a second, by the card's specification: two transfers a clock."""
+    """Bytes a second, by the GPU's specification: two transfers a clock."""
     import cupy
 
     attributes = cupy.cuda.Device(0).attributes
@@ -224,12 +224,12 @@ def main():
         return print_column(TABLES[table][name], shapes, arguments.seconds)
 
     try:
-        card = trusted_card(0, print)
+        gpu = trusted_card(0, print)
     except ctcaudit.DeviceError as error:
         parser.exit(2, f"error: {error}\n")
-    if card is None or not torch.cuda.is_available():
-        parser.exit(2, "error: the card failed its self-test, or this torch has no CUDA\n")
-    print(f"{card.identity}, torch {torch.__version__}")
+    if gpu is None or not torch.cuda.is_available():
+        parser.exit(2, "error: the GPU failed its self-test, or this torch has no CUDA\n")
+    print(f"{gpu.identity}, torch {torch.__version__}")
     complete, bandwidth = True, memory_bandwidth()
     for title, contenders in TABLES.items():
         columns = {name: run_column(title, name, shapes) for name in contenders}

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# On a machine with a card: the GPU tests, the GPU benchmark, and compute-sanitizer on the tests.
+# On a machine with a GPU: the GPU tests, the GPU benchmark, and compute-sanitizer on the tests.
 #
 #   benchmarks/gpu.sh [tests] [benchmark] [memcheck] [racecheck]     (default: all, in this order)
 #
 # Needs ctcaudit's cuda12 or cuda13 extra, pytest, and a CUDA build of torch. PYTHON names the
 # interpreter, and STEP_SECONDS is each step's time limit (default 300). Every step runs even if an
-# earlier one failed. The exit code is 1 if any did, and 2 if there is no working card at the start.
+# earlier one failed. The exit code is 1 if any did, and 2 if there is no working GPU at the start.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
-export CTCAUDIT_REQUIRE_CARD=1  # a test that finds no card then fails instead of skipping
+export CTCAUDIT_REQUIRE_GPU=1  # a test that finds no GPU then fails instead of skipping
 python=${PYTHON:-python3}
 seconds=${STEP_SECONDS:-300}
 
@@ -24,7 +24,7 @@ done
 
 limited() { timeout --verbose --kill-after 10 "$seconds" "$@" </dev/null; }
 
-require_card='
+require_gpu='
 import sys
 from ctcaudit.ctc.cuda import open_cuda
 from ctcaudit.errors import DeviceError
@@ -33,7 +33,7 @@ try:
 except DeviceError as error:
     sys.exit(f"error: {error}")
 '
-limited "$python" -c "$require_card" || exit 2
+limited "$python" -c "$require_gpu" || exit 2
 
 # The CUDA toolkit's copy, or else that of the wheel nvidia-cuda-sanitizer-api.
 find_sanitizer() {
@@ -54,18 +54,18 @@ sanitize() {
   local sanitizer
   sanitizer=$(find_sanitizer) || return
   limited "$sanitizer" --tool "$1" --error-exitcode 1 --report-api-errors no "$python" -c "
-$require_card
+$require_gpu
 import cupy, pytest
-import ctcaudit.ctc.cuda.card
+import ctcaudit.ctc.cuda.gpu
 cupy.cuda.set_allocator(None)
-ctcaudit.ctc.cuda.card.rounded_size = int
+ctcaudit.ctc.cuda.gpu.rounded_size = int
 sys.exit(pytest.main(sys.argv[1:]))" -q -m gpu "${@:2}"
 }
 
 # Only the files that have such tests, as others import packages that this machine may lack.
 tests() {
   limited "$python" -m pytest -q -m gpu tests/ctc/cuda tests/ctc/test_backends.py \
-    tests/api/test_losses.py tests/torch/test_{drop_in,linear,modes,on_card}.py
+    tests/api/test_losses.py tests/torch/test_{drop_in,linear,modes,on_gpu}.py
 }
 
 benchmark() { limited "$python" benchmarks/gpu.py; }

@@ -3,7 +3,7 @@
 python benchmarks/linear_loss.py [--shape N,T,V,L] [--hidden H] [--device cuda] [--repeats R]
 
 Each runs in a process of its own. The memory is the peak above what the inputs take, and includes
-their gradients: resident memory on the CPU, which needs Linux, and torch's allocations on a card.
+their gradients: resident memory on the CPU, which needs Linux, and torch's allocations on a GPU.
 """
 
 import argparse

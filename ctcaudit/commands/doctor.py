@@ -5,7 +5,7 @@ from functools import partial
 from importlib import metadata
 
 from ctcaudit.commands.caller import Caller, Document
-from ctcaudit.ctc.devices import card_mismatch, open_card
+from ctcaudit.ctc.devices import open_card, run_self_test
 from ctcaudit.ctc.selftest import self_test
 from ctcaudit.errors import DeviceError
 from ctcaudit.options.commands import DoctorOptions
@@ -20,7 +20,7 @@ _OPTIONAL = ("cupy-cuda12x", "cupy-cuda13x", "cupy", "torch", "transformers", "t
 
 
 def run(options: DoctorOptions, caller: Caller) -> Document:
-    """It is ok unless a back end gives a wrong number."""
+    """List the installed versions and test each back end. A missing GPU is not a failure."""
     backends = _backends(caller.progress)
     body = DoctorBody(versions=_versions(), threads=available_threads(), backends=backends)
     ok = all(backend["status"] != "failed" for backend in backends)
@@ -39,19 +39,19 @@ def _versions() -> dict[str, str]:
 
 
 def _backends(progress: Progress) -> list[BackendEntry]:
-    """The CPU, then every card, or why there is none."""
+    """Test the CPU and every GPU. If there is no GPU, the last entry gives the reason."""
     states = [_cpu(progress)]
     while True:
         index = len(states) - 1
         try:
-            card = open_card(index)
+            gpu = open_card(index)
         except DeviceError as error:
             none = BackendEntry(
                 name="cuda", status="unavailable", message=error.message, hint=error.hint
             )
             return states if index else [*states, none]
         hint = "Use --device cpu, and report this output."
-        states.append(_tested(card.name, card.identity, card_mismatch(card), hint))
+        states.append(_tested(gpu.name, gpu.identity, run_self_test(gpu), hint))
 
 
 def _cpu(progress: Progress) -> BackendEntry:

@@ -1,4 +1,4 @@
-"""Any framework's array as a NumPy or a CuPy one, without a copy where that is possible."""
+"""Converts any framework's arrays to NumPy or CuPy arrays, without a copy where possible."""
 
 import sys
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
 
 def as_array(value: Any, name: str) -> Array:
-    """bfloat16 comes back as its bits, under the type BFLOAT16."""
+    """Convert `value` to a CuPy array if it is on a GPU, and to a NumPy array otherwise.
+
+    bfloat16 values are returned as their bits, with the type BFLOAT16. `name` is used in errors.
+    """
     if is_torch_tensor(value):
         import torch
 
@@ -39,7 +42,7 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def as_scores(value: Any) -> Array:
-    """`as_array`, for an array that must hold floats."""
+    """Convert scores with `as_array`, and raise InputError unless they are floating-point."""
     array = as_array(value, "logits")
     is_float = array.dtype.kind == "f" and array.dtype.itemsize <= 8
     if not is_float and "bfloat16" not in str(getattr(value, "dtype", "")):
@@ -50,7 +53,7 @@ def as_scores(value: Any) -> Array:
 
 
 def as_lengths(value: Any, name: str) -> np.ndarray:
-    """One int64 per sample, on the host."""
+    """Convert one length per sample to an (N,) int64 NumPy array."""
     array = _numbers(value, name)
     if sum(axis != 1 for axis in array.shape) > 1:
         raise InputError(f"{name} has shape {array.shape}", "Give one number per sample.")
@@ -58,7 +61,7 @@ def as_lengths(value: Any, name: str) -> np.ndarray:
 
 
 def as_targets(labels: Any, lengths: np.ndarray | None) -> Targets:
-    """From a list of labels, a padded array, or concatenated labels with their lengths."""
+    """Convert a list of labels, a padded array, or concatenated labels and lengths to Targets."""
     if not (isinstance(labels, Sequence) and len(labels) and _has_axes(labels[0])):
         return packing.from_array(_numbers(labels, "labels"), lengths, None, "labels")
     rows = [_label(label, f"labels[{n}]") for n, label in enumerate(labels)]
@@ -85,5 +88,5 @@ def _has_axes(value: Any) -> bool:
 
 
 def is_torch_tensor(value: Any) -> bool:
-    """This never imports torch."""
+    """Return whether `value` is a torch tensor, without importing torch."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

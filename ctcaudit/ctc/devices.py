@@ -31,7 +31,7 @@ log_notice = logging.getLogger("ctcaudit").warning
 
 
 def parse_device(device: str) -> int | None:
-    """The index of the card that `device` insists on, if any."""
+    """Return the GPU index in `cuda` or `cuda:N`, or None for `auto` and `cpu`."""
     if device in ("auto", "cpu"):
         return None
     if not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)):
@@ -40,18 +40,21 @@ def parse_device(device: str) -> int | None:
 
 
 def choose_backend(device: str, threads: int | None, lattice_cells: int, notice: Notice) -> Backend:
-    """For scores on the host. A card that is asked for by name never falls back to the CPU."""
+    """Return the back end for scores in host memory.
+
+    `auto` uses a GPU only for large inputs. A GPU that is named never falls back to the CPU.
+    """
     if (index := parse_device(device)) is not None:
         return open_card(index)
     if device == "auto" and lattice_cells >= GPU_LATTICE_CELLS:
-        with suppress(DeviceError):  # having no card is nothing to remark on
-            if card := trusted_card(0, notice):
-                return card
+        with suppress(DeviceError):  # having no GPU is normal
+            if gpu := trusted_card(0, notice):
+                return gpu
     return cpu_backend(threads, notice)
 
 
 def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int | None) -> Result:
-    """Run a batch from Python on the right back end. The gradient ends up where the scores are."""
+    """Compute a batch's losses on `device`. The gradient is returned where the scores are."""
     if isinstance(batch.scores, np.ndarray):
         size = batch.lattice_cells if device == "auto" else 0
         return choose_backend(device, threads, size, log_notice).compute(batch, gradient)
@@ -63,8 +66,8 @@ def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int |
     with batch.scores.device:
         if device.startswith("cuda"):
             return open_card(index).compute(batch, gradient)
-        if device == "auto" and (card := trusted_card(index, log_notice)):
-            return card.compute(batch, gradient)
+        if device == "auto" and (gpu := trusted_card(index, log_notice)):
+            return gpu.compute(batch, gradient)
         import cupy
 
         moved = replace(batch, scores=batch.scores.get())
@@ -74,7 +77,7 @@ def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int |
 
 @lru_cache(maxsize=4)
 def cpu_backend(threads: int | None, notice: Notice) -> AligningBackend:
-    """The CPU's back end. Its kernels are imported only now, as that takes a while."""
+    """Return the CPU back end. It is imported here because importing numba is slow."""
     from ctcaudit.ctc.cpu.backend import CpuBackend
 
     return CpuBackend(threads, notice)
@@ -82,37 +85,42 @@ def cpu_backend(threads: int | None, notice: Notice) -> AligningBackend:
 
 @cache
 def open_card(index: int) -> "CudaBackend":
-    """The process's one back end for this card. Raises DeviceError if the card does not work."""
+    """Return this process's back end for GPU `index`, or raise DeviceError if it does not work."""
     from ctcaudit.ctc import cuda
 
     return cuda.open_cuda(index)
 
 
 def trusted_card(index: int, notice: Notice) -> "CudaBackend | None":
-    """The card, if it passes the self-test. A pass is remembered per card, version and kernels."""
-    card = open_card(index)
-    if card not in _verdicts:
-        _verdicts[card] = _test_once(card, notice)
-        if _verdicts[card]:
-            notice(f"{card.name} failed its self-test ({_verdicts[card]}), so the CPU is used")
-    return None if _verdicts[card] else card
+    """Return the back end for GPU `index` if it passes the self-test, and None otherwise.
+
+    A pass is cached on disk until the GPU, a library version or the kernels change.
+    """
+    gpu = open_card(index)
+    if gpu not in _self_test_failures:
+        _self_test_failures[gpu] = _test_once(gpu, notice)
+        if _self_test_failures[gpu]:
+            notice(
+                f"{gpu.name} failed its self-test ({_self_test_failures[gpu]}), so the CPU is used"
+            )
+    return None if _self_test_failures[gpu] else gpu
 
 
-_verdicts: dict[Backend, str | None] = {}
+_self_test_failures: dict[Backend, str | None] = {}
 
 
-def card_mismatch(card: "CudaBackend") -> str | None:
-    """Run the self-test now, and remember or forget the pass."""
+def run_self_test(gpu: "CudaBackend") -> str | None:
+    """Run the self-test and update its cached result. Return what failed, or None if it passed."""
     from ctcaudit.ctc.selftest import self_test
 
     mismatch: str | None
     try:
-        mismatch = self_test(card)
-        card.release_memory()  # a trainer could not use what CuPy keeps
-    except Exception as error:  # whatever a broken card or driver raises, it is not to be trusted
+        mismatch = self_test(gpu)
+        gpu.release_memory()  # a trainer could not use what CuPy keeps
+    except Exception as error:  # whatever a broken GPU or driver raises, it is not to be trusted
         mismatch = f"{type(error).__name__}: {error}"
     with suppress(OSError):  # with nowhere to remember it, the test runs again
-        marker = _pass_marker(card)
+        marker = _pass_marker(gpu)
         if mismatch:
             marker.unlink(missing_ok=True)
         else:
@@ -121,17 +129,17 @@ def card_mismatch(card: "CudaBackend") -> str | None:
     return mismatch
 
 
-def _test_once(card: "CudaBackend", notice: Notice) -> str | None:
+def _test_once(gpu: "CudaBackend", notice: Notice) -> str | None:
     with suppress(OSError):
-        if _pass_marker(card).exists():
+        if _pass_marker(gpu).exists():
             return None
-    notice(f"testing {card.name} against the reference; this happens once")
-    return card_mismatch(card)
+    notice(f"testing {gpu.name} against the reference; this happens once")
+    return run_self_test(gpu)
 
 
-def _pass_marker(card: "CudaBackend") -> Path:
+def _pass_marker(gpu: "CudaBackend") -> Path:
     from ctcaudit.ctc.cuda.programs import source_digest
 
-    tested = f"{__version__} {source_digest()} {card.identity}"
+    tested = f"{__version__} {source_digest()} {gpu.identity}"
     digest = hashlib.sha256(tested.encode()).hexdigest()[:16]
     return cache_folder() / f"self-test-passed-{digest}"

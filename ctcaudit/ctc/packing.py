@@ -1,6 +1,6 @@
-"""Checks, counts and packs a trainer's labels in one compiled pass.
+"""Validates and packs a batch's labels and lengths in one compiled pass.
 
-A trainer pays for this on every step, and a dozen NumPy calls would cost more than a small loss.
+This runs at every training step, where a dozen NumPy calls would cost more than a small loss.
 """
 
 import logging
@@ -13,12 +13,12 @@ from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 
 # The tables are columns of an 8-byte word per sample, and then the concatenated int32 labels.
 # cuda/kernels/job.cuh has the same list, and explains it.
-LOSSES, DOUBTS, WEIGHTS, LABEL_STARTS, FRAMES, LENGTHS, MEMBERS, LABELS = range(8)
-_REFUSED = -1, 0, 0, False
+LOSSES, NEEDS_FLOAT64, WEIGHTS, LABEL_STARTS, FRAMES, LENGTHS, MEMBERS, LABELS = range(8)
+_INVALID = -1, 0, 0, False
 
 
 def words_needed(samples: int, most_ids: int) -> int:
-    """The size of the tables."""
+    """Return how many 8-byte words the tables need for up to `most_ids` label ids in all."""
     return LABELS * samples + most_ids // 2 + 1
 
 
@@ -31,15 +31,15 @@ def pack(
     mean: bool,
     words: np.ndarray,
 ) -> tuple[int, int, int, bool]:
-    """Fill `words` from int64 arrays, if those are fit for a kernel on (N, T, V) scores of `shape`.
+    """Validate int64 labels and lengths against (N, T, V) `shape`, and pack them into `words`.
 
     `labels` are padded or concatenated. The weights are those of torch's mean, or else 1.
 
-    Returns the number of ids, or -1 for a refusal; the most frames; the longest label that has
-    enough frames; and whether any has too few.
+    Returns the number of ids, or -1 for invalid input; the most frames; the longest label that
+    has enough frames; and whether any has too few.
     """
     if frames.ndim != 1 or lengths.ndim != 1 or labels.ndim > 2:
-        return _REFUSED
+        return _INVALID
     padded = labels.ndim == 2
     return _compiled()(
         labels if padded else labels[None], padded, frames, lengths, shape, blank, mean, words
@@ -55,7 +55,7 @@ def packed_batch(
     kind: ScoreKind,
     mean: bool,
 ) -> tuple[Batch, np.ndarray] | None:
-    """The batch and its weights for the CPU's kernels, or None if `pack` refuses it."""
+    """Return a Batch and its per-sample weights, or None if `pack` finds the input invalid."""
     count = scores.shape[0]
     words = np.empty(words_needed(count, labels.size), np.int64)
     total = pack(labels, frames, lengths, scores.shape, blank, mean, words)[0]
@@ -79,13 +79,13 @@ def _label_packing(
     mean: bool,
     words: np.ndarray,
 ) -> tuple[int, int, int, bool]:
-    """A property test holds this to the answers of `validate_batch`."""
+    """Implement `pack` for numba. It must accept exactly what `validate_batch` accepts."""
     count, capacity, classes = shape
     rows, width = labels.shape
     if not (len(frames) == len(lengths) == count and rows == (count if padded else 1)):
-        return _REFUSED
+        return _INVALID
     if not (count and 0 <= blank < classes):
-        return _REFUSED
+        return _INVALID
     table = words[: LABELS * count].reshape(LABELS, count)
     weights, ids = table[WEIGHTS].view(np.float64), words[LABELS * count :].view(np.int32)
 
@@ -93,12 +93,12 @@ def _label_packing(
     for n in range(count):
         length, row, first = lengths[n], n if padded else 0, 0 if padded else total
         if not (0 <= frames[n] <= capacity and 0 <= length <= width - first):
-            return _REFUSED
+            return _INVALID
         needed, previous = length, -1
         for position in range(length):
             id = labels[row, first + position]
             if not 0 <= id < classes or id == blank:
-                return _REFUSED
+                return _INVALID
             ids[total + position] = id
             needed, previous = needed + (id == previous), id
         kept = length if needed <= frames[n] else -1
@@ -108,7 +108,7 @@ def _label_packing(
         total += length
         most_frames, longest = max(most_frames, frames[n]), max(longest, kept)
         any_infeasible |= kept < 0
-    return (total, most_frames, longest, any_infeasible) if padded or total == width else _REFUSED
+    return (total, most_frames, longest, any_infeasible) if padded or total == width else _INVALID
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Runs a back end beside the reference on small batches that reach each of its paths."""
+"""Compares a back end with the NumPy reference on small batches that cover its code paths."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from ctcaudit.ctc.reference import ReferenceBackend
 
 
 def self_test(backend: Backend) -> str | None:
-    """The first disagreement, in words, or None."""
+    """Describe the first result that differs from the reference's, or return None if all match."""
     for name, batch in _cases():
         gradient = Gradient(_weights(batch))
         expected = ReferenceBackend().compute(batch, gradient)
@@ -25,15 +25,17 @@ def self_test(backend: Backend) -> str | None:
         assert actual.gradient is not None and expected.gradient is not None
         if not np.allclose(actual.gradient, expected.gradient, 0, 2e-5, equal_nan=True):
             return f"{name}: the gradient differs from the reference's"
-        if isinstance(backend, CudaBackend) and not _trains_alike(backend, batch, expected):
+        if isinstance(backend, CudaBackend) and not _training_step_matches(
+            backend, batch, expected
+        ):
             return f"{name}: a training step differs from the reference's"
     return None
 
 
-def _trains_alike(card: CudaBackend, batch: Batch, expected: Result) -> bool:
-    """A card also reduces the loss, and scales and rounds the gradient, for a trainer."""
+def _training_step_matches(gpu: CudaBackend, batch: Batch, expected: Result) -> bool:
+    """Check what a GPU adds in training: the reduced loss, and the scaled and rounded gradient."""
     weights, upstream = _weights(batch), np.array(3.0)
-    loss, cells = card.compute_as_trainer(batch, Gradient(weights, zero_infinity=True), upstream)
+    loss, cells = gpu.compute_as_trainer(batch, Gradient(weights, zero_infinity=True), upstream)
     infinite = expected.losses == np.inf
     assert expected.gradient is not None
     wanted = upstream * np.where(infinite[:, None, None], 0, expected.gradient)

@@ -1,4 +1,4 @@
-"""CTC on an NVIDIA card. CuPy is imported only when `open_cuda` is called."""
+"""The CTC loss on an NVIDIA GPU. CuPy is imported only when `open_cuda` is called."""
 
 from ctcaudit.ctc.cuda.backend import CudaBackend
 from ctcaudit.ctc.cuda.opening import open_cuda

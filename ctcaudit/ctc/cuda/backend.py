@@ -1,68 +1,72 @@
-"""The CUDA back end: moves a batch to the card, and brings the results back."""
+"""The CUDA back end, which copies a batch to the GPU and the results back."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ctcaudit.ctc.batch import Array, Batch, Gradient, Result
-from ctcaudit.ctc.cuda.card import Card
 from ctcaudit.ctc.cuda.computation import Computation, Place
+from ctcaudit.ctc.cuda.gpu import Gpu
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
 
-# Host scores go to the card in chunks of at most this many bytes, with their gradient.
+# Host scores go to the GPU in chunks of at most this many bytes, with their gradient.
 LARGEST_CHUNK = 256 << 20
 
 
 class CudaBackend:
-    """Get one from `open_cuda`.
+    """Computes losses and gradients on one GPU. Create it with `open_cuda`.
 
-    identity: the card and every version that decides what runs on it.
+    identity: the GPU's model, and the versions of the driver, CuPy and NVRTC.
     budget:   the bytes allowed for the workspace. A chunk of host scores with its gradient
               takes at most as many again.
     """
 
-    def __init__(self, card: Card, identity: str, budget: int) -> None:
-        self.name = card.name
+    def __init__(self, gpu: Gpu, identity: str, budget: int) -> None:
+        self.name = gpu.name
         self.identity = identity
         self.budget = budget
-        self.card = card
+        self.gpu = self.card = gpu
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
-        """NumPy scores get a NumPy gradient. CuPy scores are read in place, and get a CuPy one."""
-        with self.card.selected():
+        """Return the losses and, if requested, the gradient.
+
+        NumPy scores get a NumPy gradient. CuPy scores are read in place, and get a CuPy one.
+        """
+        with self.gpu.selected():
             if isinstance(batch.scores, np.ndarray):
                 return self._compute_in_chunks(batch, gradient)
-            self.card.require_here(batch.scores)
-            return self._compute_on_card(batch, gradient)
+            self.gpu.check_location(batch.scores)
+            return self._compute_on_gpu(batch, gradient)
 
     def compute_as_trainer(
         self, batch: Batch, gradient: Gradient, upstream: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Take host scores through the steps of a trainer's call, so that those can be checked.
+        """Return the loss and gradient of NumPy scores, using the launches of a training step.
 
-        `upstream` multiplies the gradient. If it is (N,), each sample's loss comes back; if it has
-        no axes, their weighted sum. The gradient has the type of the scores.
+        This lets the self-test check those launches without torch. `upstream` multiplies the
+        gradient. If it is (N,), the per-sample losses are returned; if it is a scalar, their
+        weighted sum. The gradient has the type of the scores.
         """
-        card, loss_type = self.card, batch.gradient_type
-        with card.selected():
-            scores = card.upload(batch.scores)
-            factors = card.upload(upstream.astype(loss_type).reshape(-1))
+        gpu, loss_type = self.gpu, batch.gradient_type
+        with gpu.selected():
+            scores = gpu.upload(batch.scores)
+            factors = gpu.upload(upstream.astype(loss_type).reshape(-1))
             loss, cells = (
-                card.empty(factors.shape, loss_type),
-                card.empty(scores.shape, scores.dtype),
+                gpu.empty(factors.shape, loss_type),
+                gpu.empty(scores.shape, scores.dtype),
             )
             computation, _ = self._start(batch, gradient, float(np.finfo(loss_type).max))
             computation.queue_losses(_place(scores))
             computation.queue_reduction(loss.data.ptr, per_sample=upstream.ndim > 0)
             each = factors.data.ptr, upstream.ndim
             computation.queue_gradient(_place(scores), _place(cells), narrow=True, upstream=each)
-            return card.download(loss).reshape(upstream.shape), card.download(cells)
+            return gpu.download(loss).reshape(upstream.shape), gpu.download(cells)
 
     def release_memory(self) -> None:
         """Give the blocks that CuPy's pool is not using back to the driver."""
-        with self.card.selected():
-            self.card.free_unused()
+        with self.gpu.selected():
+            self.gpu.free_unused()
 
     def _compute_in_chunks(self, batch: Batch, gradient: Gradient | None) -> Result:
         losses = np.empty(len(batch))
@@ -82,13 +86,13 @@ class CudaBackend:
     def _compute_chunk(
         self, batch: Batch, gradient: Gradient | None, cells: np.ndarray | None
     ) -> np.ndarray:
-        uploaded = replace(batch, scores=self.card.upload(batch.scores))
-        result = self._compute_on_card(uploaded, gradient)
+        uploaded = replace(batch, scores=self.gpu.upload(batch.scores))
+        result = self._compute_on_gpu(uploaded, gradient)
         if cells is not None and cells.size:
-            self.card.download(result.gradient, out=cells)
+            self.gpu.download(result.gradient, out=cells)
         return result.losses
 
-    def _compute_on_card(self, batch: Batch, gradient: Gradient | None) -> Result:
+    def _compute_on_gpu(self, batch: Batch, gradient: Gradient | None) -> Result:
         cells = self._empty_gradient(batch) if gradient else None
         if not len(batch):
             return Result(np.empty(0), cells)
@@ -103,10 +107,10 @@ class CudaBackend:
     def _start(
         self, batch: Batch, gradient: Gradient | None, largest_loss: float = np.inf
     ) -> tuple[Computation, Tables]:
-        tables = tables_of(self.card, batch, gradient.weights if gradient else None)
-        queue = StreamQueue(self.card, self.card.current_stream())
+        tables = tables_of(self.gpu, batch, gradient.weights if gradient else None)
+        queue = StreamQueue(self.gpu, self.gpu.current_stream())
         computation = Computation(
-            *(queue, self.card.allocate, self.budget, tables),
+            *(queue, self.gpu.allocate, self.budget, tables),
             *(batch.scores.shape, batch.scores.dtype, batch.blank, batch.kind),
             with_gradient=gradient is not None,
             zero_infinity=bool(gradient and gradient.zero_infinity),
@@ -116,12 +120,12 @@ class CudaBackend:
         return computation, tables
 
     def _empty_gradient(self, batch: Batch) -> Array:
-        """Time-major if the scores are, which spares autograd a copy."""
+        """Allocate the gradient, time-major if the scores are, which saves autograd a copy."""
         count, frames, classes = batch.scores.shape
         if count > 1 and 0 < batch.scores.strides[0] < batch.scores.strides[1]:
-            time_major = self.card.empty((frames, count, classes), batch.gradient_type)
+            time_major = self.gpu.empty((frames, count, classes), batch.gradient_type)
             return time_major.transpose(1, 0, 2)
-        return self.card.empty((count, frames, classes), batch.gradient_type)
+        return self.gpu.empty((count, frames, classes), batch.gradient_type)
 
 
 def _place(array: Array) -> Place:

@@ -1,6 +1,6 @@
-"""One batch's work on a card, in the steps that a trainer takes: the loss now, its gradient later.
+"""The GPU work for one batch, split like a training step: the loss first, the gradient later.
 
-The card decides by itself which samples it repeats in float64, so nothing here waits for it.
+The kernels decide which samples to repeat in float64, so nothing here waits for the GPU.
 """
 
 import math
@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind, computing_type
-from ctcaudit.ctc.cuda.card import Allocator
+from ctcaudit.ctc.cuda.gpu import Allocator
 from ctcaudit.ctc.cuda.groups import Group, Planner
 from ctcaudit.ctc.cuda.launches import GroupLaunches
 from ctcaudit.ctc.cuda.programs import KINDS, REDUCE_LOSSES, WARP, choose_formats
@@ -16,16 +16,16 @@ from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import WORD_BYTES, Tables
 from ctcaudit.ctc.packing import FRAMES, LENGTHS, MEMBERS
 
-# An array on the card: its address, and its strides in elements for frames, samples and classes.
+# An array on the GPU: its address, and its strides in elements for frames, samples and classes.
 Place = tuple[int, tuple[int, ...]]
 
 
 class Computation:
-    """Make and use it where the queue's methods work.
+    """Queues the copies and kernels for one batch. The queue's GPU must be the current one.
 
     shape:         the scores' (N, T, V), with at least one sample.
     with_gradient: whether `queue_gradient` may be called.
-    largest_loss:  the reduced loss and the gradient take a loss above this for infinite.
+    largest_loss:  the reduced loss and the gradient treat a loss above this as infinite.
 
     `zero_infinity` and `add_probs` are as in `Gradient`.
     """
@@ -62,14 +62,14 @@ class Computation:
 
         job, size = queue.job, tables.size
         self._memory, (job.tables,) = allocate([size])
-        queue.send(tables.parcel, job.tables, size)
+        queue.send(tables.pinned, job.tables, size)
         job.samples, job.classes, job.blank, job.kind = count, classes, blank, KINDS.index(kind)
         job.exact_only, job.largest_loss = self._exact_only, largest_loss
         job.zero_infinity, job.add_probs = zero_infinity, add_probs
         self._job = job
 
     def queue_losses(self, scores: Place) -> None:
-        """If a gradient may follow and the lattice fits in the budget, it is kept for that."""
+        """Compute each sample's loss. Keep the lattice for the gradient if it fits the budget."""
         job = self._job
         job.scores, (job.frame_stride, job.sample_stride, job.class_stride) = scores
         for group in self._groups:
@@ -85,20 +85,20 @@ class Computation:
                 )
 
     def queue_reduction(self, address: int, per_sample: bool) -> None:
-        """After the losses: write each one, or their weighted sum, in float32 or float64."""
+        """Write the computed losses, or their weighted sum, to `address` as float32 or float64."""
         self._job.reduced, self._job.per_sample = address, per_sample
         self._queue.launch(REDUCE_LOSSES[self._score_type.itemsize == 8], 1, WARP)
 
     def fetch_losses(self, tables: Tables) -> None:
-        """After the losses or the gradient: queue a copy of the losses into the batch's tables."""
-        self._queue.receive(tables.parcel, self._job.tables, tables.count * WORD_BYTES)
+        """Queue a copy of the computed losses into `tables` on the host."""
+        self._queue.receive(tables.pinned, self._job.tables, tables.count * WORD_BYTES)
 
     def queue_gradient(
         self, scores: Place, cells: Place, narrow: bool = False, upstream: tuple[int, int] = (0, 0)
     ) -> None:
-        """Fill the `cells`, whose classes are adjacent, and let go of the lattice.
+        """Write the gradient to `cells`, whose class stride must be 1, and free the lattice.
 
-        Without a kept lattice, this walks it anew and finds the losses too.
+        If no lattice was kept, this runs the recursion again, which also computes the losses.
 
         narrow:   the cells have the scores' type, even if that has 16 bits.
         upstream: the address and stride of a factor for each sample, in the reduced loss's type.

@@ -12,7 +12,7 @@ EDGE_BYTES = 4 * NUMBER_BYTES
 
 
 class Group(NamedTuple):
-    """Samples start to stop of an order, which share launches and one workspace.
+    """The samples `order[start:stop]`, which share their launches and one workspace.
 
     Only a group of one sample can have a window that is shorter than its frames.
     """
@@ -32,7 +32,10 @@ class Planner(NamedTuple):
     budget: int
 
     def split(self, frames: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, list[Group]]:
-        """An order of the samples, and its groups. A negative length counts as 0."""
+        """Return the samples' indices in processing order, and the groups that divide that order.
+
+        A negative length counts as 0.
+        """
         # A group is padded to its largest sample, so put samples of like size together.
         order = np.lexsort((-frames, -lengths))
         sizes = np.maximum(frames[order], 1).tolist(), (np.maximum(lengths[order], 0) + 1).tolist()
@@ -42,7 +45,7 @@ class Planner(NamedTuple):
         return order, groups
 
     def sample_bytes(self, frames: int, pairs: int) -> int:
-        """The workspace that one sample of a group takes."""
+        """Return the bytes of workspace that each sample of a group needs."""
         per_pair = OCCURRENCE_BYTES + 2 * SPARE_ROWS * NUMBER_BYTES
         return frames * self._frame_bytes(pairs) + pairs * per_pair
 
@@ -63,10 +66,11 @@ class Planner(NamedTuple):
         return Group(start, stop, frames, pairs, frames)
 
     def _window(self, frames: int, pairs: int) -> int:
-        """Half the budget goes to the window, and half to a checkpoint per window.
+        """Return how many frames to process at a time for a sample that exceeds the budget.
 
-        A checkpoint is half a frame's size, so no window needs less in all than sqrt(frames / 2).
-        Where even that is over the budget, it is used anyway.
+        Half the budget goes to the window, and half to a checkpoint per window. A checkpoint is
+        half a frame's size, so the total is smallest for a window of sqrt(frames / 2). That window
+        is used even if it is over the budget.
         """
         affordable = self.budget // 2 // self._frame_bytes(pairs)
         return max(affordable, isqrt(frames // 2) if self.with_gradient else 0, 1)

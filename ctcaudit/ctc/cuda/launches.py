@@ -1,8 +1,8 @@
-"""Queues the kernels for one group of samples. Nothing here waits for the card."""
+"""Queues the kernels for one group of samples. Nothing here waits for the GPU."""
 
 from collections.abc import Sequence
 
-from ctcaudit.ctc.cuda.card import Allocator
+from ctcaudit.ctc.cuda.gpu import Allocator
 from ctcaudit.ctc.cuda.groups import EDGE_BYTES, Group
 from ctcaudit.ctc.cuda.programs import (
     LATTICE_THREADS,
@@ -18,11 +18,12 @@ from ctcaudit.ctc.cuda.streams import StreamQueue
 
 
 class GroupLaunches:
-    """Owns the group's workspace, which the number formats share, as they take different samples.
+    """Allocates a group's workspace and launches its kernels.
 
-    It may be dropped while kernels are still queued: CuPy and torch reuse memory only on the same
-    stream. The queue's job arrives with the fields that describe the batch.
-    Each method takes the kernels of each number format, in the order in which they run.
+    The number formats share the workspace, since they handle different samples. The object may be
+    dropped while kernels are still queued: CuPy and torch reuse memory only on the same stream.
+    The fields of `queue.job` that describe the batch must already be set. `formats` holds the
+    kernels of each number format, in the order in which they run.
     """
 
     def __init__(
@@ -54,14 +55,14 @@ class GroupLaunches:
         job.emissions = before + spare
 
     def queue_losses(self, formats: Sequence[Programs]) -> None:
-        """Alpha alone, which keeps nothing."""
+        """Compute the losses with the forward recursion alone, without storing the lattice."""
         alpha = self._checkpoints if len(self._firsts) > 1 else 0
         for programs in formats:
             for first in self._firsts:
                 self._walk(programs, first, alpha=(alpha if first else 0, alpha))
 
     def queue_lattice(self, formats: Sequence[Programs]) -> None:
-        """The losses, and all that `queue_gradient` needs, as a new job's only group."""
+        """Compute the losses and store the lattice. The group must be the whole batch."""
         job, launch = self._job, self._launch
         job.lattice, job.span, job.adds_to_loss = self._lattice, job.window, True
         rows, walks = job.count * job.window, 2 * job.count
@@ -70,12 +71,16 @@ class GroupLaunches:
             launch(walk_lattice, walks, threads)
 
     def queue_gradient(self, formats: Sequence[Programs], padded_frames: int) -> None:
-        """The gradient from what `queue_lattice` left."""
+        """Compute the gradient from the lattice that `queue_lattice` stored."""
         for programs in formats:
             self._launch_rows(programs.write_gradient, programs, padded_frames)
 
     def queue_losses_and_gradient(self, formats: Sequence[Programs], padded_frames: int) -> None:
-        """Alpha runs ahead, leaving a checkpoint per window. Then both go back window by window."""
+        """Compute the losses and the gradient, one window of frames at a time.
+
+        Alpha runs first, and leaves a checkpoint per window. Then alpha and beta run on each
+        window, from the last to the first.
+        """
         window, (*earlier, last) = self._job.window, self._firsts
         beta = self._checkpoints if earlier else 0
         for programs in formats:
@@ -98,7 +103,11 @@ class GroupLaunches:
         beta: tuple[int, int] | None = None,
         again: bool = False,
     ) -> None:
-        """`alpha` and `beta` are where each resumes and leaves off. Beta runs only if given."""
+        """Read one window's scores and run the recursion on it.
+
+        `alpha` and `beta` are the addresses from which each loads its states and to which it saves
+        them, or 0. Beta runs only if given. `again` marks a window that is already in the loss.
+        """
         job = self._job
         job.first_frame, job.adds_to_loss = first_frame, not again
         job.alpha_in, job.alpha_out = alpha

@@ -1,4 +1,4 @@
-"""Finds a working card, or says which link is missing: CuPy, the driver, the card or NVRTC."""
+"""Opens a GPU, or raises an error that names what is missing: CuPy, a driver, a GPU or NVRTC."""
 
 import ctypes
 import importlib
@@ -9,31 +9,31 @@ import numpy as np
 
 from ctcaudit.ctc.batch import Batch
 from ctcaudit.ctc.cuda.backend import CudaBackend
-from ctcaudit.ctc.cuda.card import Card, CompileError
+from ctcaudit.ctc.cuda.gpu import CompileError, Gpu
 from ctcaudit.errors import DeviceError, install_command
 
-# The budget follows the card's size, not its free memory, so that every run splits the work alike.
+# The budget follows the GPU's size, not its free memory, so that every run splits the work alike.
 BUDGET_SHARE = 16
 LARGEST_BUDGET = 2 << 30
 
 INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
 NO_DEVICE = 100  # cudaErrorNoDevice
-OLDEST_CARD_OF_CUDA_13 = (7, 5)
+OLDEST_GPU_OF_CUDA_13 = (7, 5)
 INSTALL_A_DRIVER = "Install NVIDIA's driver, 525 or later (in Docker, pass --gpus all)"
 
 
 def open_cuda(index: int = 0) -> CudaBackend:
-    """The back end for card `index`, once a kernel has compiled and run on it."""
+    """Return the back end for GPU `index`, after checking that a kernel compiles and runs on it."""
     driver = driver_version()
     cupy = _import_cupy(driver)
-    _require_card(cupy, driver, index)
-    card = Card(cupy, index)
-    with card.selected():
+    _require_gpu(cupy, driver, index)
+    gpu = Gpu(cupy, index)
+    with gpu.selected():
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         toolkit = cupy.cuda.runtime.runtimeGetVersion() // 1000
     model = properties["name"].decode(errors="replace")
     capability = properties["major"], properties["minor"]
-    if toolkit >= 13 and capability < OLDEST_CARD_OF_CUDA_13:
+    if toolkit >= 13 and capability < OLDEST_GPU_OF_CUDA_13:
         raise DeviceError(
             f"CUDA {toolkit} cannot compile for {model} (compute capability {_dotted(capability)})",
             _switch_to_cuda_12(),
@@ -43,13 +43,13 @@ def open_cuda(index: int = 0) -> CudaBackend:
         f"CuPy {cupy.__version__}, NVRTC {_dotted(_nvrtc_version(cupy, toolkit))}"
     )
     budget = min(properties["totalGlobalMem"] // BUDGET_SHARE, LARGEST_BUDGET)
-    backend = CudaBackend(card, identity, budget)
+    backend = CudaBackend(gpu, identity, budget)
     _try_a_kernel(backend, toolkit)
     return backend
 
 
 def driver_version() -> tuple[int, ...]:
-    """The newest CUDA that the driver runs, such as (12, 4); () with no driver. Needs no CuPy."""
+    """Return the newest CUDA version that the driver supports, such as (12, 4), or () if none."""
     version = ctypes.c_int()
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -73,15 +73,15 @@ def _import_cupy(driver: tuple[int, ...]) -> Any:
         if driver >= (12,):
             raise DeviceError("CuPy is not installed", f"Run {install}.") from error
         raise DeviceError(
-            f"CuPy is not installed, and {_driver_fault(driver)}",
+            f"CuPy is not installed, and {_driver_problem(driver)}",
             f"{INSTALL_A_DRIVER}, then run {_install_for(13)}; for a driver before 580, the extra "
             "is cuda12. Or use --device cpu.",
         ) from error
 
 
-def _require_card(cupy: Any, driver: tuple[int, ...], index: int) -> None:
+def _require_gpu(cupy: Any, driver: tuple[int, ...], index: int) -> None:
     if driver < (12,):
-        raise DeviceError(_driver_fault(driver), f"{INSTALL_A_DRIVER}, or use --device cpu.")
+        raise DeviceError(_driver_problem(driver), f"{INSTALL_A_DRIVER}, or use --device cpu.")
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -98,12 +98,12 @@ def _require_card(cupy: Any, driver: tuple[int, ...], index: int) -> None:
         count = 0
     if count == 0:
         raise DeviceError(
-            "the NVIDIA driver sees no card",
+            "the NVIDIA driver sees no GPU",
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.",
         )
     if not 0 <= index < count:
         choices = "cuda:0" if count == 1 else f"cuda:0 to cuda:{count - 1}"
-        raise DeviceError(f"there is no card cuda:{index}", f"Choose {choices}.")
+        raise DeviceError(f"there is no GPU cuda:{index}", f"Choose {choices}.")
 
 
 def _nvrtc_version(cupy: Any, toolkit: int) -> tuple[int, ...]:
@@ -116,7 +116,7 @@ def _nvrtc_version(cupy: Any, toolkit: int) -> tuple[int, ...]:
 
 
 def _try_a_kernel(backend: CudaBackend, toolkit: int) -> None:
-    """CuPy is lazy: missing headers or an unsupported card show only at the first launch."""
+    """Compute a tiny loss, since CuPy reports missing headers or an unsupported GPU only then."""
     scores = np.zeros((1, 1, 2), np.float32)
     try:
         backend.compute(Batch(scores, np.array([1]), np.array([1], np.int32), np.array([0, 1])))
@@ -126,7 +126,7 @@ def _try_a_kernel(backend: CudaBackend, toolkit: int) -> None:
         ) from error
 
 
-def _driver_fault(driver: tuple[int, ...]) -> str:
+def _driver_problem(driver: tuple[int, ...]) -> str:
     if driver:
         return f"the NVIDIA driver runs CUDA {_dotted(driver)}, but 12 or later is needed"
     return "no NVIDIA driver was found"

@@ -1,4 +1,4 @@
-"""The kernels as Python sees them: their variants, their source and the structs they take."""
+"""The variants of the kernels, their source code, and the struct that they take as argument."""
 
 import ctypes
 import hashlib
@@ -79,13 +79,13 @@ class Program(NamedTuple):
 
     @property
     def options(self) -> tuple[str, ...]:
-        """The compiler's options."""
+        """The options with which NVRTC compiles this variant."""
         macros = [(key, value) for key, value in self._asdict().items() if value and key != "name"]
         return ("--std=c++17", *(f"-D{key.upper()}={value}" for key, value in macros))
 
     @property
     def source(self) -> str:
-        """The headers are pasted in: CuPy's cache would not notice a change to an included file."""
+        """The source with its headers pasted in, as CuPy's cache ignores included files."""
         headers = ["numbers.cuh", "floats.cuh", "job.cuh", "warps.cuh"]
         headers += ["scores.cuh"] * bool(self.score) + ["sorting.cuh"] * bool(self.pairs)
         names = [*headers, f"{self.name}.cu"]
@@ -94,7 +94,7 @@ class Program(NamedTuple):
 
 
 def source_digest() -> str:
-    """A hash of every kernel's source."""
+    """Return a hash of every kernel's source."""
     texts = sorted(file.read_text("utf-8") for file in _KERNELS.iterdir())
     return hashlib.sha256("".join([_CONSTANTS, *texts]).encode()).hexdigest()
 
@@ -115,7 +115,10 @@ class Programs(NamedTuple):
 def choose_programs(
     scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, exact: bool
 ) -> Programs:
-    """`pairs` is the longest label's length plus 1; `exact` asks for float64 log space."""
+    """Choose the kernel variants and block sizes for a group of samples.
+
+    `pairs` is the longest label's length plus 1. `exact` selects float64 log space.
+    """
     if exact:  # its logarithms dwarf what a shorter reach would save
         per_thread, reach = 1, "MANY_TILES"
     elif pairs <= SHORT_LABEL_PAIRS:
@@ -141,6 +144,6 @@ def choose_programs(
 def choose_formats(
     scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, exact_only: bool
 ) -> tuple[Programs, ...]:
-    """The kernels of each number format that a group goes through, in order."""
+    """Return the kernels of each number format that a group goes through, in order."""
     formats = (True,) if exact_only else (False, True)
     return tuple(choose_programs(scores, gradient, classes, pairs, exact) for exact in formats)

@@ -1,11 +1,11 @@
-"""What `doctor` prints, from its JSON body."""
+"""The text output of `ctcaudit doctor`."""
 
 from ctcaudit.report.documents import DoctorBody
 from ctcaudit.report.writers.layout import Palette, header, labelled
 
 
 def render(body: DoctorBody, paint: Palette) -> str:
-    """The versions, then a line for each back end."""
+    """Format the versions, followed by a line for each back end."""
     styles = {"ok": paint.good, "unavailable": paint.dim, "failed": paint.error}
     lines = [*header("doctor", body["versions"], [], paint), ""]
     for backend in body["backends"]:

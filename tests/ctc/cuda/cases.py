@@ -1,4 +1,4 @@
-"""Batches that lean on the seams between lanes, warps and tiles, and a check against torch."""
+"""Batches that test the boundaries between lanes, warps and tiles, and a check against torch."""
 
 import numpy as np
 

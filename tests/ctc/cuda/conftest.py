@@ -17,12 +17,12 @@ def cupy(backend):
 
 @pytest.fixture
 def host():
-    """The stand-in for CuPy behind host_backend(), with its counters at 0."""
-    stand_in = host_cupy()
-    stand_in.launches.clear()
-    stand_in.waits, stand_in.peak_bytes = 0, stand_in.bytes_in_use
-    yield stand_in
-    stand_in.reverse, stand_in.capacity = False, np.inf
+    """The fake for CuPy behind host_backend(), with its counters at 0."""
+    fake = host_cupy()
+    fake.launches.clear()
+    fake.waits, fake.peak_bytes = 0, fake.bytes_in_use
+    yield fake
+    fake.reverse, fake.capacity = False, np.inf
 
 
 @pytest.fixture

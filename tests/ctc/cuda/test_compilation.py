@@ -48,7 +48,7 @@ def test_no_variant_spills(program, target):
 @pytest.mark.parametrize(
     "program", [*choose_programs(HALF, HALF, 10**6, 10**6, False)[:3], *REDUCE_LOSSES], ids=describe
 )
-def test_the_oldest_and_newest_cards_of_cuda_13(program, target):
+def test_the_oldest_and_newest_gpus_of_cuda_13(program, target):
     clean_log(program, target)
 
 

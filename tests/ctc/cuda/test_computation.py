@@ -1,4 +1,4 @@
-"""A trainer's steps on the card: the reduced loss first, and the scaled gradient later."""
+"""A trainer's steps on the GPU: the reduced loss first, and the scaled gradient later."""
 
 import numpy as np
 import pytest

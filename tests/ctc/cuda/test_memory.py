@@ -1,4 +1,4 @@
-"""Chunks, groups and checkpoints, and scores that are already on the card."""
+"""Chunks, groups and checkpoints, and scores that are already on the GPU."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from tests.ctc.oracles import assert_losses_match, make_batch, random_batch, tor
 ONE_FRAME_ONE_LABEL = np.array([1]), np.array([1], np.int32), np.array([0, 1])
 
 
-def on_card(cupy, batch):
+def on_gpu(cupy, batch):
     return replace(batch, scores=cupy.asarray(batch.scores))
 
 
@@ -65,7 +65,7 @@ def test_broken_samples_in_windows(backend, rng):
     [((1, 2000, 30, 100), True), ((1, 2000, 120, 100), False), ((12, 100, 30, 40), True)],
 )
 def test_the_workspace_stays_within_the_budget(host, rng, shape, gradient):
-    backend, batch = host_backend(), on_card(host, random_batch(rng, *shape))
+    backend, batch = host_backend(), on_gpu(host, random_batch(rng, *shape))
     given = host.bytes_in_use + gradient * 4 * np.prod(shape[:3]) + batch.labels.nbytes + 1000
     request = Gradient(np.ones(len(batch))) if gradient else None
     backend.compute(batch, request)
@@ -76,7 +76,7 @@ def test_the_workspace_stays_within_the_budget(host, rng, shape, gradient):
     assert host.peak_bytes - given <= 500_000
 
 
-def test_host_scores_larger_than_the_card_go_in_chunks(host, rng):
+def test_host_scores_larger_than_the_gpu_go_in_chunks(host, rng):
     backend, batch = host_backend(), random_batch(rng, 40, 10, 500, 3)
     backend.budget = 100_000
     host.capacity = host.bytes_in_use + 2 * backend.budget
@@ -84,7 +84,7 @@ def test_host_scores_larger_than_the_card_go_in_chunks(host, rng):
     assert_matches_torch(with_gradient(backend, batch), batch)
 
 
-def test_a_full_card_is_a_clear_error(host, rng):
+def test_a_full_gpu_is_a_clear_error(host, rng):
     host.capacity = host.bytes_in_use + 1000
     with pytest.raises(DeviceError, match="cuda:0 has too little free memory") as raised:
         host_backend().compute(random_batch(rng, 4, 10, 500, 3))
@@ -122,7 +122,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("classes", "dtype"), [(300, "f2"), (2100, "f4"), (11, "f8")])
-def test_scores_on_the_card_are_read_in_place(backend, cupy, rng, layout, classes, dtype):
+def test_scores_on_the_gpu_are_read_in_place(backend, cupy, rng, layout, classes, dtype):
     batch = tight_batch(rng, [6, 2, 4], classes, dtype)
     store, view = LAYOUTS[layout]
     scores = view(cupy.asarray(np.ascontiguousarray(store(batch.scores))))
@@ -134,9 +134,9 @@ def test_scores_on_the_card_are_read_in_place(backend, cupy, rng, layout, classe
 
 
 @pytest.mark.parametrize("shape", [(0, 4, 3), (2, 0, 3), (1, 1, 1)])
-def test_empty_and_single_arrays_on_the_card(backend, cupy, shape):
+def test_empty_and_single_arrays_on_the_gpu(backend, cupy, shape):
     batch = make_batch(np.zeros(shape, np.float32), [[]] * shape[0])
-    losses, gradient = fetched(with_gradient(backend, on_card(cupy, batch)))
+    losses, gradient = fetched(with_gradient(backend, on_gpu(cupy, batch)))
     np.testing.assert_array_equal(losses, np.zeros(shape[0]))
     np.testing.assert_array_equal(gradient, np.zeros(shape))
 
@@ -158,7 +158,7 @@ def test_a_batch_takes_one_wait_even_if_a_sample_is_repeated_in_float64(host, rn
     scores = rng.standard_normal((3, 20, 9), np.float32)
     scores[2, :, 4] = -1e9
     batch = make_batch(scores, [[1, 2], [3], [4]])
-    assert_matches_torch(fetched(with_gradient(host_backend(), on_card(host, batch))), batch)
+    assert_matches_torch(fetched(with_gradient(host_backend(), on_gpu(host, batch))), batch)
     assert host.waits == 2  # the second is this test's, for the gradient
 
 
@@ -173,8 +173,8 @@ def test_the_pool_does_not_grow_with_every_new_size(rng):
     assert cupy.get_default_memory_pool().total_bytes() - before < 20e6
 
 
-def test_scores_on_another_card_are_refused(host, rng):
-    batch = on_card(host, random_batch(rng, 1, 4, 3, 1))
+def test_scores_on_another_gpu_are_refused(host, rng):
+    batch = on_gpu(host, random_batch(rng, 1, 4, 3, 1))
     batch.scores.device = type(batch.scores.device)(id=1)
     with pytest.raises(DeviceError, match="the scores are on cuda:1, but the device is cuda:0"):
         host_backend().compute(batch)

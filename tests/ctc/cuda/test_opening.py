@@ -1,4 +1,4 @@
-"""open_cuda names the link that is missing, and the command that mends it."""
+"""open_cuda names the missing component, and the command that installs it."""
 
 import functools
 import subprocess
@@ -45,7 +45,7 @@ def test_importing_the_package_does_not_import_cupy(tmp_path):
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_working_card(installed):
+def test_a_working_gpu(installed):
     backend = open_cuda()
     assert backend.name == "cuda:0"
     assert backend.identity == (
@@ -87,7 +87,7 @@ def test_no_driver(installed, set_driver):
     ("status", "message", "hint"),
     [
         (35, "runs CUDA 12.4, which is too old", 'cupy-cuda13x, then pip install ".[cuda12]"'),
-        (100, "sees no card", "CUDA_VISIBLE_DEVICES"),
+        (100, "sees no GPU", "CUDA_VISIBLE_DEVICES"),
         (803, "driver does not work: CUDA status 803", "nvidia-smi"),
     ],
 )
@@ -98,12 +98,12 @@ def test_the_driver_refuses(installed, set_driver, status, message, hint):
 
 
 @pytest.mark.parametrize("index", [2, -1])
-def test_no_such_card(installed, index):
+def test_no_such_gpu(installed, index):
     installed.cuda.runtime.getDeviceCount = lambda: 2
-    assert_refused(f"there is no card cuda:{index}", "cuda:0 to cuda:1", index)
+    assert_refused(f"there is no GPU cuda:{index}", "cuda:0 to cuda:1", index)
 
 
-def test_a_card_too_old_for_cuda_13(installed):
+def test_a_gpu_too_old_for_cuda_13(installed):
     installed.cuda.runtime.getDeviceProperties(0).update(name=b"V100", major=7, minor=0)
     assert_refused("CUDA 13 cannot compile for V100 (compute capability 7.0)", ".[cuda12]")
 
@@ -122,17 +122,17 @@ def test_a_kernel_does_not_compile(installed, error):
     assert_refused(f"cannot compile the kernel read_rows for cuda:0: {error}", ".[cuda13]")
 
 
-def test_a_busy_card_is_not_blamed_on_the_install(installed):
+def test_a_busy_gpu_is_not_blamed_on_the_install(installed):
     installed.cuda.alloc = raises(CUDARuntimeError(46))
     with pytest.raises(DeviceError, match="cuda:0 failed: CUDA status 46") as raised:
         open_cuda()
     assert "pip" not in raised.value.hint
 
 
-def test_the_stand_in_has_only_names_that_cupy_has():
-    cupy, stand_in = pytest.importorskip("cupy"), HostCupy()
+def test_the_fake_has_only_names_that_cupy_has():
+    cupy, fake = pytest.importorskip("cupy"), HostCupy()
     names = ["__version__", "empty", "asarray", "ndarray.get", "RawModule.get_function"]
-    for name, part in vars(stand_in.cuda).items():
+    for name, part in vars(fake.cuda).items():
         names += [
             f"cuda.{name}",
             *(
@@ -148,7 +148,7 @@ def test_the_stand_in_has_only_names_that_cupy_has():
 
 
 @pytest.mark.gpu
-def test_the_real_card_is_described():
+def test_the_real_gpu_is_described():
     identity = card_backend().identity
     assert f"driver for CUDA {opening.driver_version()[0]}." in identity
-    assert_refused("there is no card cuda:999", "cuda:0", 999)
+    assert_refused("there is no GPU cuda:999", "cuda:0", 999)

@@ -1,4 +1,4 @@
-"""The pass that packs labels for the card accepts what validated does, and nothing else."""
+"""The pass that packs labels for the GPU accepts what validate_batch does, and nothing else."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def random_arguments(rng):
     return *given, (count, capacity, classes), blank if fault < 0.97 else classes
 
 
-def screened(labels, frames, lengths, shape, blank):
+def valid_or_none(labels, frames, lengths, shape, blank):
     try:
         validated = validate_batch(
             np.empty(shape), from_array(labels, lengths, None, ""), frames, blank
@@ -39,11 +39,11 @@ def screened(labels, frames, lengths, shape, blank):
     return None if validated.invalid.any() else validated
 
 
-def test_packing_agrees_with_screening():
-    card, rng, accepted = host_backend().card, np.random.default_rng(0), 0
+def test_packing_agrees_with_validate_batch():
+    gpu, rng, accepted = host_backend().gpu, np.random.default_rng(0), 0
     for _ in range(1500):
         labels, frames, lengths, shape, blank = given = random_arguments(rng)
-        tables, validated = Tables(card, shape[0], labels.size), screened(*given)
+        tables, validated = Tables(gpu, shape[0], labels.size), valid_or_none(*given)
         assert tables.pack(*given, mean=True) == (validated is not None), given
         if validated is None:
             continue
@@ -65,12 +65,12 @@ def test_packing_agrees_with_screening():
 
 
 def test_pinned_memory_is_reused_only_after_its_copy_is_made(host):
-    card = host_backend().card
-    parcel = card.parcel(10)
-    memory, (address,) = card.allocate([8])
-    StreamQueue(card, 0).send(parcel, address, 8)
-    parcel.give_back()
-    assert card.parcel(10) is not parcel
+    gpu = host_backend().gpu
+    pinned = gpu.pinned_buffer(10)
+    memory, (address,) = gpu.allocate([8])
+    StreamQueue(gpu, 0).send(pinned, address, 8)
+    pinned.release()
+    assert gpu.pinned_buffer(10) is not pinned
     host.catch_up()
-    assert card.parcel(10) is parcel
+    assert gpu.pinned_buffer(10) is pinned
     del memory

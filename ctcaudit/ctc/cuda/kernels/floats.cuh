@@ -33,7 +33,7 @@ struct BFloat16 {
   typedef float Wide;
   __device__ static Real value(Stored bits) { return widen(__uint_as_float(unsigned(bits) << 16)); }
 
-  // Rounds to the nearest, and a tie to even. The carry would turn a card's own NaN into -0.
+  // Rounds to the nearest, and a tie to even. The carry would turn a GPU's own NaN into -0.
   __device__ static Stored stored(Wide value) {
     const unsigned bits = __float_as_int(value);
     return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;

@@ -5,7 +5,7 @@ enum Kind { LOGITS, LOG_PROBS, PROBS };
 // The batch's tables: a column of 8-byte words each, with a word per sample, and then its labels.
 enum Column {
   LOSSES,
-  DOUBTS,  // whether Log must repeat Scaled's work
+  NEEDS_FLOAT64,  // whether Log must repeat Scaled's work
   WEIGHTS,
   LABEL_STARTS,
   FRAMES,
@@ -92,20 +92,20 @@ struct Job {
     return {n, label, table<double>(WEIGHTS)[n], int(table(FRAMES)[n]), max(length, 0), length >= 0};
   }
 
-  // A group of all the samples has them in their own order, which spares a row's team a load.
+  // A group of all the samples has them in their own order, which saves each row a load.
   __device__ Sample sample(int slot) const {
     return sample_at(count == samples ? slot : table(MEMBERS)[first_member + slot]);
   }
 
   __device__ double& loss(const Sample& sample) const { return table<double>(LOSSES)[sample.index]; }
-  __device__ i64& doubt(const Sample& sample) const { return table(DOUBTS)[sample.index]; }
+  __device__ i64& needs_float64(const Sample& sample) const { return table(NEEDS_FLOAT64)[sample.index]; }
 
   __device__ bool is_infinite(double loss) const {
     return loss > largest_loss || loss == infinity();
   }
 
   // Log's kernels are always queued behind Scaled's, and leave at once where this is false.
-  __device__ bool needs_log(const Sample& sample) const { return exact_only || doubt(sample); }
+  __device__ bool needs_log(const Sample& sample) const { return exact_only || needs_float64(sample); }
 
   __device__ i64 row_index(int slot, int step) const { return i64(slot) * window + step; }
 

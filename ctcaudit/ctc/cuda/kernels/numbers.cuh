@@ -10,7 +10,7 @@ constexpr double LN_2 = 0.693147180559945309417;
 constexpr double LOG2_E = 1.442695040888963407360;
 
 // mantissa * 2^exponent. Each state has its own exponent, so none underflows beside a likelier one,
-// and the recursion needs no exp or log. There is no true 0: FLOOR stands in for it, and a loss
+// and the recursion needs no exp or log. There is no true 0: FLOOR takes its place, and a loss
 // that rests on FLOOR is far above the limit at which the sample is repeated with Log.
 struct alignas(8) Scaled {
   typedef float Real;

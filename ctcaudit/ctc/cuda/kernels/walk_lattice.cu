@@ -159,8 +159,8 @@ struct Tile {
   }
 };
 
-// Whether float32 cannot settle the sample. A NaN, or too few frames, is settled in any format.
-__device__ inline bool is_doubtful(const Sample& sample, double loss) {
+// Whether float32 is too inexact for this sample. A NaN, or too few frames, is exact in any format.
+__device__ inline bool exceeds_float32(const Sample& sample, double loss) {
   const bool lingers = sample.length > 0 && sample.frames / FAST_FRAMES_PER_PAIR > sample.length;
   return sample.feasible && (loss > FAST_LOSS_LIMIT || lingers);
 }
@@ -177,7 +177,7 @@ __device__ inline void add_to_loss(const Job& job, const Walk& walk, Number tota
   if (job.first_frame + walk.steps == walk.sample.frames) {
     loss += walk.sample.feasible ? -total.logarithm() : infinity();
     if (job.kind == LOGITS && loss < 0) loss = 0;  // rounding
-    if (!Number::EXACT) job.doubt(walk.sample) = is_doubtful(walk.sample, loss);
+    if (!Number::EXACT) job.needs_float64(walk.sample) = exceeds_float32(walk.sample, loss);
   }
   job.loss(walk.sample) = loss;
 }

@@ -1,4 +1,4 @@
-"""The CUDA back end for tests: on the host under the sanitizers, or on a card if there is one."""
+"""The CUDA back end for tests: on the host under the sanitizers, or on a GPU if there is one."""
 
 import functools
 import os
@@ -6,7 +6,7 @@ import os
 import pytest
 
 from ctcaudit.ctc.cuda import CudaBackend, open_cuda
-from ctcaudit.ctc.cuda.card import Card
+from ctcaudit.ctc.cuda.gpu import Gpu
 from ctcaudit.errors import DeviceError
 from tests.ctc.cuda.host.host_cupy import HostCupy
 from tests.ctc.cuda.host.host_device import HostDevice
@@ -18,25 +18,25 @@ def host_cupy():
 
 
 def host_backend(cupy=None):
-    """The product's launch code and kernel source, with only CuPy and the card replaced."""
-    return CudaBackend(Card(cupy or host_cupy(), 0), "the host", budget=2 << 30)
+    """The product's launch code and kernel source, with only CuPy and the GPU replaced."""
+    return CudaBackend(Gpu(cupy or host_cupy(), 0), "the host", budget=2 << 30)
 
 
 def card_backend():
-    """A new back end on the first card."""
+    """A new back end on the first GPU."""
     try:
         return open_cuda()
     except DeviceError as error:
-        no_card(f"no working card: {error.message}")
+        no_card(f"no working GPU: {error.message}")
 
 
 def no_card(reason):
-    """Skip the test. Where a card is known to be there, losing it must not look like a pass."""
-    (pytest.fail if os.environ.get("CTCAUDIT_REQUIRE_CARD") else pytest.skip)(reason)
+    """Skip the test. Where a GPU is known to be there, losing it must not look like a pass."""
+    (pytest.fail if os.environ.get("CTCAUDIT_REQUIRE_GPU") else pytest.skip)(reason)
 
 
 def cupy_with_bug(kernel, right, wrong, new_device=HostDevice):
-    """A stand-in that replaces some text in the source of one kernel."""
+    """A fake that replaces some text in the source of one kernel."""
     cupy = HostCupy(new_device)
     honest = cupy.RawModule
 

@@ -115,7 +115,7 @@ class PinnedMemory(bytearray):
 
 
 class Event:
-    """Done once the stand-in has caught up with what was queued before it."""
+    """Done once the fake has caught up with what was queued before it."""
 
     def __init__(self, cupy):
         self._cupy, self.done, self.ptr = cupy, True, self
@@ -131,7 +131,7 @@ class Event:
 class HostCupy:
     """Passed where the product expects the module `cupy`. It also counts what the product does.
 
-    Like a busy card, it leaves copies to the host unfinished until it is waited for or told to
+    Like a busy GPU, it leaves copies to the host unfinished until it is waited for or told to
     `catch_up`.
     """
 
@@ -144,7 +144,7 @@ class HostCupy:
         self.launches, self.unfinished = [], []
         self._new_device = new_device
         self._device = new_device()
-        card = {"name": b"Host", "major": 9, "minor": 0, "totalGlobalMem": 16 << 30}
+        gpu = {"name": b"Host", "major": 9, "minor": 0, "totalGlobalMem": 16 << 30}
         self.cuda = SimpleNamespace(
             Device=lambda index: contextlib.nullcontext(),
             Event=lambda disable_timing: Event(self),
@@ -161,7 +161,7 @@ class HostCupy:
                 getDevice=lambda: 0,
                 setDevice=lambda index: None,
                 getDeviceCount=lambda: 1,
-                getDeviceProperties=lambda index: card,
+                getDeviceProperties=lambda index: gpu,
                 memcpyAsync=self._copy,
                 memcpyDeviceToHost=2,
                 memcpyHostToDevice=1,

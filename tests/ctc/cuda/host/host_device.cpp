@@ -1,4 +1,4 @@
-// A stand-in for a card: a process with its own memory, driven over stdin and stdout by
+// A fake for a GPU: a process with its own memory, driven over stdin and stdout by
 // host_device.py. Each GPU thread is a fiber. Blocks run one after another, and each warp runs as
 // far as it can before the next starts, which turns a missing barrier into a wrong result.
 #include <dlfcn.h>
@@ -107,7 +107,7 @@ static void run_block() {
   } while (common_state(0, blockDim.x, WARP) == AT_BARRIER);
 }
 
-// CuPy compiles with -ftz. A CPU has one switch for both float and double, where a card keeps
+// CuPy compiles with -ftz. A CPU has one switch for both float and double, where a GPU keeps
 // subnormal doubles, so the caller leaves it off for float64 scores.
 static void flush_subnormals(bool on) {
 #ifdef __SSE__

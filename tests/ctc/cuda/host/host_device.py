@@ -89,7 +89,7 @@ def build_kernel(source, options, name, structs):
 
 
 class HostDevice:
-    """Addresses mean nothing outside its process, as with a card. A fault ends it for good."""
+    """Addresses mean nothing outside its process, as with a GPU. A fault ends it for good."""
 
     def __init__(self):
         # The scheduler itself is not instrumented; linking the sanitizers' runtime is enough.

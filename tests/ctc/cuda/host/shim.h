@@ -19,7 +19,7 @@ namespace shim {
 void wait_for_block(int line);
 unsigned long long exchange(unsigned mask, unsigned long long value, unsigned source, int line);
 
-// No template: as on a card, a struct cannot be shuffled.
+// No template: as on a GPU, a struct cannot be shuffled.
 #define SHUFFLE(Type, Bits)                                                          \
   inline Type shuffle(unsigned mask, Type value, unsigned source, int line) {        \
     const Bits bits = exchange(mask, __builtin_bit_cast(Bits, value), source, line); \
@@ -32,7 +32,7 @@ SHUFFLE(double, unsigned long long)
 inline unsigned own_lane() { return threadIdx.x % 32; }
 inline unsigned lane_above(unsigned by) { return own_lane() < by ? own_lane() : own_lane() - by; }
 
-// A card's exp2f may be 2 ulp off, so this one is always 1 or 2 ulp too high.
+// A GPU's exp2f may be 2 ulp off, so this one is always 1 or 2 ulp too high.
 inline float rough_exp2f(float x) { return x == 0 ? 1 : exp2f(x) * (1 + 0x1p-23f); }
 
 // For the checks on a kernel's argument: p(ointer), f(loat), i(nteger) or u(nsigned).
@@ -55,7 +55,7 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 
-// These two are one instruction each on a card.
+// These two are one instruction each on a GPU.
 inline float half_to_float(unsigned short bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
   const float size = exponent == 31 ? (fraction ? NAN : INFINITY)

@@ -1,4 +1,4 @@
-"""A card as CuPy gives it: its memory, its compiled kernels and its errors."""
+"""Access to one GPU through CuPy: memory, compiled kernels and error messages."""
 
 import math
 from collections import deque
@@ -18,39 +18,39 @@ USE_THE_CPU = "Use --device cpu."
 # to a power of two, and above them to a multiple of the second.
 LEAST_ROUNDED, LARGEST_STEP = 1 << 20, 256 << 20
 
-# Takes sizes in bytes. Gives what keeps that memory alive, and an address for each size. The
-# blocks may follow each other with no gap, so those that need the widest alignment come first.
+# Takes sizes in bytes, and returns an object that keeps the memory alive and an address per size.
+# The blocks may be adjacent, so list those that need the widest alignment first.
 Allocator = Callable[[Sequence[int]], tuple[object, list[int]]]
 
 
-class Parcel:
-    """Pinned host memory, and an event for its last copy to or from the card.
+class PinnedBuffer:
+    """Page-locked host memory, with an event that marks its last copy to or from the GPU.
 
-    A copy of ordinary memory may wait for all that is queued before it.
+    Unlike a copy of pageable memory, a copy of this never blocks the host.
     """
 
-    def __init__(self, cuda: Any, words: int, shelf: deque["Parcel"]) -> None:
+    def __init__(self, cuda: Any, words: int, free_list: deque["PinnedBuffer"]) -> None:
         memory = cuda.alloc_pinned_memory(8 * words)
         self.address: int = memory.ptr
         self.words = np.frombuffer(memory, np.int64, words)
         self.floats = self.words.view(np.float64)
         self.event = cuda.Event(disable_timing=True)
-        self._shelf = shelf
+        self._free_list = free_list
 
-    def give_back(self) -> None:
-        """Let the card use it again, once its last copy is made."""
-        self._shelf.append(self)
+    def release(self) -> None:
+        """Allow the buffer to be reused once its last copy has finished."""
+        self._free_list.append(self)
 
 
 class CompileError(DeviceError):
-    """On first use, this means that the install is incomplete."""
+    """A kernel did not compile. For the first kernel, this means an incomplete installation."""
 
 
 class Kernels(dict[Program, Any]):
-    """The driver's handle of each program's kernel, which is compiled on first use."""
+    """Maps a program to the driver's handle of its kernel, compiling it on first use."""
 
-    def __init__(self, cupy: Any, card_name: str) -> None:
-        self._cupy, self._card_name = cupy, card_name
+    def __init__(self, cupy: Any, gpu_name: str) -> None:
+        self._cupy, self._gpu_name = cupy, gpu_name
         self._owners: list[Any] = []  # a kernel is unloaded when CuPy's object goes
 
     def __missing__(self, program: Program) -> Any:
@@ -59,7 +59,7 @@ class Kernels(dict[Program, Any]):
             function = module.get_function(program.name).kernel
         except (self._cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
             raise CompileError(
-                f"CuPy cannot compile the kernel {program.name} for {self._card_name}: {error}",
+                f"CuPy cannot compile the kernel {program.name} for {self._gpu_name}: {error}",
                 USE_THE_CPU,
             ) from error
         self._owners += module, function
@@ -67,7 +67,7 @@ class Kernels(dict[Program, Any]):
         return function.ptr
 
 
-class Card:
+class Gpu:
     """One GPU. Its arrays are made and copied on CuPy's current stream."""
 
     def __init__(self, cupy: Any, index: int) -> None:
@@ -75,36 +75,39 @@ class Card:
         self.kernels = Kernels(cupy, self.name)
         self.runtime, self.launch_kernel = cupy.cuda.runtime, cupy.cuda.driver.launchKernel
         self._cupy = cupy
-        self._parcels: deque[Parcel] = deque()
+        self._free_buffers: deque[PinnedBuffer] = deque()
 
     @contextmanager
     def selected(self) -> Iterator[None]:
-        """The methods for arrays work only inside this, which also words CuPy's errors."""
+        """Make this the current GPU, and turn CuPy's errors into DeviceError.
+
+        The methods that allocate or copy must be called inside this context.
+        """
         try:
             with self._cupy.cuda.Device(self.index):
                 self.runtime.setDevice(self.index)  # a new thread has no context until then
                 yield
         except Exception as error:
-            self.explain(error)
+            self.translate_error(error)
             raise
 
-    def explain(self, error: BaseException) -> None:
+    def translate_error(self, error: BaseException) -> None:
         """If `error` is one of CuPy's, raise a DeviceError that says what to do."""
         cuda = self._cupy.cuda
         if isinstance(error, cuda.memory.OutOfMemoryError):
             raise DeviceError(
                 f"{self.name} has too little free memory: {error}",
-                "Free some of the card's memory, pass fewer samples at once, or use --device cpu.",
+                "Free some of the GPU's memory, pass fewer samples at once, or use --device cpu.",
             ) from error
         if isinstance(error, (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError)):
             raise DeviceError(f"{self.name} failed: {error}", USE_THE_CPU) from error
 
     def current_stream(self) -> int:
-        """The handle of CuPy's current stream."""
+        """Return the handle of CuPy's current stream."""
         return self._cupy.cuda.get_current_stream().ptr
 
-    def require_here(self, array: Array) -> None:
-        """Refuse a CuPy array that is on another card."""
+    def check_location(self, array: Array) -> None:
+        """Raise DeviceError if a CuPy array is on another GPU."""
         if array.device.id != self.index:
             raise DeviceError(
                 f"the scores are on cuda:{array.device.id}, but the device is {self.name}",
@@ -112,21 +115,21 @@ class Card:
             )
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        """A C-ordered CuPy array."""
+        """Return an uninitialised, C-ordered CuPy array."""
         memory = self._cupy.cuda.alloc(rounded_size(math.prod(shape) * dtype.itemsize))
         return self._cupy.ndarray(shape, dtype, memory)
 
     def allocate(self, sizes: Sequence[int]) -> tuple[object, list[int]]:
-        """The Allocator of CuPy's pool. Each size has its own block, for sanitizers to watch."""
+        """Allocate from CuPy's pool, one block per size so that sanitizers can see an overrun."""
         blocks = [self._cupy.cuda.alloc(rounded_size(size)) for size in sizes]
         return blocks, [block.ptr for block in blocks]
 
     def free_unused(self) -> None:
-        """Empty CuPy's pool of the blocks that hold no array."""
+        """Return the unused blocks of CuPy's pool to the driver."""
         self._cupy.get_default_memory_pool().free_all_blocks()
 
     def upload(self, array: np.ndarray) -> Array:
-        """A copy as a C-ordered CuPy array. The caller may drop `array` at once."""
+        """Copy `array` to a C-ordered CuPy array. The caller may drop `array` at once."""
         native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
         uploaded = self.empty(native.shape, native.dtype)
         if native.size:
@@ -134,26 +137,26 @@ class Card:
         return uploaded
 
     def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
-        """A CuPy array's values, once the card has written them."""
+        """Copy a CuPy array to the host, after waiting for the work that writes it."""
         return array.get(out=out)
 
-    def parcel(self, words: int) -> Parcel:
-        """At least `words` 8-byte words that no queued copy uses."""
+    def pinned_buffer(self, words: int) -> PinnedBuffer:
+        """Return a buffer of at least `words` 8-byte words that no queued copy uses."""
         try:
-            oldest = self._parcels.popleft()
-        except IndexError:  # none has been given back
+            oldest = self._free_buffers.popleft()
+        except IndexError:  # none has been released
             pass
         else:
             if not oldest.event.done:
-                self._parcels.appendleft(oldest)
+                self._free_buffers.appendleft(oldest)
             elif len(oldest.words) >= words:
                 return oldest
-        with self.selected():  # an event belongs to the card on which it was made
-            return Parcel(self._cupy.cuda, 1 << words.bit_length(), self._parcels)
+        with self.selected():  # an event belongs to the GPU on which it was made
+            return PinnedBuffer(self._cupy.cuda, 1 << words.bit_length(), self._free_buffers)
 
 
 def rounded_size(size: int) -> int:
-    """The bytes to ask of CuPy's pool for `size`.
+    """Round a number of bytes up to one of the few sizes that we request from CuPy's pool.
 
     >>> [rounded_size(mebibytes << 20) >> 20 for mebibytes in (1, 3, 200, 600)]
     [1, 4, 256, 768]
