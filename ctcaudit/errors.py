@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class CtcAuditError(Exception):
-    """Something stopped the work. `message` names the place and the cause, `hint` the remedy."""
+    """Base class of our errors. `message` gives the place and the cause, and `hint` the remedy."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message, hint)
@@ -40,12 +40,12 @@ class InfiniteLossError(CtcAuditError, ArithmeticError):
 
 
 def install_command(extra: str) -> str:
-    """The project is not on PyPI, so the command names a checkout."""
+    """Return the command that installs an extra from a checkout, as the project is not on PyPI."""
     return f'pip install ".[{extra}]" (in the ctcaudit checkout)'
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+    """Import an optional dependency, or raise an error that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

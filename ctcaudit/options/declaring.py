@@ -1,4 +1,4 @@
-"""How an option is declared: as a dataclass field whose annotation holds an `Option`."""
+"""Declare command options as dataclass fields whose annotations hold an `Option`."""
 
 import inspect
 import os
@@ -20,15 +20,15 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Option:
-    """What the type of a field does not say.
+    """The help text and command-line behaviour of one option.
 
-    metavar:    stands for the value in the help. A switch has none.
+    metavar:    the placeholder for the value in the help. A switch has none.
     positional: on the command line it is an argument, not a flag.
     repeats:    the flag may be given several times.
     bounds:     the least and the greatest value of a whole number.
     path:       what the command does with the file that it names. With `maybe`, the value is a
                 file only if one exists, and otherwise a name, such as that of a preset.
-    effect:     what else its value can make ctcaudit do: import a `module:function`, or connect.
+    effect:     whether its value can import a `module:function`, or connect to a server.
     """
 
     help: str
@@ -53,11 +53,11 @@ class Declared:
 
     @property
     def key(self) -> str:
-        """Its name in a config file and, after two dashes, on the command line."""
+        """The option's name in a config file. The flag is this name after two dashes."""
         return self.name.replace("_", "-")
 
     def checked(self, value: Any) -> Any:
-        """`value` in the declared type. Raises InputError if it has another, or is out of range."""
+        """Convert `value` to the declared type. Raise InputError for a wrong type or range."""
         from pydantic import ValidationError
 
         plain = value.tolist() if hasattr(value, "tolist") else value
@@ -80,10 +80,11 @@ class Declared:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The base of every group of options. Values are checked as it is made; None is the default.
+    """Base class for groups of options. It validates each value, and replaces None by the default.
 
-    A class's `heading` titles its own options in the help. A command `shows` a report in any
-    format, a document as text or JSON, only text, or data of its own with a report on stderr.
+    A class's `heading` is the title of its options in the help. `shows` is a command's kind of
+    output: a report in any format, a document as text or JSON, plain text, or data on stdout with
+    a report on stderr.
     """
 
     shows: ClassVar[Shown] = "document"
@@ -97,7 +98,7 @@ class Options:
                 object.__setattr__(self, each.name, each.checked(value))
 
     def paths(self, use: Literal["read", "written"]) -> list[PathName]:
-        """The files that these options name to be read, or to be written."""
+        """Return the input paths or the output paths among the values of these options."""
         named: list[PathName] = []
         for each in declared(type(self)):
             if each.option.path == use and (value := getattr(self, each.name)):
@@ -105,7 +106,7 @@ class Options:
         return named
 
     def as_group(self, group: type[_Options], **changes: Any) -> _Options:
-        """The values that `group` shares with these options, with some changed."""
+        """Build an instance of `group` from the options that both classes have, and `changes`."""
         shared = set(declared(group)) & set(declared(type(self)))
         return group(**{each.name: getattr(self, each.name) for each in shared} | changes)
 
@@ -118,7 +119,7 @@ def _adapter(kind: Any) -> Any:
 
 
 def declared(options: type[Options]) -> list[Declared]:
-    """The options of a class: its own first, then those of its groups, as it lists them."""
+    """Return the options of a class: its own first, then those of each base class in order."""
     defaults = {field.name: field.default for field in fields(options)}
     found: dict[str, Declared] = {}
     for group in options.__mro__:
@@ -131,14 +132,14 @@ def declared(options: type[Options]) -> list[Declared]:
 
 
 def names_of(options: type[Options]) -> set[str]:
-    """The names of a class's options."""
+    """Return the names of the options of a class."""
     return {field.name for field in fields(options)}
 
 
 def with_keywords(
     options: Callable[_Keywords, _Options],
 ) -> Callable[[Callable[[_Options], _Result]], Callable[_Keywords, _Result]]:
-    """Give a function that takes an options object the typed parameters of that class."""
+    """Decorate a function of one options object, so that it takes the options as keywords."""
     signature = inspect.signature(options)
 
     def decorate(function: Callable[[_Options], _Result]) -> Callable[_Keywords, _Result]:

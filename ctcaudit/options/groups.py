@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from ctcaudit.options.declaring import Option, Options, PathName, Shown
 
-MOST = 1_000_000_000  # of anything that is counted
+MOST = 1_000_000_000  # the upper bound of options that are counts
 
 Manifests = Annotated[
     Any,
@@ -25,23 +25,23 @@ Overrides = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class EncodingOptions(Options):
-    """How bytes become text."""
+    """Options for decoding text files."""
 
     heading = "Reading"
 
     encoding: Annotated[
-        str | None, Option("The encoding of text files that are not UTF-8 or UTF-16.", "NAME")
+        str | None, Option("The encoding of text files. Default: UTF-8.", "NAME")
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingOptions(EncodingOptions):
-    """How a manifest is laid out."""
+    """Options that give the format and the columns of a manifest."""
 
     heading = "Reading"
 
     manifest_format: Annotated[
-        str | None, Option("The format, if it is not to be told from the content.", "NAME")
+        str | None, Option("The format. Default: detected from the content.", "NAME")
     ] = None
     column: Annotated[
         str | Sequence[str] | Mapping[str, str],
@@ -55,7 +55,7 @@ class ReadingOptions(EncodingOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class VocabularyOptions(Options):
-    """How text is cleaned, and how its tokens become ids."""
+    """Options for normalising transcripts and for mapping tokens to ids."""
 
     heading = "Labels"
 
@@ -80,7 +80,7 @@ class VocabularyOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(VocabularyOptions):
-    """How text becomes labels."""
+    """Options for turning transcripts into label ids."""
 
     heading = "Labels"
 
@@ -100,7 +100,7 @@ class LabelOptions(VocabularyOptions):
     ] = None
 
     def over(self, **defaults: Any) -> "LabelOptions":
-        """These options, with a trainer's own choice for each that the user left open."""
+        """Return these options, with a trainer's `defaults` for those that the user did not set."""
         left_open = {
             name: default
             for name, default in defaults.items()
@@ -111,7 +111,7 @@ class LabelOptions(VocabularyOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class InputSizeOptions(Options):
-    """What happens to an input before the model gets it."""
+    """Options that describe how audio and images are resized before the model."""
 
     heading = "Frames"
 
@@ -133,7 +133,7 @@ class InputSizeOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class FrameOptions(InputSizeOptions):
-    """How the size of an input becomes output frames."""
+    """Options that give the rule from the size of an input to the model's output frames."""
 
     heading = "Frames"
 
@@ -158,7 +158,7 @@ class FrameOptions(InputSizeOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FolderOptions(Options):
-    """Where media is, and where results are kept between runs."""
+    """Options for the folder of the media and the folder of the cache."""
 
     heading = "Media"
 
@@ -182,7 +182,7 @@ class FolderOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class MediaOptions(FolderOptions):
-    """How audio and images are measured."""
+    """Options for reading audio and image files."""
 
     heading = "Media"
 
@@ -202,12 +202,12 @@ class MediaOptions(FolderOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetOptions(ReadingOptions, LabelOptions, FrameOptions, MediaOptions):
-    """All that turns a manifest into samples."""
+    """All the options that are needed to turn the rows of a manifest into samples."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterOptions(Options):
-    """Where the blocks of a dataset are measured."""
+    """Options for running on a Dask cluster."""
 
     heading = "Media"
 
@@ -223,7 +223,7 @@ class ClusterOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchOptions(Options):
-    """How a batch was saved."""
+    """Options that describe the arrays of a saved batch."""
 
     heading = "Batch"
 
@@ -260,12 +260,12 @@ class BatchOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayOptions(BatchOptions, EncodingOptions, LabelOptions):
-    """All that turns saved scores and labels into samples."""
+    """All the options that are needed to turn saved scores and labels into samples."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceOptions(Options):
-    """Where the work is done."""
+    """Options that choose the device and the number of threads."""
 
     heading = "Scoring"
 
@@ -280,7 +280,7 @@ class DeviceOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ComputingOptions(DeviceOptions):
-    """Where losses are computed, and when a label fits its scores too badly."""
+    """The device options, and the thresholds above which a label is reported as suspect."""
 
     heading = "Scoring"
 
@@ -295,7 +295,7 @@ class ComputingOptions(DeviceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRunOptions(DeviceOptions, ReadingOptions, LabelOptions, FolderOptions, ClusterOptions):
-    """How a trained model is run over a dataset."""
+    """Options for running a trained model over a dataset."""
 
     heading = "Model"
 
@@ -329,7 +329,7 @@ class ModelRunOptions(DeviceOptions, ReadingOptions, LabelOptions, FolderOptions
 
 @dataclass(frozen=True, kw_only=True)
 class ListingOptions(Options):
-    """How much a report lists."""
+    """Options that limit how many findings and samples a report lists."""
 
     heading = "Report"
     shows: ClassVar[Shown] = "report"
@@ -347,7 +347,7 @@ class ListingOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class GateOptions(ListingOptions):
-    """Which findings count, and how many of them fail the run."""
+    """Options that choose which findings count, and how many of them fail the run."""
 
     heading = "Gates"
 

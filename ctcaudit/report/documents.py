@@ -61,14 +61,14 @@ class ErrorEntry(TypedDict):
 
 
 class Failure(TypedDict):
-    """What stands in place of a body when the command could not run."""
+    """The body of a document when the command could not run."""
 
     ok: Literal[False]
     error: ErrorEntry
 
 
 class SplitSummary(TypedDict):
-    """What cleaning did."""
+    """The numbers of samples and hours that --write-clean kept and rejected."""
 
     clean: Annotated[Count, About("Samples that --write-clean keeps.")]
     rejected: Annotated[Count, About("Samples that it drops.")]
@@ -149,7 +149,7 @@ class FindingEntry(FindingDetails):
 
 
 class SampleLoss(TypedDict, total=False):
-    """What is known of a sample only where there are scores."""
+    """The fields that a sample has only if the model's scores are available."""
 
     loss: Annotated[float | None, About("Unreduced. Null unless finite; 0 under --zero-infinity.")]
     status: Literal["invalid", "nan", "inf", "ok"]
@@ -173,7 +173,7 @@ class SampleEntry(SampleLoss):
 
 
 class AuditBody(TypedDict):
-    """What the documents of check, loss and score share."""
+    """The fields that the documents of check, loss and score share."""
 
     settings: ShownSettings
     notes: Notes

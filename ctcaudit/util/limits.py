@@ -1,4 +1,4 @@
-"""Limits on input, far above real use. Past one comes a quick refusal, not a hang or a crash."""
+"""Limits on the size of input. They lie far above real use, and prevent hangs and crashes."""
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -23,5 +23,5 @@ MAX_UNPACKED_RATIO = 500
 
 
 def size_in_words(size: int) -> str:
-    """`16 MiB`, `1 GiB`."""
+    """Format a number of bytes, as in `16 MiB` or `1 GiB`."""
     return f"{size / GIB:.3g} GiB" if size >= 1000 * MIB else f"{size / MIB:.3g} MiB"
