@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.checks.check import Check
-from ctcaudit.checks.cleaning import Cleaning, is_alike
 from ctcaudit.checks.rates import RateCheck
 from ctcaudit.checks.suites import manifest_checks
 from ctcaudit.commands.auditing import audit
 from ctcaudit.commands.caller import PYTHON, Caller
+from ctcaudit.commands.clean_copy import CleanCopy
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import CheckOptions
 from ctcaudit.options.declaring import with_keywords
@@ -66,13 +66,12 @@ def run(options: CheckOptions, caller: Caller = PYTHON) -> Report:
     checks: list[Check[Any]] = manifest_checks(options.margin or 0, options.max_label_length)
     if options.outliers:
         checks.append(RateCheck())
+    copy = None
     if options.write_clean or options.write_rejected:
         caller.protect(dataset.files, options)
-        for output in options.write_clean, options.write_rejected:
-            caller.spare(output, "a manifest of that format", partial(is_alike, dataset, options))
-        checks.append(Cleaning(dataset, options.write_clean, options.write_rejected))
+        copy = CleanCopy(dataset, options.write_clean, options.write_rejected)
     dataset.require_frames()
-    return audit("check", dataset, checks, options, caller)
+    return audit("check", dataset, checks, options, caller, copy)
 
 
 def _flagged(margin: int, max_label_length: int | None, block: ManifestBlock) -> np.ndarray:

@@ -18,7 +18,7 @@ from ctcaudit.labels.vocabulary import (
     find_token,
     numbered,
 )
-from ctcaudit.util.text import encoding_notes, read_text, split_lines
+from ctcaudit.util.text import read_text, split_lines
 from ctcaudit.util.wording import quoted
 
 _HINT = "Give one token a line, `token id` lines, a JSON object of ids, or a list in JSON or YAML."
@@ -49,16 +49,14 @@ def read_vocabulary(path: Path, blank_first: bool | None = None) -> Vocabulary:
     """`blank_first` numbers a bare list of characters; None leaves that to the file's looks."""
     if path.suffix == ".model":
         raise InputError(f"{path} is a tokenizer, not a vocabulary", f"Pass --tokenizer {path}.")
-    text, encoding = read_text(path)
+    text, _ = read_text(path)
     if not text.strip("\r\n"):
         raise InputError(f"{path} holds no token", _HINT)
     if path.suffix.lower() in (".yaml", ".yml"):
-        vocabulary = _from_list(path, _yaml_tokens(path, text))
-    elif path.suffix.lower() == ".json" or re.match(r'\s*[{\[]\s*"[^\n]*"\s*[:,]', text):
-        vocabulary = _from_json(path, text)
-    else:
-        vocabulary = _from_lines(path, split_lines(text), blank_first)
-    return replace(vocabulary, notes=(*encoding_notes(path, encoding), *vocabulary.notes))
+        return _from_list(path, _yaml_tokens(path, text))
+    if path.suffix.lower() == ".json" or re.match(r'\s*[{\[]\s*"[^\n]*"\s*[:,]', text):
+        return _from_json(path, text)
+    return _from_lines(path, split_lines(text), blank_first)
 
 
 def token_ids(path: Path, content: Any) -> dict[str, int]:

@@ -49,7 +49,8 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
         block = replace(block, dropped=np.zeros(rows.num_rows, bool))
     elif block.dropped.any():
         block = _without_dropped(block)
-    describe = partial(_bad_row, block.rows["problem"], block.labels)
+    explaining = [name for name in ("problem", "hint") if name in rows.column_names]
+    describe = partial(_bad_row, block.rows.select(explaining), block.labels)
     faults = [FlaggedRows("bad-row", np.flatnonzero(block.unreadable), describe)]
     return replace(block, faults=faults, doubts=doubts_of(block, settings))
 
@@ -90,8 +91,9 @@ def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Mea
     return rows.set_column(rows.column_names.index("problem"), "problem", problems)
 
 
-def _bad_row(problems: pa.ChunkedArray, labels: Labels, row: int) -> Finding:
-    return Finding("bad-row", problems[row].as_py() or labels.problems[row])
+def _bad_row(problems: pa.Table, labels: Labels, row: int) -> Finding:
+    [cells] = problems.slice(row, 1).to_pylist()
+    return Finding("bad-row", cells["problem"] or labels.problems[row], cells.get("hint") or "")
 
 
 def _places(file: str, rows: pa.Table) -> Places:

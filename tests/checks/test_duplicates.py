@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ctcaudit.checks import id_sieve
+from ctcaudit.checks import repeats
 from tests.commands.check.datasets import check, codes, write_csv
 
 
 def random_ids(chance, count):
-    stems = ["", "a", "é", "speaker-", "x" * 15, "y" * 300]
+    stems = ["", "a", "é", "speaker-", "x" * 15, "y" * 300, "é" * 150]
     return [
         chance.choice(stems)
         + str(chance.randrange(40)) * chance.randrange(3)
@@ -22,27 +22,28 @@ def test_a_hash_depends_on_the_id_alone():
     chance, seen = random.Random(0), {}
     for _ in range(200):
         ids = random_ids(chance, chance.randint(1, 12))
-        hashes = id_sieve.hash_ids(pa.array(["before", *ids]).slice(1))
+        hashes = repeats.hash_keys(pa.array(["before", *ids]).slice(1))
         for text, value in zip(ids, hashes.tolist(), strict=True):
             assert seen.setdefault(text, value) == value
-            assert (value == id_sieve.NO_ID) == (text == "")
+            assert (value == 0) == (text == "")
 
 
 def test_ordinary_ids_do_not_collide():
     ids = pa.array([f"{n % 997}-{n // 997:06d}-{n % 13}" for n in range(200_000)])
-    assert id_sieve.find_suspects(id_sieve.hash_ids(ids)) is None
+    assert len(set(repeats.hash_keys(ids).tolist())) == len(ids)
 
 
-@pytest.mark.parametrize("mask", [2**64 - 1, 0b111], ids=["real hash", "colliding hash"])
-def test_duplicates_are_exact(mask, monkeypatch):
-    hash_ids = id_sieve.hash_ids
-    monkeypatch.setattr(id_sieve, "hash_ids", lambda ids: hash_ids(ids) & np.uint64(mask))
-    monkeypatch.setattr(id_sieve, "IDS_PER_BUCKET", 500)
+@pytest.mark.parametrize("limit", [2**64 - 1, 1], ids=["real hash", "colliding hash"])
+def test_duplicates_are_exact(limit, monkeypatch):
+    hash_keys = repeats.hash_keys
+    monkeypatch.setattr(repeats, "hash_keys", lambda ids: np.minimum(hash_keys(ids), limit))
     ids = [*random_ids(random.Random(1), 3000), None, None]
     blocks = [(start, pa.array(ids[start : start + 700])) for start in range(0, len(ids), 700)]
-    shared = id_sieve.find_suspects(np.concatenate([id_sieve.hash_ids(b) for _, b in blocks]))
-    expected = [ids.index(text) if text else index for index, text in enumerate(ids)]
-    assert id_sieve.first_holders(blocks, shared, len(ids)).tolist() == expected
+    finder = repeats.RepeatFinder()
+    for _, keys in blocks:
+        finder.add(keys)
+    expected = [(n, ids.index(text)) for n, text in enumerate(ids) if text and ids.index(text) < n]
+    assert list(zip(*finder.find(blocks), strict=True)) == expected
 
 
 def test_the_finding_names_the_first_row(tmp_path):

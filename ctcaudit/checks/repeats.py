@@ -1,0 +1,75 @@
+"""Find the samples whose key, such as an id, equals that of an earlier sample.
+
+Only a 64-bit hash of each key stays in memory, and sorting the hashes clears most datasets.
+Keys whose hashes collide are then compared as text, so the result is exact.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.util.columns import bytes_of, numbers_of
+
+_HASHED_BYTES = 256  # at the end of a key, where paths differ most
+_MULTIPLIER = 0x9E3779B97F4A7C15
+
+
+class RepeatFinder:
+    """Collect the hashes of keys block by block. Null and empty keys never count as repeats."""
+
+    def __init__(self) -> None:
+        self._hashes = bytearray()  # grows in place, where joining arrays would need a copy
+
+    def add(self, keys: pa.Array) -> None:
+        """Record one block of string keys."""
+        self._hashes += hash_keys(keys).data
+
+    def find(self, blocks: Iterable[tuple[int, pa.Array]]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices of the repeats, ascending, and of the first sample with each key.
+
+        `blocks` yields the same keys again, each block after the index of its first sample. It is
+        read only if two hashes are equal.
+        """
+        hashes, self._hashes = np.frombuffer(self._hashes, np.uint64), bytearray()
+        hashes.sort()
+        hashes = hashes[np.searchsorted(hashes, np.uint64(1)) :]
+        shared = hashes[1:][hashes[1:] == hashes[:-1]]
+        del hashes
+        if not len(shared):
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        positions, candidates = [], []
+        for start, keys in blocks:
+            hashes = hash_keys(keys)
+            order = hashes.argsort()  # searching for sorted values is several times faster
+            nearest = shared.take(shared.searchsorted(hashes[order]), mode="clip")
+            rows = np.sort(order[nearest == hashes[order]])
+            positions.append(start + rows)
+            candidates.append(keys.take(rows).cast(pa.large_string()))
+        indices = np.concatenate(positions)
+        codes = numbers_of(pa.concat_arrays(candidates).dictionary_encode().indices, np.int32)
+        # Codes are handed out in order, so a key is new where the largest code so far goes up.
+        is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+        return indices[~is_first], indices[is_first][codes[~is_first]]
+
+
+def hash_keys(keys: pa.Array) -> np.ndarray:
+    """Return a uint64 hash of each string, and 0 for a null or empty one.
+
+    Arrow exposes no hash function, and Python's would take longer than the rest of `check`.
+    """
+    keys = keys.fill_null("") if keys.null_count else keys
+    longest = pc.max(pc.binary_length(keys)).as_py() or 0
+    if longest > _HASHED_BYTES:
+        tails = pc.binary_slice(keys.cast(pa.large_binary()), -_HASHED_BYTES, 1 << 31)
+        keys, longest = tails.view(pa.large_string()), _HASHED_BYTES
+    words = -(-longest // 8)
+    padded, _ = bytes_of(pc.ascii_rpad(keys, 8 * words, "\0"))
+    hashes = np.zeros(len(keys), np.uint64)
+    # Last word first: padding then leaves the hash at 0, so the block's width does not matter.
+    for word in padded.view(np.uint64).reshape(len(keys), words).T[::-1]:
+        hashes ^= word
+        hashes *= _MULTIPLIER
+        hashes ^= hashes >> 32
+    return hashes
