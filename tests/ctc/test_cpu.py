@@ -218,3 +218,41 @@ threading.Thread(target=train).start()
 def test_a_thread_that_outlives_the_main_one():
     command = [sys.executable, "-c", LATE_THREAD_SCRIPT]
     assert subprocess.check_output(command, cwd=ROOT, text=True) == "True\n"
+
+
+DOUBLING_SCRIPT = """
+import numba
+from ctcaudit.ctc.cpu.jit import compile_kernel
+
+def doubled(x):
+    return 2 * x
+
+print(compile_kernel(doubled, (numba.int64,), print)(21))
+"""
+
+
+def run_doubling(folder, **variables):
+    script = folder / "doubling.py"
+    if not script.exists():  # numba drops the cache of a file that was written again
+        script.write_text(DOUBLING_SCRIPT)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "PYTHONPATH": str(ROOT)} | variables
+    return subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+
+
+def test_a_damaged_cache_is_bypassed_and_then_rebuilt(tmp_path):
+    run_doubling(tmp_path)
+    [index] = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    outputs = [run_doubling(tmp_path).stdout for _ in range(3)]
+    assert "could not be read" in outputs[0] and "happens once" in outputs[1]
+    assert outputs[2] == "42\n" and all(output.endswith("42\n") for output in outputs)
+
+
+def test_each_processor_has_its_own_cache_index(tmp_path):
+    run_doubling(tmp_path)
+    run_doubling(tmp_path, NUMBA_CPU_NAME="generic")
+    assert len(list(tmp_path.rglob("*.nbi"))) == 2
+
+
+def test_a_disabled_jit_is_named(tmp_path):
+    assert "NUMBA_DISABLE_JIT is set" in run_doubling(tmp_path, NUMBA_DISABLE_JIT="1").stderr

@@ -1,4 +1,4 @@
-"""Spreads a batch over threads, and hands each sample to the kernel that can take it."""
+"""Split a batch over threads, and pass each sample to the fastest kernel that supports it."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -12,21 +12,20 @@ from ctcaudit.ctc.cpu import exact, job, viterbi
 from ctcaudit.ctc.cpu.jit import compile_kernel
 from ctcaudit.ctc.cpu.long_samples import long_sample_loss
 from ctcaudit.ctc.cpu.scores import STORAGES
-from ctcaudit.ctc.cpu.scratch import run_with_scratch
 from ctcaudit.ctc.cpu.short_samples import MOST_FRAMES, MOST_LABELS, short_sample_loss
 from ctcaudit.ctc.cpu.simd import LANES
-from ctcaudit.ctc.cpu.threads import run_all
+from ctcaudit.ctc.cpu.threads import run_all, run_with_scratch
 from ctcaudit.util.cores import available_threads
 
 HISTORY_BYTES = 4 << 20  # per thread; a longer sample is recomputed from checkpoints
 
-# Work is counted in score cells, about a third of a nanosecond each.
+# The unit of work is one score read, which takes about a third of a nanosecond.
 _PAIR_COST, _FRAME_COST = 3, 64
-_WORTH_A_THREAD = 300_000
+_MIN_THREAD_COST = 300_000
 _GROUP_COST = 4_000_000
 _BRIEF_COST = 50_000_000
 
-Cells = np.ndarray | None  # the gradient, if one is wanted
+Cells = np.ndarray | None  # the gradient array, if one was requested
 
 _NO_WEIGHTS = np.empty(0)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -36,7 +35,7 @@ _kernels: dict[Any, Any] = {}
 
 
 class CpuBackend:
-    """Kernels compile on first use, which `notice` announces."""
+    """The numba back end. A kernel is compiled on first use, and `notice` is told of that."""
 
     name = "cpu"
 
@@ -51,13 +50,13 @@ class CpuBackend:
         self._history_bytes = history_bytes
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
-        """See `Backend`."""
+        """Return the losses, and the gradient if one is requested."""
         losses = np.empty(len(batch))
         cells = _empty_gradient(batch) if gradient else None
         samples, frames, classes = batch.scores.shape
-        in_lanes = samples > 1  # alone, a short sample would leave the other lanes idle
+        in_lanes = samples > 1  # a single short sample would leave the other lanes idle
         most_work = frames * (samples * (classes + _FRAME_COST) + _PAIR_COST * len(batch.labels))
-        if most_work < _WORTH_A_THREAD:
+        if most_work < _MIN_THREAD_COST:
             self._compute_part(batch, gradient, losses, cells, in_lanes)
             return Result(losses, cells)
 
@@ -75,7 +74,7 @@ class CpuBackend:
         return Result(losses, cells)
 
     def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
-        """See `AligningBackend`."""
+        """Return each sample's most likely path, as `AligningBackend` specifies."""
         kernel = self._kernel(viterbi.best_path, viterbi.SIGNATURE)
         paths: list[np.ndarray | None] = [None] * len(batch)
 
@@ -84,7 +83,7 @@ class CpuBackend:
             paths[n] = viterbi.Search(kernel, scores, batch.label(n), batch.blank, batch.kind).run()
 
         # Short samples are mostly Python, which threads would only slow down.
-        is_long = batch.lattice_cells > _WORTH_A_THREAD * len(batch)
+        is_long = batch.lattice_cells > _MIN_THREAD_COST * len(batch)
         run_all(find, range(len(batch)), self.threads if is_long else 1, brief=True)
         return paths
 
@@ -96,6 +95,7 @@ class CpuBackend:
         cells: Cells,
         in_lanes: bool,
     ) -> None:
+        """Fill `losses` and `cells`, using the float64 kernel where the vector kernels gave NaN."""
         losses.fill(np.nan)
         self._compute_in_vectors(batch, gradient, losses, cells, in_lanes)
         for n in np.isnan(losses).nonzero()[0].tolist():
@@ -103,7 +103,7 @@ class CpuBackend:
             frames, label = batch.frames[n], np.ascontiguousarray(batch.label(n))
             scores = batch.scores[n, :frames]
             own = np.empty((0, 0), dtype) if cells is None else cells[n]
-            if not exact.has_loss(scores, batch.kind):
+            if not exact.are_valid_scores(scores, batch.kind):
                 losses[n] = np.nan
             elif frames < len(label) + np.count_nonzero(label[1:] == label[:-1]):
                 losses[n] = np.inf
@@ -133,7 +133,7 @@ class CpuBackend:
         cells: Cells,
         in_lanes: bool,
     ) -> None:
-        """Fill in the results that the vector kernels can vouch for."""
+        """Run the vector kernels. They leave a loss NaN if they cannot compute it accurately."""
         dtype, classes = batch.gradient_type, batch.scores.shape[2]
         scores = _readable_scores(batch)
         target = _NO_GRADIENT[dtype] if cells is None else cells
@@ -146,7 +146,7 @@ class CpuBackend:
             np.ascontiguousarray(gradient.weights) if gradient else _NO_WEIGHTS,
             *(losses, target),
         )
-        # A slope in a probability can be large, and then float32's error would be too.
+        # The derivative with respect to a probability can be large, and so would its float32 error.
         precision = _FLOAT64 if batch.kind == "probs" else dtype
         for function, samples in _by_kernel(batch, in_lanes and precision == _FLOAT32):
             kernel = self._kernel(function, job.signature(dtype, precision))
@@ -164,7 +164,7 @@ class CpuBackend:
 
 
 def _readable_scores(batch: Batch) -> np.ndarray:
-    """The scores as the vector kernels need them: in rows of LANES or more native numbers."""
+    """Return the scores with contiguous, aligned, native rows of at least LANES classes."""
     scores = batch.scores
     classes, in_rows = scores.shape[2], scores.strides[2] == scores.itemsize
     if classes >= LANES and in_rows and scores.dtype in STORAGES and scores.flags.aligned:
@@ -179,7 +179,10 @@ def _readable_scores(batch: Batch) -> np.ndarray:
 
 
 def _by_kernel(batch: Batch, in_lanes: bool) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each vector kernel that is needed, with its samples. Short ones may go `in_lanes`."""
+    """Yield each vector kernel that the batch needs, with the indices of its samples.
+
+    With `in_lanes`, short samples go to the kernel that puts one sample in each lane.
+    """
     if not in_lanes:
         yield long_sample_loss, np.arange(len(batch))
         return
@@ -195,7 +198,7 @@ def _by_kernel(batch: Batch, in_lanes: bool) -> Iterator[tuple[Any, np.ndarray]]
 
 
 def _empty_gradient(batch: Batch) -> np.ndarray:
-    """Time-major if the scores are, so that the caller's own layout needs no copy."""
+    """Allocate the gradient, time-major if the scores are, so that the caller needs no copy."""
     samples, frames, classes = batch.scores.shape
     if batch.scores.strides[1] > batch.scores.strides[0]:
         return np.empty((frames, samples, classes), batch.gradient_type).transpose(1, 0, 2)
@@ -203,12 +206,12 @@ def _empty_gradient(batch: Batch) -> np.ndarray:
 
 
 def _groups(batch: Batch, threads: int) -> tuple[list[slice], int]:
-    """Runs of samples with about equal work, the heaviest first, and the work of that one."""
+    """Return slices of samples with about equal work, largest first, and the largest's work."""
     per_frame = batch.scores.shape[2] + _FRAME_COST + _PAIR_COST * batch.label_lengths
     done = np.zeros(len(batch) + 1, np.int64)
     np.cumsum(batch.frames * per_frame + 1, out=done[1:])
     total = int(done[-1])
-    count = min(threads, total // _WORTH_A_THREAD + 1) * (total // (threads * _GROUP_COST) + 1)
+    count = min(threads, total // _MIN_THREAD_COST + 1) * (total // (threads * _GROUP_COST) + 1)
     middles = (done[:-1] + done[1:]) / 2
     cuts = sorted(set(middles.searchsorted(np.arange(count + 1) * (total / count)).tolist()))
     by_work = sorted(((int(done[b] - done[a]), a, b) for a, b in pairwise(cuts)), reverse=True)

@@ -1,4 +1,4 @@
-"""Memory as the kernels see it, and the moves between it and vectors.
+"""Raw pointers for numba code, and the loads and stores between them and vectors.
 
 A Buffer is a pointer. It has `buffer[i]`, and `buffer + i` is the same memory from element i on.
 numba's arrays would count references at every view and test every index for being negative, which
@@ -21,7 +21,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from ctcaudit.ctc.cpu.simd import BUNDLE, LANES, Vector, call_llvm, join, parts_of, pick_lanes
 
 CACHE_LINE = 64
-Buffer = np.ndarray  # how annotations write one
+Buffer = np.ndarray  # stands for a buffer in annotations
 
 _I32 = ir.IntType(32)
 
@@ -35,7 +35,7 @@ class _BufferType(types.Type):
 @register_model(_BufferType)
 class _BufferModel(models.StructModel):
     def __init__(self, manager: Any, buffer: _BufferType) -> None:
-        # The two addresses are for bounds checks alone.
+        # The two addresses are used only for bounds checks.
         fields = [("data", types.voidptr), ("first", types.intp), ("stop", types.intp)]
         super().__init__(manager, buffer, fields)
 
@@ -51,7 +51,7 @@ def _pointer(builder: Any, kind: Any, buffer: Any, index: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, kind: Any, buffer: Any, index: Any, lanes: int) -> Any:
-    """A pointer to the vector of `lanes` elements at `index`."""
+    """Emit a pointer to the vector of `lanes` elements at `index`."""
     pointer = _pointer(builder, kind, buffer, index)
     if context.enable_boundscheck:
         first, stop = builder.extract_value(buffer, 1), builder.extract_value(buffer, 2)
@@ -107,7 +107,7 @@ def _advance(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @intrinsic
 def buffer_of(_: Any, array: Any) -> Any:
-    """The memory of an array. Index 0 is its first element, and strides are up to the caller."""
+    """Return a buffer that starts at an array's first element. The caller applies the strides."""
     kind = _BufferType(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -127,15 +127,16 @@ def buffer_of(_: Any, array: Any) -> Any:
 
 @intrinsic
 def recast(_: Any, buffer: Any, model: Any) -> Any:
-    """The same memory, with the elements of `model`: a NumPy scalar type, a buffer or an array."""
+    """View a buffer with the element type of `model`: a NumPy scalar type, buffer or array."""
     return _BufferType(model.dtype)(buffer, model), lambda _, __, ___, values: values[0]
 
 
 @intrinsic
 def allocate(_: Any, scratch: Any, used: Any, model: Any, count: Any) -> Any:
-    """`count` elements like `model`'s after the `used` bytes of `scratch`, and the bytes then used.
+    """Take `count` elements of `model`'s type from `scratch`, after its first `used` bytes.
 
-    The caller compares that with the scratch's size before it touches the buffer.
+    Return the buffer and the new number of used bytes. The caller must compare that number with the
+    size of `scratch` before it touches the buffer.
     """
     kind = _BufferType(model.dtype)
     result = types.Tuple([kind, types.intp])
@@ -178,7 +179,7 @@ def store(_: Any, buffer: Any, index: Any, vector: Any) -> Any:
 def _gather(
     context: Any, builder: Any, signature: Any, values: Any, order: Iterable[int], lanes: int
 ) -> Any:
-    """`lanes` elements from each of the offsets that `order` numbers, one after the other."""
+    """Emit loads of `lanes` elements from offsets[n], for each n in `order`, as one vector."""
     (source, offsets), parts = signature.args, []
     for n in order:
         offset = _element(context, builder, offsets, values[1], cgutils.intp_t(n))
@@ -197,12 +198,12 @@ def _gatherer(count: int, lanes: int) -> Any:
 
 # gather(source, offsets) is source[offsets[0]], source[offsets[1]] and so on.
 gather, gather_bundle = _gatherer(LANES, 1), _gatherer(BUNDLE, 1)
-gather_square = _gatherer(LANES, LANES)  # a whole vector from each offset
+gather_square = _gatherer(LANES, LANES)  # loads a whole vector from each offset
 
 
 @intrinsic
 def scatter_square(_: Any, target: Any, offsets: Any, square: Any) -> Any:
-    """The reverse of `gather_square`. Of rows with the same offset, the first stays."""
+    """Store row n of `square` at offsets[n]. If offsets repeat, the first such row is kept."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for n, row in reversed(list(enumerate(parts_of(builder, values[2])))):
@@ -215,7 +216,7 @@ def scatter_square(_: Any, target: Any, offsets: Any, square: Any) -> Any:
 
 @intrinsic
 def gather_pairs(_: Any, source: Any, offsets: Any) -> Any:
-    """gather(source, offsets) and gather(source + 1, offsets), in half the loads."""
+    """Return gather(source, offsets) and gather(source + 1, offsets), using half the loads."""
     result = types.UniTuple(Vector(source.dtype), 2)
     # In this order, no value has to cross between the 16-byte halves of a register.
     order = sorted(range(LANES), key=lambda lane: lane // (8 // source.itemsize) % 2)
@@ -244,7 +245,7 @@ def store_pairs(_: Any, buffer: Any, index: Any, firsts: Any, seconds: Any) -> A
 
 @intrinsic
 def subtract_at(_: Any, target: Any, offsets: Any, vector: Any) -> Any:
-    """target[offsets[n]] -= vector[n] for each lane in turn, so offsets may repeat."""
+    """Do target[offsets[n]] -= vector[n] for each lane in turn, so offsets may repeat."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for lane in range(LANES):
@@ -258,7 +259,7 @@ def subtract_at(_: Any, target: Any, offsets: Any, vector: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, buffer: Any, index: Any) -> Any:
-    """Ask for a cache line that will be read soon. Any address is harmless."""
+    """Prefetch the cache line at `index` for reading. An invalid address is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_pointer(builder, buffer, *values), cgutils.voidptr_t)

@@ -1,8 +1,9 @@
-"""The float64 log-space kernel. It takes any score, and alone finds that no path has a probability.
+"""The scalar float64 kernel in log space, for the samples that the vector kernels give up on.
 
-States are the 2L + 1 of the textbook. A column holds each state's log-probability on entering a
-frame, before the frame emits. Columns and emissions are kept relative to their maxima, so a
-score of -1e30 on every path does not wipe out the differences between the paths.
+It accepts any score, and is the only kernel that can show that every path has probability 0.
+A column holds the log-probability of each of the 2L + 1 states on entering a frame, before the
+frame emits. Columns and emissions are kept relative to their maxima, so a score of -1e30 on every
+path does not wipe out the differences between the paths.
 """
 
 import math
@@ -21,8 +22,8 @@ LOGITS, LOG_PROBS, PROBS = range(len(KINDS))
 _CELLS_AT_ONCE = 1 << 20
 
 
-def has_loss(scores: np.ndarray, kind: ScoreKind) -> bool:
-    """Whether the loss of (T, V) scores is anything but NaN."""
+def are_valid_scores(scores: np.ndarray, kind: ScoreKind) -> bool:
+    """Return whether (T, V) scores are valid, so that their loss is not NaN."""
     step = _CELLS_AT_ONCE // scores.shape[1] + 1
     for start in range(0, len(scores), step):
         rows = scores[start : start + step]
@@ -47,7 +48,7 @@ def _log_sum(a: float, b: float, c: float) -> float:
 
 @helper
 def _normalizer(row: np.ndarray) -> tuple[float, float]:
-    """The row's maximum, and the log of its sum relative to that."""
+    """Return the row's maximum, and log(sum(exp(row - maximum)))."""
     peak = 0
     for v in range(len(row)):
         if row[v] > row[peak]:
@@ -72,7 +73,7 @@ def _subtract_max(column: np.ndarray) -> float:
 
 @helper
 def _emit(row: np.ndarray, kind: int, states: np.ndarray, emissions: np.ndarray) -> float:
-    """Each state's log score relative to the best of them, which is returned."""
+    """Fill `emissions` with each state's log score minus their maximum, and return that."""
     for s in range(len(states)):
         score = np.float64(row[states[s]])
         emissions[s] = math.log(score) if kind == PROBS else score
@@ -81,7 +82,7 @@ def _emit(row: np.ndarray, kind: int, states: np.ndarray, emissions: np.ndarray)
 
 @helper
 def _step(column: np.ndarray, emissions: np.ndarray, states: np.ndarray) -> float:
-    """Move a column over one frame. Backward is the same step on reversed views."""
+    """Advance a column by one frame. The backward pass calls this on reversed views."""
     for s in range(len(states)):
         column[s] += emissions[s]
     shift = _subtract_max(column)
@@ -110,9 +111,12 @@ def _subtract_occupancy(
     log_scale: float,
     kind: int,
     states: np.ndarray,
-    slope: np.ndarray,
+    derivative: np.ndarray,
 ) -> None:
-    """`around` is alpha * beta without the frame's emission. Each frame's occupancy sums to 1."""
+    """Subtract each state's occupancy, normalised to sum to 1, from its class's derivative.
+
+    `around` is log(alpha * beta) without the frame's emission.
+    """
     top, total = -math.inf, 0.0
     for s in range(len(states)):
         top = max(top, around[s] + emissions[s])
@@ -121,7 +125,7 @@ def _subtract_occupancy(
     for s in range(len(states)):
         # For probs the emission cancels, so the derivative is right even where it is 0.
         own = -log_scale if kind == PROBS else emissions[s]
-        slope[states[s]] -= math.exp(around[s] + own - top) / total
+        derivative[states[s]] -= math.exp(around[s] + own - top) / total
 
 
 def float64_loss(
@@ -134,9 +138,9 @@ def float64_loss(
     weight: float,
     gradient: np.ndarray,
 ) -> float:
-    """The loss of (T, V) scores that have one, for a label that fits them.
+    """Return the loss of (T, V) scores, and fill `gradient` if it has rows and the loss is finite.
 
-    If it is finite and `gradient` has rows, they are filled.
+    The scores must pass `are_valid_scores`, and have enough frames for the label.
     """
     frames = len(scores)
     states = np.full(2 * len(label) + 1, blank, np.int32)
@@ -166,7 +170,7 @@ def float64_loss(
     if loss == math.inf or not len(gradient):
         return loss
 
-    slope = np.empty(scores.shape[1])
+    derivative = np.empty(scores.shape[1])
     _start(beta[::-1])
     for t in range(frames - 1, -1, -1):
         if t < last_segment and (t + 1) % segment == 0:
@@ -176,22 +180,22 @@ def float64_loss(
                 _emit(scores[t + 1 - segment + slot], kind, states, emissions)
                 _step(alpha, emissions, states)
         with_probs = kind == LOGITS or (kind == LOG_PROBS and add_probs)
-        for v in range(len(slope)):
-            slope[v] = math.exp(scores[t, v] - tops[t] - log_sums[t]) if with_probs else 0.0
+        for v in range(len(derivative)):
+            derivative[v] = math.exp(scores[t, v] - tops[t] - log_sums[t]) if with_probs else 0.0
         around = history[t % segment]
         for s in range(len(states)):
             around[s] += beta[s]
         log_scale = _emit(scores[t], kind, states, emissions)
-        _subtract_occupancy(around, emissions, log_scale, kind, states, slope)
-        for v in range(len(slope)):
-            gradient[t, v] = weight * slope[v]
+        _subtract_occupancy(around, emissions, log_scale, kind, states, derivative)
+        for v in range(len(derivative)):
+            gradient[t, v] = weight * derivative[v]
         _step(beta[::-1], emissions[::-1], states[::-1])
     return loss
 
 
 @cache
 def signature(dtype: np.dtype) -> tuple[Any, ...]:
-    """The arguments of `float64_loss`, for scores and a gradient of `dtype`."""
+    """Return the argument types of `float64_loss`, for scores and a gradient of `dtype`."""
     cell = numba.from_dtype(dtype)
     options = (numba.int64, numba.int64, numba.boolean, numba.int64, numba.float64)
     return (jit.scores_type(cell, 2), jit.IDS, *options, cell[:, :])

@@ -1,4 +1,4 @@
-"""Vectors of scores as probabilities: plain floats for a row's sum, wide ones for the lattice."""
+"""Vectorised exp: to plain floats for the softmax sum, and to wide numbers for the lattice."""
 
 import math
 
@@ -30,19 +30,19 @@ _LAST_TAYLOR_TERM = 1 / math.factorial(12)
 
 @helper
 def plain_floor(model: Lanes) -> float:
-    """Where `plain_exp` stops falling. Going much lower would bring slow subnormals."""
+    """Return the value at which `plain_exp` clamps its input, to avoid slow subnormals."""
     return -600.0 if is_double(model) else -60.0
 
 
 @helper
 def _rounder(model: Lanes) -> float:
-    """Adding it leaves the nearest integer in a float's low bits."""
+    """Return the constant that, added to a float, leaves the nearest integer in its low bits."""
     return 1.5 * 2.0**52 if is_double(model) else 1.5 * 2.0**23
 
 
 @helper
 def _exp_near_zero(x: Lanes) -> Lanes:
-    """exp on [-ln(2) / 2, ln(2) / 2]: exact at 0, and within 5e-9, or in float64 3e-16."""
+    """Return exp(x) for |x| <= ln(2) / 2: exact at 0, and within 5e-9 (3e-16 in float64)."""
     if is_double(x):
         series = filled(x, _LAST_TAYLOR_TERM)
         for coefficient in _TAYLOR_SERIES:
@@ -58,7 +58,7 @@ def _exp_near_zero(x: Lanes) -> Lanes:
 
 @helper
 def plain_exp(gap: Lanes) -> Lanes:
-    """exp of gap <= 0 as a float. NaN stays."""
+    """Return exp(gap) for gap <= 0. NaN propagates."""
     gap, rounder = maximum(gap, plain_floor(gap)), _rounder(gap) + bias(gap)
     rounded = multiply_add(gap, 1 / math.log(2), rounder)
     rest = fused_multiply_add(rounded - rounder, -math.log(2), gap)
@@ -67,7 +67,7 @@ def plain_exp(gap: Lanes) -> Lanes:
 
 @helper
 def wide_exp(scores: Lanes, tops: Lanes, dither: float) -> Wide:
-    """exp(scores - tops + dither) to the floats' full precision, however large the difference."""
+    """Return exp(scores - tops + dither) at full precision, however large the difference."""
     gap = scores - tops
     # What that subtraction rounded away (Knuth's two-sum). In float32, at a gap of 200, it is 1e-5.
     virtual = gap - scores
@@ -82,7 +82,7 @@ def wide_exp(scores: Lanes, tops: Lanes, dither: float) -> Wide:
 
 @helper
 def wide_probs(probs: Lanes) -> Wide:
-    """float64 probabilities from 0 to 2 as wide numbers."""
+    """Convert float64 probabilities between 0 and 2 to wide numbers."""
     lifted = probs * 2.0**64  # no longer subnormal
     mantissa, exponent = normalized((lifted, filled(to_bits(lifted), -64)))
     return where(probs > 0, mantissa, 1), where(probs > 0, exponent, _LOWEST_EXPONENT)

@@ -1,7 +1,7 @@
-"""What the two vector kernels are given, and how they turn a probability into a loss.
+"""The arguments of the two vector kernels, and the small functions that both use.
 
-They leave NaN as the loss of every sample that they cannot vouch for. The exact kernel decides
-those.
+A vector kernel leaves a sample's loss NaN if it cannot compute it accurately. The back end then
+passes that sample to the float64 kernel in `exact`.
 """
 
 import math
@@ -20,7 +20,7 @@ from ctcaudit.ctc.cpu.scores import Scores, scores_of
 
 
 class Job(NamedTuple):
-    """A `Batch` and a `Gradient` in buffers, and the places for the `Result`."""
+    """A `Batch`, a `Gradient` request and the arrays of the `Result`, all as buffers."""
 
     scores: Scores
     frames: Buffer
@@ -39,7 +39,7 @@ class Job(NamedTuple):
 
 @helper
 def job_of(arguments: tuple[Any, ...]) -> Job:
-    """`arguments` are the last ones in `signature`. No weights means no gradient."""
+    """Build a `Job` from a kernel's last argument. Empty weights mean no gradient."""
     raw, storage, frames, labels, offsets, blank, kind, add_probs, weights, losses, cells = (
         arguments
     )
@@ -62,7 +62,7 @@ def job_of(arguments: tuple[Any, ...]) -> Job:
 
 @cache
 def signature(gradient_type: np.dtype, lattice_type: np.dtype) -> tuple[Any, ...]:
-    """A vector kernel's arguments: scratch memory, the samples to do, a limit, and the job."""
+    """Return a vector kernel's argument types: scratch, sample indices, history bytes and job."""
     scores = jit.scores_type(numba.uint8, 3), numba.int64
     labels = jit.COUNTS, jit.IDS, jit.COUNTS, numba.int64
     request = numba.int64, numba.boolean, jit.WEIGHTS
@@ -73,7 +73,11 @@ def signature(gradient_type: np.dtype, lattice_type: np.dtype) -> tuple[Any, ...
 
 @helper
 def loss_of(row_terms: float, mantissa: float, exponent: int, kind: int) -> float:
-    """The loss, from what the rows' scaling took out and the probability of the scaled paths."""
+    """Return the loss, or NaN if it is too large for the vector kernels.
+
+    `row_terms` is the loss that scaling the rows took out. mantissa * 2**exponent is the
+    probability of all paths through the scaled rows.
+    """
     path_terms = -math.log(mantissa) - exponent * math.log(2)
     loss = row_terms + path_terms
     if not path_terms < FAST_LOSS_LIMIT:
@@ -83,19 +87,19 @@ def loss_of(row_terms: float, mantissa: float, exponent: int, kind: int) -> floa
 
 @helper
 def gradient_row(job: Job, sample: int, t: int) -> Buffer:
-    """The cells of one frame."""
+    """Return the gradient's row for frame t of a sample."""
     return job.gradient + (sample * job.gradient_strides[0] + t * job.gradient_strides[1])
 
 
 @helper
 def clear_row(cells: Buffer, classes: int) -> None:
-    """Make a row of the gradient 0."""
+    """Set a row of the gradient to 0."""
     for v in range(classes):
         cells[v] = 0
 
 
 @helper
 def clear_padding(job: Job, sample: int) -> None:
-    """Make a sample's gradient 0 past its frames."""
+    """Set a sample's gradient to 0 past its last frame."""
     for t in range(job.frames[sample], job.gradient_frames):
         clear_row(gradient_row(job, sample, t), job.scores.classes)

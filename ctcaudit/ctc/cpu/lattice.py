@@ -1,7 +1,13 @@
-"""One frame of one sample's lattice, with LANES adjacent pairs in a vector.
+"""One frame of the forward and backward recursions, on vectors of state pairs.
 
-Lanes past the label's end carry the blank's id and never finish. A frame's emissions are computed
-once for each class that the label uses, and each pair then looks its own up in that table.
+Pair i is blank state i and the label state after it; pair L has only the last blank. A column holds
+one frame's pairs: the blanks of its vector k are wide vector 2k, and their labels are 2k + 1. alpha
+includes its frame's emission and beta does not, so a state's occupancy is alpha * beta / total.
+
+`step_forward` and `step_backward` serve both vector kernels. The rest serves `long_samples`, where
+a vector holds LANES adjacent pairs of one sample. Lanes past the label's end carry the blank's id
+and never reach the final state. A frame's emissions are computed once for each class that the
+label uses, and each pair looks its own up in that table.
 """
 
 import math
@@ -11,7 +17,6 @@ from ctcaudit.ctc.cpu.buffers import Buffer, gather_pairs, load, store_pairs, su
 from ctcaudit.ctc.cpu.exact import PROBS
 from ctcaudit.ctc.cpu.exponentials import wide_exp, wide_probs
 from ctcaudit.ctc.cpu.jit import helper
-from ctcaudit.ctc.cpu.pairs import negligible_share, step_backward, step_forward
 from ctcaudit.ctc.cpu.scores import Scores, gather_score_bundle
 from ctcaudit.ctc.cpu.simd import (
     BUNDLE,
@@ -32,6 +37,7 @@ from ctcaudit.ctc.cpu.wide import (
     ZERO_EXPONENT,
     Wide,
     bias,
+    choose,
     left_neighbours,
     load_wide,
     mantissa_bits,
@@ -53,17 +59,60 @@ class Label(NamedTuple):
 
     ids: Buffer
     repeats: Buffer  # -1 where a label equals the one before it, else 0
-    slots: Buffer  # where each pair's label is in a table of emissions
+    slots: Buffer  # the index of each pair's label in a table of emissions
     classes: Buffer  # the distinct ids, with the blank first
     length: int
     distinct: int
 
 
 @helper
+def negligible_share(model: Buffer) -> float:
+    """Return the occupancy below which a state is left out of the gradient."""
+    return 1e-22 if is_double(model) else 1e-12
+
+
+@helper
+def step_forward(
+    alpha: tuple[Buffer, Buffer],
+    k: int,
+    labels_before: Wide,
+    repeated: Lanes,
+    emissions: tuple[Wide, Wide],
+) -> None:
+    """Advance vector k by one frame, reading `alpha[0]` and writing `alpha[1]`.
+
+    `labels_before` is alpha of the label state to the left of each pair, and `repeated` is true
+    where the pair's label equals that one. `emissions` are the blanks' and the labels'.
+    """
+    old, new = alpha
+    blanks, labels = load_wide(old, 2 * k), load_wide(old, 2 * k + 1)
+    into_blanks = plus(blanks, labels_before)
+    into_labels = plus(labels, choose(repeated, blanks, into_blanks))
+    store_wide(new, 2 * k, times(into_blanks, emissions[0]))
+    store_wide(new, 2 * k + 1, times(into_labels, emissions[1]))
+
+
+@helper
+def step_backward(
+    beta: Buffer, k: int, repeated: Lanes, emissions: tuple[Wide, Wide]
+) -> tuple[Wide, Wide]:
+    """Move the blank states of vector k of `beta` back by one frame.
+
+    Return the two terms of the label states' new beta: one for staying in the state, and one for
+    entering these pairs, which the caller adds to the label state to the left of each pair.
+    """
+    blanks = times(load_wide(beta, 2 * k), emissions[0])
+    staying = times(load_wide(beta, 2 * k + 1), emissions[1])
+    from_blanks = plus(blanks, staying)
+    store_wide(beta, 2 * k, from_blanks)
+    return staying, choose(repeated, blanks, from_blanks)
+
+
+@helper
 def fill_table(
     table: Buffer, label: Label, scores: Scores, row: int, top: float, dither: float, kind: int
 ) -> None:
-    """The emission of each of the label's classes: its mantissa, then the bits of its exponent."""
+    """Write one frame's emission for each distinct class: its mantissa, then its exponent."""
     for first in range(0, label.distinct, BUNDLE):
         given = converted(gather_score_bundle(scores, row, label.classes + first), table)
         if is_double(table) and kind == PROBS:
@@ -85,8 +134,10 @@ def _label_emissions(table: Buffer, label: Label, k: int) -> Wide:
 
 
 @helper
-def advance(alpha: tuple[Buffer, Buffer], label: Label, vectors: Vectors, table: Buffer) -> None:
-    """Move alpha over a frame, from its first column to its second. They may be the same."""
+def forward_frame(
+    alpha: tuple[Buffer, Buffer], label: Label, vectors: Vectors, table: Buffer
+) -> None:
+    """Advance alpha by one frame, from `alpha[0]` to `alpha[1]`, which may be the same."""
     on_blank, before = _blank_emission(table), power_of_two(table, ZERO_EXPONENT)
     for k in range(vectors[0], vectors[1]):
         labels, repeated = load_wide(alpha[0], 2 * k + 1), load(label.repeats, k * LANES) < 0
@@ -96,8 +147,8 @@ def advance(alpha: tuple[Buffer, Buffer], label: Label, vectors: Vectors, table:
 
 
 @helper
-def retreat(beta: Buffer, label: Label, vectors: Vectors, table: Buffer) -> None:
-    """Move beta back over a frame."""
+def backward_frame(beta: Buffer, label: Label, vectors: Vectors, table: Buffer) -> None:
+    """Move beta back by one frame, in place."""
     on_blank, after = _blank_emission(table), power_of_two(table, ZERO_EXPONENT)
     for k in range(vectors[1] - 1, vectors[0] - 1, -1):
         emissions = on_blank, _label_emissions(table, label, k)
@@ -108,7 +159,7 @@ def retreat(beta: Buffer, label: Label, vectors: Vectors, table: Buffer) -> None
 
 @helper
 def total_probability(alpha: Buffer, beta: Buffer, vectors: Vectors) -> Total:
-    """The sum of alpha * beta over one frame."""
+    """Return the probability of all paths: the sum of alpha * beta over one frame."""
     _, exponents = power_of_two(alpha, ZERO_EXPONENT)
     for k in range(2 * vectors[0], 2 * vectors[1]):
         product = normalized(times(load_wide(alpha, k), load_wide(beta, k)))
@@ -128,7 +179,7 @@ def _occupancy(alpha: Buffer, beta: Buffer, wide_vector: int, total: Total) -> L
 
 @helper
 def is_occupied(alpha: Buffer, beta: Buffer, k: int, total: Total) -> bool:
-    """Whether paths that count pass through vector k."""
+    """Return whether any state of vector k has more than a negligible occupancy."""
     shares = _occupancy(alpha, beta, 2 * k, total) + _occupancy(alpha, beta, 2 * k + 1, total)
     return any_lane(shares > negligible_share(alpha))
 
@@ -142,7 +193,10 @@ def subtract_occupancy(
     vectors: Vectors,
     total: Total,
 ) -> None:
-    """Finish a frame's gradient for logits or log-probs. `columns` are its alpha and its beta."""
+    """Subtract each state's weighted occupancy from one frame's gradient, `cells`.
+
+    This completes the gradient for logits and log-probs. `columns` are the frame's alpha and beta.
+    """
     alpha, beta = columns
     on_labels = filled(alpha, 0)
     for k in range(vectors[0], vectors[1]):
@@ -154,18 +208,18 @@ def subtract_occupancy(
 
 
 @helper
-def _slopes(alpha: Wide, beta: Wide, emission: Wide, total: Total) -> Lanes:
-    """Occupancy over emission. It can be any float, and is not 0 just because the emission is."""
+def _derivatives(alpha: Wide, beta: Wide, emission: Wide, total: Total) -> Lanes:
+    """Return occupancy / emission. It can be any float, and need not be 0 where the emission is."""
     paths = times(alpha, beta)
     quotient = paths[0] / (emission[0] * total[0]), paths[1] - emission[1] - total[1]
     mantissa, exponent = normalized(quotient)
-    slopes = from_bits(to_bits(mantissa) + (exponent << mantissa_bits(exponent)))
-    slopes = where(exponent < bias(exponent) + 1, slopes, math.inf)
-    return where(exponent > -bias(exponent) // 2, slopes, 0)
+    derivatives = from_bits(to_bits(mantissa) + (exponent << mantissa_bits(exponent)))
+    derivatives = where(exponent < bias(exponent) + 1, derivatives, math.inf)
+    return where(exponent > -bias(exponent) // 2, derivatives, 0)
 
 
 @helper
-def subtract_slopes(
+def subtract_derivatives(
     cells: Buffer,
     weight: float,
     columns: tuple[Buffer, Buffer],
@@ -174,15 +228,19 @@ def subtract_slopes(
     total: Total,
     table: Buffer,
 ) -> None:
-    """Finish a frame's gradient for probs. `columns` are its alpha and its beta."""
+    """Do as `subtract_occupancy` for probs, where each occupancy is divided by its emission."""
     alpha, beta = columns
     on_blank, on_blanks = _blank_emission(table), filled(alpha, 0)
     for k in range(vectors[0], vectors[1]):
         blanks, labels = 2 * k, 2 * k + 1
-        slopes = _slopes(load_wide(alpha, blanks), load_wide(beta, blanks), on_blank, total)
-        on_blanks = on_blanks + slopes
+        derivatives = _derivatives(
+            load_wide(alpha, blanks), load_wide(beta, blanks), on_blank, total
+        )
+        on_blanks = on_blanks + derivatives
         emission = _label_emissions(table, label, k)
-        slopes = _slopes(load_wide(alpha, labels), load_wide(beta, labels), emission, total)
-        if any_lane(slopes > negligible_share(alpha)):
-            subtract_at(cells, label.ids + k * LANES, converted(slopes * weight, cells))
+        derivatives = _derivatives(
+            load_wide(alpha, labels), load_wide(beta, labels), emission, total
+        )
+        if any_lane(derivatives > negligible_share(alpha)):
+            subtract_at(cells, label.ids + k * LANES, converted(derivatives * weight, cells))
     cells[label.classes[0]] -= weight * sum_lanes(on_blanks)

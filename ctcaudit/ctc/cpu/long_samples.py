@@ -1,8 +1,9 @@
 """The vector kernel for any sample: fused softmax, loss and gradient, a sample at a time.
 
 The forward pass keeps alpha at the start of each segment, and at every frame of the last one. The
-backward pass then knows each state's occupancy, so it follows only the states whose paths count,
-and recomputes alpha for only those that lead to them. On a long label that is a narrow strip.
+backward pass then knows each state's occupancy, so it follows only the states where that is not
+negligible, and recomputes alpha only for those that lead to them. On a long label that is a narrow
+strip.
 """
 
 import math
@@ -18,12 +19,12 @@ from ctcaudit.ctc.cpu.job import Job, clear_padding, gradient_row, job_of, loss_
 from ctcaudit.ctc.cpu.lattice import (
     Label,
     Vectors,
-    advance,
+    backward_frame,
     fill_table,
+    forward_frame,
     is_occupied,
-    retreat,
+    subtract_derivatives,
     subtract_occupancy,
-    subtract_slopes,
     total_probability,
 )
 from ctcaudit.ctc.cpu.row_pass import Tile, allocate_tile, read_tile
@@ -70,15 +71,15 @@ class Strip(NamedTuple):
 
 @helper
 def _vectors(strip: Strip, t: int) -> Vectors:
-    """The vectors of the strip that a path can have reached by frame t."""
+    """Return the range of the strip's vectors that a path can reach by frame t."""
     return max(strip.low - strip.end + t, 0) // LANES, min(t // LANES + 1, strip.stop)
 
 
 @helper
 def _dither(sample: Sample, t: int) -> float:
-    """A tiny amount that is added to every score of frame t, and taken out of the loss again.
+    """Return a tiny amount that is added to every score of frame t, and removed from the loss.
 
-    In float32, equal frames would round the same way thousands of times, and bend the gradient by
+    In float32, equal frames would round the same way thousands of times, and bias the gradient by
     1e-4. A short sample gets none, which keeps the probability of a frame's best class exactly 1.
     """
     if is_double(sample.beta) or sample.frames <= UNDITHERED_FRAMES:
@@ -93,13 +94,16 @@ def _copy(source: Buffer, target: Buffer, vectors: Vectors) -> None:
 
 
 @helper
-def _read_rows(job: Job, sample: Sample, start: int, stop: int, slot: int, fresh: bool) -> float:
-    """Fill the frames' tables, from `slot` on. `fresh` rows are also read: returns their terms."""
+def _read_rows(job: Job, sample: Sample, start: int, stop: int, slot: int, is_new: bool) -> float:
+    """Fill the emission tables of frames `start` to `stop`, from table number `slot` on.
+
+    On the first visit to these frames, also run the row pass and return its terms of the loss.
+    """
     scores, tile, tops = job.scores, sample.tile, sample.tops
     product, terms = 1.0, 0.0
     for t in range(start, stop):
         row = sample.number * scores.sample_stride + t * scores.frame_stride
-        if fresh and t % LANES == 0:
+        if is_new and t % LANES == 0:
             rows, cells = min(stop - t, LANES), gradient_row(job, sample.number, t)
             for lane in range(rows, LANES):
                 tile.in_scores[lane] = tile.in_gradient[lane] = 0
@@ -108,26 +112,27 @@ def _read_rows(job: Job, sample: Sample, start: int, stop: int, slot: int, fresh
         fill_table(table, sample.label, scores, row, tops[t], dither, job.kind)
         product *= tile.sums[t % LANES]
         terms += dither - tops[t] if job.kind == LOG_PROBS else dither
-    return math.log(product) + terms if fresh else 0.0
+    return math.log(product) + terms if is_new else 0.0
 
 
 @helper
-def _forward(job: Job, sample: Sample, strip: Strip, first: int, keep: bool, fresh: bool) -> float:
-    """Move the first column of the history over the segment that starts at frame `first`.
+def _forward(job: Job, sample: Sample, strip: Strip, first: int, keep: bool, is_new: bool) -> float:
+    """Advance alpha over the segment that starts at frame `first`, and return the rows' loss terms.
 
-    It stays in place, unless `keep` gives each frame the next column. Returns the rows' loss terms.
+    alpha is the history's first column. It is updated in place, or with `keep`, each frame writes
+    the next column.
     """
     end, terms = min(first + sample.segment, sample.frames), 0.0
     old, step = sample.history, sample.column_cells if keep else 0
     for start in range(first, end, NORMALIZE_EVERY):
         stop, slot = min(start + NORMALIZE_EVERY, end), start - first if keep else 0
-        terms += _read_rows(job, sample, start, stop, slot, fresh)
+        terms += _read_rows(job, sample, start, stop, slot, is_new)
         for t in range(start, stop):
             vectors, new = _vectors(strip, t), old + step
             if t and t == (vectors[1] - 1) * LANES:  # paths enter a new vector
                 clear(old, 2 * vectors[1] - 2, 2 * vectors[1])
             table = sample.tables + (slot + t - start) * sample.table_cells
-            advance((old, new), sample.label, vectors, table)
+            forward_frame((old, new), sample.label, vectors, table)
             old = new
         vectors = _vectors(strip, stop - 1)
         normalize(old, 2 * vectors[0], 2 * vectors[1])
@@ -136,7 +141,7 @@ def _forward(job: Job, sample: Sample, strip: Strip, first: int, keep: bool, fre
 
 @helper
 def _backward(job: Job, sample: Sample, strip: Strip, first: int) -> Strip:
-    """Finish the gradient of the segment whose history is kept. Returns the strip before it."""
+    """Complete the gradient of the segment in the history, and return the strip before it."""
     label, beta, weight = sample.label, sample.beta, job.weights[sample.number]
     of_probs = is_double(beta) and job.kind == PROBS
     end = min(first + sample.segment, sample.frames)
@@ -148,7 +153,7 @@ def _backward(job: Job, sample: Sample, strip: Strip, first: int) -> Strip:
         cells, (low, stop) = gradient_row(job, sample.number, t), _vectors(strip, t)
         if t % (NORMALIZE_EVERY // 2) == 0:
             normalize(beta, 2 * low, 2 * stop)
-            # A state with hardly any paths can still have a large slope in its probability.
+            # A state with hardly any paths can still have a large derivative for probs.
             while not of_probs and stop - low > 1 and not is_occupied(alpha, beta, stop - 1, total):
                 stop -= 1
             while not of_probs and stop - low > 1 and not is_occupied(alpha, beta, low, total):
@@ -158,10 +163,10 @@ def _backward(job: Job, sample: Sample, strip: Strip, first: int) -> Strip:
             strip = Strip(strip.low, strip.end, stop)
         vectors = _vectors(strip, t)
         if of_probs:
-            subtract_slopes(cells, weight, (alpha, beta), label, vectors, total, table)
+            subtract_derivatives(cells, weight, (alpha, beta), label, vectors, total, table)
         else:
             subtract_occupancy(cells, weight, (alpha, beta), label, vectors, total)
-        retreat(beta, label, vectors, table)
+        backward_frame(beta, label, vectors, table)
     return strip
 
 
@@ -184,15 +189,15 @@ def _compute(job: Job, sample: Sample) -> float:
     # One loop goes up through the segments and down again, so that each part compiles once.
     row_terms = loss = 0.0
     for turn in range(2 * last_segment + 1 if wants_gradient else last_segment + 1):
-        n, fresh = last_segment - abs(turn - last_segment), turn <= last_segment
+        n, is_new = last_segment - abs(turn - last_segment), turn <= last_segment
         keep = wants_gradient and turn >= last_segment
         checkpoint = sample.checkpoints + n * sample.column_cells
         before = _vectors(strip, max(n * segment - 1, 0))
-        if not fresh:
+        if not is_new:
             _copy(checkpoint, sample.history, before)
         elif wants_gradient and not keep:
             _copy(sample.history, checkpoint, before)
-        row_terms += _forward(job, sample, strip, n * segment, keep, fresh)
+        row_terms += _forward(job, sample, strip, n * segment, keep, is_new)
         if turn == last_segment:
             alpha = sample.history + keep * (sample.frames - n * segment) * sample.column_cells
             total = total_probability(alpha, sample.beta, _vectors(strip, sample.frames - 1))
@@ -205,8 +210,8 @@ def _compute(job: Job, sample: Sample) -> float:
 
 
 @helper
-def _spread_label(given: Buffer, blank: int, label: Label, slot_of: Buffer) -> tuple[int, int]:
-    """Fill the label's buffers. Returns its distinct classes, and the frames that it needs."""
+def _prepare_label(given: Buffer, blank: int, label: Label, slot_of: Buffer) -> tuple[int, int]:
+    """Fill the label's buffers, and return its number of distinct classes and minimum frames."""
     pairs = (label.length // LANES + 1) * LANES
     for i in range(pairs):
         label.ids[i] = given[i] if i < label.length else blank
@@ -228,10 +233,10 @@ def _spread_label(given: Buffer, blank: int, label: Label, slot_of: Buffer) -> t
 def long_sample_loss(
     scratch: np.ndarray, samples: np.ndarray, history_bytes: int, arguments: tuple[Any, ...]
 ) -> int:
-    """Do the `samples` of a job, unless `scratch` is too small. Returns the bytes that it needs."""
+    """Compute the job's `samples` if `scratch` is large enough, and return the bytes needed."""
     job, memory = job_of(arguments), recast(buffer_of(scratch), np.uint8)
     wants_gradient, most_used = job.wants_gradient, 0
-    for is_rehearsal in True, False:
+    for only_measures in True, False:
         for n in samples:
             frames, length = job.frames[n], job.offsets[n + 1] - job.offsets[n]
             pairs = (length // LANES + 1) * LANES
@@ -255,13 +260,15 @@ def long_sample_loss(
             tops, used = allocate(memory, used, job.gradient, frames + LANES)
             tile, used = allocate_tile(job, memory, used)
             most_used = max(most_used, used)
-            if is_rehearsal:
+            if only_measures:
                 continue
 
             label = Label(ids, repeats, slots, classes, length, 0)
-            distinct, needed = _spread_label(job.labels + job.offsets[n], job.blank, label, slot_of)
-            lingers = not is_double(beta) and 0 < length < frames // FAST_FRAMES_PER_PAIR
-            if lingers or frames < max(needed, 1):
+            distinct, needed = _prepare_label(
+                job.labels + job.offsets[n], job.blank, label, slot_of
+            )
+            is_sparse = not is_double(beta) and 0 < length < frames // FAST_FRAMES_PER_PAIR
+            if is_sparse or frames < max(needed, 1):
                 continue
             label = Label(ids, repeats, slots, classes, length, distinct)
             sizes = n, frames, label, segment, column_cells, table_cells

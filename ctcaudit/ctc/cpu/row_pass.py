@@ -1,7 +1,7 @@
-"""The one pass over the rows of scores: their validity, their softmax, and their gradient's start.
+"""The single pass over the scores: validate each row, sum its softmax, and start its gradient.
 
-It takes a tile of LANES rows at a time. Wide rows go one after the other. Narrow ones are turned
-on their side, so that each lane is a row, and nothing has to be summed across a vector.
+It takes a tile of LANES rows at a time. Wide rows are processed one after the other. Narrow rows
+are transposed, so that each lane is a row and nothing has to be summed across a vector.
 
 A sum is NaN if its row holds NaN or +inf, or only -inf. Sums are compensated, as float32 would drop
 a confident row's small terms beside its peak of 1. A row's last vector overlaps the one before, so
@@ -53,22 +53,22 @@ from ctcaudit.ctc.cpu.simd import (
 )
 
 WIDE_CLASSES = 128
-_LARGEST_PROB = 2  # larger ones could make up for the stand-in for probability 0
+_LARGEST_PROB = 2  # larger values could cancel the tiny number that represents probability 0
 
 
 class Tile(NamedTuple):
-    """A value for each of LANES rows. Lanes with no row of their own repeat the first's places."""
+    """Buffers with one value for each of LANES rows. Unused lanes repeat the first's offsets."""
 
-    in_scores: Buffer  # where the row is, from the tile's own start
+    in_scores: Buffer  # the row's offset from the start of the tile
     in_gradient: Buffer
     weights: Buffer
-    sums: Buffer  # what divides exp(row - top): 1 except for logits, and NaN for a row to hand over
-    columns: Buffer  # room for narrow rows on their side
+    sums: Buffer  # the softmax's denominator; 1 if there is no softmax, and NaN for a bad row
+    columns: Buffer  # room for narrow rows, transposed
 
 
 @helper
 def allocate_tile(job: Job, memory: Buffer, used: int) -> tuple[Tile, int]:
-    """See `allocate`."""
+    """Take a `Tile` from scratch memory, as `allocate` takes a buffer."""
     in_scores, used = allocate(memory, used, np.int64, LANES)
     in_gradient, used = allocate(memory, used, np.int64, LANES)
     weights, used = allocate(memory, used, np.float64, LANES)
@@ -79,7 +79,7 @@ def allocate_tile(job: Job, memory: Buffer, used: int) -> tuple[Tile, int]:
 
 @helper
 def _checked_top(scores: Scores, row: int, upcoming: int, kind: int) -> float:
-    """The row's maximum, or NaN if the row is not one for the vector kernels."""
+    """Return the row's maximum, or NaN if it holds a value that the vector kernels reject."""
     last = scores.classes - LANES
     tops = least = load_scores(scores, row, last)
     broken = tops != tops
@@ -96,7 +96,7 @@ def _checked_top(scores: Scores, row: int, upcoming: int, kind: int) -> float:
 
 @helper
 def _accumulate(total: Lanes, lost: Lanes, bundle: Lanes) -> tuple[Lanes, Lanes]:
-    """Add terms that are each at most `total`, and keep what the rounding loses."""
+    """Add terms that are each at most `total` to it, and their rounding errors to `lost`."""
     for term in split(bundle):
         after = total + term
         total, lost = after, lost + (term - (after - total))
@@ -105,13 +105,13 @@ def _accumulate(total: Lanes, lost: Lanes, bundle: Lanes) -> tuple[Lanes, Lanes]
 
 @helper
 def _scaled(terms: Lanes, factors: Lanes) -> Lanes:
-    """Terms at the floor, such as masked classes, become 0."""
+    """Return terms * factors, with 0 where `plain_exp` clamped, as for a masked class."""
     return where(terms > 2 * math.exp(plain_floor(terms)), terms * factors, 0)
 
 
 @helper
 def _factor(job: Job, tile: Tile, tops: Buffer, lane: int) -> float:
-    """What makes a row's terms its weighted probabilities."""
+    """Return the factor that turns a row's exp(score - top) into weight * probability."""
     if job.kind == LOGITS:
         return tile.weights[lane] / tile.sums[lane]
     return tile.weights[lane] * math.exp(tops[lane])
@@ -121,9 +121,10 @@ def _factor(job: Job, tile: Tile, tops: Buffer, lane: int) -> float:
 def _sum_wide_row(
     job: Job, rows: tuple[int, int, int], top: float, terms: Buffer
 ) -> tuple[float, float]:
-    """The sum of exp(row - top), and the maximum of the row `following`.
+    """Return the sum of exp(row - top), and the maximum of the next row.
 
-    For a gradient, the terms go to `terms`. The row `upcoming` is fetched from memory meanwhile.
+    `rows` are the offsets of this row, of the next, and of one to prefetch. For a gradient, the
+    terms of the sum are stored in `terms`.
     """
     scores, (row, following, upcoming) = job.scores, rows
     last = scores.classes - BUNDLE
@@ -136,7 +137,7 @@ def _sum_wide_row(
     total, lost = filled(terms, 1), filled(terms, 0)
     for v in range(0, last, BUNDLE):
         prefetch_scores(scores, upcoming + v, BUNDLE)
-        total, lost = _accumulate(total, lost, bundle)  # a turn late, so that nothing waits for it
+        total, lost = _accumulate(total, lost, bundle)  # one turn late, to hide exp's latency
         bundle = plain_exp(load_score_bundle(scores, row, v) - top)
         if job.wants_gradient:
             store(terms, v, bundle)
@@ -156,7 +157,7 @@ def _scale_wide_row(terms: Buffer, classes: int, factor: float) -> None:
 
 @helper
 def _sum_narrow_rows(job: Job, tile: Tile, start: int, upcoming: int, tops: Buffer) -> None:
-    """Leaves the terms in the tile's columns."""
+    """Fill `tops` and `tile.sums`, and leave each exp(score - top) in `tile.columns`."""
     scores, columns, classes = job.scores, tile.columns, job.scores.classes
     top = filled(columns, -math.inf)
     store(columns, classes * LANES, bundled(top))
@@ -171,7 +172,7 @@ def _sum_narrow_rows(job: Job, tile: Tile, start: int, upcoming: int, tops: Buff
     for turn in range(-(-classes * LANES // BUNDLE)):
         cell, ahead = turn * BUNDLE, tile.in_scores[turn % LANES] + turn // LANES * BUNDLE
         prefetch_scores(scores, upcoming + ahead, BUNDLE + 1)
-        total, lost = _accumulate(total, lost, bundle)  # a turn late, so that nothing waits for it
+        total, lost = _accumulate(total, lost, bundle)  # one turn late, to hide exp's latency
         bundle = plain_exp(load_bundle(columns, cell) - bundled(top))
         store(columns, cell, bundle)
     total, lost = _accumulate(total, lost, bundle)

@@ -1,9 +1,8 @@
-"""A batch's scores as the vector kernels read them. 16-bit ones are widened as they are loaded."""
+"""Load a batch's scores into vectors, widening 16-bit scores on the way."""
 
 import platform
 from typing import Any, NamedTuple
 
-import llvmlite.binding
 import numba
 import numpy as np
 from llvmlite import ir
@@ -21,7 +20,7 @@ from ctcaudit.ctc.cpu.buffers import (
     prefetch,
     recast,
 )
-from ctcaudit.ctc.cpu.jit import helper
+from ctcaudit.ctc.cpu.jit import cpu_features, helper
 from ctcaudit.ctc.cpu.simd import (
     Lanes,
     Vector,
@@ -42,9 +41,9 @@ STORAGES = {
 
 
 class Scores(NamedTuple):
-    """Class v of frame t of sample n is at n * sample_stride + t * frame_stride + v."""
+    """(N, T, V) scores. Element (n, t, v) is at n * sample_stride + t * frame_stride + v."""
 
-    floats: Buffer  # of the type that they load as, whatever their storage
+    floats: Buffer  # typed as the floats that loads return, even if stored in 16 bits
     storage: int
     itemsize: int
     sample_stride: int
@@ -54,7 +53,7 @@ class Scores(NamedTuple):
 
 @helper
 def scores_of(raw: np.ndarray, storage: int, model: np.ndarray) -> Scores:
-    """`raw` is the (N, T, V) scores viewed as bytes. They load as the floats of `model`."""
+    """Build `Scores` from `raw`, a byte view of them. Loads return the floats of `model`."""
     size = model.itemsize if storage == _AS_COMPUTED else 2
     sample_stride, frame_stride = raw.strides[0] // size, raw.strides[1] // size
     floats = recast(buffer_of(raw), model)
@@ -63,20 +62,18 @@ def scores_of(raw: np.ndarray, storage: int, model: np.ndarray) -> Scores:
 
 @helper
 def prefetch_scores(scores: Scores, index: int, count: int) -> None:
-    """Ask for `count` scores from `index` on, which will be read soon."""
+    """Prefetch `count` scores from `index` on."""
     start = recast(scores.floats, np.uint8) + index * scores.itemsize
     for line in range(0, count * (8 if is_double(scores.floats) else 4), CACHE_LINE):
         prefetch(start, line)
 
 
 def _processor_converts_float16() -> bool:
-    """Without such an instruction, LLVM calls a function that the process may not have."""
-    if platform.machine().lower() in ("arm64", "aarch64"):
-        return True
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = llvmlite.binding.get_host_cpu_features().flatten()
-    return "+f16c" in features.split(",")
+    """Return whether the processor has an instruction that widens float16.
+
+    Without one, LLVM would call a library function that the process may not have.
+    """
+    return platform.machine().lower() in ("arm64", "aarch64") or "+f16c" in cpu_features()
 
 
 _CONVERTS_FLOAT16 = _processor_converts_float16()

@@ -2,7 +2,7 @@
 
 A short label would fill few vectors of its own, and badly. Here every lane works, no value moves
 between lanes, and the band of states that a path can use is exact to a pair. A lane's arithmetic
-does not depend on the others, so neither does a bit of its result.
+does not depend on the other lanes, so a sample's result does not depend on its batch.
 """
 
 import math
@@ -23,8 +23,8 @@ from ctcaudit.ctc.cpu.exact import LOG_PROBS
 from ctcaudit.ctc.cpu.exponentials import wide_exp
 from ctcaudit.ctc.cpu.jit import helper
 from ctcaudit.ctc.cpu.job import Job, clear_padding, gradient_row, job_of, loss_of
+from ctcaudit.ctc.cpu.lattice import negligible_share, step_backward, step_forward
 from ctcaudit.ctc.cpu.long_samples import UNDITHERED_FRAMES
-from ctcaudit.ctc.cpu.pairs import negligible_share, step_backward, step_forward
 from ctcaudit.ctc.cpu.row_pass import Tile, allocate_tile, read_tile
 from ctcaudit.ctc.cpu.scores import gather_score_bundle
 from ctcaudit.ctc.cpu.simd import (
@@ -55,15 +55,15 @@ from ctcaudit.ctc.cpu.wide import (
     times,
 )
 
-MOST_FRAMES = UNDITHERED_FRAMES  # so few that rounding cannot pile up, and that all are kept
+MOST_FRAMES = UNDITHERED_FRAMES  # few enough to keep every column, and for rounding not to build up
 MOST_LABELS = 48
 
 _SUMS_IN_A_PRODUCT = 32  # each is at most V, and a float64 must hold it
-_SPARE_ENTRIES = BUNDLE // LANES  # for the blank, and to fill the last bundle
+_EXTRA_ENTRIES = BUNDLE // LANES  # for the blank, and to fill the last bundle
 
 
 class Samples(NamedTuple):
-    """One value for each lane. Frames do not rise from lane to lane, so the last ones end first."""
+    """Buffers with one value per lane. The lanes are sorted by frames, most first."""
 
     indices: Buffer
     frames: Buffer  # 0 for a lane with no sample
@@ -76,7 +76,7 @@ class Samples(NamedTuple):
 
 
 class Lattice(NamedTuple):
-    """What is kept for each pair. Entries past a label's end are the blank's."""
+    """Buffers with one vector per pair. Entries past a label's end refer to the blank."""
 
     in_scores: Buffer  # where its label is at frame 0, after one entry for the blank
     in_gradient: Buffer
@@ -87,23 +87,23 @@ class Lattice(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """The largest of all lanes."""
+    """The maxima over all lanes, which bound the loops."""
 
     frames: int
     pairs: int
-    spare_frames: int  # frames less labels
+    slack: int  # frames minus labels
 
 
 @helper
 def _band(extent: Extent, t: int) -> tuple[int, int]:
-    """The pairs that a path can have reached by frame t, and can still finish from."""
-    return max(t - extent.spare_frames - 1, 0), min(t + 1, extent.pairs)
+    """Return the range of pairs that a path can reach by frame t and still finish from."""
+    return max(t - extent.slack - 1, 0), min(t + 1, extent.pairs)
 
 
 @helper
 def _fill_lanes(job: Job, indices: Buffer, count: int, lanes: Samples, lattice: Lattice) -> Extent:
     """Give each of `count` samples a lane. The other lanes point to the first one's memory."""
-    pairs, spare, tile = 1, 0, lanes.tile
+    pairs, slack, tile = 1, 0, lanes.tile
     for lane in range(LANES):
         n = indices[lane if lane < count else 0]
         frames, length = job.frames[n] if lane < count else 0, job.offsets[n + 1] - job.offsets[n]
@@ -112,15 +112,15 @@ def _fill_lanes(job: Job, indices: Buffer, count: int, lanes: Samples, lattice: 
         tile.in_scores[lane] = n * job.scores.sample_stride
         tile.in_gradient[lane] = n * job.gradient_strides[0]
         tile.weights[lane] = job.weights[n] if job.wants_gradient else 0.0
-        pairs, spare = max(pairs, length + 1), max(spare, frames - length)
+        pairs, slack = max(pairs, length + 1), max(slack, frames - length)
     for lane in range(LANES):
         label, length = job.labels + job.offsets[lanes.indices[lane]], lanes.lengths[lane]
-        for i in range(pairs + _SPARE_ENTRIES):
+        for i in range(pairs + _EXTRA_ENTRIES):
             id, cell = label[i] if i < length else job.blank, i * LANES + lane
             lattice.in_scores[LANES + cell] = tile.in_scores[lane] + id
             lattice.in_gradient[cell] = tile.in_gradient[lane] + id
             lattice.repeats[cell] = -1 if 0 < i < length and id == label[i - 1] else 0
-    return Extent(lanes.frames[0], pairs, spare)
+    return Extent(lanes.frames[0], pairs, slack)
 
 
 @helper
@@ -142,7 +142,7 @@ def _read_rows(job: Job, lanes: Samples, t: int, live: int) -> None:
 def _fill_emissions(
     job: Job, lanes: Samples, lattice: Lattice, extent: Extent, t: int, emissions: Buffer
 ) -> None:
-    """Those of the band's labels, after the blank's. They are 1 past a lane's last frame."""
+    """Compute frame t's emissions: the blank's, then the band's labels'. Ended lanes get 1."""
     first, stop = _band(extent, t)
     store(lattice.in_scores, first * LANES, load(lattice.in_scores, extent.pairs * LANES))
     row, is_live = t * job.scores.frame_stride, bundled(load(lanes.frames, 0)) > t
@@ -151,18 +151,18 @@ def _fill_emissions(
         given = gather_score_bundle(job.scores, row, lattice.in_scores + cell)
         mantissas, exponents = wide_exp(where(is_live, given, 0), tops, 0.0)
         store(emissions, cell, mantissas)
-        store(emissions, (extent.pairs + _SPARE_ENTRIES) * LANES + cell, from_bits(exponents))
+        store(emissions, (extent.pairs + _EXTRA_ENTRIES) * LANES + cell, from_bits(exponents))
 
 
 @helper
 def _emission(emissions: Buffer, extent: Extent, entry: int) -> Wide:
-    exponents = emissions + (extent.pairs + _SPARE_ENTRIES) * LANES
+    exponents = emissions + (extent.pairs + _EXTRA_ENTRIES) * LANES
     return load(emissions, entry * LANES), to_bits(load(exponents, entry * LANES))
 
 
 @helper
-def _finish_lane(job: Job, lanes: Samples, lane: int, alpha: Buffer, spare: Buffer) -> None:
-    """Take the total and the loss of a lane whose last frame has just moved `alpha`."""
+def _finish_lane(job: Job, lanes: Samples, lane: int, alpha: Buffer, temp: Buffer) -> None:
+    """Store the total probability and the loss of a lane, given alpha at its last frame."""
     length, tile = lanes.lengths[lane], lanes.tile
     tile.in_scores[lane], tile.in_gradient[lane] = tile.in_scores[0], tile.in_gradient[0]
     if length > lanes.frames[lane]:  # the band has not reached its end
@@ -170,8 +170,8 @@ def _finish_lane(job: Job, lanes: Samples, lane: int, alpha: Buffer, spare: Buff
     total = load_wide(alpha, 2 * length)
     if length:
         total = plus(total, load_wide(alpha, 2 * length - 1))
-    store_wide(spare, 0, normalized(total))
-    mantissa, exponent = spare[lane], recast(spare, np.int32)[LANES + lane]
+    store_wide(temp, 0, normalized(total))
+    mantissa, exponent = temp[lane], recast(temp, np.int32)[LANES + lane]
     lanes.totals[lane], recast(lanes.totals, np.int32)[LANES + lane] = mantissa, exponent
     row_terms = lanes.row_terms[lane] + math.log(lanes.products[lane])
     job.losses[lanes.indices[lane]] = loss_of(row_terms, np.float64(mantissa), exponent, job.kind)
@@ -203,7 +203,7 @@ def _forward(job: Job, lanes: Samples, lattice: Lattice, extent: Extent, live: i
         while live and lanes.frames[live - 1] == t + 1:
             live -= 1
             _finish_lane(job, lanes, live, new, lattice.beta)
-        old, emissions = new, emissions + keep * CELLS * (pairs + _SPARE_ENTRIES)
+        old, emissions = new, emissions + keep * CELLS * (pairs + _EXTRA_ENTRIES)
 
 
 @helper
@@ -219,7 +219,7 @@ def _backward(job: Job, lanes: Samples, lattice: Lattice, extent: Extent) -> Non
             live += 1
         first, stop = _band(extent, t)
         alpha = lattice.alpha + (t + 1) * 2 * CELLS * pairs
-        emissions = lattice.emissions + t * CELLS * (pairs + _SPARE_ENTRIES)
+        emissions = lattice.emissions + t * CELLS * (pairs + _EXTRA_ENTRIES)
         cells, on_labels = gradient_row(job, 0, t), filled(beta, 0)
         for i in range(first, stop):
             paths = times(load_wide(alpha, 2 * i + 1), load_wide(beta, 2 * i + 1))
@@ -247,9 +247,9 @@ def _backward(job: Job, lanes: Samples, lattice: Lattice, extent: Extent) -> Non
 def short_sample_loss(
     scratch: np.ndarray, samples: np.ndarray, history_bytes: int, arguments: tuple[Any, ...]
 ) -> int:
-    """Do the `samples` of a job, unless `scratch` is too small. Returns the bytes that it needs.
+    """Compute the job's `samples` if `scratch` is large enough, and return the bytes needed.
 
-    None has more frames than the one before. Neighbours share a vector.
+    `samples` must be sorted by frames, most first. Each run of LANES samples shares a vector.
     """
     job, memory = job_of(arguments), recast(buffer_of(scratch), np.uint8)
     kept, pairs = MOST_FRAMES if job.wants_gradient else 0, MOST_LABELS + 1
@@ -262,12 +262,12 @@ def short_sample_loss(
     totals, used = allocate(memory, used, scratch, CELLS)
     tile, used = allocate_tile(job, memory, used)
     lanes = Samples(indices, frames, lengths, tops, products, row_terms, totals, tile)
-    in_scores, used = allocate(memory, used, np.int64, (pairs + _SPARE_ENTRIES + 1) * LANES)
-    in_gradient, used = allocate(memory, used, np.int64, (pairs + _SPARE_ENTRIES + 1) * LANES)
-    repeats, used = allocate(memory, used, np.int32, (pairs + _SPARE_ENTRIES + 1) * LANES)
+    in_scores, used = allocate(memory, used, np.int64, (pairs + _EXTRA_ENTRIES + 1) * LANES)
+    in_gradient, used = allocate(memory, used, np.int64, (pairs + _EXTRA_ENTRIES + 1) * LANES)
+    repeats, used = allocate(memory, used, np.int32, (pairs + _EXTRA_ENTRIES + 1) * LANES)
     alpha, used = allocate(memory, used, scratch, (kept + 1) * 2 * CELLS * pairs)
     emissions, used = allocate(
-        memory, used, scratch, max(kept, 1) * CELLS * (pairs + _SPARE_ENTRIES)
+        memory, used, scratch, max(kept, 1) * CELLS * (pairs + _EXTRA_ENTRIES)
     )
     beta, used = allocate(memory, used, scratch, 2 * CELLS * pairs)
     lattice = Lattice(in_scores, in_gradient, repeats, alpha, emissions, beta)

@@ -16,8 +16,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
-BUNDLE = 4 * LANES  # the lanes of a longer vector, whose parts hide each other's latency
-Lanes = np.ndarray  # how annotations write a vector: its operators mean what an array's do
+BUNDLE = 4 * LANES  # a bundle is four vectors in one, which hide each other's latency
+Lanes = np.ndarray  # stands for a vector in annotations, as its operators mean the same
 
 _I32 = ir.IntType(32)
 _SAME_WIDTH = {
@@ -119,32 +119,32 @@ _define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), g
 
 @intrinsic
 def is_double(_: Any, value: Any) -> Any:
-    """Whether a vector or a buffer has 64-bit elements. It is known when compiling."""
+    """Return whether a vector or buffer has 64-bit elements, as a compile-time constant."""
     return types.boolean(value), lambda *_: ir.IntType(1)(value.dtype.bitwidth == 64)
 
 
 @intrinsic
 def filled(_: Any, model: Any, value: Any) -> Any:
-    """`value` in every lane. `model`, a vector or a buffer, gives the type."""
+    """Return a vector with `value` in every lane, of the type of `model`, a vector or buffer."""
     vector = Vector(model.dtype, getattr(model, "lanes", LANES))
     return vector(model, value), lambda c, b, _, x: _broadcast(c, b, x[1], value, vector)
 
 
 @intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
-    """A NaN on the left stays."""
+    """Return the larger value in each lane, or the left one if either is NaN."""
     return left(left, right), _generator(_larger)
 
 
 @intrinsic
 def minimum(_: Any, left: Any, right: Any) -> Any:
-    """A NaN on the left stays."""
+    """Return the smaller value in each lane, or the left one if either is NaN."""
     return left(left, right), _generator(_smaller)
 
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    """As in NumPy."""
+    """Return `chosen` in the lanes where `mask` is true, and `otherwise` in the rest."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         other = _broadcast(context, builder, values[2], otherwise, chosen)
@@ -168,7 +168,7 @@ fused_multiply_add = _product_and_sum("fma")  # rounded once on every processor
 
 @intrinsic
 def to_bits(_: Any, vector: Any) -> Any:
-    """Floats as the integers with the same bits."""
+    """Reinterpret a vector of floats as integers of the same width."""
     result = Vector(_SAME_WIDTH[vector.dtype], vector.lanes)
     return result(vector), _generator(lambda builder, value: builder.bitcast(value, result.llvm))
 
@@ -178,7 +178,7 @@ from_bits = to_bits  # the same cast, the other way
 
 @intrinsic
 def converted(_: Any, vector: Any, model: Any) -> Any:
-    """Floats as the kind of float that `model`, a vector or a buffer, has."""
+    """Convert a vector of floats to the float type of `model`, a vector or buffer."""
     result = Vector(model.dtype, vector.lanes)
     name = "fpext" if model.dtype.bitwidth > vector.dtype.bitwidth else "fptrunc"
     return result(vector, model), lambda _, b, __, x: getattr(b, name)(x[0], result.llvm)
@@ -186,7 +186,7 @@ def converted(_: Any, vector: Any, model: Any) -> Any:
 
 @intrinsic
 def window(_: Any, low: Any, high: Any, start: Any) -> Any:
-    """LANES adjacent lanes, from a constant `start`, of those in `low` and then `high`."""
+    """Return LANES adjacent lanes of `low` followed by `high`, from the constant `start`."""
     if not isinstance(start, types.IntegerLiteral):
         return None
     chosen = range(start.literal_value, start.literal_value + LANES)
@@ -196,13 +196,13 @@ def window(_: Any, low: Any, high: Any, start: Any) -> Any:
 
 
 def parts_of(builder: Any, value: Any) -> list[Any]:
-    """Emit a long vector's parts of LANES lanes."""
+    """Emit the split of a long vector into vectors of LANES lanes."""
     starts = range(0, value.type.count, LANES)
     return [pick_lanes(builder, value, value, range(n, n + LANES)) for n in starts]
 
 
 def join(builder: Any, parts: list[Any]) -> Any:
-    """Emit one vector from a power of two of equal ones."""
+    """Emit the concatenation of equally long vectors, whose number is a power of two."""
     while len(parts) > 1:
         both = range(2 * parts[0].type.count)
         parts = [pick_lanes(builder, parts[n], parts[n + 1], both) for n in range(0, len(parts), 2)]
@@ -211,21 +211,21 @@ def join(builder: Any, parts: list[Any]) -> Any:
 
 @intrinsic
 def split(_: Any, vector: Any) -> Any:
-    """A long vector as a tuple of its parts of LANES lanes."""
+    """Split a long vector into a tuple of vectors of LANES lanes."""
     result = types.UniTuple(Vector(vector.dtype), vector.lanes // LANES)
     return result(vector), lambda c, b, _, x: c.make_tuple(b, result, parts_of(b, x[0]))
 
 
 @intrinsic
 def bundled(_: Any, vector: Any) -> Any:
-    """A bundle with `vector` in each of its parts."""
+    """Return a bundle of four copies of `vector`."""
     signature = Vector(vector.dtype, BUNDLE)(vector)
     return signature, _generator(lambda builder, value: join(builder, [value] * (BUNDLE // LANES)))
 
 
 @intrinsic
 def transposed(_: Any, square: Any) -> Any:
-    """A vector of 8 rows of 8 lanes, with its rows as its columns."""
+    """Transpose an 8 x 8 matrix that is held, row by row, in a vector of 64 lanes."""
     # Each step is one x86 shuffle a row: it interleaves lanes, then pairs, and then halves.
     singles = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
     pairs = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
@@ -243,7 +243,7 @@ def transposed(_: Any, square: Any) -> Any:
 
 @intrinsic
 def lanes_below(_: Any, model: Any, count: Any) -> Any:
-    """A mask for the vector `model`, true in the first `count` lanes."""
+    """Return a mask as long as the vector `model` that is true in its first `count` lanes."""
     numbers = Vector(types.int32, model.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -255,7 +255,7 @@ def lanes_below(_: Any, model: Any, count: Any) -> Any:
 
 @intrinsic
 def any_lane(_: Any, mask: Any) -> Any:
-    """Whether the mask is true anywhere."""
+    """Return whether the mask is true in any lane."""
 
     def emit(builder: Any, value: Any) -> Any:
         packed = builder.bitcast(value, ir.IntType(mask.lanes))
@@ -273,18 +273,18 @@ def _fold(builder: Any, value: Any, combine: Callable[..., Any], lanes: int = 1)
 
 @intrinsic
 def largest_part(_: Any, vector: Any) -> Any:
-    """The maximum of a long vector's parts, lane by lane. A NaN may be overlooked."""
+    """Return the lane-wise maximum of a long vector's parts. A NaN may be ignored."""
     return Vector(vector.dtype)(vector), _generator(lambda b, x: _fold(b, x, _larger, LANES))
 
 
 @intrinsic
 def largest_lane(_: Any, vector: Any) -> Any:
-    """A NaN may be overlooked."""
+    """Return the maximum of a vector's lanes. A NaN may be ignored."""
     return vector.dtype(vector), _generator(lambda builder, value: _fold(builder, value, _larger))
 
 
 @intrinsic
 def sum_lanes(_: Any, vector: Any) -> Any:
-    """Added in float64."""
+    """Return the sum of a vector's lanes, added in float64."""
     doubles, add = Vector(types.float64, vector.lanes).llvm, _instruction("add")
     return types.float64(vector), _generator(lambda b, x: _fold(b, b.fpext(x, doubles), add))

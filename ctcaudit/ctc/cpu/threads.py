@@ -1,24 +1,33 @@
-"""A thread pool that is kept between calls, and made anew in a forked child."""
+"""The thread pool and the per-thread scratch memory, both of which are kept between calls."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ctcaudit.ctc.cpu.buffers import CACHE_LINE
+
+MOST_KEPT_BYTES = 16 << 20
 
 Item = TypeVar("Item")
 
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Return the pool. The process id is part of the key because threads do not survive a fork."""
     return ThreadPoolExecutor(threads, thread_name_prefix="ctcaudit")
 
 
 def run_all(job: Callable[[Item], None], items: Iterable[Item], threads: int, brief: bool) -> None:
-    """Run `job` on each item, taking them in order.
+    """Run `job` on each item in up to `threads` threads, starting the items in order.
 
-    The caller works too if each job is `brief`. Otherwise it only waits, and so sees Ctrl-C.
+    If the jobs are `brief`, the calling thread runs some too. Otherwise it only waits, so that it
+    can respond to Ctrl-C.
     """
     waiting = deque(items)
 
@@ -45,3 +54,26 @@ def run_all(job: Callable[[Item], None], items: Iterable[Item], threads: int, br
                 worker.result()
     finally:
         waiting.clear()
+
+
+class _Scratch(threading.local):
+    memory = np.empty(0, np.uint8)
+
+
+_scratch = _Scratch()
+
+
+def run_with_scratch(kernel: Callable[..., int], dtype: np.dtype, *arguments: Any) -> None:
+    """Call `kernel(scratch, *arguments)`, and repeat the call with more memory if it needs more.
+
+    The kernel returns the number of bytes that it needs, and does nothing if `scratch` is smaller.
+    The memory is reused, because touching fresh pages can cost as much as the arithmetic.
+    """
+    needed = kernel(_scratch.memory.view(dtype), *arguments)
+    if needed > len(_scratch.memory):
+        size = 1 << needed.bit_length() if needed < MOST_KEPT_BYTES else needed
+        block = np.empty(size + CACHE_LINE, np.uint8)
+        memory = block[-block.ctypes.data % CACHE_LINE :][:size]
+        if size <= MOST_KEPT_BYTES:
+            _scratch.memory = memory
+        kernel(memory.view(dtype), *arguments)

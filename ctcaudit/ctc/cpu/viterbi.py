@@ -1,4 +1,4 @@
-"""The exact best path, in float64 and in memory that grows with T + L.
+"""Find the exact best path (Viterbi), in float64 and in memory that grows with T + L.
 
 Pair i is blank i and the label i after it. A column holds the score of the best path into each
 state. The search keeps a column at a few cuts in time, and then traces the pieces from last to
@@ -15,20 +15,20 @@ import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind, widen
 from ctcaudit.ctc.cpu.buffers import Buffer, buffer_of, gather, load, store
-from ctcaudit.ctc.cpu.exact import has_loss
+from ctcaudit.ctc.cpu.exact import are_valid_scores
 from ctcaudit.ctc.cpu.jit import helper
 from ctcaudit.ctc.cpu.simd import LANES, maximum, where
 
 MOST_PIECES = 32
-TABLE_FRAMES = 128  # a piece this short keeps every column
-BLOCK_FRAMES = 512  # whose emissions exist at once
+TABLE_FRAMES = 128  # a piece of at most this many frames keeps every column
+BLOCK_FRAMES = 512  # the most frames whose emissions are in memory at once
 
 # A column is (2, pairs + 1). Row 0 has the blanks, and row 1 has label i at i + 1.
 _NO_PATH = -1
 
 
 class Search:
-    """The best path of one sample's (T, V) scores.
+    """The search for the best path through one sample's (T, V) scores.
 
     One frame is added at the end, in which every path moves into the last blank.
     """
@@ -50,8 +50,8 @@ class Search:
         self._path = np.empty(len(scores) + 1, np.int64)
 
     def run(self) -> np.ndarray | None:
-        """(T,): the state at each frame. None if the loss is not finite."""
-        if len(self._scores) < self._length or not has_loss(self._scores, self._kind):
+        """Return the (T,) state at each frame, or None if the loss is not finite."""
+        if len(self._scores) < self._length or not are_valid_scores(self._scores, self._kind):
             return None
         column = np.full((2, self._length + 2), -np.inf)
         column[0, 0] = 0.0
@@ -102,7 +102,7 @@ class Search:
         return found + 2 * low
 
     def _emissions(self, frames: range) -> np.ndarray:
-        """The log scores of the label's classes, less each frame's best.
+        """Return the log scores of the label's classes, minus each frame's maximum.
 
         What all classes of a frame share does not change the path, so logits need no softmax.
         """
@@ -116,8 +116,8 @@ class Search:
 
 
 @helper
-def _way_in(blanks: Buffer, labels: Buffer, repeats: Buffer, state: int) -> int:
-    """The state that the best path into `state` comes from: of equals, the last."""
+def _predecessor(blanks: Buffer, labels: Buffer, repeats: Buffer, state: int) -> int:
+    """Return the best predecessor of `state`. A tie goes to the later state."""
     pair = state // 2
     best, score = 2 * pair, blanks[pair]
     if (state % 2 == 0 or not repeats[pair]) and labels[pair - 1] > score:
@@ -160,7 +160,7 @@ def best_path(
     for t in range(len(path) - 1, -1, -1):
         blanks, labels = blanks + -step, labels + -step
         path[t] = state
-        state = _way_in(blanks, labels, is_repeat, state)
+        state = _predecessor(blanks, labels, is_repeat, state)
     return state
 
 

@@ -33,45 +33,45 @@ _LARGEST_DOUBLE_SHIFT = 400
 
 @helper
 def mantissa_bits(model: Lanes) -> int:
-    """Where a float's exponent starts."""
+    """Return the number of mantissa bits in floats as wide as `model`'s lanes."""
     return 52 if is_double(model) else 23
 
 
 @helper
 def bias(model: Lanes) -> int:
-    """What a float's exponent holds for 2**0."""
+    """Return the exponent bias of floats as wide as `model`'s lanes."""
     return 1023 if is_double(model) else 127
 
 
 @helper
 def power_of_two(model: Buffer, exponent: int) -> Wide:
-    """2**exponent in each lane, with the kind of float that `model` has."""
+    """Return 2**exponent in each lane, with the float type of `model`."""
     ones = filled(model, 1)
     return ones, filled(to_bits(ones), exponent)
 
 
 @helper
 def load_wide(cells: Buffer, k: int) -> Wide:
-    """Stored vector k."""
+    """Load wide vector k."""
     return load(cells, k * CELLS), to_bits(load(cells, k * CELLS + LANES))
 
 
 @helper
 def store_wide(cells: Buffer, k: int, value: Wide) -> None:
-    """Store vector k."""
+    """Store wide vector k."""
     store(cells, k * CELLS, value[0])
     store(cells, k * CELLS + LANES, from_bits(value[1]))
 
 
 @helper
 def set_to_one(cells: Buffer, k: int, lane: int) -> None:
-    """Make one lane of stored vector k probability 1."""
+    """Set one lane of stored wide vector k to probability 1."""
     cells[k * CELLS + lane], cells[k * CELLS + LANES + lane] = 1, 0
 
 
 @helper
 def rescaled(value: Wide, exponent: Lanes) -> Lanes:
-    """value / 2**exponent as a plain float, or something negligible where that is tiny."""
+    """Return value / 2**exponent as a plain float. A tiny result is only kept negligible."""
     least = -_LARGEST_DOUBLE_SHIFT if is_double(exponent) else -_LARGEST_SHIFT
     shift = maximum(value[1] - exponent, least)
     return from_bits(to_bits(value[0]) + (shift << mantissa_bits(shift)))
@@ -79,38 +79,38 @@ def rescaled(value: Wide, exponent: Lanes) -> Lanes:
 
 @helper
 def plus(left: Wide, right: Wide) -> Wide:
-    """The sum."""
+    """Add two wide vectors."""
     exponent = maximum(left[1], right[1])
     return rescaled(left, exponent) + rescaled(right, exponent), exponent
 
 
 @helper
 def times(left: Wide, right: Wide) -> Wide:
-    """The product."""
+    """Multiply two wide vectors."""
     return left[0] * right[0], left[1] + right[1]
 
 
 @helper
 def choose(mask: Lanes, chosen: Wide, otherwise: Wide) -> Wide:
-    """`where`, for wide numbers."""
+    """Return the wide vector `chosen` where `mask` is true, and `otherwise` elsewhere."""
     return where(mask, chosen[0], otherwise[0]), where(mask, chosen[1], otherwise[1])
 
 
 @helper
 def left_neighbours(before: Wide, value: Wide) -> Wide:
-    """`value` moved up a lane, with the last lane of `before` in its first."""
+    """Shift `value` up by one lane, filling its first with the last lane of `before`."""
     return window(before[0], value[0], _LAST_LANE), window(before[1], value[1], _LAST_LANE)
 
 
 @helper
 def right_neighbours(value: Wide, after: Wide) -> Wide:
-    """`value` moved down a lane, with the first lane of `after` in its last."""
+    """Shift `value` down by one lane, filling its last with the first lane of `after`."""
     return window(value[0], after[0], 1), window(value[1], after[1], 1)
 
 
 @helper
 def normalized(value: Wide) -> Wide:
-    """The same number with its mantissa in [1, 2)."""
+    """Return the same numbers with their mantissas in [1, 2)."""
     bits = to_bits(value[0])
     excess = (bits >> mantissa_bits(bits)) - bias(bits)
     mantissa = from_bits(bits - (excess << mantissa_bits(bits)))
@@ -126,6 +126,6 @@ def normalize(cells: Buffer, first: int, stop: int) -> None:
 
 @helper
 def clear(cells: Buffer, first: int, stop: int) -> None:
-    """Make the stored vectors from `first` to `stop` probability 0."""
+    """Set the stored vectors from `first` to `stop` to probability 0."""
     for k in range(first, stop):
         store_wide(cells, k, power_of_two(cells, ZERO_EXPONENT))
