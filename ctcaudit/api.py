@@ -1,9 +1,10 @@
-"""`ctcaudit.ctc_loss`, `ctc_loss_and_grad` and `align`: CTC on arrays."""
+"""The public Python functions: `check` for datasets, and the loss and alignment for arrays."""
 
 import operator
+import sys
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
@@ -14,6 +15,51 @@ from ctcaudit.ctc.devices import compute, cpu_backend, log_notice
 from ctcaudit.ctc.layouts import Layout, batch_major, choose_layout, in_layout
 from ctcaudit.ctc.validation import ordinary_batch, validate_batch
 from ctcaudit.errors import InputError
+from ctcaudit.options.commands import CheckOptions
+from ctcaudit.options.declaring import with_keywords
+from ctcaudit.util.changes import watching_inputs
+
+if TYPE_CHECKING:
+    from ctcaudit.report.report import Report
+
+
+@with_keywords(CheckOptions)
+def check(options: CheckOptions) -> "Report":
+    """Find the samples that CTC cannot align, as `ctcaudit check` does.
+
+    `dataset` is a path, a list of paths, an Arrow table, a pandas or polars frame, a Hugging Face
+    dataset, or any iterable of dicts.
+
+    The keywords are the command's flags with underscores, as in `model="wav2vec2"`
+    or `speed=[0.9, 1.1]`.
+    `model`, `normalize` and `tokenizer` also take functions, and `vocab` a mapping or a list.
+
+    Findings do not raise. The report's `.ok` is true if there is no error, and `.passed` if the
+    gates let the run pass. Raises InputError if the check cannot run.
+
+    >>> import pyarrow as pa
+    >>> report = check(pa.table({"text": ["cat", "hello"], "frames": [3, 5]}), max_errors=1)
+    >>> report.findings[0].message, report.ok, report.passed
+    ('needs 6 frames (5 labels + 1 repeat), has 5', False, True)
+    """
+    # Imported here so that the loss functions do not load pyarrow, which is slow.
+    from ctcaudit.commands.check import run
+
+    _refuse_torch_objects(options.dataset, options.model)
+    with watching_inputs():
+        return run(options)
+
+
+def _refuse_torch_objects(dataset: Any, model: Any) -> None:
+    """Raise InputError for a Module or DataLoader, which would pass for a rule or a dataset."""
+    if (torch := sys.modules.get("torch")) is None:
+        return
+    for given in dataset, model:
+        if isinstance(given, torch.nn.Module | torch.utils.data.DataLoader):
+            raise InputError(
+                f"check takes manifests and frame rules, not a {type(given).__name__}",
+                "For your own model and loader, call ctcaudit.torch.audit(model, loader, step).",
+            )
 
 
 def ctc_loss(
@@ -28,7 +74,7 @@ def ctc_loss(
     device: str = "auto",
     threads: int | None = None,
 ) -> Array:
-    """Each sample's CTC loss: an (N,) float64 array, on the GPU if `logits` is.
+    """Return each sample's CTC loss as an (N,) float64 array, on the GPU if `logits` is.
 
     logits:        a NumPy, CuPy or DLPack array of float16, bfloat16, float32 or float64.
     labels:        a list of id sequences; an (N, S) array, in which trailing -1 and -100 are
@@ -42,7 +88,7 @@ def ctc_loss(
     Raises InputError, naming the sample, for an impossible id or length.
     """
     batch, _ = _batch(logits, labels, input_lengths, label_lengths, layout, blank, input, threads)
-    return _beside(batch, compute(batch, None, str(device), threads).losses)
+    return _returned_losses(batch, compute(batch, None, str(device), threads).losses)
 
 
 def ctc_loss_and_grad(
@@ -58,7 +104,7 @@ def ctc_loss_and_grad(
     device: str = "auto",
     threads: int | None = None,
 ) -> tuple[Array, Array]:
-    """The losses of `ctc_loss`, and the derivative of their sum with respect to `logits`.
+    """Return the losses of `ctc_loss`, and the gradient of their sum with respect to `logits`.
 
     The gradient has the shape of `logits`, and is float64 for float64, else float32. It is 0 past
     each length, and NaN on the frames of a sample whose loss is not finite. With `zero_infinity`,
@@ -72,7 +118,7 @@ def ctc_loss_and_grad(
     )
     if zero_infinity:
         losses[losses == np.inf] = 0
-    return _beside(batch, losses), in_layout(cells, layout)
+    return _returned_losses(batch, losses), in_layout(cells, layout)
 
 
 def align(
@@ -87,7 +133,7 @@ def align(
     device: Literal["auto", "cpu"] = "auto",
     threads: int | None = None,
 ) -> list[Alignment | None]:
-    """Each sample's likeliest alignment, or None where `ctc_loss` is not finite.
+    """Return each sample's most likely alignment, or None where `ctc_loss` is not finite.
 
     The arguments are those of `ctc_loss`. The search is exact, and always runs on the CPU.
 
@@ -118,6 +164,7 @@ def _batch(
     kind: ScoreKind,
     threads: int | None,
 ) -> tuple[Batch, Layout]:
+    """Validate the arguments of the array functions, and return their `Batch` and layout."""
     if kind not in get_args(ScoreKind):
         raise InputError(f"input={kind!r} is unknown", "Give 'logits', 'log-probs' or 'probs'.")
     if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
@@ -134,9 +181,7 @@ def _batch(
     frames = np.full(samples, scores.shape[1]) if input_lengths is None else input_lengths
     batch = ordinary_batch(scores, labels, frames, lengths, blank, kind)
     if batch is None:
-        from ctcaudit.monitor.batch_errors import (
-            valid_batch,  # the checks need pyarrow, which is slow to load
-        )
+        from ctcaudit.monitor.batch_errors import valid_batch  # loads pyarrow
 
         targets, frames = as_targets(labels, lengths), as_lengths(frames, "input_lengths")
         batch = valid_batch(scores, validate_batch(scores, targets, frames, blank), kind)
@@ -152,8 +197,8 @@ def _blank_id(blank: Any, classes: int) -> int:
         ) from None
 
 
-def _beside(batch: Batch, losses: np.ndarray) -> Array:
-    """The losses as the caller gets them, where the scores are."""
+def _returned_losses(batch: Batch, losses: np.ndarray) -> Array:
+    """Return the losses on the scores' device, with negative rounding errors set to 0."""
     losses = without_negative_rounding(losses, batch)
     if isinstance(batch.scores, np.ndarray):
         return losses

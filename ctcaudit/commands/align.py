@@ -1,4 +1,4 @@
-"""`ctcaudit align`: the place of every word, and a report of the samples that have none."""
+"""`ctcaudit align`: write the position of every word, and report the samples that fail."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from ctcaudit.options.declaring import names_of
 from ctcaudit.options.groups import BatchOptions, ModelRunOptions
 from ctcaudit.report.report import Report
 from ctcaudit.report.samples import SampleStore
-from ctcaudit.report.writers.words import FORMATS, holds_words
+from ctcaudit.report.writers.words import FORMATS
 from ctcaudit.sources.aligning.from_model import AlignedDataset
 from ctcaudit.sources.aligning.from_scores import AlignedScores
 from ctcaudit.sources.aligning.words import NO_WORDS, WordWriter
@@ -30,9 +30,8 @@ _USAGE = "Give a manifest and --model, or saved scores and then their labels."
 
 
 def run(options: AlignOptions, caller: Caller) -> Report:
-    """The words go to `options.output`, or else to the caller."""
+    """Write the words to `options.output` or else to the caller, and return the report."""
     form = _format(options)
-    caller.spare(options.output, "a file of aligned words", holds_words)
     write: Callable[[bytes], object] = caller.write_data
     words = WordWriter(lambda sample: write(FORMATS[form](sample).encode()))
     source, checks = _open(options, caller, words, form)
@@ -56,6 +55,7 @@ def _format(options: AlignOptions) -> str:
 def _open(
     options: AlignOptions, caller: Caller, words: WordWriter, form: str
 ) -> tuple[AlignedScores | AlignedDataset, list[Check[Any]]]:
+    """Return the source and the checks for the input: saved scores, or manifests and a model."""
     first = ArrayFile.parse(options.files[0])
     is_saved = first.holds_arrays() or (first.path.is_dir() and any(first.path.glob("*.npy")))
     if len(options.files) == 2 and (is_saved or options.model is None):
@@ -82,6 +82,8 @@ def _open(
 
 @dataclass
 class _Count(Check[Block]):
+    """Adds a note with the number of aligned samples to the report."""
+
     words: WordWriter
     options: AlignOptions
 

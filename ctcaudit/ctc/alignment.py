@@ -1,4 +1,4 @@
-"""Where in time a label's tokens can lie, and where they most likely do.
+"""Paths through the CTC lattice: which are possible, which is best, and what they decode to.
 
 State 2i + 1 is token i, and the even states are the blanks around the tokens.
 """
@@ -9,7 +9,7 @@ import numpy as np
 
 from ctcaudit.ctc.batch import AligningBackend, Batch, ScoreKind, widen
 from ctcaudit.ctc.devices import cpu_backend
-from ctcaudit.ctc.reference import arrivals, with_blanks
+from ctcaudit.ctc.reference import forward_table, with_blanks
 from ctcaudit.util.progress import ignore
 
 _CELLS_AT_ONCE = 1 << 18
@@ -17,7 +17,7 @@ _CELLS_AT_ONCE = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """The likeliest way to place a label's L tokens in T frames.
+    """The most likely way to place a label's L tokens in T frames.
 
     path:        (T,) the class of each frame: a token's id, or the blank.
     log_prob:    the sum of the path's log-probabilities.
@@ -36,7 +36,7 @@ class Alignment:
     def along(
         cls, states: np.ndarray, scores: np.ndarray, label: np.ndarray, blank: int, kind: ScoreKind
     ) -> "Alignment":
-        """From the (T,) states of a path through the first T rows of `scores`."""
+        """Build an alignment from a path's (T,) states through the first T rows of `scores`."""
         path, tokens = with_blanks(label, blank)[states], 2 * np.arange(len(label)) + 1
         starts, ends = states.searchsorted(tokens), states.searchsorted(tokens, "right")
         log_probs = _log_probs_of(path, scores[: len(path)], kind)
@@ -57,8 +57,24 @@ def _log_probs_of(path: np.ndarray, scores: np.ndarray, kind: ScoreKind) -> np.n
     return chosen
 
 
+def collapse(path: np.ndarray, blank: int) -> np.ndarray:
+    """Return the label that a path of classes spells: merge repeats, then remove blanks.
+
+    >>> collapse(np.array([0, 3, 3, 0, 3, 5]), blank=0)
+    array([3, 3, 5])
+    """
+    starts_a_run = np.ones(len(path), bool)
+    starts_a_run[1:] = path[1:] != path[:-1]
+    return path[starts_a_run & (path != blank)]
+
+
+def greedy_decoding(scores: np.ndarray, blank: int) -> np.ndarray:
+    """Return the label spelled by each frame's best class. `scores` is (T, V), of any kind."""
+    return collapse(scores.argmax(axis=1), blank)
+
+
 def earliest_frames(label: np.ndarray) -> np.ndarray:
-    """(2L + 1,): the first frame at which a path can be in each state.
+    """Return the first frame at which a path can be in each of the 2L + 1 states.
 
     >>> earliest_frames(np.array([7, 7]))
     array([0, 0, 1, 2, 3])
@@ -72,12 +88,12 @@ def earliest_frames(label: np.ndarray) -> np.ndarray:
 
 
 def latest_frames(label: np.ndarray, frames: int) -> np.ndarray:
-    """(2L + 1,): the last frame at which a path can be in each state, and still finish."""
+    """Return the last frame at which a path can be in each state and still finish."""
     return frames - 1 - earliest_frames(label[::-1])[::-1]
 
 
 def quickest_path(label: np.ndarray) -> np.ndarray:
-    """The states of the one path that takes the fewest frames."""
+    """Return the states of the path that takes the fewest frames."""
     used = np.zeros(2 * len(label) + 1, bool)
     used[1::2], used[2:-1:2] = True, label[1:] == label[:-1]
     return np.flatnonzero(used)
@@ -86,7 +102,7 @@ def quickest_path(label: np.ndarray) -> np.ndarray:
 def best_path(
     log_probs: np.ndarray, label: np.ndarray, blank: int, backend: AligningBackend | None = None
 ) -> np.ndarray | None:
-    """(T,): the state at each frame of the likeliest path. None if no path has a probability.
+    """Return the (T,) states of the most likely path, or None if the loss is not finite.
 
     `log_probs` is (T, V). Logits give the same path.
 
@@ -99,17 +115,17 @@ def best_path(
 
 
 def posterior(log_probs: np.ndarray, label: np.ndarray, blank: int) -> tuple[float, np.ndarray]:
-    """The loss, and (T, 2L + 1): the probability of each state at each frame, given the label.
+    """Return the loss, and the (T, 2L + 1) probability of each state given the label.
 
     The probabilities are 0 if the loss is infinite.
     """
     states = with_blanks(label, blank)
-    table = arrivals(log_probs, states)
+    table = forward_table(log_probs, states)
     loss, table = 0.0 - float(table[-1, -1]), table[:-1]
     if loss == np.inf:
         return loss, np.zeros(table.shape)
     table += log_probs[:, states]
-    table += arrivals(log_probs[::-1], states[::-1])[:-1][::-1, ::-1]
+    table += forward_table(log_probs[::-1], states[::-1])[:-1][::-1, ::-1]
     table -= table.max(axis=1, keepdims=True)
     np.exp(table, out=table)
     table /= table.sum(axis=1, keepdims=True)

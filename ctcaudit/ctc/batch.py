@@ -1,4 +1,4 @@
-"""What every back end takes and returns."""
+"""The inputs and results that all back ends share."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -6,16 +6,17 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 ScoreKind = Literal["logits", "log-probs", "probs"]
+Reduction = Literal["mean", "sum", "none", "batch-mean"]
 Array = Any  # a NumPy array or, for the CUDA back end, also a CuPy array
 
-# NumPy has no bfloat16, so its raw bits travel under this type.
+# NumPy has no bfloat16, so its raw bits are held in this type.
 BFLOAT16 = np.dtype(np.uint16)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
-# The float32 kernels hand a larger loss to the float64 ones: their exponents end near here.
+# A larger loss is recomputed in float64, as it nears the end of the fast kernels' exponent range.
 FAST_LOSS_LIMIT = 1e6
-# They also hand over a label with this many frames per pair of states. A path that stays in one
-# state for so long repeats one rounding error, which can use up the gradient's tolerance.
+# So is a sample with this many frames per label id. A path that stays in one state for so long
+# repeats one rounding error, which can use up the gradient's tolerance.
 FAST_FRAMES_PER_PAIR = 1000
 
 
@@ -45,25 +46,25 @@ class Batch:
 
     @property
     def label_lengths(self) -> np.ndarray:
-        """(N,) int64."""
+        """The (N,) int64 number of ids in each label."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def lattice_cells(self) -> int:
-        """Its size as the recursion sees it."""
+        """The batch's total of frames * (label length + 1), a measure of the work."""
         return lattice_cells(self.frames, self.label_lengths)
 
     @property
     def gradient_type(self) -> np.dtype:
-        """float64 for float64 scores, else float32."""
+        """The gradient's dtype: float64 for float64 scores, and otherwise float32."""
         return computing_type(self.scores.dtype)
 
     def label(self, sample: int) -> np.ndarray:
-        """One sample's ids."""
+        """Return one sample's ids."""
         return self.labels[self.offsets[sample] : self.offsets[sample + 1]]
 
     def part(self, start: int, stop: int) -> "Batch":
-        """Samples start to stop, sharing this batch's memory."""
+        """Return samples `start` to `stop` as a batch that shares this one's memory."""
         offsets = self.offsets[start : stop + 1]
         return Batch(
             self.scores[start:stop],
@@ -76,7 +77,7 @@ class Batch:
 
 
 class Gradient(NamedTuple):
-    """Asks for the derivative of sum(weights * losses) with respect to the scores as given.
+    """A request for the derivative of sum(weights * losses) with respect to the scores as given.
 
     weights:       (N,) float64, on the host.
     zero_infinity: a sample with an infinite loss gets 0 on its frames instead of NaN.
@@ -88,12 +89,14 @@ class Gradient(NamedTuple):
     add_probs: bool = False
 
     def part(self, start: int, stop: int) -> "Gradient":
-        """The request for samples start to stop."""
+        """Return the request for samples `start` to `stop`."""
         return Gradient(self.weights[start:stop], self.zero_infinity, self.add_probs)
 
 
 class Result(NamedTuple):
-    """losses: (N,) float64 on the host.
+    """The losses and the gradient of a batch.
+
+    losses: (N,) float64 on the host.
 
         NaN if a row within the sample's frames holds NaN or +inf, is all -inf (logits) or holds
         a negative value (probs). Otherwise inf if no path has a probability above 0. Never
@@ -109,21 +112,21 @@ class Result(NamedTuple):
 
 
 class Backend(Protocol):
-    """Computes losses on one device."""
+    """An implementation of the CTC loss on one device."""
 
     @property
     def name(self) -> str:
-        """What reports call the device, such as `cpu` or `cuda:0`."""
+        """The device's name in reports, such as `cpu` or `cuda:0`."""
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
-        """The losses and, if one is asked for, the gradient."""
+        """Return the losses, and the gradient if one is requested."""
 
 
 class AligningBackend(Backend, Protocol):
     """A back end that also finds best paths. Its scores are on the host."""
 
     def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
-        """Each sample's likeliest path, as the state at each of its frames: (frames,) int64.
+        """Return each sample's most likely path, as the int64 state at each of its frames.
 
         State 2i + 1 is token i, and the even states are the blanks around the tokens. Of equally
         good paths it is the one that is furthest along at every frame. It is None where the loss
@@ -132,17 +135,27 @@ class AligningBackend(Backend, Protocol):
 
 
 def lattice_cells(frames: np.ndarray, label_lengths: np.ndarray) -> int:
-    """The size of a batch as the recursion sees it."""
+    """Return the total of frames * (label length + 1), a measure of the recursion's work."""
     return int(frames.dot(label_lengths + 1))
 
 
+def reduction_weights(reduction: Reduction, label_lengths: np.ndarray) -> np.ndarray:
+    """Return weights such that sum(weights * losses) is the reduced loss. `none` acts as `sum`."""
+    share = 1 / max(len(label_lengths), 1)
+    if reduction == "mean":  # as in torch, each loss is also divided by its label's length
+        return share / np.maximum(label_lengths, 1.0)
+    weights = np.empty(len(label_lengths))
+    weights.fill(share if reduction == "batch-mean" else 1)
+    return weights
+
+
 def computing_type(stored: np.dtype) -> np.dtype:
-    """The type that scores are widened to, and that their gradient has."""
+    """Return the dtype in which scores of dtype `stored` are computed: float32 or float64."""
     return _FLOAT64 if stored.itemsize == 8 else _FLOAT32
 
 
 def widen(scores: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
-    """Host scores of any supported type as a C-ordered array of a wider, native one."""
+    """Convert host scores of any supported dtype to a C-ordered array of the float `dtype`."""
     if scores.dtype.kind == "u":
         scores = (scores.astype(np.uint32) << 16).view(np.float32)
     with np.errstate(invalid="ignore"):  # signalling NaNs in the padding
@@ -150,17 +163,20 @@ def widen(scores: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
 
 
 def on_host(array: Array) -> np.ndarray:
-    """A NumPy array as it is, or a copy of a CuPy one."""
+    """Return a NumPy array unchanged, or copy a CuPy array to the host."""
     return array if isinstance(array, np.ndarray) else array.get()
 
 
 def overflowed(losses: np.ndarray, score_type: np.dtype) -> np.ndarray:
-    """The losses as a trainer holds them: inf past the range of float32, unless it uses float64."""
+    """Set losses to inf where they overflow the dtype that a trainer would hold them in."""
     return np.where(losses > np.finfo(computing_type(score_type)).max, np.inf, losses)
 
 
 def without_negative_rounding(losses: np.ndarray, batch: Batch) -> np.ndarray:
-    """Correct log-probabilities, once rounded, can put a certain label's loss just below 0."""
+    """Set losses to 0 where they are negative only by rounding.
+
+    That happens with normalised scores when the label's probability is nearly 1.
+    """
     if batch.kind == "logits":
         return losses
     noise = np.finfo(batch.gradient_type).eps * batch.frames

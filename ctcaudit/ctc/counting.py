@@ -1,4 +1,4 @@
-"""Counting on concatenated labels. A label needs its length plus its repeats in frames."""
+"""Count on concatenated labels. A label needs one frame per id, plus one per repeat."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,7 +10,7 @@ from ctcaudit.errors import InputError
 
 
 def min_frames(label: str | Sequence[int] | Sequence[str] | np.ndarray) -> int:
-    """The fewest output frames on which CTC can emit `label`, a string or a sequence of ids.
+    """Return the fewest frames on which CTC can emit `label`, a string or a sequence of ids.
 
     >>> min_frames("hello")
     6
@@ -42,12 +42,12 @@ def count_repeats(ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    """Where each row starts once all are concatenated, and where the last one ends."""
+    """Return the (N + 1,) start of each row once all are concatenated, and the last one's end."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 
 def rows_of(positions: np.ndarray | int, offsets: np.ndarray) -> np.ndarray:
-    """The row that holds each position of the concatenated rows."""
+    """Return the index of the row that holds each position of the concatenated rows."""
     return np.searchsorted(offsets, positions, "right") - 1

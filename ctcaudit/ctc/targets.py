@@ -1,4 +1,4 @@
-"""Labels as frameworks pass them, padded or concatenated, brought into one form."""
+"""Convert padded or concatenated labels, as frameworks pass them, to one form."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -24,8 +24,8 @@ MISREAD_HINT = (
 class Targets:
     """N labels, not yet checked against the scores. Label n is ids[offsets[n]:offsets[n + 1]].
 
-    `faults` says why some samples' labels could not be had. Those are empty. `cut_off` has
-    the samples whose stated length is 0, though their row holds more than one value.
+    faults:  a finding for each sample whose label could not be read. Its label is empty.
+    cut_off: the samples whose stated length is 0, though their row holds several distinct values.
     """
 
     ids: np.ndarray
@@ -38,22 +38,25 @@ class Targets:
 
     @property
     def lengths(self) -> np.ndarray:
-        """(N,) the ids in each label."""
+        """The (N,) number of ids in each label."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def label(self, sample: int) -> np.ndarray:
-        """One sample's ids."""
+        """Return one sample's ids."""
         return self.ids[self.offsets[sample] : self.offsets[sample + 1]]
 
     def shortened(self, lengths: np.ndarray) -> "Targets":
-        """Keep the first lengths[n] ids of label n."""
+        """Return a copy with only the first lengths[n] ids of label n."""
         offsets = offsets_of(lengths)
         kept = np.arange(offsets[-1]) + np.repeat(self.offsets[:-1] - offsets[:-1], lengths)
         return Targets(self.ids[kept], offsets, self.faults)
 
 
 def whole_numbers(values: np.ndarray, name: Callable[[int], str]) -> np.ndarray:
-    """Integers, or floats that are whole, as int64. `name` says where a flat position is."""
+    """Convert integers or whole floats to int64, and raise InputError for anything else.
+
+    `name` describes a flat position in `values` for the error message.
+    """
     if values.dtype.kind not in "iuf":
         raise InputError(f"{name(0)} has type {values.dtype}", "Give integers.")
     if values.dtype.kind == "f":
@@ -70,14 +73,14 @@ def whole_numbers(values: np.ndarray, name: Callable[[int], str]) -> np.ndarray:
 
 
 def looks_misread(values: np.ndarray) -> bool:
-    """Whether these are the 32-bit halves of small 64-bit numbers."""
+    """Return whether `values` look like small int64 numbers that were read as int32."""
     return len(values) > 1 and not values[1::2].any() and bool(values[::2].all())
 
 
 def from_array(
     array: np.ndarray, lengths: np.ndarray | None, pad: int | None, name: str
 ) -> Targets:
-    """From padded (N, S) labels, or from concatenated ones. With no lengths, 1-D is one label."""
+    """Build `Targets` from padded (N, S) or concatenated ids. 1-D with no lengths is one label."""
     if array.ndim not in (1, 2):
         raise InputError(
             f"{name} has shape {array.shape}, which is not that of labels",
@@ -98,7 +101,7 @@ def from_array(
 
 
 def split(ids: np.ndarray, lengths: np.ndarray) -> Targets:
-    """Cut concatenated labels apart."""
+    """Split concatenated ids into labels. Raise LengthMismatch if the lengths do not add up."""
     total = sum(lengths.tolist())
     if total == len(ids) and lengths.min(initial=0) >= 0:
         return Targets(ids, offsets_of(lengths))
@@ -137,7 +140,7 @@ def unpad(rows: Targets, lengths: np.ndarray | None, pad: int | None) -> Targets
 
 
 def require_count(lengths: np.ndarray, samples: int, noun: str) -> None:
-    """Raises LengthMismatch unless there is one `noun` per sample."""
+    """Raise LengthMismatch unless `lengths` has one entry per sample. `noun` names an entry."""
     if len(lengths) != samples:
         raise LengthMismatch(
             f"{counted(len(lengths), noun)} for {counted(samples, 'sample')}",

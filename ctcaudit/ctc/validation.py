@@ -1,4 +1,4 @@
-"""Which samples a kernel can take. Kernels index with ids and lengths unchecked."""
+"""Validate ids and lengths, which the kernels use as indices without checking them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ctcaudit.errors import InputError
 
 
 def first_blank(ids: np.ndarray, offsets: np.ndarray, blank: int) -> np.ndarray:
-    """The position of the first blank in each label, or -1.
+    """Return the position of the first blank in each label, or -1.
 
     >>> first_blank(np.array([3, 0, 4, 1]), np.array([0, 3, 4]), blank=0)
     array([ 1, -1])
@@ -24,7 +24,7 @@ def first_blank(ids: np.ndarray, offsets: np.ndarray, blank: int) -> np.ndarray:
 
 
 def first_out_of_range(ids: np.ndarray, offsets: np.ndarray, classes: int | None) -> np.ndarray:
-    """The position in each label of the first id that the model has no output for, or -1."""
+    """Return the position in each label of the first id outside [0, classes), or -1."""
     return _first_in_each_label(
         ids < 0 if classes is None else (ids < 0) | (ids >= classes), offsets
     )
@@ -32,7 +32,7 @@ def first_out_of_range(ids: np.ndarray, offsets: np.ndarray, classes: int | None
 
 @dataclass(frozen=True)
 class ValidatedBatch:
-    """N samples as the user gave them, and what their ids and lengths alone say of them.
+    """The labels and lengths of N samples as given, with masks of the samples that are faulty.
 
     frames:   (N,) the stated input lengths.
     capacity: the frames that the scores hold: one number, or one per sample.
@@ -48,29 +48,29 @@ class ValidatedBatch:
 
     @cached_property
     def label_known(self) -> np.ndarray:
-        """Whether each label could be read."""
+        """A mask of the samples whose label could be read."""
         return self._all_but(self.targets.faults)
 
     @cached_property
     def frames_known(self) -> np.ndarray:
-        """Whether each input length lies within the sample's scores."""
+        """A mask of the samples whose input length lies within their scores."""
         return (self.frames >= 0) & (self.frames <= self.capacity) & self._all_but(self.absent)
 
     @cached_property
     def infeasible(self) -> np.ndarray:
-        """The samples that are known to have too few frames."""
+        """A mask of the samples that are known to have too few frames for their label."""
         needed = self.targets.lengths + count_repeats(self.targets.ids, self.targets.offsets)
         return (self.frames < needed) & self.label_known & self.frames_known
 
     @cached_property
     def unsafe(self) -> np.ndarray:
-        """The samples that would take a kernel outside its arrays."""
+        """A mask of the samples that would make a kernel index out of bounds."""
         outside = first_out_of_range(self.targets.ids, self.targets.offsets, self.classes)
         return (outside >= 0) | ~self.label_known | ~self.frames_known
 
     @cached_property
     def invalid(self) -> np.ndarray:
-        """The samples that have no loss, not even an infinite one."""
+        """A mask of the samples whose loss is undefined: unsafe, or with the blank in the label."""
         return self.unsafe | (first_blank(self.targets.ids, self.targets.offsets, self.blank) >= 0)
 
     @cached_property
@@ -79,9 +79,9 @@ class ValidatedBatch:
         return np.where(self.frames_known, self.frames, 0)
 
     def batch(self, scores: Array, kind: ScoreKind, start: int = 0) -> Batch:
-        """The samples from `start` on, fit for a kernel.
+        """Return a `Batch` that is safe for the kernels, given the scores from sample `start` on.
 
-        An invalid one gets an empty label, so that its scores are still searched for NaN.
+        An invalid sample gets an empty label, so that its scores are still searched for NaN.
         """
         stop, safe = start + len(scores), self._safe_targets
         offsets = safe.offsets[start : stop + 1]
@@ -104,7 +104,10 @@ class ValidatedBatch:
 def validate_batch(
     scores: Array, targets: Targets, frames: np.ndarray, blank: int
 ) -> ValidatedBatch:
-    """Screen a batch of (N, T, V) scores. Raises InputError if its parts do not belong together."""
+    """Pair (N, T, V) scores with their labels and lengths, to find the faulty samples.
+
+    Raise InputError if the numbers of samples differ, or if the blank is not one of the classes.
+    """
     samples, capacity, classes = scores.shape
     require_count(frames, samples, "input length")
     require_count(targets.lengths, samples, "label")
@@ -119,10 +122,10 @@ def validate_batch(
 def ordinary_batch(
     scores: Array, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, kind: ScoreKind
 ) -> Batch | None:
-    """What validate_batch would give for (N, T, V) scores and faultless integer arrays, but sooner.
+    """Return a `Batch` if the labels and lengths are valid integer arrays, and otherwise None.
 
-    None for anything else: validated then converts it, or explains what is wrong. A property test
-    holds the two to the same answers.
+    This is the fast path for (N, T, V) scores. After None, `validate_batch` finds what is wrong, if
+    anything. A property test checks that the two agree.
     """
     samples, capacity, classes = scores.shape
     ids, frames, lengths = (
@@ -158,7 +161,7 @@ def _first_in_each_label(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def as_integers(value: Any) -> np.ndarray | None:
-    """An int64 array with at least one axis, if `value` plainly holds signed integers."""
+    """Return `value` as an int64 array if it is a sequence of signed integers, or else None."""
     if is_torch_tensor(value):
         if value.is_floating_point():
             return None
@@ -171,5 +174,5 @@ def as_integers(value: Any) -> np.ndarray | None:
 
 
 def _extremes(values: np.ndarray) -> tuple[int, int]:
-    """On a few values, argmin and argmax are several times quicker than min and max."""
+    """Return the minimum and maximum. On few values, argmin is several times faster than min."""
     return values.item(values.argmin()), values.item(values.argmax())

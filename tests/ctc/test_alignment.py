@@ -5,12 +5,13 @@ import pytest
 
 from ctcaudit.ctc.alignment import (
     best_path,
+    collapse,
     earliest_frames,
+    greedy_decoding,
     latest_frames,
     posterior,
     quickest_path,
 )
-from ctcaudit.ctc.decoding import collapse, greedy_decoding
 from tests.ctc.oracles import every_path
 
 

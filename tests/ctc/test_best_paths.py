@@ -13,7 +13,7 @@ from ctcaudit.ctc.reference import ReferenceBackend
 from tests.ctc.oracles import every_path, make_batch, random_batch
 
 backends = pytest.mark.parametrize(
-    "backend", [ReferenceBackend(), CpuBackend()], ids=lambda backend: backend.name
+    "backend", [ReferenceBackend(), CpuBackend()], ids=["reference", "cpu"]
 )
 
 

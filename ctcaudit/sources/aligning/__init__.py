@@ -1,1 +1,1 @@
-"""The sources of `align`. Beside their blocks, they give the words of each sample."""
+"""The sources of `align`. They yield blocks for the checks, and write each sample's words."""

@@ -1,4 +1,4 @@
-"""A dataset, aligned to what a trained model makes of it."""
+"""Run a trained model on a dataset, and align each label to its output."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -31,7 +31,7 @@ from ctcaudit.util.progress import Progress
 
 
 class _Outcome(NamedTuple):
-    """Where nothing is `placed` and nothing else is said, the checks of a label know why."""
+    """The result for one sample. With nothing `placed` and no flag set, its label is at fault."""
 
     frames: int
     placed: Placed | None = None
@@ -41,7 +41,7 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class _Aligner:
-    """The `Work` of `align`."""
+    """The function that workers run on a list of samples: load them, run the model, and align."""
 
     rule: FrameRule | None
     threads: int | None
@@ -74,7 +74,7 @@ class _Aligner:
 
 
 class AlignedDataset:
-    """The blocks of a dataset, with the frames that the model really gave."""
+    """A source that yields a dataset's blocks, with the frame counts of the model's output."""
 
     def __init__(self, options: AlignOptions, words: WordWriter) -> None:
         assert options.model is not None
@@ -87,7 +87,7 @@ class AlignedDataset:
         self.has_images = any(part.settings.kind == "image" for part in self._opened.dataset.parts)
 
     def blocks(self, progress: Progress) -> Iterator[ManifestBlock]:
-        """The words are written a block at a time."""
+        """Align each block, write its words, and yield it."""
         with closing(self._opened.results(self._aligner, progress)) as blocks:
             for block, results in blocks:
                 frames, faults = block.frames.copy(), []

@@ -1,4 +1,4 @@
-"""Saved scores and their labels, aligned."""
+"""Align labels to saved scores."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from ctcaudit.util.progress import Progress
 
 
 class AlignedScores:
-    """Yields one block. It has the losses, from which the checks tell why a sample has no path."""
+    """A source with one block. Its losses let the checks explain why a sample has no path."""
 
     def __init__(self, options: AlignOptions, words: WordWriter) -> None:
         self._options, self._words = options, words
@@ -31,7 +31,7 @@ class AlignedScores:
         self.summary: dict[str, Any] = {}
 
     def blocks(self, progress: Progress) -> Iterator[Block]:
-        """The words are written a part of the batch at a time."""
+        """Align the batch and write its words a part at a time, and then yield its block."""
         options = self._options
         saved = read_batch(options.files[0], options.files[1], self._arrays)
         require_bounded_lattices(saved, options.files[0])

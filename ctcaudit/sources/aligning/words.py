@@ -1,4 +1,4 @@
-"""From the best path of a label's tokens to the places of its words."""
+"""Turn the best path of a label's tokens into the positions of its words."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,18 +12,18 @@ from ctcaudit.ctc.spans import WordBreaks, forgiving_ends
 from ctcaudit.inference.label_quality import FrameScale, as_text, separator_of, word_breaks
 from ctcaudit.labels import Labeler
 from ctcaudit.labels.plain import Bytes, Chars
-from ctcaudit.report.words import AlignedSample, Word
+from ctcaudit.report.writers.words import AlignedSample, Word
 from ctcaudit.sources.block import Block
 
 NO_WORDS = (
-    "nothing tells where words end, so each token is listed alone; a --vocab with a space, a | or "
-    "▁ pieces does"
+    "the word boundaries are unknown, so each token is listed alone; for words, give a --vocab "
+    "with a space, a | or ▁ pieces"
 )
 
 
 @dataclass(frozen=True)
 class Placed:
-    """A sample's alignment, with where its frames lie in its input, if that is known."""
+    """A sample's alignment, and the scale from its frames to seconds or pixels, if known."""
 
     alignment: Alignment
     scale: FrameScale | None
@@ -38,7 +38,7 @@ def align_label(
     separator: int | None,
     backend: AligningBackend,
 ) -> Alignment | None:
-    """`scores` are (T, V) native floats.
+    """Return the best alignment of `label` to (T, V) native float scores, or None if it has none.
 
     Some models open or close with a separator that labels lack. It counts as a blank there, so
     that the first or last word is not stretched over it.
@@ -50,7 +50,7 @@ def align_label(
 
 
 class WordWriter:
-    """Hands the samples of each block, in order, to `write`, and counts them."""
+    """Passes each sample's words to `write`, in order, and counts the samples."""
 
     def __init__(self, write: Callable[[AlignedSample], object]) -> None:
         self._write = write
@@ -58,7 +58,7 @@ class WordWriter:
         self.knows_words = True
 
     def add(self, block: Block, rows: Sequence[int], placed: Sequence[Placed | None]) -> None:
-        """`rows` are the next ones of `block`."""
+        """Write the samples in `rows` of `block`, given their alignments."""
         breaks, names = _breaks(block.labeler), block.places.names
         self.knows_words &= breaks is not None
         for row, found in zip(rows, placed, strict=True):
