@@ -165,10 +165,10 @@ def test_the_frames_of_each_published_network():
         if has_ctc and (key, trainer.rule.stages) not in seen:
             seen.add((key, trainer.rule.stages))
             assert trainer.rule.constant == real_frames(content), path
-            changes = {change.split("=")[0]: 216 for change in trainer.at_width(216)}
+            changes = {change.split("=")[0]: 216 for change in trainer.width_overrides(216)}
             if not changes and "sampler" in content["Train"]:
                 changes = {f"Train.sampler.scales.{n}.0": 216 for n in range(3)}
-            changed = Config("", {}, overrides=changes).holding(content).root
+            changed = Config("", {}, overrides=changes).with_content(content).root
             assert make_trainer(path, overrides=changes).rule.constant == real_frames(changed), path
     print(len(seen), "networks")
     assert len(seen) > 15

@@ -1,4 +1,4 @@
-"""`ctcaudit models`: the presets, or one rule in full."""
+"""`ctcaudit models`: list the presets, or show one frame rule in full."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from ctcaudit.toolkits import make_rule
 
 
 def run(options: ModelsOptions, caller: Caller) -> Document:
-    """With no model named, the kinds of stages are listed too."""
+    """Describe the named model, or else list all presets and the kinds of stages."""
     if rule := make_rule(options.model, overrides=options.set):
         body = ModelsBody(models=[_entry(rule)])
     else:

@@ -1,4 +1,4 @@
-"""From the size of an input to the number of frames that a model emits."""
+"""Compute the number of frames that a model emits from the size of its input."""
 
 from ctcaudit.frame_rules.presets import PRESETS
 from ctcaudit.frame_rules.resampling import at_speed, resample, to_samples, worst_speed

@@ -1,4 +1,4 @@
-"""A user's Python function in place of stages."""
+"""A frame rule's step that calls the user's Python function."""
 
 import inspect
 from collections.abc import Callable
@@ -18,12 +18,12 @@ _HINT = (
 
 
 class FunctionError(InputError):
-    """The function raised for one size. Other sizes may be fine."""
+    """The user's function raised an exception for one size. Other sizes may still work."""
 
 
 @dataclass(frozen=True)
 class FunctionStep:
-    """`target` is a callable, or `package.module:function`, which each process imports itself."""
+    """A step that calls `target`: a callable, or a `module:function` that each process imports."""
 
     target: Callable[..., Any] | str
 
@@ -34,20 +34,20 @@ class FunctionStep:
 
     @property
     def function(self) -> Callable[..., Any]:
-        """The callable itself."""
+        """The callable, imported if it was given by name."""
         if isinstance(self.target, str):
             return import_function(self.target, "--model")
         return self.target
 
     @property
     def kind(self) -> str:
-        """`image-function` if it takes a width and a height, else `function`."""
+        """The kind of step: `image-function` if it takes a width and a height, else `function`."""
         return "image-function" if _required_arguments(self.function) == 2 else "function"
 
     def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
-        """Calls the function with plain integers, once for each distinct input.
+        """Call the function with plain integers, once for each distinct input.
 
-        In an array, an input that it raises for gives -1. For one input, that is a `FunctionError`.
+        If it raises, an array gets -1 in that place, and a single input raises `FunctionError`.
         """
         columns = [sizes, heights] if self.kind == "image-function" else [sizes]
         inputs = np.stack([np.atleast_1d(column) for column in columns], axis=1)

@@ -36,7 +36,7 @@ def _image(name: str, summary: str, stages: str, *caveats: str, **fields: Any) -
 
 
 def _nemo(name: str, summary: str, encoder: str, *caveats: str) -> list[FrameRule]:
-    """NeMo counted one feature frame more up to version 2.4."""
+    """Return a NeMo preset and its `-legacy` form, with the extra feature frame of NeMo 2.4."""
     caveats = (*caveats, NEMO_CAVEAT)
     old = f"{summary}, NeMo 2.4 and earlier"
     return [

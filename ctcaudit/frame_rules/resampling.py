@@ -17,22 +17,22 @@ _SPEED_RANGE = (Fraction(1, 100), Fraction(100))
 
 
 def to_samples(seconds: np.ndarray, rate: int | np.ndarray) -> np.ndarray:
-    """round(seconds * rate). The seconds must be finite."""
+    """Convert finite durations in seconds to the nearest number of samples."""
     return np.rint(np.minimum(seconds, LARGEST_SIZE / rate) * rate).astype(np.int64)
 
 
 def resample(samples: np.ndarray, rates: int | np.ndarray, new_rate: int) -> np.ndarray:
-    """The length of clips of `samples` at `rates`, once converted to `new_rate`."""
+    """Return the lengths of clips of `samples` at `rates` after conversion to `new_rate`."""
     return _scale(samples, new_rate, rates)
 
 
 def at_speed(sizes: np.ndarray, speed: Fraction) -> np.ndarray:
-    """Samples or frames that are left when a clip is played `speed` times as fast."""
+    """Return the samples or frames that remain when clips are played `speed` times as fast."""
     return _scale(sizes, speed.denominator, speed.numerator)
 
 
 def worst_speed(speeds: str | Iterable[str | float]) -> Fraction:
-    """The largest factor of `0.9,1.0,1.1`, as the decimal that was written.
+    """Return the largest factor in a list such as `0.9,1.0,1.1`, as an exact fraction.
 
     >>> worst_speed("0.9,1.0,1.1")
     Fraction(11, 10)

@@ -18,22 +18,22 @@ _LARGEST_FLAT_INPUT = 2**16
 
 
 class Step(Protocol):
-    """A stage, or something that stands in for stages. `str()` describes it."""
+    """One step of a frame rule: a stage, or an object that acts as one. `str()` describes it."""
 
     @property
     def kind(self) -> str:
         """The name of the stage's kind, such as `conv`."""
 
     def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
-        """The lengths that come out. `heights` are those of images, for a step that scales."""
+        """Return the lengths after this step. A step that scales images also needs `heights`."""
 
 
 @dataclass(frozen=True)
 class FrameRule:
-    """How many frames a model emits.
+    """A rule that gives the number of frames that a model emits for each input size.
 
-    `units` lists what the first stage can be given, best first. A preset has one; a bare list
-    of stages fits several, and the dataset decides through `for_unit`.
+    `units` lists the units that the first stage accepts, the preferred one first. A preset has one.
+    A bare list of stages accepts several, and `for_unit` selects the dataset's.
     """
 
     name: str
@@ -65,23 +65,23 @@ class FrameRule:
 
     @property
     def constant(self) -> int | None:
-        """The frames of every sample, if the input's size does not matter."""
+        """The frame count of every sample, or None if it depends on the input's size."""
         if any(stage.kind == "fixed" for stage in self.stages):
             return self.frames_of(_LARGEST_INPUT, self.min_height)
         return None
 
     @property
     def frames_per_second(self) -> float | None:
-        """The rate on long clips, for stages that take samples."""
+        """The frame rate on long clips, or None if the rule has no steady rate over audio."""
         if self.unit != "samples" or self.constant is not None or self._runs_function:
             return None
         span = 1280 * self.sample_rate  # a multiple of the usual strides, so that ends cancel
         return (self.frames_of(2 * span) - self.frames_of(span)) / 1280
 
     def for_unit(self, unit: Unit) -> "FrameRule | None":
-        """This rule for inputs measured in `unit`, or None if it cannot take them.
+        """Return this rule for inputs measured in `unit`, or None if it cannot take them.
 
-        Given feature frames, a rule with a front end starts after it.
+        For feature frames, the rule's front end is skipped.
         """
         if unit in self.units:
             return replace(self, units=(unit,))
@@ -91,9 +91,9 @@ class FrameRule:
         return None
 
     def frames(self, sizes: np.ndarray, heights: np.ndarray | None = None) -> np.ndarray:
-        """Output frames, int64 of shape (N,), for sizes in `unit`. An empty input gives 0.
+        """Return the output frames, int64 of shape (N,), for sizes in `unit`.
 
-        A size that the user's function raises for gives -1.
+        An empty input gives 0, and a size for which the user's function raises gives -1.
         """
         sizes = bounded(sizes)
         usable = sizes > 0
@@ -109,13 +109,13 @@ class FrameRule:
         return np.where(failed, -1, sizes * usable)
 
     def frames_of(self, size: int, height: int | None = None) -> int:
-        """`frames` for one input."""
+        """Return the output frames for one input."""
         if size <= 0 or (height is not None and height < self.min_height):
             return 0
         return self.trace(size, height)[-1][1] if self.stages else size
 
     def trace(self, size: int, height: int | None = None) -> list[tuple[str, int]]:
-        """Each stage, with the size that leaves it."""
+        """Return each stage's description with the size after that stage."""
         steps = []
         for stage in self.stages:
             size = int(stage.apply(size, height))
@@ -123,7 +123,7 @@ class FrameRule:
         return steps
 
     def smallest_input(self, frames: int, height: int | None = None) -> int | None:
-        """The least size that gives at least `frames`, or None if no size does."""
+        """Return the smallest size that gives at least `frames`, or None if no size does."""
 
         def probe(size: int) -> int:
             try:
@@ -131,18 +131,18 @@ class FrameRule:
             except InputError:  # a function that runs the model fails on sizes that are too small
                 return 0
 
-        # A function may allocate its input, so give it up as soon as it has stopped growing.
-        patience = _LARGEST_FLAT_INPUT if self._runs_function else _LARGEST_INPUT
+        # A function may allocate its input, so stop searching once its result stops growing.
+        flat = _LARGEST_FLAT_INPUT if self._runs_function else _LARGEST_INPUT
         enough = 1
         while (reached := probe(enough)) < frames:
-            if enough >= _LARGEST_INPUT or (enough >= patience and reached == probe(enough // 4)):
+            if enough >= _LARGEST_INPUT or (enough >= flat and reached == probe(enough // 4)):
                 return None
             enough *= 2
         sizes = range(enough // 2 + 1, enough + 1)
         return sizes[bisect_left(sizes, frames, key=probe)]
 
     def describe(self) -> str:
-        """One line for a report's header."""
+        """Describe the rule in one line, for a report's header."""
         if self.constant is not None:
             return f"{self.name} ({self.constant:,} for every sample)"
         source = {

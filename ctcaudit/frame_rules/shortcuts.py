@@ -10,17 +10,17 @@ _ANY_UNIT: tuple[Unit, ...] = ("samples", "features", "pixels")
 
 
 def constant_rule(frames: int) -> FrameRule:
-    """The rule of --frames."""
+    """Return the rule for --frames, which gives every sample the same count."""
     return FrameRule(f"--frames {frames}", _ANY_UNIT, parse_stages(f"fixed:w={frames}"))
 
 
 def stride_rule(stride: int) -> FrameRule:
-    """The rule of --stride."""
+    """Return the rule for --stride, which divides the width or the feature frames."""
     return FrameRule(f"--stride {stride}", ("features", "pixels"), parse_stages(f"div:s={stride}"))
 
 
-def own_rule(name: str, stages: tuple[Step, ...], rate: int) -> FrameRule:
-    """A rule from the user's stages or function. Its first step may settle its unit."""
+def custom_rule(name: str, stages: tuple[Step, ...], rate: int) -> FrameRule:
+    """Return a rule made of the user's stages or function. The first step may fix its unit."""
     units = _ANY_UNIT
     if stages[0].kind in FEATURE_KINDS:
         units = ("samples",)
@@ -31,7 +31,7 @@ def own_rule(name: str, stages: tuple[Step, ...], rate: int) -> FrameRule:
 
 @dataclass(frozen=True)
 class _TimeStep:
-    """Like the stage `div`, but a frame need not be a whole number of samples."""
+    """A step like `div` whose divisor may be a fractional number of samples."""
 
     samples: Fraction
     kind = "time"
@@ -44,7 +44,7 @@ class _TimeStep:
 
 
 def time_rule(frame_ms: float, rate: int) -> FrameRule:
-    """The rule of --frame-ms."""
+    """Return the rule for --frame-ms, which gives one frame for every `frame_ms` milliseconds."""
     samples = max(Fraction(frame_ms * rate / 1000).limit_denominator(10_000), Fraction(1, 10_000))
     caveat = "real models differ by a frame or two, which --model counts exactly"
     name = f"--frame-ms {frame_ms:g}, approximate"

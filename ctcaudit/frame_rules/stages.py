@@ -24,7 +24,7 @@ LARGEST_SIZE = 2**40  # two years of audio
 
 
 def bounded(sizes: np.ndarray) -> np.ndarray:
-    """As int64, with nonsense cut down so that it cannot overflow into a small or negative size."""
+    """Convert to int64 and cap at `LARGEST_SIZE`, so that an absurd size cannot overflow."""
     return np.minimum(np.asarray(sizes, np.int64), LARGEST_SIZE)
 
 
@@ -112,12 +112,12 @@ class Stage:
         return f"{self.kind}:" + ",".join(f"{key}={value}" for key, value in self.values)
 
     def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
-        """The length after this stage, never below 0."""
+        """Return the lengths after this stage, which are never below 0."""
         inputs = (sizes, heights) if self.kind == "resize" else (sizes,)
         after = KINDS[self.kind].length(*inputs, **dict(self.values))
         if self.kind in ("pad", "fixed"):
             return after
-        return after * ((after > 0) & (sizes > 0))  # a layer's own padding cannot rescue nothing
+        return after * ((after > 0) & (sizes > 0))  # an empty input stays empty despite padding
 
 
 def parse_stages(text: str) -> tuple[Stage, ...]:
@@ -134,7 +134,7 @@ def parse_stages(text: str) -> tuple[Stage, ...]:
 
 
 def format_stages(stages: tuple[object, ...]) -> str:
-    """The shortest text that `parse_stages` reads back."""
+    """Write stages as the shortest text that `parse_stages` reads back."""
     runs = [(stage, len(list(run))) for stage, run in groupby(stages)]
     return " ".join(f"{stage},times={times}" if times > 1 else str(stage) for stage, times in runs)
 

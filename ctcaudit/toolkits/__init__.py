@@ -1,11 +1,16 @@
-"""What each toolkit does to a dataset on the way to its CTC loss. One module for each."""
+"""Models of how each training toolkit prepares a dataset for its CTC loss, one per module."""
 
-from ctcaudit.toolkits.format_risks import DATA_DOUBTS
+from ctcaudit.toolkits import icefall, speechbrain
 from ctcaudit.toolkits.resolve import make_rule, make_trainer
 from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, Risk, Samples, Trainer
 
+# Risks that follow from the manifest's format, whichever trainer is named.
+FORMAT_RISKS = (icefall.supervision_risks, speechbrain.rounding_risks)
+DATA_DOUBTS = FORMAT_RISKS
+
 __all__ = [
     "DATA_DOUBTS",
+    "FORMAT_RISKS",
     "Dropped",
     "EstimatedFrames",
     "Risk",

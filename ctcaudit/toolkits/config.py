@@ -1,4 +1,4 @@
-"""A toolkit's configuration file, as plain data with `--set` applied. It never runs code."""
+"""Read a toolkit's configuration file as plain data and apply `--set`. No code is run."""
 
 import difflib
 import math
@@ -17,21 +17,21 @@ Overrides = str | Iterable[str] | Mapping[str, Any]
 
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 _MOST_REFERENCES = 10  # in a chain; more means a loop
-_LEFT_OPEN = "???"  # Hydra's mark for a value that must be given at launch
+_MISSING_VALUE = "???"  # Hydra's mark for a value that must be given at launch
 _ABSENT = object()
 
 
 @dataclass(frozen=True)
 class Config:
-    """Settings by dotted path, such as `encoder_conf.input_layer` or `jasper.0.stride`.
+    """A configuration whose settings are read by dotted path, such as `jasper.0.stride`.
 
     >>> config = Config("a.yaml", {"rate": 8000, "data": {"rate": "${rate}"}})
     >>> config.whole("data.rate", 16000), config.section("data").whole("hop", 160)
     (8000, 160)
 
-    folder:    where the file lies, for the paths in it.
+    folder:    the file's folder, against which the paths in it are resolved.
     overrides: the values of `--set`.
-    known:     the paths that were looked up or overridden, which tell a typo in `--set`.
+    known:     the paths read or overridden so far, used to detect a typo in `--set`.
     """
 
     name: str
@@ -41,8 +41,8 @@ class Config:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     known: set[str] = field(default_factory=set, compare=False)
 
-    def holding(self, content: Any) -> "Config":
-        """This configuration with the parsed content of its file, and the overrides on top."""
+    def with_content(self, content: Any) -> "Config":
+        """Return a copy whose settings are `content` (a parsed file) plus the overrides."""
         root = content if isinstance(content, dict) else {}
         original = Config(self.name, root)
         for path, value in self.overrides.items():
@@ -52,21 +52,21 @@ class Config:
         return replace(self, root=root)
 
     def section(self, path: str) -> "Config":
-        """The settings under `path`. Messages still give whole paths."""
+        """Return a view of the settings under `path`. Its errors still show full paths."""
         return replace(self, prefix=f"{self.prefix}{path}.")
 
     def has(self, path: str) -> bool:
-        """Whether the setting is there, even as null."""
+        """Return whether the setting is present, even if it is null."""
         return self._find(path) is not _ABSENT
 
     def get(self, path: str, default: Any = None) -> Any:
-        """A setting, or `default` if it is absent, null or left open as `???`."""
+        """Return a setting, or `default` if it is absent, null or Hydra's `???`."""
         value = self._find(path)
-        return default if value is None or value is _ABSENT or value == _LEFT_OPEN else value
+        return default if value is None or value is _ABSENT or value == _MISSING_VALUE else value
 
     def number(self, path: str, default: float) -> float:
-        """A setting that must be a number. It may be infinite, as a limit often is."""
-        if self._find(path) == _LEFT_OPEN:
+        """Return a numeric setting, or raise. Infinity is allowed, since limits often use it."""
+        if self._find(path) == _MISSING_VALUE:
             raise InputError(
                 f"{self.name}: {self.prefix}{path} is left open",
                 f"Give it as you do at launch, with --set {self.prefix}{path}=VALUE.",
@@ -82,33 +82,34 @@ class Config:
         return value
 
     def whole(self, path: str, default: int, least: int = 1) -> int:
-        """A setting that must be a whole number."""
+        """Return an integer setting that is at least `least`, or raise."""
         value = self.number(path, default)
         if not least <= value < 1e9 or value != int(value):
             raise self.refusal(path)
         return int(value)
 
     def choice(self, path: str, known: Collection[Any], default: Any = None) -> Any:
-        """A setting that must have one of the values whose effect is `known`."""
+        """Return a setting if its value is one of `known`, or raise."""
         value = self.get(path, default)
         if value not in list(known):
             raise self.refusal(path)
         return value
 
     def count(self, path: str) -> int:
-        """The length of a setting that must be a list."""
+        """Return the length of a list setting, or raise if it is not a list."""
         if not isinstance(items := self.get(path), list):
             raise self.refusal(path)
         return len(items)
 
     def switch(self, path: str, default: bool = False) -> bool:
-        """A setting that must be true or false."""
+        """Return a boolean setting, or raise."""
         return bool(self.choice(path, (False, True), default))
 
     def file(self, path: str, inside: str = "") -> Path | None:
-        """What a setting names, from the working directory or else beside the file, if it exists.
+        """Return the path that a setting names, or None if it does not exist.
 
-        With `inside`, the setting is a folder, and the result is that file in it.
+        The working directory is searched first, then the configuration's folder. With `inside`, the
+        setting names a folder, and the result is the file of that name in it.
         """
         if not isinstance(name := self.get(path), str) or not name:
             return None
@@ -117,7 +118,7 @@ class Config:
         return next((place for place in places if os.path.exists(place)), None)
 
     def refusal(self, path: str, hint: str = SYNTAX_HINT) -> InputError:
-        """The error for a setting whose effect on the verdict is not known."""
+        """Return the error for a setting whose effect on training ctcaudit does not model."""
         value = self.get(path)
         shown = "not a plain value" if isinstance(value, dict | list) else quoted(str(value), 100)
         return InputError(
@@ -139,9 +140,9 @@ class Config:
                 )
 
     def refuse_unknown_overrides(self) -> None:
-        """Raise for an override that is not in the file, and that the trainer never looked up.
+        """Raise for an override that is not in the file and that the trainer never read.
 
-        As in Hydra, a leading `+` says that the setting is new on purpose.
+        As in Hydra, a leading `+` marks a setting that is added on purpose.
         """
         for path in self.overrides:
             if path[0] != "+" and not any(f"{k}.".startswith(f"{path}.") for k in self.known):
@@ -153,7 +154,10 @@ class Config:
                 )
 
     def _find(self, path: str) -> Any:
-        """A reference that leads nowhere is left as it is written, so it never means a default."""
+        """Return the value at `path`, following `${...}` references, or `_ABSENT`.
+
+        A broken reference is returned as written, so that it is never mistaken for a default.
+        """
         keys, reference, beyond = (self.prefix + path).split("."), _ABSENT, 0
         for _ in range(_MOST_REFERENCES):
             self.known.add(".".join(keys))
@@ -173,7 +177,7 @@ class Config:
 
 
 def parse_yaml(text: str, name: str) -> Any:
-    """YAML as plain data. The tags of other programs, such as `!new:Class`, are read as null."""
+    """Parse YAML as plain data. Custom tags, such as `!new:Class`, are read as null."""
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -188,7 +192,7 @@ def parse_yaml(text: str, name: str) -> Any:
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
-    """The values of `--set`, each read as YAML.
+    """Parse the `KEY=VALUE` arguments of `--set`, reading each value as YAML.
 
     >>> parse_overrides(["add_adapter=true", "conv_stride=[5, 2]"])
     {'add_adapter': True, 'conv_stride': [5, 2]}
@@ -218,7 +222,7 @@ def _child(value: Any, key: str) -> Any:
 
 
 def _with_value(tree: Any, keys: list[str], value: Any, path: str) -> Any:
-    """Copies each level, since YAML's aliases let two settings share one object."""
+    """Return `tree` with `value` at `keys`. Each level is copied, as YAML aliases share objects."""
     if not keys:
         return value
     key, below = keys[0], _with_value(_child(tree, keys[0]), keys[1:], value, path)

@@ -1,31 +1,30 @@
-"""crnn.pytorch. It lower-cases labels, and filters nothing."""
+"""The trainer of crnn.pytorch, which lower-cases labels and drops no rows."""
 
 from dataclasses import dataclass, replace
 
 from ctcaudit.frame_rules import PRESETS
 from ctcaudit.frame_rules.stages import parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
-from ctcaudit.toolkits.request import ModelRequest
-from ctcaudit.toolkits.trainer import Trainer
+from ctcaudit.toolkits.trainer import ModelRequest, Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Crnn(Trainer):
-    """`keep_ratio` is the flag of its training script."""
+    """The crnn.pytorch trainer. `keep_ratio` is the flag of that name in its training script."""
 
     keep_ratio: bool
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """In lower case."""
+        """Build a labeler that lower-cases text."""
         return super().labeler(flags.over(normalize=["lower"] * (default == "chars")), default)
 
-    def at_width(self, width: int) -> tuple[str, ...]:
-        """`keep_ratio` would ignore the width."""
+    def width_overrides(self, width: int) -> tuple[str, ...]:
+        """Set `imgW`, and turn off `keep_ratio`, under which the width has no effect."""
         return (f"imgW={width}", *["keep_ratio=false"] * self.keep_ratio)
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of the two presets, which take `imgW` and `keep_ratio` from --set."""
+    """Return the trainer for a crnn preset, which takes `imgW` and `keep_ratio` from --set."""
     if request.preset is None or not request.is_preset("crnn", "crnn-keep-ratio"):
         return None
     keep_ratio = request.config.switch("keep_ratio", request.is_preset("crnn-keep-ratio"))

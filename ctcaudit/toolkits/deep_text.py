@@ -1,10 +1,11 @@
-"""deep-text-recognition-benchmark, whose loader and networks EasyOCR's trainer has too."""
+"""The trainers of deep-text-recognition-benchmark and EasyOCR, which share loader and networks."""
 
 import re
 import string
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,28 +14,29 @@ from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.frame_rules.stages import parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
+from ctcaudit.manifests import ManifestOptions, open_manifests
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.text_filters import LIMIT_HINT, length_limit, texts_of, written_lengths
-from ctcaudit.toolkits.trainer import Dropped, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
 
+_ALPHABET_PARTS = ("number", "symbol", "lang_char")
 _PRESET_OF = {"VGG": "deep-text-vgg", "ResNet": "deep-text-resnet", "RCNN": "deep-text-resnet"}
 
 
 @dataclass(frozen=True)
 class FilteringLabeler(Labeler):
-    """A labeler, and the pattern that the loader must not find in a lower-cased transcript."""
+    """A labeler whose trainer drops any lower-cased transcript that matches the regex `outside`."""
 
     outside: str = ""
 
     def settings(self) -> dict[str, str]:
-        """The header tells this from a plain `--unknown drop`."""
+        """Return the report's settings, distinguishing this from a plain `--unknown drop`."""
         return super().settings() | {"unknown": f"{self.unknown}, after the trainer's filter"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeepText(Trainer):
-    """The settings of the loader.
+    """The trainer of either toolkit.
 
     alphabet:  the characters in the order of their ids; None if they are not known.
     sensitive: whether labels keep their case. None: unless the vocabulary has no capitals.
@@ -48,7 +50,7 @@ class DeepText(Trainer):
     filters: bool
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """Ids count from 1. What passes the filter and is not in the alphabet is deleted."""
+        """Build a labeler with ids from 1 that deletes unknown characters which pass the filter."""
         own = self.alphabet if flags.vocab is None and default != "ids" else None
         known = own is not None or flags.vocab is not None
         chosen = flags.over(vocab=own and _vocabulary(own), unknown="drop" if known else None)
@@ -66,7 +68,7 @@ class DeepText(Trainer):
         return FilteringLabeler(**vars(labeler), outside=f"[^{own or re.escape(''.join(letters))}]")
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """The alphabet is tested on the lower-cased label, even if the model tells case."""
+        """Drop long labels, and those that leave the alphabet once they are lower-cased."""
         if self.filters and self.longest is not None:
             yield Dropped(
                 "batch_max_length",
@@ -86,15 +88,15 @@ class DeepText(Trainer):
                 "and a backslash counts only if it is written twice.",
             )
 
-    def at_width(self, width: int) -> tuple[str, ...]:
-        """Every image is stretched or padded to `imgW`."""
+    def width_overrides(self, width: int) -> tuple[str, ...]:
+        """Set `imgW`, to which every image is stretched or padded."""
         return (f"imgW={width}",)
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of the two presets. --set takes the flags of the training script."""
+    """Return the trainer of either toolkit. With a preset, --set gives its script's flags."""
     if not request.is_preset("deep-text-vgg", "deep-text-resnet"):
-        return None
+        return _load_easyocr(request)
     config = request.config
     alphabet = config.get("character")
     sensitive = config.switch("sensitive") if config.has("sensitive") or alphabet else None
@@ -104,22 +106,62 @@ def load(request: ModelRequest) -> Trainer | None:
         raise config.refusal("character", "Quote it twice, as in --set \"character='0123'\".")
     network = "VGG" if request.is_preset("deep-text-vgg") else "ResNet"
     toolkit = "deep-text-recognition-benchmark"
-    return trainer_of(request, toolkit, _rule(request, network, 100), alphabet, sensitive)
+    return _trainer(request, toolkit, _rule(request, network, 100), alphabet, sensitive)
 
 
-def easyocr_rule(request: ModelRequest) -> FrameRule:
-    """The frames of EasyOCR's trainer, whose published configuration is the default."""
-    return _rule(request, "VGG", 600)
+def _load_easyocr(request: ModelRequest) -> Trainer | None:
+    """Return the trainer for EasyOCR's preset, or for a file like `en_filtered_config.yaml`."""
+    config = request.config
+    is_config = request.path and config.has("lang_char") and config.has("FeatureExtraction")
+    if not (is_config or request.is_preset("easyocr")):
+        return None
+    rule, alphabet, tables = _rule(request, "VGG", 600), None, []
+    if config.get("lang_char") == "None":
+        tables = _training_tables(config)
+        alphabet = _characters_in(tables)
+    elif any(map(config.has, _ALPHABET_PARTS)):
+        alphabet = "".join(_text(config, part) for part in _ALPHABET_PARTS)
+    sensitive = config.switch("sensitive") if config.has("sensitive") else None
+    return replace(_trainer(request, "EasyOCR", rule, alphabet, sensitive), files=tuple(tables))
 
 
-def trainer_of(
+def _text(config: Config, key: str) -> str:
+    if not isinstance(text := config.get(key, ""), str):
+        raise config.refusal(key, "Put it in quotes: the trainer needs a string there too.")
+    return text
+
+
+def _training_tables(config: Config) -> list[Path]:
+    """Return the label files from which EasyOCR derives its alphabet under `lang_char: 'None'`."""
+    tables = []
+    for folder in _text(config, "select_data").split("-"):
+        name = f"{folder}/labels.csv".lstrip("/")
+        if (table := config.file("train_data", name)) is None or not table.is_file():
+            raise InputError(
+                f"{config.name}: lang_char is 'None', so the alphabet is that of {name} in "
+                "train_data, which is not found",
+                "Run ctcaudit where you run the trainer, or give --set train_data=FOLDER.",
+            )
+        tables.append(table)
+    return tables
+
+
+def _characters_in(tables: list[Path]) -> str:
+    found: set[str] = set()
+    for manifest in open_manifests(tables, ManifestOptions(format="easyocr")):
+        for shard in manifest.shards():
+            found.update(*shard.read()["text"].drop_null().to_pylist())
+    return "".join(sorted(found))
+
+
+def _trainer(
     request: ModelRequest,
     toolkit: str,
     rule: FrameRule,
     alphabet: str | None,
     sensitive: bool | None,
 ) -> DeepText:
-    """A trainer with the filters that both toolkits name alike."""
+    """Build a trainer from the filter settings that both toolkits share."""
     config = request.config
     longest = config.whole("batch_max_length", 1) if config.has("batch_max_length") else None
     if alphabet is not None:
@@ -165,7 +207,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _vocabulary(alphabet: str) -> Vocabulary:
-    """The toolkit does not escape its alphabet, so a lone backslash is listed but never passes."""
+    """Number the alphabet from 1. A lone backslash gets no id, as the toolkit's regex loses it."""
     outside = _compiled(f"[^{alphabet}]")
     ids = {char: index for char, index in numbered(alphabet, 1).items() if not outside.match(char)}
     vocabulary = Vocabulary("the alphabet", "ids from 1", ids, len(alphabet) + 1, 0, spaces=(" ",))

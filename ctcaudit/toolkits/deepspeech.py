@@ -1,22 +1,21 @@
-"""deepspeech.pytorch, from its preset. Its labels come from `--vocab labels.json`."""
+"""The trainer of deepspeech.pytorch. Its labels come from `--vocab labels.json`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ctcaudit.frame_rules.stages import parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
-from ctcaudit.toolkits.request import ModelRequest
-from ctcaudit.toolkits.trainer import Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import ModelRequest, Risk, Samples, Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeepSpeech(Trainer):
-    """It has no filters, and reads whole files."""
+    """The deepspeech.pytorch trainer, which reads whole files and drops no rows."""
 
     toolkit: str = "deepspeech.pytorch"
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """It deletes the characters that have no label, and the blank's own, which is `_`."""
+        """Build a labeler that deletes unknown characters and `_`, the blank's symbol."""
         if flags.vocab is None:
             return super().labeler(flags, default)
         labeler = super().labeler(flags.over(unknown="drop"), default)
@@ -24,8 +23,8 @@ class DeepSpeech(Trainer):
         ids = {token: n for token, n in labeler.vocabulary.ids.items() if n != labeler.blank}
         return replace(labeler, vocabulary=replace(labeler.vocabulary, ids=ids))
 
-    def doubts(self, samples: Samples) -> Iterator[Risk]:
-        """A length travels as a float32 share of the batch's longest, and is then rounded down."""
+    def risks(self, samples: Samples) -> Iterator[Risk]:
+        """Yield the risk of losing a feature frame: lengths are float32 fractions, rounded down."""
         stages, front_end = samples.rule.stages, int(samples.rule.unit == "samples")
         shorter = (*stages[:front_end], *parse_stages("add:n=-1"), *stages[front_end:])
         yield Risk(
@@ -36,9 +35,7 @@ class DeepSpeech(Trainer):
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of the preset."""
-    return (
-        DeepSpeech(rule=request.preset)
-        if request.preset and request.is_preset("deepspeech2")
-        else None
-    )
+    """Return the trainer for the `deepspeech2` preset."""
+    if request.preset and request.is_preset("deepspeech2"):
+        return DeepSpeech(rule=request.preset)
+    return None

@@ -1,4 +1,4 @@
-"""ESPnet 2: a recipe, or the `config.yaml` that training writes, which also has the tokens."""
+"""The trainer of ESPnet 2, from a recipe or the `config.yaml` that training writes."""
 
 import re
 from collections.abc import Iterator
@@ -15,15 +15,14 @@ from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.labels import FunctionTokenizer, Labeler, LabelOptions, missing_tokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.token_table import (
     OWN_TOKENIZER_HINT,
     TokenTableTrainer,
-    files_of,
-    lines_of,
+    existing_files,
+    read_lines,
     require_ctc_head,
 )
-from ctcaudit.toolkits.trainer import Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import ModelRequest, Risk, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
 
 _ENCODERS = ("conformer", "transformer", "branchformer", "e_branchformer")
@@ -56,20 +55,20 @@ _TRANSLATION_HINT = (
 
 @dataclass(frozen=True, kw_only=True)
 class Espnet(TokenTableTrainer):
-    """`cleaner` is the error for a text cleaner, whose work only --normalize can stand in for."""
+    """The ESPnet trainer. If the recipe has a text cleaner, `cleaner` asks for --normalize."""
 
     toolkit: str = "ESPnet"
     cleaner: InputError | None = None
     rate_is_known: bool = True
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """ESPnet reads `text` without the white space at either end."""
+        """Build a labeler that strips white space from both ends of the text, as ESPnet does."""
         if self.cleaner and not flags.normalize and default != "ids":
             raise self.cleaner
         return super().labeler(flags.over(normalize=["strip"]), default)
 
-    def doubts(self, samples: Samples) -> Iterator[Risk]:
-        """The hop counts samples, so a clip that stays at a lower rate gives fewer frames."""
+    def risks(self, samples: Samples) -> Iterator[Risk]:
+        """Yield the risk that a clip stays at a lower sample rate, and so gets fewer frames."""
         clips, rule = samples.inputs.clips, samples.rule
         if self.rate_is_known or clips is None or rule.unit != "samples":
             return
@@ -82,7 +81,7 @@ class Espnet(TokenTableTrainer):
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of an ASR configuration."""
+    """Return the trainer for an ESPnet ASR configuration."""
     recipe = request.config
     if not (recipe.has("encoder") and any(map(recipe.has, _OWN_KEYS))):
         return None
@@ -97,7 +96,7 @@ def load(request: ModelRequest) -> Trainer | None:
         table=_token_list(recipe),
         cleaner=cleaner if recipe.get("cleaner") else None,
         rate_is_known=bool(request.sample_rate or recipe.get("frontend_conf.fs")),
-        files=files_of(recipe, "token_list", "bpemodel", "non_linguistic_symbols"),
+        files=existing_files(recipe, "token_list", "bpemodel", "non_linguistic_symbols"),
     )
 
 
@@ -142,7 +141,7 @@ def _tokenizer(recipe: Config) -> Any:
     if kind != "char":
         return kind and recipe.refusal("g2p" if kind == "phn" else "token_type", OWN_TOKENIZER_HINT)
     tags = recipe.get("non_linguistic_symbols", [])
-    tags = tags if isinstance(tags, list) else lines_of(recipe, "non_linguistic_symbols")
+    tags = tags if isinstance(tags, list) else read_lines(recipe, "non_linguistic_symbols")
     if isinstance(tags, InputError):
         return tags
     whole = recipe.get("preprocessor_conf.nonsplit_symbol", [])
@@ -156,7 +155,7 @@ def _tokenizer(recipe: Config) -> Any:
 
 
 def _split_phones(text: str) -> list[str]:
-    """Three spaces stand for the space between two words."""
+    """Split a text into phones at spaces. Three spaces mark a word boundary."""
     return text.replace("   ", " <space> ").split(" ")
 
 

@@ -1,4 +1,4 @@
-"""fairseq's fine-tuning of wav2vec 2.0, data2vec and HuBERT with a CTC loss."""
+"""The trainer of fairseq, for fine-tuning wav2vec 2.0, data2vec and HuBERT with a CTC loss."""
 
 import os
 from collections.abc import Iterator
@@ -14,9 +14,8 @@ from ctcaudit.frame_rules.stages import format_stages
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.token_table import TokenTableTrainer
-from ctcaudit.toolkits.trainer import Dropped, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
 
 _SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
@@ -26,7 +25,7 @@ _CROPS = "an upper bound: without task.pad_audio, each clip is cut to the shorte
 
 @dataclass(frozen=True, kw_only=True)
 class Fairseq(TokenTableTrainer):
-    """The limits count samples, as the list states them.
+    """The fairseq trainer. Its length limits apply to the sample counts in the manifest.
 
     labels:  the label file's extension.
     longest: the setting that drops long clips, and its value.
@@ -37,19 +36,19 @@ class Fairseq(TokenTableTrainer):
     shortest: float
     longest: tuple[str, float]
 
-    def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """The label file that the recipe names."""
+    def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
+        """Select the label file that the recipe names."""
         return replace(options, label_file=self.labels)
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """`task.data` is usually left open, and is then the folder of the list."""
+        """Use the dictionary beside the manifest, since recipes usually leave `task.data` open."""
         path = manifest.folder / f"dict.{self.labels}.txt"
         if isinstance(self.table, Vocabulary) or not os.path.isfile(path):
             return self
         return replace(self, table=_dictionary(path), files=(*self.files, path))
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """Besides the list's filters, a clip that would overfill a batch is left out."""
+        """Drop clips that are too short, too long, or larger than a whole batch may be."""
         sizes = samples.seconds * samples.rule.sample_rate
         if "samples" in samples.rows.column_names:
             sizes = samples.rows["samples"].to_numpy()
@@ -61,7 +60,7 @@ class Fairseq(TokenTableTrainer):
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of a Hydra configuration."""
+    """Return the trainer for a fairseq Hydra configuration."""
     recipe, task = request.config, request.config.section("task")
     if not (task.has("_name") and recipe.has("criterion._name")):
         return None
@@ -108,7 +107,7 @@ def _dictionary_path(task: Config, labels: str, own_setting: str) -> Path | None
 
 
 def _dictionary(path: Path) -> Vocabulary:
-    """Each line is a token and its count. The blank is `<s>`."""
+    """Read a dictionary with a token and its count on each line. The blank is `<s>`."""
     lines = (
         line.rstrip().removesuffix(" #fairseq:overwrite")
         for line in split_lines(read_text(path)[0])

@@ -1,4 +1,4 @@
-"""Hugging Face transformers: a `config.json` with its tokenizer. Defaults are the library's."""
+"""The trainer of Hugging Face transformers, from a `config.json` and the library's defaults."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -16,8 +16,7 @@ from ctcaudit.labels.subwords import FastTokenizer
 from ctcaudit.manifests import Manifest
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Inputs
-from ctcaudit.toolkits.request import ModelRequest
-from ctcaudit.toolkits.trainer import Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import ModelRequest, Risk, Samples, Trainer
 from ctcaudit.util.hub import ModelFiles
 from ctcaudit.util.wording import quoted
 
@@ -38,7 +37,7 @@ _PRESETS = {
 
 @dataclass(frozen=True, kw_only=True)
 class HuggingFace(Trainer):
-    """`Trainer` over one of the `ForCTC` models. Filters are left to the user's script.
+    """The transformers `Trainer` with a `ForCTC` model. Filtering is left to the user's script.
 
     stacked:  the feature frames that its extractor joins into one vector.
     prepared: whether the dataset holds such vectors already.
@@ -50,19 +49,19 @@ class HuggingFace(Trainer):
     prepared: bool = False
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """A prepared dataset's `input_features` are what the extractor gave."""
+        """Record whether the dataset holds the feature extractor's output."""
         column = manifest.roles.get("features", "").partition(".")[0]
         return replace(self, prepared=column in ("input_features", "attention_mask"))
 
-    def loaded(self, rows: pa.Table, inputs: Inputs) -> Inputs:
-        """Count prepared vectors as the feature frames that they were made of."""
+    def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
+        """Convert a prepared dataset's stacked vectors back into counts of feature frames."""
         if not self.prepared or inputs.features is None:
             return inputs
         features = inputs.features
         return replace(inputs, features=np.where(features > 0, features * self.stacked, features))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """The loss skips padding. A call of the tokenizer adds its start and end symbols."""
+        """Build a labeler that skips padding and adds the tokenizer's start and end symbols."""
         labeler = super().labeler(flags, default)
         if self.family in _PADS_WITH_BLANK:  # their processors add no symbols
             blank = () if labeler.blank is None else (labeler.blank,)
@@ -73,8 +72,8 @@ class HuggingFace(Trainer):
             return replace(labeler, start=start, end=end)
         return labeler
 
-    def doubts(self, samples: Samples) -> Iterator[Risk]:
-        """w2v-BERT's extractor pads the last vector. Scripts differ in whether that one counts."""
+    def risks(self, samples: Samples) -> Iterator[Risk]:
+        """Yield the risk that w2v-BERT's last, padded vector is masked out, as in some scripts."""
         if self.family != _BERT or self.prepared or samples.rule.constant is not None:
             return
         stages = list(samples.rule.stages)
@@ -88,12 +87,12 @@ class HuggingFace(Trainer):
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of a `config.json`, or of a wav2vec2 preset."""
+    """Return the trainer for a `config.json` or a wav2vec2 preset."""
     config, files = request.config, request.files
     if request.preset and request.preset.name == "w2v-bert-masked":
         return HuggingFace(rule=request.preset, family=_BERT, stacked=2)
     if request.preset and request.preset.name in _PRESETS:
-        config = config.holding(_PRESETS[request.preset.name])
+        config = config.with_content(_PRESETS[request.preset.name])
     elif files is None or config.get("model_type") is None:
         return None
     family = config.get("model_type")
@@ -102,7 +101,7 @@ def load(request: ModelRequest) -> Trainer | None:
             f"{request.name} has the model_type {quoted(str(family))}, so its frames are not known",
             SYNTAX_HINT,
         )
-    extractor = config.holding(_extractor_settings(files) if files else {})
+    extractor = config.with_content(_extractor_settings(files) if files else {})
     rule = request.preset
     if rule is None or config.overrides:
         rule = _rule(request, config, extractor)

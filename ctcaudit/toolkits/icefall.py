@@ -1,4 +1,4 @@
-"""icefall's Zipformer, to which Lhotse hands each supervision as a sample."""
+"""The trainer of icefall's Zipformer, for which each Lhotse supervision is one sample."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,17 +8,16 @@ import pyarrow.compute as pc
 
 from ctcaudit.frame_rules import at_speed, to_samples
 from ctcaudit.manifests import Manifest, ManifestOptions
-from ctcaudit.toolkits.request import ModelRequest
-from ctcaudit.toolkits.trainer import Dropped, Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Risk, Samples, Trainer
 
 _RATE, _HOP = 16000, 160
 
 
 @dataclass(frozen=True, kw_only=True)
 class Icefall(Trainer):
-    """Each recipe's `train.py` has a filter of its own, so its numbers come from --set.
+    """The icefall trainer. Each recipe codes its own filter, so the limits come from --set.
 
-    spare_frames: a cut is dropped if it has more tokens than its frames less these.
+    spare_frames: a cut is dropped if it has more tokens than its frames minus this number.
     """
 
     toolkit: str = "icefall"
@@ -28,20 +27,20 @@ class Icefall(Trainer):
 
     @property
     def has_filters(self) -> bool:
-        """Only if --set gives one."""
+        """Whether --set gave any limit."""
         return (self.min_duration, self.max_duration, self.spare_frames) != (0, np.inf, None)
 
-    def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """A row for each supervision."""
+    def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
+        """Ask the reader for one row per supervision."""
         return replace(options, supervisions=True)
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """The reader counts a supervision's feature frames as Lhotse does."""
+        """Start the rule from feature frames where the reader has counted them as Lhotse does."""
         rule = self.rule.for_unit("features") if "part" in manifest.columns else None
         return replace(self, rule=rule or self.rule)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """The filter looks at the whole cut, and forgets that repeats need frames too."""
+        """Apply the recipe's filter, which tests the whole cut and ignores repeated tokens."""
         seconds, frames = samples.seconds, samples.frames
         if "record_duration" in samples.rows.column_names:
             seconds = samples.rows["record_duration"].to_numpy()
@@ -58,7 +57,7 @@ class Icefall(Trainer):
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The trainer of the preset."""
+    """Return the trainer for the `zipformer` preset."""
     if not (request.preset and request.is_preset("zipformer")):
         return None
     given = request.config
@@ -70,8 +69,8 @@ def load(request: ModelRequest) -> Trainer | None:
     )
 
 
-def supervision_doubts(samples: Samples) -> Iterator[Risk]:
-    """A cut that is judged whole may have a supervision that does not fit its own stretch."""
+def supervision_risks(samples: Samples) -> Iterator[Risk]:
+    """Yield the risk that a cut fits as a whole while one of its supervisions does not."""
     rule, rows = samples.rule, samples.rows
     if "stretches" not in rows.column_names or rule.unit != "samples":
         return

@@ -1,4 +1,4 @@
-"""The sizes of a block's inputs, and the frames that a rule makes of them."""
+"""The measured sizes of a block's inputs, and their frame counts under a rule."""
 
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
@@ -26,9 +26,10 @@ class InputSize(NamedTuple):
 
 @dataclass(frozen=True)
 class MediaFiles:
-    """The media of a block. Rows that share a file share an entry, and the last two are for none.
+    """The media files of a block, with one entry for each distinct file.
 
-    sources: where each entry is; None if it is embedded in its row.
+    sources: where each entry is stored; None if it is embedded in its row.
+    found:   each entry's measurement. The last two entries stand for rows that have no file.
     index:   each row's entry.
     """
 
@@ -40,25 +41,25 @@ class MediaFiles:
     _columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     def column(self, name: str) -> np.ndarray:
-        """One numeric field of `Measurement`, for each row."""
+        """Return one numeric field of `Measurement` for each row."""
         if name not in self._columns:
             values = map(attrgetter(name), self.found)
             self._columns[name] = np.fromiter(values, np.int64, len(self.found))[self.index]
         return self._columns[name]
 
     def having(self, code: str) -> np.ndarray:
-        """Whether each row's file has this fault."""
+        """Return a mask of the rows whose file has the fault `code`."""
         mask = np.zeros(len(self.found), bool)
         mask[[number for number in self._with_code if self.found[number].code == code]] = True
         return mask[self.index]
 
     @cached_property
     def faulty(self) -> np.ndarray:
-        """Whether each row's file is missing, unreadable or cut short."""
+        """A mask of the rows whose file is missing, unreadable or truncated."""
         return np.logical_or.reduce([self.having(code) for code in MEDIA_FAULTS])
 
     def of(self, row: int) -> Measurement:
-        """What was found of one row's file."""
+        """Return the measurement of one row's file."""
         return self.found[int(self.index[row])]
 
     @cached_property
@@ -68,17 +69,16 @@ class MediaFiles:
 
 @dataclass(frozen=True)
 class Clips:
-    """Each row's audio, or its segment of it. Integers are -1 and floats NaN where unknown.
+    """The length of each row's audio clip or segment. Unknown values are -1, or NaN for floats.
 
-    samples:  at `rate`. Where only this is known, it is taken to be at the model's rate.
-    stated:   seconds, for the rows with no count of samples.
-    rounding: the most by which a length taken from a rounded duration may be off, in seconds.
-    whole:    what the manifest says of the whole file, in seconds; NaN for a segment.
-    start:    of the segment, in seconds; NaN for a whole file.
-    overrun:  the seconds by which the segment passes the end of its file.
-
-    Two are for trainers. `resampled` is exactly what their loader makes of `samples` at the model's
-    rate. `capped` says that it reads no more than is stated, so that rounding only ever shortens.
+    samples:   at `rate`. If the rate is unknown, it is assumed to be the model's.
+    stated:    the duration in seconds, for rows that have no count of samples.
+    rounding:  the largest error of a length that comes from a rounded duration, in seconds.
+    whole:     the manifest's duration for a whole file, in seconds; NaN for a segment.
+    start:     the segment's start, in seconds; NaN for a whole file.
+    overrun:   the seconds by which the segment passes the end of its file.
+    resampled: the exact length that a trainer's loader produces at the model's rate.
+    capped:    whether that loader reads at most the stated duration, so rounding only shortens.
     """
 
     samples: np.ndarray
@@ -92,7 +92,7 @@ class Clips:
     capped: bool = False
 
     def samples_at(self, model_rate: int) -> np.ndarray:
-        """Each clip's samples once it is resampled for the model."""
+        """Return each clip's number of samples after resampling to the model's rate."""
         if self.resampled is not None:
             return self.resampled
         sizes = self.samples.copy()
@@ -103,7 +103,7 @@ class Clips:
         return sizes
 
     def seconds(self, model_rate: int) -> np.ndarray:
-        """Each clip's length."""
+        """Return each clip's duration in seconds."""
         rate = np.where(self.rate > 0, self.rate, model_rate)
         counted = (self.samples >= 0) & ((self.rate > 0) | np.isnan(self.stated))
         return np.where(counted, self.samples / rate, self.stated)
@@ -111,21 +111,21 @@ class Clips:
 
 @dataclass(frozen=True)
 class Pictures:
-    """Each row's image or crop, -1 where unknown. `rotated`: EXIF asks to swap the two."""
+    """The size of each row's image or crop, -1 if unknown. `rotated`: EXIF swaps the two sides."""
 
     width: np.ndarray
     height: np.ndarray
     rotated: np.ndarray
 
     def as_loaded(self, exif: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The widths and heights, for a loader that follows EXIF or one that does not."""
+        """Return the widths and heights, with EXIF rotation applied if `exif` is true."""
         turn = self.rotated & exif
         return np.where(turn, self.height, self.width), np.where(turn, self.width, self.height)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The sizes of a block's inputs, whatever the model. None where the block has no such thing."""
+    """The sizes of a block's inputs. A field is None if the block has no input of that kind."""
 
     count: int
     clips: Clips | None = None
@@ -135,7 +135,7 @@ class Inputs:
     files: MediaFiles | None = None
 
     def take(self, kept: np.ndarray) -> "Inputs":
-        """The rows where a mask is true."""
+        """Return the rows where the mask `kept` is true."""
         files = self.files and replace(self.files, index=self.files.index[kept], _columns={})
         return replace(
             _rows_of(self, kept),
@@ -146,7 +146,7 @@ class Inputs:
         )
 
     def sizes(self, rule: FrameRule) -> tuple[np.ndarray, np.ndarray | None]:
-        """What `rule` is given: sizes in its unit, -1 where unknown, and the heights of images."""
+        """Return the sizes in the unit of `rule` (-1 if unknown), and the heights of images."""
         if rule.unit == "samples" and self.clips:
             return self.clips.samples_at(rule.sample_rate), None
         if rule.unit == "features" and self.features is not None:
@@ -159,7 +159,7 @@ class Inputs:
         return np.full(self.count, UNKNOWN), None
 
     def frames_under(self, rule: FrameRule | None, speed: Fraction = NORMAL_SPEED) -> np.ndarray:
-        """Output frames, -1 where unknown. Without a rule they come from the manifest."""
+        """Return the output frames, -1 where unknown. Without a rule, use the manifest's column."""
         if rule is None:
             stated = np.full(self.count, UNKNOWN) if self.frames is None else self.frames
             return sped_up(stated, speed)
@@ -179,12 +179,12 @@ class Inputs:
 
 
 def sped_up(sizes: np.ndarray, speed: Fraction) -> np.ndarray:
-    """The sizes at another speed. Unknown ones stay unknown."""
+    """Return the sizes at another playback speed. Unknown sizes stay unknown."""
     return sizes if speed == 1 else np.where(sizes < 0, UNKNOWN, at_speed(sizes, speed))
 
 
 def _rows_of(columns: Any, kept: np.ndarray) -> Any:
-    """A dataclass with a mask applied to each of its arrays."""
+    """Return a copy of a dataclass with the mask `kept` applied to each of its arrays."""
     values = {each.name: getattr(columns, each.name) for each in fields(columns)}
     arrays = {name: value[kept] for name, value in values.items() if isinstance(value, np.ndarray)}
     return replace(columns, **arrays)

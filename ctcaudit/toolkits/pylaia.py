@@ -1,4 +1,4 @@
-"""PyLaia: the preset, or the configuration of `pylaia-htr-create-model`."""
+"""The trainer of PyLaia, from the preset or the configuration of `pylaia-htr-create-model`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,9 +14,8 @@ from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.manifests import ManifestOptions
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Inputs, sped_up
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.text_filters import empty_labels
-from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 
 _DEFAULT_LAYERS = {
     "cnn_kernel_size": [3, 3, 3, 3],
@@ -29,7 +28,7 @@ _HEIGHT, _WIDTH = 0, 1
 
 @dataclass(frozen=True, kw_only=True)
 class PyLaia(Trainer):
-    """It never scales an image.
+    """The PyLaia trainer, which never scales an image.
 
     symbols:      the table that the configuration names, or None for the preset.
     fixed_height: what its images must measure across the writing, or 0 for any size.
@@ -40,18 +39,18 @@ class PyLaia(Trainer):
     fixed_height: int = 0
     vertical: bool = False
 
-    def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """With a table of symbols, whatever follows an id is tokens, however long they are."""
+    def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
+        """Read each transcript as space-separated tokens if there is a table of symbols."""
         return replace(options, token_tables=self.symbols is not None)
 
-    def loaded(self, rows: pa.Table, inputs: Inputs) -> Inputs:
-        """Vertical text is read along the height."""
+    def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
+        """Swap width and height for vertical text."""
         if not (self.vertical and (images := inputs.pictures)):
             return inputs
         return replace(inputs, pictures=replace(images, width=images.height, height=images.width))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """A token that is not in the table stops the trainer, even if the table has `<unk>`."""
+        """Build a labeler that rejects unlisted tokens, even if the table has `<unk>`."""
         if flags.vocab is None and self.symbols and not self.symbols.is_file():
             raise InputError(
                 f"the table of symbols, {self.symbols}, is not found",
@@ -63,11 +62,11 @@ class PyLaia(Trainer):
         return replace(labeler, vocabulary=replace(labeler.vocabulary, unknown=None))
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """It also skips infeasible samples, but those are what `check` is there to name."""
+        """Drop empty labels. PyLaia also skips infeasible samples, but `check` reports those."""
         return empty_labels(samples)
 
-    def doubts(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """An image of the wrong height must be scaled before PyLaia takes it."""
+    def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
+        """Yield the risks for images that have yet to be scaled to `fixed_input_height`."""
         if not self.fixed_height or samples.rule.needs_height or not samples.inputs.pictures:
             return
         width, height = samples.inputs.pictures.as_loaded(exif=False)
@@ -82,7 +81,7 @@ class PyLaia(Trainer):
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The network's settings are those under `crnn`, as in PyLaia's own file."""
+    """Return the trainer for the preset or a configuration, whose network is under `crnn`."""
     config = request.config
     is_config = request.path is not None and config.has("syms")
     if not (is_config or request.is_preset("pylaia")):
@@ -114,7 +113,7 @@ def load(request: ModelRequest) -> Trainer | None:
 
 
 def _stages(config: Config, axis: int) -> str:
-    """The blocks that change a length along one axis."""
+    """Return the stages of the convolutional blocks that change the length along `axis`."""
     settings = {name: _pairs(config, name) for name in _DEFAULT_LAYERS}
     if uneven := [name for name in settings if len(settings[name]) != len(settings["cnn_stride"])]:
         raise config.refusal(f"crnn.{uneven[0]}", "Give every cnn_ list one entry for each block.")
@@ -129,7 +128,7 @@ def _stages(config: Config, axis: int) -> str:
 
 
 def _pairs(config: Config, name: str) -> list[tuple[int, int]]:
-    """A setting's height and width for each block. One number stands for both."""
+    """Return a setting's (height, width) for each block. A single number sets both."""
     key, least = f"crnn.{name}", int(name != "cnn_poolsize")
     if config.get(key) is None:
         return [(size, size) for size in _DEFAULT_LAYERS[name]]

@@ -1,10 +1,11 @@
-"""Turns --model, or one of its shortcuts, into a trainer."""
+"""Build a trainer from --model or one of its shortcuts."""
 
 import difflib
 import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,23 @@ from ctcaudit.errors import InputError
 from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.frame_rules.function import FunctionStep
 from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.frame_rules.shortcuts import constant_rule, own_rule, stride_rule, time_rule
+from ctcaudit.frame_rules.shortcuts import constant_rule, custom_rule, stride_rule, time_rule
 from ctcaudit.frame_rules.stages import KINDS, SYNTAX_HINT, parse_stages
 from ctcaudit.toolkits.config import Config, Overrides, parse_overrides, parse_yaml
-from ctcaudit.toolkits.request import ModelRequest
-from ctcaudit.toolkits.trainer import Trainer
+from ctcaudit.toolkits.trainer import ModelRequest, Trainer
 from ctcaudit.util.hub import ModelFiles, download_settings, is_hub_name, read_json_object
 from ctcaudit.util.text import read_text
 from ctcaudit.util.user_code import names_function
 from ctcaudit.util.wording import quoted
 
 Model = str | os.PathLike[str] | Callable[..., Any]
+
+# The modules that are tried, in order. Each has `load(request)`, which returns a `Trainer`, or None
+# for another toolkit's model. They are imported on demand, to keep the start of a command quick.
+TOOLKITS = (
+    *("huggingface", "nemo", "wenet", "espnet", "icefall", "fairseq", "deepspeech"),
+    *("paddleocr", "tesseract", "kraken", "pylaia", "deep_text", "crnn"),
+)
 
 _FIRST_STAGE = re.compile(r"(?:^|\s)\w+:\s*\w*\s*=")
 _LARGEST_OPTION = 1_000_000_000
@@ -39,9 +46,9 @@ def make_trainer(
     overrides: Overrides = (),
     max_label_length: int | None = None,
 ) -> Trainer | None:
-    """The trainer that the options of the same names describe, or None if they give none.
+    """Return the trainer that these options describe, or None if they describe none.
 
-    `overrides` are the values of --set.
+    The arguments are the flags of the same names, and `overrides` are the values of --set.
     """
     sources = {"--model": model, "--frames": frames, "--stride": stride, "--frame-ms": frame_ms}
     given = [flag for flag, value in sources.items() if value is not None]
@@ -59,7 +66,7 @@ def make_trainer(
         )
     rate = sample_rate or DEFAULT_SAMPLE_RATE
     if callable(model):
-        trainer = Trainer(rule=own_rule(str(FunctionStep(model)), (FunctionStep(model),), rate))
+        trainer = Trainer(rule=custom_rule(str(FunctionStep(model)), (FunctionStep(model),), rate))
     elif model is not None:
         request = ModelRequest(
             name=os.fspath(model).strip(),
@@ -88,7 +95,7 @@ def make_trainer(
 
 
 def make_rule(model: Model | None = None, **options: Any) -> FrameRule | None:
-    """Only the frame rule of `make_trainer`."""
+    """Return the frame rule of the trainer that `make_trainer` builds from the same arguments."""
     trainer = make_trainer(model, **options)
     return trainer.rule if trainer else None
 
@@ -107,8 +114,8 @@ def _model_and_stages(request: ModelRequest, rate: int) -> Trainer:
     head, tail = (text[: stage.start()].strip(), text[stage.start() :]) if stage else (text, "")
     stages = parse_stages(tail)
     if stages and not head:
-        return Trainer(rule=own_rule(" ".join(tail.split()), stages, rate))
-    trainer = _named_model(_looked_up(replace(request, name=head)), rate)
+        return Trainer(rule=custom_rule(" ".join(tail.split()), stages, rate))
+    trainer = _named_model(_resolve_name(replace(request, name=head)), rate)
     if not stages:
         return trainer
     if stages[0].kind == "resize":
@@ -117,10 +124,10 @@ def _model_and_stages(request: ModelRequest, rate: int) -> Trainer:
     return replace(trainer, rule=rule)
 
 
-def _looked_up(request: ModelRequest) -> ModelRequest:
-    """The request with the preset, or the file and its content, that its name stands for."""
+def _resolve_name(request: ModelRequest) -> ModelRequest:
+    """Fill in the preset, or the file and its content, that the request's name refers to."""
     name, path = request.name, Path(os.path.expanduser(request.name))
-    config = replace(request.config, name=name).holding({})
+    config = replace(request.config, name=name).with_content({})
     # A folder that merely shares a preset's name, such as a dataset in `kraken/`, is no model.
     if name and os.path.isfile(path / "config.json"):
         path = path / "config.json"
@@ -133,19 +140,17 @@ def _looked_up(request: ModelRequest) -> ModelRequest:
     config, files = replace(config, folder=path.parent), None
     if path.suffix.lower() == ".json" and not path.is_dir():
         files = ModelFiles(name, path.parent)
-        config = config.holding(read_json_object(path) if path.exists() else {})
+        config = config.with_content(read_json_object(path) if path.exists() else {})
     elif path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
-        config = config.holding(parse_yaml(read_text(path)[0], name))
+        config = config.with_content(parse_yaml(read_text(path)[0], name))
         config.refuse_inherited_settings()
     return replace(request, config=config, path=path, files=files)
 
 
 def _named_model(request: ModelRequest, rate: int) -> Trainer:
-    from ctcaudit.toolkits.registry import LOADERS  # a run that names no model loads no toolkit
-
     name = request.name
-    for load in LOADERS:
-        if trainer := load(request):
+    for toolkit in TOOLKITS:
+        if trainer := import_module(f"ctcaudit.toolkits.{toolkit}").load(request):
             return replace(trainer, files=(*trainer.files, *filter(None, [request.path])))
     if request.preset:
         return Trainer(rule=request.preset)
@@ -160,7 +165,7 @@ def _named_model(request: ModelRequest, rate: int) -> Trainer:
     if name.partition(":")[0] in KINDS:
         parse_stages(name)  # raises, and says what the stage lacks
     if names_function(name):
-        return Trainer(rule=own_rule(name, (FunctionStep(name),), rate))
+        return Trainer(rule=custom_rule(name, (FunctionStep(name),), rate))
     close = difflib.get_close_matches(name.lower(), PRESETS, 1)
     raise InputError(
         f"--model {quoted(name)} is not a preset, an existing path, a hub name or a list of stages",

@@ -1,4 +1,4 @@
-"""SpeechBrain's manifests. Its recipes are code, so --model gives only their frames."""
+"""SpeechBrain's rounding of lengths. Its recipes are code, so there is no trainer to load."""
 
 from collections.abc import Iterator
 
@@ -7,15 +7,16 @@ import numpy as np
 from ctcaudit.frame_rules import FrameRule, at_speed
 from ctcaudit.toolkits.trainer import Risk, Samples
 
-_MOST_LOST = 3  # frames; a sample with more to spare is not worked out
+_MOST_LOST = 3  # frames; a sample with a larger margin is safe, and is skipped
 _LONG_SECONDS = 60
 
 
-def rounding_doubts(samples: Samples) -> Iterator[Risk]:
-    """A clip of n samples, in a batch whose longest has N, gets round(n / N * frames(N)) frames.
+def rounding_risks(samples: Samples) -> Iterator[Risk]:
+    """Yield the risk that SpeechBrain's relative lengths cost a clip a frame.
 
-    That is least where frames(N) / N is: at the last N before a new frame begins, either just
-    after n or, for a front end that pads, in a very long clip.
+    A clip of n samples, in a batch whose longest has N, gets round(n / N * frames(N)) frames. That
+    is least where frames(N) / N is: at the last N before a new frame begins, either just after n
+    or, for a front end that pads, in a very long clip.
     """
     rule = samples.rule
     if samples.format != "speechbrain" or not rule.frames_per_second:

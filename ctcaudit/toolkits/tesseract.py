@@ -1,4 +1,4 @@
-"""Tesseract's lstmtraining, on the lines that tesstrain prepares."""
+"""The trainer of Tesseract's lstmtraining, on lines prepared by tesstrain."""
 
 import json
 import re
@@ -14,9 +14,8 @@ from ctcaudit.frame_rules.stages import Sizes, parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.toolkits import vgsl
 from ctcaudit.toolkits.inputs import sped_up
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.text_filters import count_matches, empty_labels
-from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 
 _LAYERS: vgsl.Layers = {
     r"C[stlrmpn]\d+,\d+,\d+": vgsl.keeps_width,
@@ -38,7 +37,7 @@ _NO_FINAL = "\u11a7"
 
 @dataclass(frozen=True)
 class LineScaling:
-    """Scales an image to a height as Leptonica does. A height of 0 only shrinks tall lines."""
+    """A stage that scales an image to a height as Leptonica does. 0 only shrinks tall lines."""
 
     height: int
     kind = "resize"
@@ -47,11 +46,11 @@ class LineScaling:
         return f"resize:h={self.height or _TALLEST}"
 
     def target(self, heights: Sizes) -> Sizes:
-        """The height that comes out."""
+        """Return the heights after scaling."""
         return self.height or np.minimum(heights, _TALLEST)
 
     def apply(self, sizes: Sizes, heights: Sizes = None) -> Sizes:
-        """The nearest width, in float32. Halving, up to four times, rounds down."""
+        """Return the scaled widths, rounded in float32. Factors 1/2, 1/4, 1/8, 1/16 round down."""
         heights = np.maximum(heights, 1)
         factor = np.float32(self.target(heights)) / np.float32(heights)
         halved = np.isin(factor, [1 / 2, 1 / 4, 1 / 8, 1 / 16])
@@ -60,19 +59,19 @@ class LineScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class Tesseract(Trainer):
-    """`recodes` is false for tesstrain's Indic and RTL languages."""
+    """The Tesseract trainer. `recodes` is false for tesstrain's Indic and RTL languages."""
 
     spec: str
     scaling: LineScaling
     recodes: bool
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """Without the unicharset, ids only tell the codes apart."""
+        """Build a labeler with tesstrain's cleaning. Ids are arbitrary: no unicharset is read."""
         steps = ["strip", "nfc", clean_ligatures, *[recode] * self.recodes]
         return super().labeler(flags.over(normalize=steps if default == "chars" else ()), default)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """It also skips infeasible lines, but those are what `check` is there to name."""
+        """Drop empty labels and very wide images. Infeasible lines are reported, not dropped."""
         yield from empty_labels(samples)
         if pictures := samples.inputs.pictures:
             width = self.scaling.apply(sped_up(pictures.width, samples.speed), pictures.height)
@@ -84,8 +83,8 @@ class Tesseract(Trainer):
                 "Cut such lines into pieces.",
             )
 
-    def doubts(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """How many codes these scripts take is in files that a network does not name."""
+    def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
+        """Yield the risks for Han and combining marks, whose code counts depend on unread files."""
         if self.recodes:
             extra = (_MOST_HAN_CODES - 1) * count_matches(samples, r"\p{Han}")
             yield Risk(
@@ -100,21 +99,21 @@ class Tesseract(Trainer):
                 count_matches(samples, r"\p{M}") > 0,
             )
 
-    def at_width(self, width: int) -> tuple[str, ...]:
-        """The width is part of the network."""
+    def width_overrides(self, width: int) -> tuple[str, ...]:
+        """Set the input width in the VGSL network."""
         return (f"NET_SPEC={json.dumps(vgsl.with_width(self.spec, width))}",)
 
 
 def clean_ligatures(text: str) -> str:
-    """Tesseract spells out two ligatures, and deletes the tatweel."""
+    """Expand the ligatures fi and fl and delete the tatweel, as Tesseract does."""
     return text.translate(_CLEANING)
 
 
 def recode(text: str) -> str:
-    """One character for each code. A Hangul syllable always takes three.
+    """Return a text with one character for each of Tesseract's codes.
 
-    tesstrain boxes each combining mark with the character before it, so a mark that has another
-    after it comes twice.
+    A Hangul syllable always takes three. tesstrain boxes each combining mark with the character
+    before it, so a mark that has another after it comes twice.
 
     >>> len(recode("\uac00")), len(recode("x\u0323\u0301"))
     (3, 4)
@@ -129,7 +128,7 @@ def recode(text: str) -> str:
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """A VGSL string is Tesseract's if it ends in its output layer, which kraken adds by itself."""
+    """Return the trainer for a VGSL string that ends in an output layer, which kraken's omit."""
     name, config = request.name, request.config
     if name.lower() == "tesseract" and request.files is None:
         name = _TESSTRAIN_SPEC

@@ -1,4 +1,4 @@
-"""What ESPnet, WeNet and fairseq share: a tokenizer, and a table that numbers its pieces."""
+"""The base class of ESPnet, WeNet and fairseq, which look tokens up in a table of ids."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,10 +18,10 @@ OWN_TOKENIZER_HINT = (
 
 @dataclass(frozen=True, kw_only=True)
 class TokenTableTrainer(Trainer):
-    """A trainer that splits text into pieces, and looks each one up.
+    """A trainer that splits text into tokens and looks each one up in a table.
 
-    tokenizer: as --tokenizer would give it; None if the recipe does not say; or the error for one
-               that cannot be had, which waits because --tokenizer may make it needless.
+    tokenizer: a value as for --tokenizer; None if the recipe names none; or the error for an
+               unavailable one, which is raised later, and only if --tokenizer is not given.
     table:     the table of tokens, or else the setting that should have named one.
     """
 
@@ -29,7 +29,7 @@ class TokenTableTrainer(Trainer):
     table: Vocabulary | str | None = None
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """A piece that the table lacks becomes its unknown token, or is deleted if it has none."""
+        """Build the labeler. An unlisted token becomes the unknown token, or else is deleted."""
         notes = []
         if flags.tokenizer is None and default != "ids":
             if isinstance(self.tokenizer, InputError):
@@ -52,8 +52,8 @@ class TokenTableTrainer(Trainer):
         return replace(labeler, notes=(*notes, *labeler.notes))
 
 
-def lines_of(recipe: Config, setting: str) -> list[str] | InputError:
-    """The lines of a file that a tokenizer needs, or the error for not finding it."""
+def read_lines(recipe: Config, setting: str) -> list[str] | InputError:
+    """Return the non-empty lines of the file that a setting names, or an error if it is missing."""
     if path := recipe.file(setting):
         return [line.strip() for line in split_lines(read_text(path)[0]) if line.strip()]
     return InputError(
@@ -62,8 +62,8 @@ def lines_of(recipe: Config, setting: str) -> list[str] | InputError:
     )
 
 
-def files_of(recipe: Config, *settings: str) -> tuple[Path, ...]:
-    """The files that these settings name, where they exist."""
+def existing_files(recipe: Config, *settings: str) -> tuple[Path, ...]:
+    """Return those of the files named by these settings that exist."""
     return tuple(filter(None, map(recipe.file, settings)))
 
 

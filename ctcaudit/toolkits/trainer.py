@@ -1,23 +1,58 @@
-"""The interface: the four things that a trainer decides on the way to its CTC loss."""
+"""The interface of a toolkit module, which takes a `ModelRequest` and returns a `Trainer`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ctcaudit.frame_rules import FrameRule
+from ctcaudit.frame_rules.stages import parse_stages
 from ctcaudit.labels import Labeler, LabelOptions, Labels, make_labeler
 from ctcaudit.manifests import Manifest, ManifestOptions
+from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Inputs
+from ctcaudit.util.hub import ModelFiles
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest:
+    """A `--model` value without its trailing stages, and the flags that override its settings.
+
+    name:   as the user typed it. It may be a toolkit's own notation, such as a VGSL string.
+    preset: the rule of the preset of that name, if there is one.
+    path:   the file or folder of that name, if there is one.
+    config: the content of a YAML or JSON file, with --set applied. Otherwise it holds
+            only the values of --set, so that a preset can take some too.
+    files:  the folder that holds a JSON config, or that it was downloaded to.
+    """
+
+    name: str
+    config: Config
+    preset: FrameRule | None = None
+    path: Path | None = None
+    files: ModelFiles | None = None
+    sample_rate: int | None = None
+    height: int | None = None
+    max_label_length: int | None = None
+
+    def is_preset(self, *names: str) -> bool:
+        """Return whether the request names one of these presets."""
+        return self.preset is not None and self.preset.name in names
+
+    def rule(self, *stages: str, **fields: Any) -> FrameRule:
+        """Build a frame rule from stages. Its input is audio samples unless `units` is given."""
+        fields = {"units": ("samples",), "inferred": True, **fields}
+        return FrameRule(self.name, stages=parse_stages(" ".join(stages)), **fields)
 
 
 @dataclass(frozen=True)
 class Samples:
-    """N measured rows of a manifest, as a trainer's filters and doubts see them.
+    """N measured rows of a manifest: the argument of `Trainer.dropped` and `Trainer.risks`.
 
     format: the name of the manifest's format.
     rows:   the manifest's columns (`manifests.SCHEMA`), with the text as it was written.
@@ -37,20 +72,20 @@ class Samples:
 
     @cached_property
     def seconds(self) -> np.ndarray:
-        """How long each clip is at normal speed. NaN, which fails every comparison, if unknown."""
+        """Each clip's duration at normal speed, or NaN (which fails every filter) if unknown."""
         clips = self.inputs.clips
         return clips.seconds(self.rule.sample_rate) if clips else np.full(len(self.frames), np.nan)
 
     def frames_under(self, rule: FrameRule) -> np.ndarray:
-        """The frames that another rule would give, at the same speed."""
+        """Return the frame counts that another rule gives at the same speed."""
         return self.inputs.frames_under(rule.for_unit(self.rule.unit) or rule, self.speed)
 
 
 @dataclass(frozen=True)
 class Dropped:
-    """The rows, as a mask of shape (N,), that the trainer leaves out for one reason.
+    """The rows, as a mask of shape (N,), that one of the trainer's filters leaves out.
 
-    `setting` names the reason, and is what a baseline knows it by. `reason` completes
+    `setting` names the filter, and identifies it in a baseline. `reason` completes
     "NeMo drops 3 samples that ...", as in "last over 16.7 s".
     """
 
@@ -62,10 +97,10 @@ class Dropped:
 
 @dataclass(frozen=True)
 class Risk:
-    """A way in which samples that fit could still fail. Those that would get `may-not-fit`.
+    """A worst case under which samples that fit could still fail, and so get `may-not-fit`.
 
-    frames:   the fewest that each sample could get; -1 or None for no fewer than its own.
-    required: the most that each label could need; None for no more than it does.
+    frames:   the fewest frames that each sample could get; -1 or None if they cannot shrink.
+    required: the most frames that each label could need; None if that cannot grow.
     when:     completes "needs 8 frames and has 8, but may have 7 ...", as in "in a padded batch".
     """
 
@@ -77,7 +112,7 @@ class Risk:
 
 @dataclass(frozen=True)
 class EstimatedFrames:
-    """The rows, as a mask, whose frames are only an estimate. Failing it is `may-not-fit`.
+    """A mask of rows whose frame count is an estimate, so that too few gives only `may-not-fit`.
 
     `because` completes "needs 9 frames and has about 8: ...".
     """
@@ -89,14 +124,14 @@ class EstimatedFrames:
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
-    """A trainer of which only the frames are known. Each toolkit is a subclass.
+    """How a training program turns a dataset into labels and frames. Each toolkit subclasses it.
 
-    A subclass keeps its settings as fields, since it is pickled for workers, and overrides the
-    methods where its toolkit differs.
+    The base class knows only a frame rule. A subclass keeps its settings as fields, since it is
+    pickled for workers, and overrides the methods where its toolkit differs.
 
     toolkit: its name in messages; empty if it is not known.
-    speed:   the fastest that its augmentation plays a sample, unless --speed is given.
-    root:    where its relative media paths start, unless --root is given.
+    speed:   the largest speed factor of its augmentation, unless --speed is given.
+    root:    the folder that its relative media paths start from, unless --root is given.
     files:   the configuration and the files that it names, so that no output replaces one.
     """
 
@@ -108,25 +143,25 @@ class Trainer:
 
     @property
     def has_filters(self) -> bool:
-        """Whether it may drop rows."""
+        """Whether the trainer may drop rows."""
         return type(self).dropped is not Trainer.dropped
 
-    def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """What a reader must know in order to make one row of each of this trainer's samples."""
+    def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
+        """Return the reader options under which each row is one of this trainer's samples."""
         return options
 
     def for_manifest(self, manifest: Manifest) -> "Trainer":
-        """This trainer as it treats one opened manifest, where that depends on the format."""
+        """Return this trainer, adjusted to the format of an opened manifest."""
         return self
 
-    def loaded(self, rows: pa.Table, inputs: Inputs) -> Inputs:
-        """The sizes of what its loader takes from the media, given those that were measured."""
+    def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
+        """Return the input sizes after the trainer's loader, given the measured ones."""
         return inputs
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """How text becomes ids. A subclass passes on `flags.over(...)` with its own choices.
+        """Build the labeler that turns text into ids. Subclasses add defaults with `flags.over`.
 
-        `default` is the tokenizer that the data calls for: `chars`, `words` or `ids`.
+        `default` is the tokenizer that suits the data: `chars`, `words` or `ids`.
         """
         return make_labeler(
             flags,
@@ -137,16 +172,22 @@ class Trainer:
         )
 
     def dropped(self, samples: Samples) -> Iterable[Dropped]:
-        """Its filters, in its own order: a row is counted under the first that drops it."""
+        """Yield the rows that each filter drops. A row is counted under the first that drops it."""
         return ()
 
-    def doubts(self, samples: Samples) -> Iterable[Risk | EstimatedFrames]:
-        """What cannot be known of these samples. A row is reported for the first that applies."""
+    def risks(self, samples: Samples) -> Iterable[Risk | EstimatedFrames]:
+        """Yield the uncertainties that could change a verdict. A row is reported for the first."""
         return ()
 
-    def at_width(self, width: int) -> tuple[str, ...] | None:
-        """For `plan`: the values of --set under which it trains on images of this width.
+    def width_overrides(self, width: int) -> tuple[str, ...] | None:
+        """Return the --set values that make it train on images of this width, for `plan`.
 
-        There are none if it ignores the width. None says that it has no such setting.
+        The result is empty if the width has no effect, and None if there is no such setting.
         """
         return None
+
+    # The earlier names, until their callers have switched.
+    doubts = property(lambda self: self.risks)
+    reading = property(lambda self: self.manifest_options)
+    loaded = property(lambda self: self.loaded_inputs)
+    at_width = property(lambda self: self.width_overrides)

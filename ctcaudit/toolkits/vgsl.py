@@ -1,4 +1,4 @@
-"""VGSL, in which Tesseract and kraken describe a network. Each has layers of its own."""
+"""Parse VGSL, the network notation of Tesseract and kraken. Each supplies its own layers."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ _HINT = "Write it as in '[1,48,0,1 Cr3,3,16 Mp2,2 Lbx100]', or give the network 
 
 @dataclass(frozen=True)
 class Network:
-    """The size of its input, where 0 is any, and what its layers do to the width."""
+    """A network's input size (0 means any), and the stages that its layers apply to the width."""
 
     height: int
     width: int
@@ -27,17 +27,17 @@ class Network:
 
 
 def is_vgsl(text: str) -> bool:
-    """Whether it starts as a network does, with the four sizes of its input."""
+    """Return whether `text` starts like a VGSL network, with the four sizes of its input."""
     return _INPUT.match(text) is not None
 
 
 def keeps_width(_: re.Match[str]) -> str:
-    """The stages of most layers: none."""
+    """Return no stages, for a layer that leaves the width unchanged."""
     return ""
 
 
 def with_width(spec: str, width: int) -> str:
-    """The same network on an input of a fixed width.
+    """Return the network `spec` with its input width set to `width`.
 
     >>> with_width("[1,48,0,1 Mp2,2]", 400)
     '[1,48,400,1 Mp2,2]'
@@ -48,7 +48,7 @@ def with_width(spec: str, width: int) -> str:
 
 
 def parse_network(spec: str, layers: Layers, toolkit: str) -> Network:
-    """Layers in square brackets follow each other, and those in round ones run side by side.
+    """Parse a VGSL network. Layers in square brackets run in series, in round ones in parallel.
 
     >>> pools = {r"Mp\\d,(\\d)": lambda layer: f"pool:k={layer[1]}"}
     >>> parse_network("[1,48,0,1 Mp2,3 (Mp2,2 [Mp1,2 Mp2,1])]", pools, "a toolkit").stages
@@ -77,7 +77,7 @@ def parse_network(spec: str, layers: Layers, toolkit: str) -> Network:
 
 
 def _layer(text: str, layers: Layers, toolkit: str) -> tuple[str, str]:
-    """The stages of the layer that `text` starts with, and what follows it."""
+    """Parse the layer at the start of `text`. Return its stages and the remaining text."""
     for pattern, stages in layers.items():
         if layer := re.match(rf"(?:{pattern})(?![\d,.a-z])", text):
             return stages(layer), text[layer.end() :]

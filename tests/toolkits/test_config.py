@@ -8,7 +8,9 @@ from ctcaudit.toolkits.config import Config, parse_overrides, parse_yaml
 
 
 def config(text, *overrides):
-    return Config("a.yaml", {}, overrides=parse_overrides(overrides)).holding(parse_yaml(text, "a"))
+    return Config("a.yaml", {}, overrides=parse_overrides(overrides)).with_content(
+        parse_yaml(text, "a")
+    )
 
 
 def test_references_are_followed_also_in_the_middle_of_a_path():
@@ -27,7 +29,7 @@ def test_an_override_is_read_back_and_changes_no_other_leaf(seed):
     leaves = [f"{a}.{b}.{c}" for a in "ab" for b in "01" for c in "xy"]
     tree = {a: [{c: f"{a}.{b}.{c}" for c in "xy"} for b in "01"] for a in "ab"}
     changed = {leaf: rng.random() for leaf in rng.sample(leaves, 3)}
-    settings = Config("a", {}, overrides=changed).holding(tree)
+    settings = Config("a", {}, overrides=changed).with_content(tree)
     assert [settings.get(leaf) for leaf in leaves] == [changed.get(leaf, leaf) for leaf in leaves]
 
 

@@ -83,9 +83,9 @@ def test_the_verdict_is_the_models(tmp_path, family, settings, samples_a_frame):
 
     report = check(write_rows(tmp_path / "m.jsonl", *rows), model=tmp_path, set=settings)
     assert feasible(report) == real
-    doubted = [finding.index for finding in report.findings if finding.code == "may-not-fit"]
-    assert doubted == [n for n in range(len(rows)) if real[n] and not masked[n]]
-    assert bool(doubted) == (family == "wav2vec2-bert")
+    at_risk = [finding.index for finding in report.findings if finding.code == "may-not-fit"]
+    assert at_risk == [n for n in range(len(rows)) if real[n] and not masked[n]]
+    assert bool(at_risk) == (family == "wav2vec2-bert")
 
     for keep_mask, expected in ((False, real), (True, masked)):
         stored = [

@@ -100,7 +100,7 @@ def test_another_trainer_gets_each_cut_whole(tmp_path):
     assert findings(report) == [("frames-suspect", None)]  # a frame for each sample
 
 
-def test_a_supervision_that_cannot_fit_is_a_doubt_under_another_trainer(tmp_path):
+def test_a_supervision_that_cannot_fit_is_a_risk_under_another_trainer(tmp_path):
     tight = make_cut(tmp_path, "tight", 3, (0, 2, "ab"), (2, 0.5, "ab" * 20))
     roomy = make_cut(tmp_path, "roomy", 3, (0, 2, "ab" * 20), (2, 0.5, "ab"))
     report = check(save(tmp_path, tight, roomy), model="wav2vec2")

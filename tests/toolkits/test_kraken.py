@@ -44,7 +44,7 @@ def test_a_line_keeps_its_frames_at_any_angle_and_with_any_number_of_points(tmp_
     assert codes(report) == []
 
 
-def test_the_last_pixels_of_a_sloped_line_are_in_doubt(tmp_path):
+def test_the_last_pixels_of_a_sloped_line_are_uncertain(tmp_path):
     sloped = "100,300 1860,674", "108,261 1868,635 1858,686 98,312"  # kraken gives 504 frames
     for length, found in (
         (460, []),

@@ -121,7 +121,7 @@ def test_a_label_of_several_characters_matches_whole_words_only(manifest, recipe
     assert fits(report) == [(6, 25)]
 
 
-def test_numbers_are_a_doubt_only_where_they_could_matter(manifest, recipe):
+def test_numbers_are_a_risk_only_where_they_could_matter(manifest, recipe):
     rows = manifest("it rose 25.5%", "at 5pm", abc(26) + " 5pm")
     report = check(rows, model=recipe({"normalize_transcripts": True}))
     assert [(f.index, f.code) for f in report.findings] == [

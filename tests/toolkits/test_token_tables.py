@@ -131,13 +131,13 @@ def test_wenet_filters_before_it_changes_the_speed(folder):
     ]
 
 
-def test_wenet_s_trimming_is_a_doubt(folder):
+def test_wenet_s_trimming_is_a_risk(folder):
     rows = [clip("ab" * 9), clip("ab" * 9 + "a")]  # 23 frames, and 18 with 20 feature frames less
     report = check(folder, WENET, rows, "--set", "dataset_conf.spec_trim=true")
     assert codes(report) == [("may-not-fit", 2)]
 
 
-def test_espnet_s_rate_is_a_doubt_until_it_is_known(folder):
+def test_espnet_s_rate_is_a_risk_until_it_is_known(folder):
     rows = [clip("ab" * 8, 8000, 8000), clip("ab" * 8)]  # 24 frames at 16 kHz, and 12 at 8
     assert codes(check(folder, ESPNET, rows)) == [("may-not-fit", 1)]
     assert codes(check(folder, ESPNET, rows, "--sample-rate", 16000)) == []
@@ -172,11 +172,11 @@ def test_fairseq_leaves_out_a_clip_that_overfills_a_batch(folder, task, kept):
 
 
 @pytest.mark.parametrize(
-    ("header", "doubted"), [("ID,duration,spk_id,wrd", [2]), ("id,duration,x,text", [])]
+    ("header", "at_risk"), [("ID,duration,spk_id,wrd", [2]), ("id,duration,x,text", [])]
 )
-def test_speechbrain_rounds_lengths_in_a_batch(tmp_path, header, doubted):
+def test_speechbrain_rounds_lengths_in_a_batch(tmp_path, header, at_risk):
     """Beside 16,399 samples, 16,080 get 49 of their 50 frames, and 16,320 keep them."""
     rows = f"u1,1.005,s,{'ab' * 25}\nu2,1.020,s,{'ab' * 25}\nu3,1.005,s,{'ab' * 24}\n"
     path = write(tmp_path / "m.csv", f"{header}\n{rows}")
     report = run_cli("check", path, "--model", "wav2vec2", "--json").json
-    assert [line for code, line in codes(report) if code == "may-not-fit"] == doubted
+    assert [line for code, line in codes(report) if code == "may-not-fit"] == at_risk

@@ -1,4 +1,4 @@
-"""kraken's `ketos train`: the preset, a VGSL string, or an experiment's YAML file."""
+"""The trainer of kraken's `ketos train`, from the preset, a VGSL string or a YAML file."""
 
 import json
 import re
@@ -23,22 +23,21 @@ from ctcaudit.toolkits.kraken.text import (
     read_codec,
     reordered_pairs,
 )
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.text_filters import empty_labels
-from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 
 # The default network, less the layers that leave the width alone.
 DEFAULT_SPEC = "[1,120,0,1 Mp2,2 Mp2,2 Mp2,2]"
 
 _XML_FORMATS = ("page", "alto")
-_MEND = "Mend them in your annotation tool."
+_EDIT_HINT = "Mend them in your annotation tool."
 _FAULTS = {
-    Fault.NO_BASELINE: ("baseline", "have no baseline that it can read", _MEND),
-    Fault.NO_POLYGON: ("polygon", "have no polygon that it can read", _MEND),
+    Fault.NO_BASELINE: ("baseline", "have no baseline that it can read", _EDIT_HINT),
+    Fault.NO_POLYGON: ("polygon", "have no polygon that it can read", _EDIT_HINT),
     Fault.SHORT_BASELINE: (
         "baseline length",
         f"have a baseline under {SHORTEST_BASELINE} pixels long",
-        _MEND,
+        _EDIT_HINT,
     ),
     Fault.OFF_THE_PAGE: (
         "image bounds",
@@ -72,7 +71,7 @@ _LAYERS: vgsl.Layers = {
 
 @dataclass(frozen=True, kw_only=True)
 class Kraken(Trainer):
-    """A line is a baseline with a polygon, or else a box.
+    """The kraken trainer. Each line is given by a baseline and a polygon, or else by a box.
 
     spec:     the network.
     dewarps:  whether it rescales box lines by their ink, as every usual network does.
@@ -87,12 +86,12 @@ class Kraken(Trainer):
     codec: Codec | None
     xml: str | None = None
 
-    def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """It puts the text of a line together in its own way."""
+    def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
+        """Ask the reader to assemble the text of PAGE and ALTO lines as kraken does."""
         return replace(options, kraken_text=True)
 
     def for_manifest(self, manifest: Manifest) -> "Kraken":
-        """Settles the type of line. Plain tables are taken to list straightened lines."""
+        """Choose between baselines and boxes. A plain table is assumed to list straight lines."""
         is_xml, rule = manifest.format in _XML_FORMATS, self.rule
         if is_xml and "baseline" not in manifest.columns:
             caveat = "the first lines have no baseline, so all are judged as box lines"
@@ -104,14 +103,14 @@ class Kraken(Trainer):
         straightens = is_xml and linetype == "baselines"
         return replace(self, linetype=linetype, xml=manifest.format if straightens else None)
 
-    def loaded(self, rows: pa.Table, inputs: Inputs) -> Inputs:
-        """The straightened lines, in place of their bounding boxes."""
+    def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
+        """Replace the sizes of the bounding boxes with those of the straightened lines."""
         if self.xml is None or inputs.pictures is None:
             return inputs
         return replace(inputs, pictures=straighten(rows, inputs, self.xml))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """Without a codec, kraken numbers whatever characters the data has."""
+        """Build a labeler with kraken's cleaning. Without a codec, every character gets an id."""
         if default == "ids":
             return super().labeler(flags, default)
         if self.codec and flags.vocab is None:
@@ -120,14 +119,14 @@ class Kraken(Trainer):
         return super().labeler(flags.over(normalize=self.steps, unknown=unknown), default)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """Lines that it cannot cut out are replaced by others, with no warning."""
+        """Drop empty labels and lines that cannot be cut out, which kraken silently replaces."""
         yield from empty_labels(samples)
         if isinstance(lines := samples.inputs.pictures, StraightLines):
             for fault, (setting, reason, hint) in _FAULTS.items():
                 yield Dropped(setting, reason, lines.fault == fault, hint)
 
-    def doubts(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """Only the pixels can tell the size of a box line, or the last few of a sloped one."""
+    def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
+        """Yield the risks for line sizes that depend on pixel values, and for reordered text."""
         if self.linetype == "bbox" and self.dewarps:
             yield EstimatedFrames(
                 "kraken rescales a box line by its ink, which no header shows",
@@ -140,7 +139,7 @@ class Kraken(Trainer):
                 "its baseline has a hook", "Draw that baseline again.", lines.hooked
             )
             hint = "A closer polygon makes the line less high, and so gives it more frames."
-            fewest, most = (_frames_if(samples, lines, way * lines.slack) for way in (1, -1))
+            fewest, most = (_resized_frames(samples, lines, way * lines.slack) for way in (1, -1))
             fits = most >= samples.labels.lengths + samples.labels.repeats
             yield Risk("once kraken has resampled the line to straighten it", hint, fewest)
             yield EstimatedFrames(
@@ -155,21 +154,21 @@ class Kraken(Trainer):
                 "it may need fewer in display order", hint, fewest <= samples.frames
             )
 
-    def at_width(self, width: int) -> tuple[str, ...]:
-        """The width is part of the network."""
+    def width_overrides(self, width: int) -> tuple[str, ...]:
+        """Set the input width in the VGSL network."""
         key = "train.spec" if self.files else "spec"
         return (f"{key}={json.dumps(vgsl.with_width(self.spec, width))}",)
 
 
-def _frames_if(samples: Samples, lines: StraightLines, pixels: np.ndarray) -> np.ndarray:
-    """The frames of lines that are so many pixels narrower and higher."""
+def _resized_frames(samples: Samples, lines: StraightLines, pixels: np.ndarray) -> np.ndarray:
+    """Return the frames of the lines if each were `pixels` narrower and `pixels` taller."""
     width, height = (lines.width - pixels).clip(0), (lines.height + pixels).clip(1)
     changed = replace(samples.inputs, pictures=replace(lines, width=width, height=height))
     return changed.frames_under(samples.rule, samples.speed)
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The settings are those under `train` in a file. For a preset or a string, --set has them."""
+    """Return the trainer for a YAML file's `train` section, the preset or a VGSL string."""
     config, is_spec = request.config, vgsl.is_vgsl(request.name)
     marks = ("train.training_data", "train.format_type", "train.spec")
     if request.path and any(map(config.has, marks)):
@@ -212,7 +211,7 @@ def load(request: ModelRequest) -> Trainer | None:
 
 
 def _sizing(network: vgsl.Network, padding: int) -> list[str]:
-    """Lines are padded only if the network fixes one of their two sides."""
+    """Return the stages that scale and pad a line. Padding needs exactly one fixed side."""
     if bool(network.height) == bool(network.width):
         return [f"fixed:w={network.width}"] * bool(network.width)
     scaling = f"resize:h={network.height}" if network.height else f"fixed:w={network.width}"

@@ -1,4 +1,4 @@
-"""The size of a line of PAGE or ALTO once kraken has cut it out and straightened its baseline."""
+"""Compute the size of a PAGE or ALTO line after kraken has cut it out and straightened it."""
 
 import re
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class StraightLines(Pictures):
 
 
 def straighten(rows: pa.Table, inputs: Inputs, format: str) -> StraightLines:
-    """The lines of a block, from its columns `baseline` and `polygon`."""
+    """Measure the straightened lines of a block from its `baseline` and `polygon` columns."""
     pages = np.full((rows.num_rows, 2), np.inf)
     if files := inputs.files:
         stored = Pictures(
@@ -61,7 +61,7 @@ def straighten(rows: pa.Table, inputs: Inputs, format: str) -> StraightLines:
 
 
 def points_of(text: str | None, format: str) -> np.ndarray:
-    """The (N, 2) points that kraken reads. There are none if it cannot read them.
+    """Parse coordinates as kraken does into an (N, 2) array, which is empty if they are invalid.
 
     >>> points_of("1,2 1,2 5,6", "page").tolist(), len(points_of("1.5,2 5,6", "page"))
     ([[1.0, 2.0], [5.0, 6.0]], 0)
@@ -92,21 +92,21 @@ def _measure(baseline: np.ndarray, polygon: np.ndarray, page: np.ndarray) -> _Li
     if corners.min() < 0 or (corners >= page).any():
         return _Line(fault=Fault.OFF_THE_PAGE)
     is_level = len(steps) == 1 and np.angle(steps[0]) == 0
-    outline = polygon if len(steps) == 1 else _rounded(polygon)
-    width, height = np.ptp(_along(baseline, outline), axis=0).round().astype(int) + 1
+    outline = polygon if len(steps) == 1 else _cut_corners(polygon)
+    width, height = np.ptp(_baseline_coordinates(baseline, outline), axis=0).round().astype(int) + 1
     turn = np.abs(np.angle(steps[1:] / steps[:-1], deg=True)).max(initial=0)
     return _Line(width, height, 0 if is_level else SLACK, turn > SHARPEST_TURN)
 
 
-def _rounded(polygon: np.ndarray) -> np.ndarray:
-    """kraken cuts a quarter off each side at its corners. An open outline keeps its two ends."""
+def _cut_corners(polygon: np.ndarray) -> np.ndarray:
+    """Cut a quarter off each side at every corner, as kraken does. Open outlines keep both ends."""
     starts, ends = polygon[:-1], polygon[1:]
     kept = polygon[:0] if (polygon[0] == polygon[-1]).all() else polygon[[0, -1]]
     return np.concatenate([(3 * starts + ends) / 4, (starts + 3 * ends) / 4, kept])
 
 
-def _along(baseline: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Each point's distance along the baseline and from it, by the segment that it lies beside."""
+def _baseline_coordinates(baseline: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return each point's distance along the baseline and from it, using the nearest segment."""
     corners, places = baseline @ [1, 1j], points @ [1, 1j]
     steps = np.diff(corners)
     lengths = np.abs(steps)

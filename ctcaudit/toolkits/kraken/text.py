@@ -1,4 +1,4 @@
-"""What kraken does to a transcript: its cleaning, and a codec that a configuration gives."""
+"""kraken's text cleaning, and the codec that a configuration may give."""
 
 import re
 import unicodedata
@@ -24,14 +24,14 @@ _NOT_DISPLAYED = {"BN", "LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", 
 
 
 def plain_spaces(text: str) -> str:
-    """Each kind of white space becomes a space, and none is left at either end."""
+    """Replace every kind of white space with a plain space, and strip both ends."""
     return _WHITE_SPACE.sub(" ", text).strip()
 
 
 def displayed(text: str) -> str:
-    """Putting a line into display order deletes joiners, soft hyphens and direction controls.
+    """Delete the joiners, soft hyphens and direction controls that kraken's reordering removes.
 
-    The order itself is left alone. `reordered_pairs` bounds what that can do to the repeats.
+    The text is not reordered. `reordered_pairs` bounds the effect of that on the repeats.
     """
     if text.isprintable():
         return text
@@ -39,7 +39,7 @@ def displayed(text: str) -> str:
 
 
 def reordered_pairs(samples: Samples) -> np.ndarray:
-    """How many repeats each label may gain or lose in display order.
+    """Return how many repeats each label may gain or lose when it is put into display order.
 
     Reversing a run of text changes only the neighbours of its two ends. A run ends at a direction
     control and, in right-to-left text, at other letters, at numbers and at brackets.
@@ -51,12 +51,12 @@ def reordered_pairs(samples: Samples) -> np.ndarray:
 
 
 def nfkd(text: str) -> str:
-    """The one normal form that --normalize has no name for."""
+    """Apply Unicode NFKD, the only normal form that --normalize does not offer."""
     return unicodedata.normalize("NFKD", text)
 
 
 def cleaning_steps(config: Config) -> tuple[CleaningStep, ...]:
-    """Those of `normalization`, `normalize_whitespace` and `bidi_reordering`, in that order."""
+    """Return the steps for `normalization`, `normalize_whitespace` and `bidi_reordering`."""
     form = config.choice("normalization", (None, "NFC", "NFD", "NFKC", "NFKD"))
     steps: list[CleaningStep] = [nfkd if form == "NFKD" else form.lower()] if form else []
     steps += [plain_spaces] * config.switch("normalize_whitespace", True)
@@ -66,14 +66,14 @@ def cleaning_steps(config: Config) -> tuple[CleaningStep, ...]:
 
 @dataclass(frozen=True)
 class Codec:
-    """A code may span several characters, and stand for several labels."""
+    """A mapping from text to labels, where one entry may span several characters or labels."""
 
     tokenizer: FunctionTokenizer
     vocabulary: Vocabulary
 
 
 def read_codec(config: Config) -> Codec | None:
-    """The setting `codec`: a mapping from text to lists of labels, or a JSON file of one."""
+    """Read the setting `codec`: a mapping from text to lists of labels, or a JSON file of one."""
     codes = read_json_object(path) if (path := config.file("codec")) else config.get("codec")
     if codes is None:
         return None

@@ -1,4 +1,4 @@
-"""The stages of NeMo's front ends and encoders.
+"""Translate NeMo's front ends and encoders into the stages of a frame rule.
 
 A setting that changes the length in a way not modelled here is refused, since a near miss would
 give wrong verdicts on the very samples that matter.
@@ -16,7 +16,7 @@ _SUBSAMPLINGS = (*_CAUSAL, *_STACKING, "dw_striding_conv1d", "vggnet")
 
 
 def model_stages(model: Config, dataset: Config) -> tuple[list[str], int]:
-    """The stages from audio samples to output frames, and the sample rate."""
+    """Return the stages from audio samples to output frames, and the sample rate."""
     front_end = model.section("preprocessor")
     rate = front_end.whole("sample_rate", DEFAULT_SAMPLE_RATE)
     stages = _FRONT_ENDS[class_name(front_end, _FRONT_ENDS)](front_end, rate)
@@ -27,7 +27,7 @@ def model_stages(model: Config, dataset: Config) -> tuple[list[str], int]:
 
 
 def class_name(part: Config, known: Collection[str]) -> str:
-    """Which of NeMo's own classes a part of the model is."""
+    """Return the NeMo class that a section's `_target_` names, or raise if it is not `known`."""
     target = part.get("_target_")
     if not isinstance(target, str) or not target.startswith("nemo."):
         raise part.refusal("_target_")
@@ -71,7 +71,7 @@ def _conformer(encoder: Config) -> list[str]:
 
 
 def _jasper(encoder: Config) -> list[str]:
-    """Jasper, QuartzNet, Citrinet and CarneliNet: kernels are padded, so only strides count."""
+    """Return the stages of a Jasper-style encoder. Kernels are padded, so only strides count."""
     encoder.choice("conv_mask", [True], True)
     stages = []
     for block in (encoder.section(f"jasper.{n}") for n in range(encoder.count("jasper"))):

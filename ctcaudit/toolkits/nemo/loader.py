@@ -1,4 +1,4 @@
-"""What NeMo's two loaders, its own and Lhotse's, read of each clip, and which rows they drop."""
+"""NeMo's two data loaders, its own and Lhotse's: how much they read, and which rows they drop."""
 
 import math
 from collections.abc import Iterator
@@ -17,17 +17,17 @@ from ctcaudit.toolkits.trainer import Dropped, Samples
 
 _LHOTSE_SPEEDS = (0.9, 1.0, 1.1)
 _NEARLY_WHOLE = 0.2  # seconds
-_KEEP_THE_LENGTH = (
+_NEVER_SHORTEN = (
     *("gain", "impulse", "shift", "noise", "noise_norm", "white_noise", "rir_noise_aug"),
     *("transcode_aug", "silence"),  # silence only adds, so that the rule is a lower bound
 )
-_WITHOUT = "To judge the rows without it, add --set {}=null."
+_DISABLE_HINT = "To judge the rows without it, add --set {}=null."
 _HINT = "These rows are not judged. If you override the setting at launch, pass it with --set."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loader:
-    """The settings of `train_ds` that both loaders have, and NeMo's own way of using them."""
+    """NeMo's own loader, with the `train_ds` settings that both loaders share."""
 
     prefix: str = ""
     shortest: float = -1
@@ -35,7 +35,7 @@ class Loader:
     speed: Fraction = Fraction(1)
 
     def clips(self, rows: pa.Table, inputs: Inputs, model_rate: int) -> Clips:
-        """It reads `duration` seconds from `offset`, both rounded down; 0 means to the end."""
+        """Return the clips as read: `duration` (0 for all) from `offset`, both rounded down."""
         clips, files = inputs.clips, inputs.files
         assert clips is not None
         rate = np.where(clips.rate > 0, clips.rate, model_rate)
@@ -57,7 +57,7 @@ class Loader:
         )
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """It goes by the stated duration, and before any change of speed."""
+        """Apply the duration limits to the stated duration, before any change of speed."""
         rows, seconds = samples.rows, samples.seconds
         if "duration" in rows.column_names:
             stated = rows["duration"].to_numpy()
@@ -81,9 +81,9 @@ class Loader:
 
 @dataclass(frozen=True, kw_only=True)
 class LhotseLoader(Loader):
-    """The loader of `use_lhotse`. It makes a copy of a clip for each speed, and filters those.
+    """The loader of `use_lhotse`, which copies each clip once per speed and filters the copies.
 
-    buckets: for each, the most seconds, tokens, and tokens a second that it takes.
+    buckets: each bucket's limits on seconds, tokens, and tokens per second.
     """
 
     pad_seconds: float = 0
@@ -92,9 +92,11 @@ class LhotseLoader(Loader):
     strict_buckets: bool = True
 
     def clips(self, rows: pa.Table, inputs: Inputs, model_rate: int) -> Clips:
-        """Without an offset it takes the whole file, which a stated rate keeps it from measuring.
+        """Return the clips as Lhotse reads them.
 
-        A member of a tar file is cut to its duration, unless that is close to its whole length.
+        A row without an offset is its whole file, but if it states a sample rate, its stated
+        duration is trusted. A tar member is cut to its duration, unless that is close to its whole
+        length.
         """
         clips, files = inputs.clips, inputs.files
         assert clips is not None
@@ -112,7 +114,7 @@ class LhotseLoader(Loader):
         return replace(clips, resampled=np.nan_to_num(samples, nan=-1).astype(np.int64))
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """A row is dropped if all of its copies are."""
+        """Apply the filters. A row counts as dropped only if all of its copies are."""
         if "skip_mark" in samples.rows.column_names:
             marked = samples.rows["skip_mark"].is_valid().to_numpy()
             reason = "are marked to be skipped, or fail validation_status"
@@ -132,19 +134,19 @@ class LhotseLoader(Loader):
             yield Dropped(f"{self.prefix}bucket_duration_bins", "fit no bucket", unplaced, _HINT)
 
     def fastest_is_dropped(self, samples: Samples) -> np.ndarray:
-        """The rows whose fastest copy, which is the one that is judged, is never trained on."""
+        """Return a mask of the rows whose fastest copy, the one that is checked, is dropped."""
         seconds, tokens = self._copies(samples)[-1], samples.labels.lengths
         dropped = (seconds < self.shortest) | (tokens / seconds > self.token_rates[1])
         return dropped | ~self._in_a_bucket(seconds, tokens) if self.buckets else dropped
 
     def _copies(self, samples: Samples) -> list[np.ndarray]:
-        """The seconds at each speed, longest first."""
+        """Return the clips' durations in seconds at each speed, longest first."""
         sizes = samples.inputs.sizes(samples.rule)[0]
         seconds = np.where(sizes < 0, np.nan, sizes.clip(1) / samples.rule.sample_rate)
         return [seconds / speed for speed in (_LHOTSE_SPEEDS if self.speed > 1 else [1])]
 
     def _in_a_bucket(self, seconds: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        """A strict search tries only the shortest buckets that are long enough."""
+        """Return a mask of the clips that fit a bucket. Strict mode tries only the shortest."""
         placed, tried = np.isnan(seconds), np.full(len(seconds), np.inf)
         decided = placed.copy()
         for most_seconds, most_tokens, most_rate in self.buckets:
@@ -167,7 +169,7 @@ def _samples(seconds: np.ndarray, rate: np.ndarray) -> np.ndarray:
 
 
 def read_loader(dataset: Config, subwords: bool) -> Loader:
-    """The loader that `train_ds` describes."""
+    """Build the loader that `train_ds` describes."""
     common = Loader(
         prefix=dataset.prefix,
         shortest=dataset.number("min_duration", -1),
@@ -178,7 +180,7 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
         if dataset.get("hf_data_cfg"):
             hint = "That loader cleans text in its own way, so pass its cleaning as --normalize. "
             raise dataset.refusal(
-                "hf_data_cfg", hint + _WITHOUT.format(f"{dataset.prefix}hf_data_cfg")
+                "hf_data_cfg", hint + _DISABLE_HINT.format(f"{dataset.prefix}hf_data_cfg")
             )
         if dataset.number("max_utts", 0) > 0:
             _require_off(dataset, "max_utts")
@@ -193,10 +195,12 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
     )
     dataset.choice("keep", ["pass"], "pass")
     if dataset.number("max_cer", math.inf) < math.inf:
-        raise dataset.refusal("max_cer", _WITHOUT.format(f"{dataset.prefix}max_cer"))
+        raise dataset.refusal("max_cer", _DISABLE_HINT.format(f"{dataset.prefix}max_cer"))
     if _has_key(dataset.get("input_cfg"), "text_field"):
         hint = "Its sets have a text_field of their own. Check each with --column text=FIELD. "
-        raise dataset.refusal("input_cfg", hint + _WITHOUT.format(f"{dataset.prefix}input_cfg"))
+        raise dataset.refusal(
+            "input_cfg", hint + _DISABLE_HINT.format(f"{dataset.prefix}input_cfg")
+        )
     per_bucket = isinstance(dataset.get("max_tps"), list)
     rates = dataset.number("min_tps", -1), math.inf
     if not per_bucket:
@@ -217,7 +221,7 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
 def _require_off(dataset: Config, *settings: str) -> None:
     for setting in settings:
         if dataset.get(setting):
-            raise dataset.refusal(setting, _WITHOUT.format(dataset.prefix + setting))
+            raise dataset.refusal(setting, _DISABLE_HINT.format(dataset.prefix + setting))
 
 
 def _has_key(tree: object, key: str) -> bool:
@@ -239,14 +243,14 @@ def _buckets(dataset: Config, rate_per_bucket: bool) -> Iterator[tuple[float, fl
 
 
 def _fastest(dataset: Config) -> Fraction:
-    """NeMo's `speed` multiplies a clip's length by its rate, so its least rate is the fastest."""
+    """Return the largest speed factor of the augmentations. NeMo's `speed` rate is its inverse."""
     speed = Fraction(1)
     names = dataset.get("augmentor", {})
     if not isinstance(names, dict):
         raise dataset.refusal("augmentor")
     for name in names:
         augmentation = dataset.section(f"augmentor.{name}")
-        if name in _KEEP_THE_LENGTH or not augmentation.number("prob", 0):
+        if name in _NEVER_SHORTEN or not augmentation.number("prob", 0):
             continue
         if name not in ("speed", "time_stretch"):
             raise augmentation.refusal(

@@ -1,4 +1,4 @@
-"""The text of NeMo's character models: its parsers, and `normalize_transcripts`."""
+"""Text handling of NeMo's character models: the parsers and `normalize_transcripts`."""
 
 import re
 import string
@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import pairwise
 
 from ctcaudit.errors import import_extra
-from ctcaudit.toolkits.nemo.english_numbers import in_words
 
 _SYMBOLS = {
     "en": {"+": "plus", "&": "and", "%": "percent"},
@@ -21,6 +20,10 @@ _LONG = """miss misess mister messeurs doctor doctors saint company junior senio
 _ABBREVIATIONS = {
     short: long.replace("_", " ") for short, long in zip(_SHORT.split(), _LONG.split(), strict=True)
 }
+_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_SCALES = ((10**9, "billion"), (10**6, "million"), (1000, "thousand"), (100, "hundred"))
 _NUMBER = re.compile(r"([0-9]+)\.?")
 _PLAIN_WORD = re.compile(r"(0|[1-9][0-9]{0,11})[.!?%]?")
 _ABBREVIATION = re.compile(rf"\b({'|'.join(_ABBREVIATIONS)})\.")
@@ -28,7 +31,7 @@ _ABBREVIATION = re.compile(rf"\b({'|'.join(_ABBREVIATIONS)})\.")
 
 @dataclass(frozen=True)
 class Normalizer:
-    """What the parsers `en` and `ru` do to a text.
+    """The text normalization of NeMo's `en` and `ru` parsers.
 
     Whole numbers are spelled out as NeMo spells them. A text with a harder one, such as a price or
     a time, loses all of its numbers. Its label is then as short as it can be, and
@@ -45,9 +48,9 @@ class Normalizer:
         return f"NeMo's {self.parser} parser"
 
     def __call__(self, text: str) -> str:
-        """The normalized text."""
+        """Return the normalized text."""
         words = _words(text)
-        if _has_hard_numbers(words):
+        if _has_complex_numerals(words):
             text = " ".join(word for word in words if not _has_digit(word))
         else:
             text = _NUMBER.sub(lambda match: f" {in_words(int(match[1]))} ", " ".join(words))
@@ -60,14 +63,32 @@ class Normalizer:
         return spaces | {ord(mark): f" {word} " for mark, word in _SYMBOLS[self.parser].items()}
 
 
+def in_words(number: int) -> str:
+    """Spell out a number below a trillion in English, as the library that NeMo uses does.
+
+    >>> in_words(1987), in_words(2005)
+    ('one thousand, nine hundred and eighty-seven', 'two thousand and five')
+    """
+    if number < 20:
+        return _SMALL[number]
+    if number < 100:
+        tens, units = divmod(number, 10)
+        return _TENS[tens - 2] + (f"-{_SMALL[units]}" if units else "")
+    size, name = next(scale for scale in _SCALES if number >= scale[0])
+    count, rest = divmod(number, size)
+    if not rest:
+        return f"{in_words(count)} {name}"
+    return f"{in_words(count)} {name}{' and' if rest < 100 else ','} {in_words(rest)}"
+
+
 def most_for_numbers(text: str) -> int:
-    """The most frames that the numbers which `Normalizer` leaves out can need.
+    """Return an upper bound on the frames needed by the numbers that `Normalizer` leaves out.
 
     >>> most_for_numbers("just 3"), most_for_numbers("the 3rd") >= len(" third")
     (0, True)
     """
     words, frames = _words(text), 0
-    if not _has_hard_numbers(words):
+    if not _has_complex_numerals(words):
         return 0
     for word in filter(_has_digit, words):
         digits = sum(map(str.isdigit, word))
@@ -79,7 +100,7 @@ def most_for_numbers(text: str) -> int:
 
 
 def split_characters(whole_words: frozenset[str], text: str) -> list[str]:
-    """Characters, except that a label of several characters matches a whole word.
+    """Split a text into characters, but keep each word that is in `whole_words` as one token.
 
     >>> split_characters(frozenset(["<unk>"]), "a <unk>")
     ['a', ' ', '<unk>']
@@ -97,8 +118,8 @@ def _words(text: str) -> list[str]:
     return text.lower().split()
 
 
-def _has_hard_numbers(words: list[str]) -> bool:
-    """NeMo may read two numbers side by side as one, and a dollar sign changes a later one."""
+def _has_complex_numerals(words: list[str]) -> bool:
+    """Return whether any number is more than a plain integer, adjoins another, or may be money."""
     numbers = [index for index, word in enumerate(words) if _has_digit(word)]
     return bool(numbers) and (
         not all(_PLAIN_WORD.fullmatch(words[index]) for index in numbers)

@@ -1,4 +1,4 @@
-"""PaddleOCR: the preset, or the YAML file of a recogniser."""
+"""The trainer of PaddleOCR, from the preset or the YAML file of a recogniser."""
 
 import os
 import string
@@ -15,16 +15,15 @@ from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.paddleocr.frames import ctc_models, frames_of, transform_names
-from ctcaudit.toolkits.request import ModelRequest
 from ctcaudit.toolkits.text_filters import LIMIT_HINT, empty_labels, length_limit, written_lengths
-from ctcaudit.toolkits.trainer import Dropped, Samples, Trainer
-from ctcaudit.util.text import encoding_notes, read_text, split_lines
+from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
+from ctcaudit.util.text import read_text, split_lines
 
 _DATASETS = ("SimpleDataSet", "MultiScaleDataSet", "LMDBDataSet")
 _ENCODERS = ("CTCLabelEncode", "MultiLabelEncode")
 _SECOND_ENCODERS = (None, "SARLabelEncode", "NRTRLabelEncode")
 # These change pixels or sizes, but neither a label nor the width that reaches the network.
-_HARMLESS = (
+_NEUTRAL_TRANSFORMS = (
     *("DecodeImage", "KeepKeys", "RecAug", "RecConAug", "BaseDataAugmentation", "SVTRRecAug"),
     *("ABINetRecAug", "ParseQRecAug", "RecResizeImg", "SVTRRecResizeImg"),
 )
@@ -33,14 +32,14 @@ _BUILT_IN = string.digits + string.ascii_lowercase
 
 @dataclass(frozen=True, kw_only=True)
 class PaddleOcr(Trainer):
-    """The settings of the label encoder. The defaults are the preset's.
+    """The PaddleOCR trainer, with the settings of its label encoder. Defaults are the preset's.
 
-    dictionary:   the file, which may be missing. None for the preset, and for `built_in`.
-    built_in:     with no dictionary set, labels are lower-cased, and only digits and a-z count.
-    longest:      `max_text_length`.
-    second_head:  whether a SAR or NRTR head needs room for its start and end symbols.
-    width_keys:   the settings that hold the width, if that matters.
-    with_return:  up to this line of the manifest, a label ends in a carriage return.
+    dictionary:  the file, which may be missing. None for the preset, and for `built_in`.
+    built_in:    with no dictionary set, labels are lower-cased, and only digits and a-z count.
+    longest:     `max_text_length`.
+    second_head: whether a SAR or NRTR head needs room for its start and end symbols.
+    width_keys:  the settings that hold the width, if that matters.
+    crlf_lines:  up to this line of the manifest, a label ends in a carriage return.
     """
 
     dictionary: Path | None = None
@@ -50,26 +49,26 @@ class PaddleOcr(Trainer):
     second_head: bool = False
     delimiter: str = "\t"
     width_keys: tuple[str, ...] = ()
-    with_return: int = 0
+    crlf_lines: int = 0
 
-    def reading(self, options: ManifestOptions) -> ManifestOptions:
-        """With any delimiter, the label is the second field alone."""
+    def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
+        """Pass a custom delimiter to the reader. The label is then the second field alone."""
         if self.delimiter == "\t":
             return options
         return replace(options, format=options.format or "paddleocr", delimiter=self.delimiter)
 
     def for_manifest(self, manifest: Manifest) -> "PaddleOcr":
-        """It strips only the line feed, so in a list from Windows each label is one longer."""
+        """Detect Windows line ends, whose carriage return PaddleOCR counts as part of the label."""
         ends_in_label = self.delimiter == "\t" and "width" not in manifest.columns
         if manifest.format != "paddleocr" or not ends_in_label or self.longest is None:
             return self
         with open(manifest.files[0], "rb") as lines:
             if manifest.name.endswith(".gz") or not lines.readline().endswith(b"\r\n"):
                 return self
-            return replace(self, with_return=1 + sum(line.endswith(b"\n") for line in lines))
+            return replace(self, crlf_lines=1 + sum(line.endswith(b"\n") for line in lines))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """Ids count from 1, the space comes last, and unknown characters are deleted."""
+        """Build a labeler with ids from 1 and the space last, which deletes unknown characters."""
         vocab = flags.vocab
         if vocab is None and self.built_in:
             vocab = _vocabulary("PaddleOCR's own", list(_BUILT_IN))
@@ -82,11 +81,11 @@ class PaddleOcr(Trainer):
         return super().labeler(flags, default)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """It trains on another sample in the place of each, and logs nothing."""
+        """Drop long and empty labels, which PaddleOCR silently replaces with other samples."""
         if self.longest is not None:
             lengths, reason = written_lengths(samples), f"have over {self.longest:,} characters"
-            if self.with_return:
-                lengths = lengths + (np.asarray(samples.rows["line"]) <= self.with_return)
+            if self.crlf_lines:
+                lengths = lengths + (np.asarray(samples.rows["line"]) <= self.crlf_lines)
                 reason += ", counting the carriage return at the end of the line"
             hint = LIMIT_HINT.format("Global.max_text_length")
             yield Dropped("max_text_length", reason, lengths > self.longest, hint)
@@ -99,13 +98,13 @@ class PaddleOcr(Trainer):
                 )
         yield from empty_labels(samples, "have no character that is in the dictionary")
 
-    def at_width(self, width: int) -> tuple[str, ...]:
-        """Nothing, if the network pools to a fixed number of frames."""
+    def width_overrides(self, width: int) -> tuple[str, ...]:
+        """Set the image width. The result is empty if the network pools to a fixed length."""
         return tuple(f"{key}={width}" for key in self.width_keys)
 
 
 def load(request: ModelRequest) -> Trainer | None:
-    """The preset takes the settings under `Global` from --set."""
+    """Return the trainer for a YAML file, or for the preset with `Global` settings from --set."""
     config = request.config
     if request.preset and request.is_preset("paddleocr"):
         trainer = _with_labels(PaddleOcr(rule=request.preset, toolkit="PaddleOCR"), request, [])
@@ -120,7 +119,7 @@ def load(request: ModelRequest) -> Trainer | None:
     config.choice("Train.dataset.name", _DATASETS, _DATASETS[0])
     transforms = transform_names(config)
     for name, path in transforms.items():
-        if name not in _HARMLESS + _ENCODERS:
+        if name not in _NEUTRAL_TRANSFORMS + _ENCODERS:
             raise InputError(
                 f"{config.name}: ctcaudit cannot mirror the transform {path}",
                 "If it changes neither labels nor widths, check a copy of the file without it.",
@@ -150,7 +149,7 @@ def load(request: ModelRequest) -> Trainer | None:
 
 
 def _with_labels(trainer: PaddleOcr, request: ModelRequest, encoders: list[str]) -> PaddleOcr:
-    """A setting under `Global` wins over the encoder's own."""
+    """Add the label settings to a trainer. One under `Global` overrides the encoder's own."""
     config = request.config
 
     def key(name: str) -> str:
@@ -178,15 +177,13 @@ def _is_text_file(vocab: object) -> bool:
 
 
 def _read_dictionary(path: Path, adds_space: bool) -> Vocabulary:
-    """Each line is a token, whatever it looks like."""
+    """Read a PaddleOCR dictionary, in which every line is one token, exactly as written."""
     if not path.is_file():
         raise InputError(
             f"the dictionary {path} is not found",
             "Run ctcaudit where you run PaddleOCR, or name the dictionary with --vocab.",
         )
-    text, encoding = read_text(path)
-    vocabulary = _vocabulary(str(path), split_lines(text), adds_space)
-    return replace(vocabulary, notes=encoding_notes(path, encoding))
+    return _vocabulary(str(path), split_lines(read_text(path)[0]), adds_space)
 
 
 def _vocabulary(name: str, tokens: list[str], adds_space: bool = False) -> Vocabulary:

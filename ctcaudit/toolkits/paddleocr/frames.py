@@ -1,4 +1,4 @@
-"""The frames that a PaddleOCR network gives in training, which differ from those at inference."""
+"""Frame counts of PaddleOCR's networks in training, which differ from those at inference."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _NECKS = ("reshape", "fc", "rnn", "cascadernn", "svtr", "lightsvtr")
 
 
 class Frames(NamedTuple):
-    """A network's stages, and the settings that hold its width. With none, it ignores the width."""
+    """A network's stages, and the settings that hold its input width (none if it has no effect)."""
 
     stages: str
     width_keys: tuple[str, ...] = ()
@@ -24,7 +24,7 @@ class Frames(NamedTuple):
 
 
 def transform_names(config: Config) -> dict[str, str]:
-    """The dotted path of each transform of the training set, by its name."""
+    """Map the name of each training transform to its dotted path in the configuration."""
     paths: dict[str, str] = {}
     for index in range(_items(config, TRANSFORMS)):
         entry = config.get(f"{TRANSFORMS}.{index}")
@@ -35,7 +35,7 @@ def transform_names(config: Config) -> dict[str, str]:
 
 
 def ctc_models(config: Config) -> list[Config]:
-    """The networks that get a CTC loss. Distillation has several."""
+    """Return the networks that are trained with a CTC loss. Distillation has several."""
     models = [config.section("Architecture")]
     if isinstance(named := config.get("Architecture.Models"), dict):
         names = [name for name in named if name in _trained_with_ctc(config)]
@@ -50,7 +50,7 @@ def ctc_models(config: Config) -> list[Config]:
 
 
 def frames_of(config: Config, model: Config) -> Frames:
-    """The stages of one network, from the width at which images reach it."""
+    """Return the stages of one network, starting with the width that its images are given."""
     if model.get("Neck"):
         model.choice("Neck.name", ["SequenceEncoder"])
         model.choice("Neck.encoder_type", _NECKS)
@@ -82,7 +82,7 @@ def _trained_with_ctc(config: Config) -> list[str]:
 
 
 def _widths(config: Config) -> tuple[tuple[str, ...], list[int]]:
-    """The settings that give the width of a batch, and the widths."""
+    """Return the settings that give the width of a batch, and their values."""
     if config.get("Train.dataset.name") == "MultiScaleDataSet":
         config.choice("Train.dataset.ds_width", [False], False)
         sampler = config.section("Train.sampler")
@@ -99,21 +99,21 @@ def _widths(config: Config) -> tuple[tuple[str, ...], list[int]]:
     return (key,), [config.whole(key, 0)]
 
 
-def _across(backbone: Config, key: str, default: int) -> int:
-    """A stride or a kernel along the width. One number stands for both sides."""
+def _width_setting(backbone: Config, key: str, default: int) -> int:
+    """Return the width of a stride or kernel that is given as (height, width) or one number."""
     return backbone.whole(f"{key}.1" if isinstance(backbone.get(key), list) else key, default)
 
 
 def _mobilenet_v3(backbone: Config) -> str:
     is_large = backbone.choice("model_name", ("small", "large"), "small") == "large"
-    stride = _across(backbone, "large_stride.0", 1) if is_large else 1
+    stride = _width_setting(backbone, "large_stride.0", 1) if is_large else 1
     return f"ceil:s={2 * stride} pool:k=2"
 
 
 def _mobilenet_v1(backbone: Config) -> str:
     averages = backbone.get("last_pool_type") == "avg"
-    pool = _across(backbone, "last_pool_kernel_size", 2) if averages else 2
-    return f"ceil:s={2 * _across(backbone, 'last_conv_stride', 1)} pool:k={pool}"
+    pool = _width_setting(backbone, "last_pool_kernel_size", 2) if averages else 2
+    return f"ceil:s={2 * _width_setting(backbone, 'last_conv_stride', 1)} pool:k={pool}"
 
 
 def _hgnet_v2(backbone: Config) -> str:

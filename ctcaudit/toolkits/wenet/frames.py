@@ -1,9 +1,9 @@
-"""The frames of WeNet's front ends and encoders."""
+"""Translate WeNet's front ends and encoders into a frame rule."""
 
 from ctcaudit.frame_rules import FrameRule
 from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.request import ModelRequest
+from ctcaudit.toolkits.trainer import ModelRequest
 
 _ENCODERS = (
     *("transformer", "conformer", "squeezeformer", "efficientConformer", "branchformer"),
@@ -26,7 +26,7 @@ _LOWER_BOUND = (
 
 
 def recipe_rule(request: ModelRequest, blank: int) -> FrameRule:
-    """The frames of a clip that is alone in its batch."""
+    """Return the recipe's frame rule, for a clip that is alone in its batch."""
     recipe, data = request.config, request.config.section("dataset_conf")
     rate = request.sample_rate or data.whole("resample_conf.resample_rate", DEFAULT_SAMPLE_RATE)
     encoder, settings = recipe.choice("encoder", _ENCODERS), recipe.section("encoder_conf")

@@ -9,10 +9,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.labels import FunctionTokenizer, missing_tokenizer
 from ctcaudit.labels.subwords import SentencePiece
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.token_table import (
-    OWN_TOKENIZER_HINT,
-    lines_of,
-)
+from ctcaudit.toolkits.token_table import OWN_TOKENIZER_HINT, read_lines
 
 _TAG = re.compile(r"(\[[^\[\]]+\]|<[^<>]+>|{[^{}]+})")
 _CHINESE = re.compile("([\u4e00-\u9fff])")
@@ -20,7 +17,7 @@ _CHINESE = re.compile("([\u4e00-\u9fff])")
 
 @dataclass(frozen=True)
 class _Splitter:
-    """Text to pieces. With a file of tags, even an empty one, all text is upper-cased."""
+    """A tokenizer that keeps tags whole. Any file of tags, even if empty, upper-cases the text."""
 
     split: Callable[[str], list[str]]
     tags: frozenset[str] | None = None
@@ -35,7 +32,7 @@ class _Splitter:
 
 @dataclass(frozen=True)
 class _Subwords:
-    """Each Chinese character is a piece. SentencePiece or a dictionary splits what lies between."""
+    """A tokenizer that splits off each Chinese character, and makes subwords of the rest."""
 
     model: SentencePiece | Mapping[str, str]
 
@@ -53,18 +50,18 @@ class _Subwords:
 
 
 def bpe_tokenizer(model: SentencePiece, tags: frozenset[str] | None) -> FunctionTokenizer:
-    """A SentencePiece model, as the tokenizer `bpe` uses it."""
+    """Wrap a SentencePiece model as WeNet's `bpe` tokenizer does."""
     return FunctionTokenizer(_Splitter(_Subwords(model), tags), f"{model.name}, upper case")
 
 
 def recipe_tokenizer(recipe: Config, tags: frozenset[str] | InputError | None) -> Any:
-    """The value of `TokenTableTrainer.tokenizer` that a recipe calls for."""
+    """Return the value of `TokenTableTrainer.tokenizer` for a recipe."""
     kind, text = recipe.get("tokenizer"), recipe.section("tokenizer_conf")
     if kind in ("bpe", "sentencepiece"):
         setting = "bpe_path" if kind == "bpe" else "model_path"
         return text.file(setting) or missing_tokenizer(recipe.name, text.prefix + setting)
     if kind == "paraformer":
-        if isinstance(lines := lines_of(text, "seg_dict_path"), InputError):
+        if isinstance(lines := read_lines(text, "seg_dict_path"), InputError):
             return lines
         words = dict(line.partition("\t")[::2] for line in lines)
         return FunctionTokenizer(_Subwords(words), "Paraformer's dictionary")
@@ -80,5 +77,5 @@ def recipe_tokenizer(recipe: Config, tags: frozenset[str] | InputError | None) -
 
 
 def _split_at_spaces(text: str) -> list[str]:
-    """Two spaces have an empty token between them."""
+    """Split at every space, so that two spaces give an empty token between them."""
     return text.split(" ")
