@@ -19,9 +19,8 @@ from ctcaudit.sources.block import Block
 
 
 def run(options: LossOptions, caller: Caller) -> Report:
-    """The report always lists every sample."""
+    """Audit a saved batch, and return a report that lists every sample."""
     parse_device(options.device)
-    caller.spare(options.grad, "a .npy file", lambda path: path.suffix == ".npy")
     ranks = options.rank or (options.threshold, options.span_threshold) != (None, None)
     source = SavedScores(options, ranks)
     checks = [*batch_checks(options.logits), _Mismatch(source, options.labels)]
@@ -34,7 +33,7 @@ def run(options: LossOptions, caller: Caller) -> Report:
 
 @dataclass
 class _Mismatch(Check[Block]):
-    """Files that do not describe the same samples are a finding, as they would be in training."""
+    """Report files that describe different samples as a finding, since training would fail too."""
 
     source: SavedScores
     file: str

@@ -1,4 +1,4 @@
-"""A batch of ids, lengths and scores as a block, whether it was saved or met in training."""
+"""Build a block from the arguments of a CTC loss, saved in files or observed in training."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -23,7 +23,11 @@ def batch_block(
     written: Labels | None = None,
     absent: Mapping[int, Finding] | None = None,
 ) -> Block:
-    """`written` has the tokens of labels that were text. `absent` says why some lack scores."""
+    """Return the batch as a block.
+
+    `written` has the tokens of labels that were read as text. `absent` maps each sample without
+    scores to the finding that explains why.
+    """
     targets = validated.targets
     labeler = replace(labeler or Labeler(Ids()), blank=validated.blank, classes=validated.classes)
     impossible = set(np.flatnonzero(~validated.frames_known).tolist()) - set(validated.absent)
@@ -53,7 +57,7 @@ def batch_scores(
     padded_rows: Callable[[int], np.ndarray],
     **others: Any,
 ) -> Scores:
-    """`padded_rows` gives a sample's scores on the host. `others` are further fields of Scores."""
+    """Return the `Scores` of a batch. `padded_rows(n)` fetches sample n's scores to the host."""
     return Scores(
         losses=losses,
         valid=~validated.invalid,

@@ -12,7 +12,6 @@ from ctcaudit.options.commands import ExplainOptions
 from ctcaudit.options.declaring import names_of
 from ctcaudit.options.groups import ArrayOptions, DatasetOptions
 from ctcaudit.report.writers import explain_text
-from ctcaudit.report.writers.own_reports import is_our_report
 from ctcaudit.sources.arrays.saved import input_paths, read_batch
 from ctcaudit.sources.manifest.dataset import open_dataset
 from ctcaudit.util.outputs import atomic_path
@@ -22,7 +21,7 @@ _USAGE = "Give one manifest (a quoted glob stands for several), or scores and th
 
 
 def run(options: ExplainOptions, caller: Caller) -> Document:
-    """One file is a manifest. Two are scores and labels."""
+    """Explain one sample of a manifest (one file) or of saved scores and labels (two files)."""
     files, picture = list(options.files), Path(options.output) if options.output else None
     if len(files) > 2 or (len(files) == 1 and files[0].lower().endswith(_ARRAY_SUFFIXES)):
         raise InputError("explain takes a manifest, or logits and their labels", _USAGE)
@@ -30,7 +29,6 @@ def run(options: ExplainOptions, caller: Caller) -> Document:
         raise InputError(
             f"--output {picture} is not a .png", "For the report, redirect the output."
         )
-    caller.spare(picture, "a picture of ours", is_our_report)
     for_scores, for_manifests = names_of(ArrayOptions), names_of(DatasetOptions)
     if len(files) == 1:
         caller.refuse_typed(options, for_scores - for_manifests, "a manifest", _USAGE)

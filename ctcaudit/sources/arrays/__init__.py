@@ -1,1 +1,1 @@
-"""Score, label and length files."""
+"""Read a saved batch from its score, label and length files."""

@@ -1,4 +1,4 @@
-"""Opens one array of a .npy, .npz or .safetensors file. Nothing is unpickled."""
+"""Memory-map one array of a .npy, .npz or .safetensors file, without unpickling anything."""
 
 import math
 import os
@@ -7,7 +7,6 @@ import shlex
 import shutil
 import tempfile
 import tokenize
-import weakref
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -21,7 +20,6 @@ from numpy.lib import format as npy
 from safetensors import SafetensorError, safe_open
 
 from ctcaudit.errors import InputError
-from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.util.changes import watch
 from ctcaudit.util.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
 from ctcaudit.util.outputs import temporary_space
@@ -46,14 +44,14 @@ _SAVE_AS_NPY = "Save a plain array: np.save('scores.npy', tensor.detach().float(
 
 @dataclass(frozen=True)
 class ArrayFile:
-    """A file as typed. FILE:NAME picks one array out of several."""
+    """A file named on the command line. FILE:NAME selects one array of several."""
 
     path: Path
     member: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> "ArrayFile":
-        """Read FILE or FILE:NAME."""
+        """Parse FILE or FILE:NAME."""
         file, _, member = text.rpartition(":")
         if file.lower().endswith((".npz", ".safetensors")) and not os.path.exists(text):
             return cls(Path(file), member)
@@ -63,7 +61,10 @@ class ArrayFile:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
 
     def holds_arrays(self) -> bool:
-        """Otherwise it is text. A pipe is not peeked at, as that would eat its first bytes."""
+        """Return whether the file holds arrays rather than text.
+
+        A pipe counts as text, because reading its first bytes would consume them.
+        """
         if self.path.suffix.lower() in _SUFFIXES:
             return True
         try:
@@ -75,8 +76,8 @@ class ArrayFile:
             raise unreadable(str(self.path), error) from error
 
 
-def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> StoredArray:
-    """Of several arrays, take the one named in `source`, else the one with a usual name."""
+def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> np.ndarray:
+    """Map an array read-only: the one that `source` names, the only one, or a usual name."""
     path = source.path
     watch([path])
     try:
@@ -85,7 +86,7 @@ def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> StoredArra
         with open(path, "rb") as file:
             start = file.read(16)
             if start.startswith(npy.MAGIC_PREFIX):
-                return _open_npy(file, path, str(source))
+                return _open_npy(file, str(source))
             if start.startswith(_ZIP_MAGIC):
                 return _open_npz(file, source, usual_names)
             if _is_safetensors(start):
@@ -102,7 +103,7 @@ def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> StoredArra
 
 
 def companion(source: ArrayFile, usual_names: Sequence[str]) -> ArrayFile | None:
-    """Another array of the same .npz or .safetensors file, if there is one with a usual name."""
+    """Find an array with one of `usual_names` in the same .npz or .safetensors file."""
     names: list[str] = []
     # A damaged file is reported when its own array is opened.
     with suppress(OSError, ValueError, RuntimeError, zipfile.BadZipFile, SafetensorError):
@@ -129,8 +130,9 @@ def _pickled(name: str) -> InputError:
     return InputError(f"{name} holds pickled objects, and loading those can run code", _SAVE_AS_NPY)
 
 
-def _open_npy(file: IO[bytes], kept_as: Path | IO[bytes], name: str) -> StoredArray:
-    size = file.seek(0, os.SEEK_END)
+def _open_npy(file: IO[bytes], name: str) -> np.ndarray:
+    """Map an open .npy file. `np.load` can map only a path, and ignores trailing bytes."""
+    end = file.seek(0, os.SEEK_END)
     file.seek(0)
     try:
         old = npy.read_magic(file) == (1, 0)
@@ -143,19 +145,12 @@ def _open_npy(file: IO[bytes], kept_as: Path | IO[bytes], name: str) -> StoredAr
             f"{name} holds pickled objects, and loading those can run code",
             "Arrays of unequal length end up like this. Pad them to one size and give the lengths.",
         )
-    array = StoredArray(name, kept_as, file.tell(), shape, dtype, fortran_order)
-    return _whole(array, size - file.tell())
-
-
-def _whole(array: StoredArray, size: int) -> StoredArray:
-    """The array, if it fills the `size` bytes that its file has for it."""
-    name, shape = array.name, array.shape
-    if len(shape) > 32 or not all(type(axis) is int and 0 <= axis < 2**40 for axis in shape):
+    if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > 2**50:
         raise InputError(f"{name} states the impossible shape {shape}", _SAVE_AGAIN)
-    needed = math.prod(shape) * array.dtype.itemsize
+    size, needed = end - file.tell(), math.prod(shape) * dtype.itemsize
     if size < needed:
         raise InputError(
-            f"{name} is truncated: it has {max(size, 0):,} of the {needed:,} bytes of its array",
+            f"{name} is truncated: it has {size:,} of the {needed:,} bytes of its array",
             _SAVE_AGAIN,
         )
     if size > needed:
@@ -163,7 +158,7 @@ def _whole(array: StoredArray, size: int) -> StoredArray:
             f"{name} has {size - needed:,} bytes after its array of shape {shape}",
             "If several arrays were saved into it, give each its own file, or use np.savez.",
         )
-    return array
+    return np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran_order else "C")
 
 
 def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> str:
@@ -182,7 +177,7 @@ def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> 
     raise InputError(f"{source.path} holds {listing}{missing}", f"Name one, as in {example}")
 
 
-def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> StoredArray:
+def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
     try:
         archive = zipfile.ZipFile(file)
         if any(name.endswith(".pkl") for name in archive.namelist()):
@@ -197,22 +192,21 @@ def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) ->
                 "If that is right, save it without compression.",
             )
         # Unpacking to a file checks the CRC and keeps the array out of memory.
-        with archive.open(member) as packed, temporary_space(f"unpack {name}"):
-            unpacked = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(unpacked, unpacked.raw.close)
+        with (
+            archive.open(member) as packed,
+            temporary_space(f"unpack {name}"),
+            tempfile.TemporaryFile() as unpacked,
+        ):
             shutil.copyfileobj(packed, unpacked, 1 << 20)
-            unpacked.flush()
-        return _open_npy(unpacked, unpacked, name)
+            return _open_npy(unpacked, name)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise InputError(
             f"{source.path} is a damaged or truncated .npz file: {error}", _SAVE_AGAIN
         ) from error
 
 
-def _open_safetensors(
-    file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]
-) -> StoredArray:
-    """The library would copy all of the array into memory, so it only says where that lies."""
+def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
+    """Map one tensor. The library only locates it here, since it would copy it into memory."""
     try:
         with safe_open(source.path, "numpy") as opened:
             tensors = {key: opened.get_slice(key) for key in opened.offset_keys()}
@@ -227,8 +221,7 @@ def _open_safetensors(
     # The format allows no gaps, so this array and those after it end the file.
     sizes = [_stored_bytes(tensor) for tensor in tensors.values()][list(tensors).index(key) :]
     start = file.seek(0, os.SEEK_END) - sum(sizes)
-    array = StoredArray(name, source.path, start, tuple(shape), _SAFETENSORS_TYPES[kind])
-    return _whole(array, sizes[0])
+    return np.memmap(file, _SAFETENSORS_TYPES[kind], "r", start, tuple(shape))
 
 
 def _stored_bytes(tensor: Any) -> int:

@@ -1,4 +1,4 @@
-"""The gradient file, written a part at a time."""
+"""Write the gradient file a part at a time."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from ctcaudit.util.outputs import atomic_path
 
 @contextmanager
 def gradient_file(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[np.ndarray]:
-    """Yield an array of zeros that is the content of the .npy file `path` once the block ends."""
+    """Yield a mapped array of zeros, which becomes the .npy file `path` when the block ends."""
     if path.exists() and not path.is_file():
         raise InputError(f"--grad {path} is not a regular file", "Name a .npy file.")
     with atomic_path(path) as scratch:
@@ -24,7 +24,7 @@ def gradient_file(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterat
 
 
 def _reserve(path: Path, header_bytes: int) -> None:
-    """Claim the space now: on a full disk, a write through the map would kill the process."""
+    """Allocate the file now, since writing through the map to a full disk kills the process."""
     with open(path, "r+b") as file:
         size = file.seek(0, os.SEEK_END)
         if hasattr(os, "posix_fallocate"):

@@ -1,4 +1,4 @@
-"""Ids and lengths, from text as people and np.savetxt write it, or from an array."""
+"""Parse ids and lengths from text, as people and np.savetxt write it, or from an array."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _WRAPPED = re.compile(r'"([^"]*)"|\[(.*)\]|\((.*)\)')
 
 
 def parse_numbers(line: str) -> list[int]:
-    """Whole numbers with one kind of separator: white space, commas or semicolons."""
+    """Parse whole numbers separated by white space, commas or semicolons, or raise ValueError."""
     if _PLAIN_LINE.fullmatch(line):
         return list(map(int, line.split()))
     line = line.strip().rstrip(",; \t")  # spreadsheets fill short rows with empty cells
@@ -44,7 +44,7 @@ def _whole_number(field: str) -> int:
 
 
 def parse_label_lines(lines: list[str], name: str) -> Targets:
-    """One label per line. A line that is not ids becomes a fault of its sample."""
+    """Parse one label per line. A line that is not a list of ids gives its sample a `bad-row`."""
     rows: list[list[int]] = []
     faults = {}
     for n, line in enumerate(lines):
@@ -64,22 +64,21 @@ def parse_label_lines(lines: list[str], name: str) -> Targets:
     return Targets(ids, offsets_of(np.array([len(row) for row in rows], np.int64)), faults)
 
 
-def is_list(text: str) -> bool:
-    """Whether a lengths option is the numbers themselves. An existing file wins."""
-    return bool(re.fullmatch(r"[-+0-9.,\s\[\]()]*[0-9][,\s\])]*", text)) and not os.path.exists(
-        text
-    )
+def _is_list(text: str) -> bool:
+    """Return whether a lengths option is a list of numbers and not the name of an existing file."""
+    has_numbers = re.fullmatch(r"[-+0-9.,\s\[\]()]*[0-9][,\s\])]*", text)
+    return bool(has_numbers) and not os.path.exists(text)
 
 
 def read_lengths(
     text: str, flag: str, usual_names: tuple[str, ...], encoding: str | None
 ) -> np.ndarray:
-    """The value of a lengths option: a list of numbers, an array or a text file."""
+    """Return the lengths that an option gives as a list of numbers, an array or a text file."""
     source = ArrayFile.parse(text)
-    if is_list(text):
+    if _is_list(text):
         lines = {f"{flag} {text}": text}
     elif source.holds_arrays():
-        array = open_array(source, usual_names).read()
+        array = np.array(open_array(source, usual_names))
         if sum(axis != 1 for axis in array.shape) > 1:
             raise InputError(f"{source} has shape {array.shape}", f"{flag} is one number a sample.")
         return whole_numbers(array.reshape(-1), lambda n: f"{source}: length {n}")

@@ -1,4 +1,4 @@
-"""The labels of a saved batch: an array of ids, lines of ids, or lines of text."""
+"""Read the labels of a saved batch: an array of ids, lines of ids, or lines of text."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,27 +13,26 @@ from ctcaudit.labels import Labeler, Labels
 from ctcaudit.options.groups import ArrayOptions
 from ctcaudit.sources.arrays import id_text
 from ctcaudit.sources.arrays.files import ArrayFile, companion, open_array
-from ctcaudit.util.text import encoding_notes, read_text, split_lines
+from ctcaudit.util.text import read_text, split_lines
 
 _ID_AND_LABEL = re.compile(r"[ \t]*([^ \t]*)[ \t]?(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class LabelFile:
-    """`form` says how it was read, for the header of a report."""
+    """The labels of one file. `form` describes how it was read, for the header of a report."""
 
     targets: Targets
     form: str
-    lines: np.ndarray | None = None  # where each sample stands in a text file
+    lines: np.ndarray | None = None  # each sample's line number in a text file
     ids: list[str] | None = None
     written: Labels | None = None  # the tokens, if the lines were transcripts
-    notes: tuple[str, ...] = ()
 
 
 def read_labels(
     source: ArrayFile, options: ArrayOptions, labeler: Labeler, with_ids: bool
 ) -> LabelFile:
-    """With `with_ids`, each line of a text file starts with the name of its sample."""
+    """Read a label file. With `with_ids`, each line of text starts with its sample's id."""
     lengths = None
     if options.label_lengths is not None:
         names = id_text.LABEL_LENGTH_NAMES
@@ -41,7 +40,7 @@ def read_labels(
             options.label_lengths, "--label-lengths", names, options.encoding
         )
     if source.holds_arrays():
-        array = open_array(source, id_text.LABEL_NAMES).read()
+        array = np.array(open_array(source, id_text.LABEL_NAMES))
         form = "padded ids" if array.ndim == 2 else "concatenated ids"
         targets = packing.from_array(array, lengths, options.pad, str(source))
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
@@ -49,8 +48,7 @@ def read_labels(
         text, encoding = read_text(source.path, options.encoding)
         labels = _read_lines(split_lines(text), source.path, options, labeler, lengths, with_ids)
         form = labels.form if encoding == "utf-8" else f"{labels.form}, {encoding}"
-        notes = encoding_notes(source.path, encoding, options.encoding, has_flag=True)
-        labels = replace(labels, form=form, notes=notes)
+        labels = replace(labels, form=form)
     if not len(labels.targets):
         raise InputError(f"{source} holds no labels", "Give one label per sample.")
     return labels
@@ -113,7 +111,7 @@ def _saved_ids(labels: ArrayFile, samples: int) -> list[str] | None:
     if source is None:
         return None
     try:
-        ids = open_array(source).read()
-    except InputError:  # pickled, say; the samples then go by their index
+        ids = open_array(source)
+    except InputError:  # for example pickled; the samples are then named by index
         return None
     return ids.tolist() if ids.dtype.kind == "U" and ids.shape == (samples,) else None

@@ -1,4 +1,4 @@
-"""Reads the files of a saved batch, and pairs their samples."""
+"""Open the files of a saved batch, and pair the scores with the labels."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +26,6 @@ from ctcaudit.sources.arrays.score_files import (
     score_files,
     type_name,
 )
-from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.sources.batch import batch_block, batch_scores
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.util.wording import counted
@@ -46,7 +45,7 @@ class SavedBatch:
     notes: list[str]
 
     def block(self, losses: np.ndarray, **measured: Any) -> Block:
-        """The batch with its losses. `measured` are further fields of `Scores`."""
+        """Return the batch as a block with these losses. `measured` are more fields of `Scores`."""
         validated, stored = self.validated, self.scores
         scores = batch_scores(
             validated,
@@ -62,14 +61,14 @@ class SavedBatch:
 
 
 def input_paths(logits: str, labels: str, options: ArrayOptions) -> list[Path]:
-    """Every file that reading may open."""
+    """Return every file that `read_batch` may open."""
     named = logits, labels, options.lengths, options.label_lengths, options.vocab, options.tokenizer
     paths = [ArrayFile.parse(str(name)).path for name in named if name]
     return [*paths, *(map(Path, score_files(paths[0]).values()) if paths[0].is_dir() else ())]
 
 
 def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
-    """Raises LengthMismatch if the files do not describe the same samples."""
+    """Open a saved batch. Raise LengthMismatch if the files describe different samples."""
     if options.unknown == "skip-sample":
         raise InputError("--unknown skip-sample does not apply to logits", "Give unk or drop.")
     options = _with_saved_lengths(ArrayFile.parse(logits), ArrayFile.parse(label_file), options)
@@ -88,6 +87,7 @@ def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatc
 
 
 def _fits_if_swapped(logits: str, label_file: str, options: ArrayOptions) -> bool:
+    """Return whether the batch is valid with --lengths and --label-lengths exchanged."""
     if options.lengths is None or options.label_lengths is None:
         return False
     swapped = replace(options, lengths=options.label_lengths, label_lengths=options.lengths)
@@ -103,7 +103,7 @@ def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
     is_text = options.vocab is not None and not label_source.holds_arrays()
     labeler = make_labeler(options, default_tokenizer="chars" if is_text else "ids")
     labels = read_labels(label_source, options, labeler, with_ids=array is None)
-    notes = [*labeler.notes, *labels.notes]
+    notes = list(labeler.notes)
     if array is None:
         scores = _open_folder(source.path, options, labels, notes)
     else:
@@ -145,7 +145,7 @@ def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
 def _with_saved_lengths(
     scores: ArrayFile, labels: ArrayFile, options: ArrayOptions
 ) -> ArrayOptions:
-    """Lengths that were saved beside the scores or the labels count unless others are given."""
+    """Fill in the lengths options that were not given from arrays saved in the same files."""
     frames = companion(scores, id_text.INPUT_LENGTH_NAMES)
     lengths = companion(labels, id_text.LABEL_LENGTH_NAMES)
     if frames and options.lengths is None:
@@ -169,7 +169,7 @@ def _blank(options: ArrayOptions, labeler: Labeler, classes: int) -> tuple[int, 
     return labeler.blank, labeler.blank_source
 
 
-def _arrange(array: StoredArray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
+def _arrange(array: np.ndarray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
     samples = len(labels.targets)
     try:
         return ScoreArray(array, choose_layout(array.shape, samples, options.layout), samples)

@@ -1,4 +1,4 @@
-"""A saved batch as a source. Its scores are read once, a part at a time."""
+"""The source of `loss`: a saved batch, whose scores are read once, a part at a time."""
 
 import math
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ _LEAST_PART = 8  # samples, if they fit in four times that, so that threads have
 
 
 class SavedScores:
-    """Yields one block, or none if the files do not describe the same samples: see `mismatch`."""
+    """A saved batch as one block. If its files disagree, there is none, and `mismatch` is set."""
 
     def __init__(self, options: LossOptions, ranks: bool) -> None:
         self._options, self._ranks = options, ranks
@@ -46,7 +46,7 @@ class SavedScores:
         self.mismatch: LengthMismatch | None = None
 
     def blocks(self, progress: Progress) -> Iterator[Block]:
-        """Computes the losses, and writes the gradient if one is asked for."""
+        """Compute the losses, write the gradient if one is asked for, and yield the block."""
         options = self._options
         try:
             saved = read_batch(options.logits, options.labels, options)
@@ -97,7 +97,7 @@ class SavedScores:
                         cells[n, : max(validated.frames[start + n], 0)] = np.nan
                     target = batch_major(stored, scores.layout, len(losses))
                     target[start:stop, : cells.shape[1]] = cells
-        losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # else only rounding
+        losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # below 0 by rounding
         trusted = ~validated.invalid & ~np.isnan(losses)
         fits = [fit if trusted[n] else None for n, fit in enumerate(fits)]
         ranking: dict[str, Any] = {}
@@ -139,9 +139,9 @@ class SavedScores:
 
 
 def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
-    """Runs of samples as float32 or float64 with adjacent classes, each after its first index."""
+    """Yield (first index, batch) for each part, as float32 or float64 with contiguous classes."""
     dtype = computing_type(saved.scores.dtype)
-    for start, stop in _spans(saved.scores, dtype.itemsize):
+    for start, stop in _part_bounds(saved.scores, dtype.itemsize):
         scores = saved.scores.read(start, stop)
         if scores.dtype != dtype or scores.strides[2] != dtype.itemsize:
             scores = widen(scores, dtype)
@@ -149,7 +149,7 @@ def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
 
 
 def require_bounded_lattices(saved: SavedBatch, name: str) -> None:
-    """Refuse a sample that would take hours. `name` is that of the scores."""
+    """Raise InputError if any sample would take hours. `name` is the score file's."""
     validated = saved.validated
     frames, lengths = validated.safe_frames, validated.targets.lengths
     cells = np.where(validated.infeasible | validated.invalid, 0, frames * lengths)
@@ -158,7 +158,7 @@ def require_bounded_lattices(saved: SavedBatch, name: str) -> None:
 
 
 def require_bounded_lattice(frames: int, labels: int, sample: str) -> None:
-    """The same for one sample, as a message names it."""
+    """Raise InputError if this sample would take hours. `sample` names it in the message."""
     if frames * labels > MAX_LATTICE_CELLS:
         raise InputError(
             f"{sample} has {frames:,} frames and {labels:,} labels, and their product is past the "
@@ -167,7 +167,7 @@ def require_bounded_lattice(frames: int, labels: int, sample: str) -> None:
         )
 
 
-def _spans(scores: ScoreFiles, cell_bytes: int) -> Iterator[tuple[int, int]]:
+def _part_bounds(scores: ScoreFiles, cell_bytes: int) -> Iterator[tuple[int, int]]:
     start = longest = 0
     for n, frames in enumerate(scores.capacity.tolist()):
         longest = max(longest, frames)

@@ -25,7 +25,7 @@ def test_any_run_of_samples_is_what_numpy_loads(layout, order, save, tmp_path):
             np.testing.assert_array_equal(scores.read(start, stop), expected, strict=True)
 
 
-def test_files_that_share_a_header_are_each_read_and_checked(tmp_path):
+def test_a_truncated_file_in_a_folder_affects_only_its_sample(tmp_path):
     arrays = np.random.default_rng(0).random((4, 3, 2), np.float32)
     for n, array in enumerate(arrays):
         np.save(tmp_path / f"{n}.npy", array)
