@@ -11,8 +11,7 @@ from ctcaudit.errors import CtcAuditError, DeviceError, InfiniteLossError, Input
 from ctcaudit.util.version import __version__
 
 if TYPE_CHECKING:
-    from ctcaudit.api import align, ctc_loss, ctc_loss_and_grad
-    from ctcaudit.commands.check import check
+    from ctcaudit.api import align, check, ctc_loss, ctc_loss_and_grad
     from ctcaudit.ctc.alignment import Alignment
     from ctcaudit.ctc.counting import min_frames
     from ctcaudit.report.findings import Finding
@@ -39,7 +38,7 @@ _HOMES = {
     "Finding": "report.findings",
     "Report": "report.report",
     "align": "api",
-    "check": "commands.check",
+    "check": "api",
     "ctc_loss": "api",
     "ctc_loss_and_grad": "api",
     "min_frames": "ctc.counting",
