@@ -1,4 +1,4 @@
-"""Notes on what the verdicts of a manifest rest on."""
+"""Add a note to the report for each verdict that rests on something that was not measured."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -82,7 +82,7 @@ def _within_rounding(block: ManifestBlock) -> Mask:
     return block.feasible & (block.frame_range[0] < np.maximum(block.min_frames, 1))
 
 
-# Which samples a note concerns, and the note. Samples with no verdict do not count.
+# Each function returns the samples that its note concerns. Unjudged samples are not counted.
 _NOTES: dict[Callable[[ManifestBlock], Mask], str] = {
     _media_not_read: "the media of {samples} is a URL, a command or a format that cannot be read "
     "here, so the stated length is used",
@@ -105,7 +105,7 @@ _NOTES: dict[Callable[[ManifestBlock], Mask], str] = {
 
 
 class AssumptionNotes(Check[ManifestBlock]):
-    """Says for how many samples the verdict rests on something that was not measured."""
+    """Count the samples to which each assumption applies, and report the counts as notes."""
 
     def __init__(self) -> None:
         self._seen: defaultdict[object, Occurrences] = defaultdict(Occurrences)
@@ -113,7 +113,7 @@ class AssumptionNotes(Check[ManifestBlock]):
         self._rule: FrameRule | None = None
 
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
-        """Only counts."""
+        """Count the assumptions made in this block."""
         self._rule = block.rule
         for find in _NOTES:
             if (found := find(block)) is not None:
@@ -125,7 +125,7 @@ class AssumptionNotes(Check[ManifestBlock]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """A note for each assumption that was made."""
+        """Yield a note for each assumption that was made."""
         rule, counts = self._rule, self._other_rates
         exif = "applies" if rule and rule.exif else "ignores"
         for find, note in _NOTES.items():

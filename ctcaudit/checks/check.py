@@ -1,4 +1,4 @@
-"""What a check is, and the counter with which checks sum things up over a dataset."""
+"""The base class of all checks, what a check can return, and a counter for whole datasets."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,17 +11,17 @@ from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.util.wording import counted
 
-Taken = TypeVar("Taken", bound=Block, contravariant=True)
+BlockType = TypeVar("BlockType", bound=Block, contravariant=True)
 
 
 class Note(NamedTuple):
-    """A caveat that is not a fault."""
+    """A remark for the report's header, such as something that was inferred."""
 
     text: str
 
 
 class Figure(NamedTuple):
-    """An entry of the report's summary. With `shown`, it stands in the header too."""
+    """An entry of the report's summary. If `shown` is given, the header displays that text too."""
 
     name: str
     value: Any
@@ -29,9 +29,9 @@ class Figure(NamedTuple):
 
 
 class Consequence(NamedTuple):
-    """A finding that rests on others, and so depends on which of those are silenced.
+    """A finding that is derived from others, so that silencing those also silences it.
 
-    `of` gets the findings about the whole dataset that have counted so far.
+    `of` receives the findings about the whole dataset that have been counted so far.
     """
 
     of: Callable[[Sequence[Finding]], Finding | None]
@@ -40,21 +40,21 @@ class Consequence(NamedTuple):
 Conclusion = FlaggedRows | Finding | Consequence | Note | Figure
 
 
-class Check(Generic[Taken]):
-    """Gets the blocks of one audit in order, on one thread, so it may keep any state."""
+class Check(Generic[BlockType]):
+    """A check receives the blocks of one audit in order, on one thread, so it may keep state."""
 
-    def block(self, block: Taken) -> Iterable[FlaggedRows]:
-        """The faults of these samples. Rows count from the start of the block."""
+    def block(self, block: BlockType) -> Iterable[FlaggedRows]:
+        """Return the faulty samples of one block. Rows count from the start of the block."""
         return ()
 
     def finish(self, samples: SampleStore) -> Iterable[Conclusion]:
-        """What only all blocks together show. Here the rows of flags are indices of samples."""
+        """Return the results that need the whole dataset. Rows are now indices of samples."""
         return ()
 
 
 @dataclass
 class Occurrences:
-    """How often something occurs in a dataset, and where it first does."""
+    """Count how often something occurs in a dataset, and remember where it first does."""
 
     times: int = 0
     file: str | None = None
@@ -64,7 +64,7 @@ class Occurrences:
         return self.times > 0
 
     def add(self, places: Places, times: int, first_row: int) -> None:
-        """Count some more, in a later block."""
+        """Count `times` more occurrences, the first of which is in row `first_row` of `places`."""
         if not self.times:
             self.file, self.line = places.of(first_row)
         self.times += times
@@ -76,19 +76,19 @@ class Occurrences:
 
     @property
     def where(self) -> str:
-        """` (first at train.csv:3)`, or nothing if there is no line to name."""
+        """Return ` (first at train.csv:3)`, or an empty string if no line is known."""
         first = "first at " if self.times > 1 else ""
         return "" if self.line is None else f" ({first}{self.file}:{self.line})"
 
     @property
     def samples(self) -> str:
-        """`2 samples (first at train.csv:3)`."""
+        """Return a phrase such as `2 samples (first at train.csv:3)`."""
         return counted(self.times, "sample") + self.where
 
     def finding(
         self, code: str, message: str, hint: str = "", *, subject: str, **details: Any
     ) -> Finding:
-        """A finding about the whole dataset, placed at the first occurrence."""
+        """Return a finding about the whole dataset, located at the first occurrence."""
         return Finding(
             code,
             message,

@@ -1,4 +1,4 @@
-"""A label as it is shown under a finding."""
+"""Format a label for display under a finding."""
 
 from collections.abc import Iterable
 from itertools import accumulate
@@ -12,7 +12,7 @@ MAX_TOKENS = 1000
 def label_excerpt(
     block: Block, row: int, marked: Iterable[tuple[int, int]] = (), caption: str = ""
 ) -> Excerpt:
-    """`marked` holds ascending [start, stop) runs of token positions."""
+    """Return a sample's label as text, with the ascending [start, stop) token runs `marked`."""
     labeler, labels, marked = block.labeler, block.labels, list(marked)
     begin, end = labels.offsets[row : row + 2].tolist()
     skipped = max(marked[0][0] - MAX_TOKENS // 2, 0) if marked and end - begin > MAX_TOKENS else 0
@@ -32,7 +32,7 @@ def label_excerpt(
 
 
 def repeats_excerpt(block: Block, row: int) -> Excerpt:
-    """The label, with each run of equal ids marked."""
+    """Return a sample's label as text, with each run of equal ids marked."""
     labels = block.labels
     ids = labels.row_ids(row)
     pairs = (ids[1:] == ids[:-1]).nonzero()[0][:MAX_TOKENS].tolist()

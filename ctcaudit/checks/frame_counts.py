@@ -1,22 +1,25 @@
-"""Frames that are probably not the model's output frames, which would make every label fit."""
+"""Check where the frame counts come from: a frames column, a rule, or a --model function."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
 from ctcaudit.frame_rules import FrameRule
+from ctcaudit.frame_rules.function import FunctionError
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import emits_too_fast
+from ctcaudit.toolkits.inputs import sped_up
 from ctcaudit.util.wording import counted
 
 SUSPECT_FRAMES_PER_SECOND = 90
 
 
 class FrameCountCheck(Check[ManifestBlock]):
-    """Holds a frames column against the audio or against the rule, and the rule against time."""
+    """Warn of frame counts too high to be a model's output, which would make every label fit."""
 
     def __init__(self) -> None:
         self._rules: list[FrameRule] = []
@@ -24,7 +27,7 @@ class FrameCountCheck(Check[ManifestBlock]):
         self._compared = 0
 
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
-        """Only counts."""
+        """Compare the frames column with the rule or, without a rule, with the durations."""
         rule, stated, files = block.rule, block.inputs.frames, block.inputs.files
         if rule is not None and rule not in self._rules:
             self._rules.append(rule)
@@ -42,7 +45,7 @@ class FrameCountCheck(Check[ManifestBlock]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """frames-suspect, and a note where a rule overrules the column."""
+        """Yield frames-suspect, and a note if a rule overrides the frames column."""
         if seen := self._too_many:
             yield seen.finding(
                 "frames-suspect",
@@ -67,3 +70,24 @@ class FrameCountCheck(Check[ManifestBlock]):
                 f"{self._rules[0].name} decides the frames. The frames column disagrees with it on "
                 f"{seen.times:,} of {counted(self._compared, 'sample')}{seen.where}"
             )
+
+
+class FunctionCheck(Check[ManifestBlock]):
+    """Flag the samples for whose size the --model function raises."""
+
+    def block(self, block: ManifestBlock) -> Iterator[FlaggedRows]:
+        """Flag them. The function is called again for each listed one, to get its exception."""
+        yield FlaggedRows(
+            "step-failed", np.flatnonzero(block.function_failed), partial(_raised, block)
+        )
+
+
+def _raised(block: ManifestBlock, row: int) -> Finding:
+    given = block.input_size(row)
+    assert given is not None
+    try:
+        given.rule.frames_of(int(sped_up(np.array([given.size]), block.speed)[0]), given.height)
+        cause = f"{given.rule.name} raised"
+    except FunctionError as error:
+        cause = error.message
+    return Finding("step-failed", f"has no frames, as {cause}", media=block.media(row))

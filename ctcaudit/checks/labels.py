@@ -1,4 +1,4 @@
-"""Faults within one label: it is empty or too long, or holds an id that it must not."""
+"""Check each label alone: it must not be empty or too long, or hold an invalid id."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from ctcaudit.util.wording import counted, quoted
 
 @dataclass
 class LabelCheck(Check[Block]):
-    """With `max_length`, longer labels get a warning."""
+    """Flag empty labels, labels with an invalid id, and labels of over `max_length` tokens."""
 
     max_length: int | None = None
 
     def block(self, block: Block) -> Iterator[FlaggedRows]:
-        """The empty labels, those with a bad id, and the long ones."""
+        """Flag the faulty labels of this block."""
         labels, read = block.labels, ~block.unreadable
         empty = np.flatnonzero((labels.lengths == 0) & read)
         yield FlaggedRows("empty-label", empty[~block.too_short[empty]], partial(_empty, block))
@@ -30,7 +30,7 @@ class LabelCheck(Check[Block]):
             with_blank = np.flatnonzero((labels.blank_at >= 0) & read)
             if len(with_blank):
                 yield FlaggedRows(
-                    "blank-in-label", with_blank, partial(_blank, block, *_patterns(block))
+                    "blank-in-label", with_blank, partial(_blank, block, *_batch_patterns(block))
                 )
             outside = np.flatnonzero((labels.out_of_range_at >= 0) & read)
             yield FlaggedRows("label-out-of-range", outside, partial(_out_of_range, block))
@@ -61,13 +61,13 @@ def _blank(block: Block, ids_misread: bool, last_unused: bool, row: int) -> Find
         f"label {position + 1:,} of {len(label):,} is the blank, id {blank}",
         hint,
         details={"position": position, "blank": blank},
-        excerpt=label_excerpt(block, row, _each(label == blank), "the blank"),
+        excerpt=label_excerpt(block, row, _marks(label == blank), "the blank"),
         media=block.media(row),
     )
 
 
-def _patterns(block: Block) -> tuple[bool, bool]:
-    """Whether a batch's ids are misread int64, and whether its blank may really be the last."""
+def _batch_patterns(block: Block) -> tuple[bool, bool]:
+    """Return whether the ids look like int64 read as int32, and if the last class is unused."""
     ids, classes = block.labels.ids, block.labeler.classes
     if not block.is_whole_batch or classes is None:
         return False, False
@@ -97,7 +97,7 @@ def _out_of_range(block: Block, row: int) -> Finding:
         message,
         hint,
         details={"position": position},
-        excerpt=label_excerpt(block, row, _each(outside), "out of range"),
+        excerpt=label_excerpt(block, row, _marks(outside), "out of range"),
         media=block.media(row),
     )
 
@@ -113,12 +113,12 @@ def _too_long(block: Block, limit: int, row: int) -> Finding:
     )
 
 
-def _each(marked: np.ndarray) -> list[tuple[int, int]]:
+def _marks(marked: np.ndarray) -> list[tuple[int, int]]:
     return [(position, position + 1) for position in np.flatnonzero(marked).tolist()]
 
 
 def _padding_hint(label: np.ndarray, start: int) -> str:
-    """The hint for a label that is all one value from `start` on, and nothing for any other."""
+    """Return a hint about padding if the label is constant from `start` on, or else ''."""
     if (label[start:] != label[start]).any():
         return ""
     return (

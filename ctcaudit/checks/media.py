@@ -1,4 +1,4 @@
-"""Faults of a manifest's inputs: the media, and the lengths stated for it."""
+"""Check a manifest's audio or images, and the lengths that it states for them."""
 
 import os
 from collections.abc import Iterator
@@ -9,19 +9,21 @@ import numpy as np
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt
 from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Clips, MediaFiles
-from ctcaudit.util.wording import quoted
+from ctcaudit.util.wording import counted, quoted
 
 MISMATCH_SECONDS = 0.1 + 1e-9  # 1.1 - 1.0 is a little over 0.1 in floating point
 MISMATCH_SHARE = 0.01
+LARGEST_MINORITY = 0.2  # if more clips differ in their channels, the loader must handle that
 
 
 class MediaCheck(Check[ManifestBlock]):
-    """Words what measuring has found. It opens no file itself."""
+    """Turn the faults that were found while measuring the media into findings."""
 
     def block(self, block: ManifestBlock) -> Iterator[FlaggedRows]:
-        """Files that are faulty, lengths that disagree, and lengths that nothing gives."""
+        """Flag faulty files, lengths that disagree, and samples of unknown length."""
         files, clips = block.inputs.files, block.inputs.clips
         unexplained = ~block.judged & ~block.unreadable & ~block.function_failed
         if files is not None:
@@ -34,20 +36,22 @@ class MediaCheck(Check[ManifestBlock]):
                 )
             if block.rule is not None:
                 unexplained &= ~files.faulty
-            elif block.is_run:  # its source says why a row has no frames
+            elif block.is_run:  # `score` and `align` report such rows themselves
                 unexplained[:] = False
             if files.kind == "audio" and clips is not None:
-                yield _dead_signal(block, files)
-                yield _mismatches(block, files, np.where(files.faulty, np.nan, clips.whole))
+                yield _bad_signal(block, files)
+                yield _measured_mismatches(
+                    block, files, np.where(files.faulty, np.nan, clips.whole)
+                )
         if clips is not None and block.audio_rule:
-            yield _contradictions(block, clips, block.audio_rule.sample_rate)
+            yield _stated_mismatches(block, clips, block.audio_rule.sample_rate)
         yield FlaggedRows(
             "length-unknown", np.flatnonzero(unexplained), partial(_length_unknown, block)
         )
 
 
 def _subject(block: ManifestBlock, files: MediaFiles, row: int) -> str:
-    """The file that was tried, unless that is the sample's name already."""
+    """Return how a message names the file: by its path, unless that is the sample's name."""
     source = files.sources[files.index[row]]
     if source is None:
         return f"the {'embedded ' if files.index[row] >= 0 else ''}{files.kind}"
@@ -69,11 +73,11 @@ def _file_fault(block: ManifestBlock, files: MediaFiles, code: str, row: int) ->
         )
         hint = "Correct the segment, or check that the path names the whole recording."
     elif code == "missing-media":
-        hint = _where_it_was_sought(str(block.cell(files.kind, row) or ""), files.locator.base)
+        hint = _missing_file_hint(str(block.cell(files.kind, row) or ""), files.locator.base)
     return Finding(code, message, hint, media=block.media(row))
 
 
-def _where_it_was_sought(path: str, base: str) -> str:
+def _missing_file_hint(path: str, base: str) -> str:
     if not path:
         return "Fill in the path, or drop the row."
     if "\\" in path and os.sep != "\\":
@@ -104,7 +108,9 @@ def _length_unknown(block: ManifestBlock, row: int) -> Finding:
     return Finding("length-unknown", message, f"{remedy}, or give the row {columns}.")
 
 
-def _mismatches(block: ManifestBlock, files: MediaFiles, stated: np.ndarray) -> FlaggedRows:
+def _measured_mismatches(
+    block: ManifestBlock, files: MediaFiles, stated: np.ndarray
+) -> FlaggedRows:
     samples = files.column("samples")
     actual = np.where(samples >= 0, samples / files.column("rate"), np.nan)
     gap = np.abs(stated - actual)
@@ -122,8 +128,8 @@ def _mismatches(block: ManifestBlock, files: MediaFiles, stated: np.ndarray) -> 
     return FlaggedRows("duration-mismatch", rows, describe, gap[rows])
 
 
-def _contradictions(block: ManifestBlock, clips: Clips, model_rate: int) -> FlaggedRows:
-    """Where a count of samples decides the verdict, the row's duration must bear it out."""
+def _stated_mismatches(block: ManifestBlock, clips: Clips, model_rate: int) -> FlaggedRows:
+    """Flag rows whose stated duration disagrees with their stated number of audio samples."""
     rate = np.where(clips.rate > 0, clips.rate, model_rate)
     implied = clips.samples / rate
     gap = np.abs(clips.stated - implied)
@@ -154,7 +160,7 @@ def _is_mismatch(gap: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     return (gap > MISMATCH_SECONDS) & (gap > MISMATCH_SHARE * seconds)
 
 
-def _dead_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
+def _bad_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
     suspect = np.array([bool(found.silent or found.not_finite) for found in files.found])
     problems = {}
     for row in np.flatnonzero(suspect[files.index]).tolist():
@@ -169,4 +175,48 @@ def _dead_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
         "bad-signal",
         np.array(list(problems), np.int64),
         lambda row: Finding("bad-signal", problems[row], media=block.media(row)),
+    )
+
+
+class ChannelCheck(Check[ManifestBlock]):
+    """Flag the few clips whose number of channels differs from that of all others."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._channels: list[np.ndarray] = []  # for each block of audio; 0 where unknown
+        self._samples = 0
+
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+        """Record each clip's channels. A row that selects one channel of its file has one."""
+        if (files := block.inputs.files) and files.kind == "audio":
+            channels = files.column("channels").clip(0, 255).astype(np.uint8)
+            if "channel" in block.rows.column_names:
+                channels[np.asarray(block.rows["channel"].is_valid()) & (channels > 0)] = 1
+            self._starts.append(self._samples)
+            self._channels.append(channels)
+        self._samples += len(block)
+        return []
+
+    def finish(self, samples: SampleStore) -> Iterator[FlaggedRows]:
+        """Flag the clips that differ, if they are a small minority."""
+        counts = sum(
+            (np.bincount(each, minlength=256) for each in self._channels), np.zeros(256, int)
+        )
+        counts[0] = 0
+        usual, total = int(counts.argmax()), int(counts.sum())
+        if total - counts[usual] > LARGEST_MINORITY * total:
+            return
+        others = f"{counts[usual]:,} of {counted(total, 'clip')} have {usual}"
+        for start, channels in zip(self._starts, self._channels, strict=True):
+            yield _odd_clips(start, channels, usual, others)
+
+
+def _odd_clips(start: int, channels: np.ndarray, usual: int, others: str) -> FlaggedRows:
+    def describe(index: int) -> Finding:
+        own = int(channels[index - start])
+        message = f"the audio has {counted(own, 'channel')}, where {others}"
+        return Finding("odd-media", message, details={"channels": own})
+
+    return FlaggedRows(
+        "odd-media", start + np.flatnonzero((channels != usual) & (channels > 0)), describe
     )

@@ -1,4 +1,4 @@
-"""Labels that are far too many or too few for their input: the mark of a swapped transcript."""
+"""Flag labels that are far too long or short for their input, as swapped transcripts are."""
 
 import math
 from collections import defaultdict
@@ -21,18 +21,18 @@ FACTOR_RANGE = (2.0, 5.0)
 
 
 class UsualRate(NamedTuple):
-    """The median rate, and the factor from it past which a rate is an outlier."""
+    """The median rate of labels, and the factor from it beyond which a rate is an outlier."""
 
     median: float
     factor: float
 
     def distance(self, rates: np.ndarray) -> np.ndarray:
-        """By what factor each rate is off, in either direction."""
+        """Return the factor by which each rate is above or below the median."""
         return np.maximum(rates / self.median, self.median / rates)
 
 
 class RateCheck(Check[ManifestBlock]):
-    """Outliers are known only at the end, so what their findings show is kept until then."""
+    """Flag outliers in the number of labels per second, per unit of width, or per frame."""
 
     def __init__(self) -> None:
         self._kept = Spool()
@@ -40,15 +40,15 @@ class RateCheck(Check[ManifestBlock]):
         self._samples = 0
 
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
-        """Only keeps each sample's rate, label and media."""
+        """Store each sample's rate, label and media, since outliers are known only at the end."""
         if rated := _label_rates(block):
             self._blocks.append((self._samples, rated[0]))
-            self._kept.append(pa.table({"rate": rated[1], **_evidence(block)}))
+            self._kept.append(pa.table({"rate": rated[1], **_shown_columns(block)}))
         self._samples += len(block)
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """The outliers among the samples of each unit."""
+        """Flag the outliers, comparing only rates that have the same unit."""
         rates: defaultdict[str, bytearray] = defaultdict(bytearray)
         for (_, unit), table in zip(self._blocks, self._kept, strict=True):
             values = table["rate"].to_numpy()
@@ -67,8 +67,8 @@ class RateCheck(Check[ManifestBlock]):
                 yield FlaggedRows("rate-outlier", start + rows, describe, distance[rows])
 
 
-def _evidence(block: ManifestBlock) -> dict[str, object]:
-    """Each sample's label, and the path and segment of its media."""
+def _shown_columns(block: ManifestBlock) -> dict[str, object]:
+    """Return what a finding displays: each sample's label, media path and segment."""
     columns, files = {"text": block.label_texts}, block.inputs.files
     if files is not None and "crop_width" not in block.rows.column_names:
         paths = [
@@ -99,7 +99,7 @@ def _outlier(table: pa.Table, start: int, unit: str, usual: UsualRate, index: in
 
 
 def _label_rates(block: ManifestBlock) -> tuple[str, np.ndarray] | None:
-    """The unit of input, and each row's labels per unit: NaN if it has no labels or no size."""
+    """Return the unit of input and each row's labels per unit, or NaN if either is missing."""
     inputs = block.inputs
     if block.seconds is not None and not np.isnan(block.seconds).all():
         unit, extent = "second", block.seconds
@@ -117,7 +117,7 @@ def _label_rates(block: ManifestBlock) -> tuple[str, np.ndarray] | None:
 
 
 def _usual_rate(rates: np.ndarray) -> UsualRate | None:
-    """Overwrites `rates`. The spread is the median deviation, which the outliers cannot widen."""
+    """Estimate the usual rate by the median deviation, which is robust. Overwrites `rates`."""
     if len(rates) < FEWEST_SAMPLES:
         return None
     median = float(np.median(rates, overwrite_input=True))

@@ -1,5 +1,6 @@
-"""Faults in the tokens of a whole dataset: unknown or invisible ones, and mixed spellings."""
+"""Check a dataset's tokens, which may be unknown, invisible or mixed, and its vocabulary."""
 
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,23 +13,25 @@ import pyarrow as pa
 from ctcaudit.checks.check import Check, Conclusion, Consequence, Occurrences
 from ctcaudit.labels import Labeler, Labels, TokenCount, code_points, mixed_spellings
 from ctcaudit.labels.subwords import SubwordTokenizer
+from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
 from ctcaudit.util.wording import counted, quoted
 
-_CURES: dict[str, Callable[[str], str]] = {
+_NORMALIZATIONS: dict[str, Callable[[str], str]] = {
     "upper": str.upper,
     "lower": str.lower,
     "nfc": partial(unicodedata.normalize, "NFC"),
     "nfkc": partial(unicodedata.normalize, "NFKC"),
     "nfd": partial(unicodedata.normalize, "NFD"),
 }
-_TRIED_TOKENS = 200  # the commonest unknown ones, on which each cure is tried
+_TRIED_TOKENS = 200  # the commonest unknown ones, on which each normalization is tried
+_MOST_NAMED = 4
 
 
 class TokenCheck(Check[Block]):
-    """Gives one finding per token, placed where it first occurs."""
+    """Give one finding for each faulty token, located where it first occurs."""
 
     def __init__(self) -> None:
         self._unknown: defaultdict[str, Occurrences] = defaultdict(Occurrences)
@@ -39,7 +42,7 @@ class TokenCheck(Check[Block]):
         self._labeler: Labeler | None = None
 
     def block(self, block: Block) -> list[FlaggedRows]:
-        """Only counts."""
+        """Add this block's token counts to the totals."""
         labels, places = block.all_read
         for token, count in labels.unknown.items():
             self._unknown[token].add(places, *count)
@@ -55,14 +58,14 @@ class TokenCheck(Check[Block]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """The findings about tokens, and what they add up to."""
+        """Yield a finding for each faulty token, and mostly-unknown if most are unknown."""
         if (labeler := self._labeler) is None:
             return
         for token in sorted(self._unknown):
             yield _unknown_token(labeler, token, self._unknown[token])
         yield Consequence(partial(_mostly_unknown, labeler, self._tokens))
         for character in sorted(self._invisible):
-            if _does_harm(labeler, character):
+            if _changes_label(labeler, character):
                 yield _invisible_character(character, self._invisible[character])
         counts = {way: TokenCount(seen.times, 0) for way, seen in self._spellings.items()}
         for ways in mixed_spellings(counts):
@@ -76,15 +79,19 @@ class TokenCheck(Check[Block]):
                 "them. Otherwise give the blank's id with --blank.",
                 subject="labels",
             )
+        if labeler.vocabulary:
+            yield from _vocabulary_faults(labeler.vocabulary)
 
 
 def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
     vocabulary = labeler.vocabulary
     assert vocabulary is not None
-    fate = {"drop": "it is dropped", "skip-sample": "its samples are skipped"}.get(labeler.unknown)
-    if fate is None and vocabulary.unknown is not None:
-        fate = f"it becomes {quoted(labeler.token(vocabulary.unknown))}"
-    steps = {step: change(token) for step, change in _CURES.items()}
+    outcome = {"drop": "it is dropped", "skip-sample": "its samples are skipped"}.get(
+        labeler.unknown
+    )
+    if outcome is None and vocabulary.unknown is not None:
+        outcome = f"it becomes {quoted(labeler.token(vocabulary.unknown))}"
+    steps = {step: change(token) for step, change in _NORMALIZATIONS.items()}
     hints = (
         f"The vocabulary has {quoted(other)}. Convert the transcripts, or, if the trainer does, "
         f"mirror it with --normalize {step}."
@@ -95,7 +102,7 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
     return seen.finding(
         "unknown-token",
         f"{spelled} occurs {counted(seen.times, 'time')} and is not in the vocabulary"
-        + (f", so {fate}" if fate else ""),
+        + (f", so {outcome}" if outcome else ""),
         next(hints, ""),
         subject=token,
         token=token,
@@ -103,12 +110,12 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
 
 
 def _count_tokens(labels: Labels, labeler: Labeler) -> int:
-    """The tokens that were written, those that are dropped included."""
+    """Count the tokens in the transcripts, including those that --unknown drop removes."""
     total, vocabulary = len(labels.ids), labeler.vocabulary
     if labeler.unknown == "drop":
         total += sum(count.times for count in labels.unknown.values())
     if isinstance(labeler.tokenizer, SubwordTokenizer) and vocabulary and labels.unknown:
-        # It puts a lone word mark before each unknown word, which would keep any text at half.
+        # Each unknown word follows a known word mark, which would cap the unknown share at half.
         total -= int(np.count_nonzero(labels.ids == vocabulary.space))
     return total
 
@@ -119,9 +126,9 @@ def _mostly_unknown(labeler: Labeler, tokens: int, found: Sequence[Finding]) -> 
     if 2 * times <= tokens:
         return None
     tried = {finding.subject: finding.details["count"] for finding in unknown[:_TRIED_TOKENS]}
-    cures = (step for step in _CURES if _cures(labeler, step, tried))
+    helpful = (step for step in _NORMALIZATIONS if _makes_most_known(labeler, step, tried))
     hint = ""
-    if step := next(cures, None):
+    if step := next(helpful, None):
         hint = (
             f"--normalize {step} would make most of them known. Give it if the trainer does that. "
             "If it does not, convert the transcripts."
@@ -136,20 +143,20 @@ def _mostly_unknown(labeler: Labeler, tokens: int, found: Sequence[Finding]) -> 
     )
 
 
-def _cures(labeler: Labeler, step: str, unknown: dict[str, int]) -> bool:
+def _makes_most_known(labeler: Labeler, step: str, unknown: dict[str, int]) -> bool:
     strict = replace(labeler, steps=(), unknown="skip-sample")
-    still_unknown = strict.encode([_CURES[step](token) for token in unknown]).skipped
-    changed = [_CURES[step](token) != token for token in unknown]
-    cured = np.array(list(unknown.values()))[~still_unknown & changed]
-    return bool(2 * cured.sum() > sum(unknown.values()))
+    still_unknown = strict.encode([_NORMALIZATIONS[step](token) for token in unknown]).skipped
+    changed = [_NORMALIZATIONS[step](token) != token for token in unknown]
+    known = np.array(list(unknown.values()))[~still_unknown & changed]
+    return bool(2 * known.sum() > sum(unknown.values()))
 
 
-def _does_harm(labeler: Labeler, character: str) -> bool:
+def _changes_label(labeler: Labeler, character: str) -> bool:
     if labeler.vocabulary and character in labeler.vocabulary.ids:
         return False
-    parts_words = labeler.tokenizer.name == "words" and character.isspace()
+    separates_words = labeler.tokenizer.name == "words" and character.isspace()
     return not (
-        parts_words and labeler.tokenizer.split(pa.array([f"a{character}a"])).offsets[1] > 1
+        separates_words and labeler.tokenizer.split(pa.array([f"a{character}a"])).offsets[1] > 1
     )
 
 
@@ -160,7 +167,7 @@ def _invisible_character(character: str, seen: Occurrences) -> Finding:
 
 
 def _mixed_unicode(ways: dict[str, Occurrences]) -> Finding:
-    """`ways` are the spellings of one letter, commonest first. It is placed at the rarest."""
+    """Describe one letter's spellings, given commonest first, and point at the rarest."""
     *_, (spelling, rarest) = ways.items()
     letter = unicodedata.normalize("NFC", spelling)
     counts = [f"{code_points(way)} ({counted(seen.times, 'time')})" for way, seen in ways.items()]
@@ -171,4 +178,41 @@ def _mixed_unicode(ways: dict[str, Occurrences]) -> Finding:
         "--normalize nfc.",
         subject=letter,
         token=letter,
+    )
+
+
+def _vocabulary_faults(vocabulary: Vocabulary) -> Iterator[Finding]:
+    """Flag tokens that the user's vocabulary lists twice, and ids that it gives to two tokens."""
+    ids_of: defaultdict[str, list[int]] = defaultdict(list)
+    tokens_of: defaultdict[int, dict[str, None]] = defaultdict(dict)
+    for token, index in vocabulary.listed:
+        ids_of[token].append(index)
+        tokens_of[index][token] = None
+    for token, ids in ids_of.items():
+        if token and len(ids) > 1:
+            yield _vocabulary_fault(
+                vocabulary,
+                token,
+                f"lists {quoted(token)} {counted(len(ids), 'time')}, as id "
+                f"{' and '.join(map(str, ids[:_MOST_NAMED]))}",
+                "Only one of those ids is ever trained. Remove the repeat, unless a checkpoint "
+                "depends on the ids after it.",
+            )
+    for index, tokens in tokens_of.items():
+        if len(tokens) > 1 and tokens.keys() != {" ", "|"}:
+            names = list(tokens)
+            yield _vocabulary_fault(
+                vocabulary,
+                names[-1],
+                f"gives id {index} to {' and '.join(map(quoted, names[:_MOST_NAMED]))}",
+                "The model cannot tell them apart. Number the tokens again, after the last "
+                "one has been added or removed.",
+            )
+
+
+def _vocabulary_fault(vocabulary: Vocabulary, token: str, what: str, hint: str) -> Finding:
+    file = vocabulary.name if os.path.isfile(vocabulary.name) else None
+    message = f"{'the vocabulary' if file else vocabulary.name} {what}"
+    return Finding(
+        "vocabulary-fault", message, hint, file=file, details={"token": token}, subject=token
     )

@@ -62,7 +62,7 @@ def run(options: CheckOptions, caller: Caller = PYTHON) -> Report:
     """Open the dataset, and run the checks that the options ask for."""
     dataset = open_dataset(options.dataset, options)
     dataset.scheduler = options.scheduler
-    dataset.shown = partial(_flagged, options.margin or 0, options.max_label_length)
+    dataset.needs_media = partial(_flagged, options.margin or 0, options.max_label_length)
     checks: list[Check[Any]] = manifest_checks(options.margin or 0, options.max_label_length)
     if options.outliers:
         checks.append(RateCheck())

@@ -1,11 +1,10 @@
-"""From transcripts to the ids that the trainer will see."""
+"""Convert transcripts to the ids that the trainer will see."""
 
+from ctcaudit.labels.characters import code_points, mixed_spellings
 from ctcaudit.labels.choose import LabelOptions, make_labeler
 from ctcaudit.labels.functions import FunctionTokenizer
 from ctcaudit.labels.labeler import Labeler, Labels
-from ctcaudit.labels.spellings import code_points, mixed_spellings
-from ctcaudit.labels.token_counts import TokenCount
-from ctcaudit.labels.tokenizer import Tokenizer
+from ctcaudit.labels.pieces import TokenCount, Tokenizer
 from ctcaudit.labels.tokenizer_files import load_tokenizer, missing_tokenizer
 
 __all__ = [

@@ -1,17 +1,17 @@
-"""Turns the label options, and what the model says, into a labeler."""
+"""Build a labeler from the label options and the model's own files."""
 
 import os
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels.blank import Blank, parse_blank, place_blank
 from ctcaudit.labels.functions import tokenizer_of
 from ctcaudit.labels.labeler import Labeler
 from ctcaudit.labels.normalize import parse_steps
+from ctcaudit.labels.pieces import Tokenizer
 from ctcaudit.labels.plain import Bytes, Chars, Ids, Words
 from ctcaudit.labels.subwords import SentencePiece
-from ctcaudit.labels.tokenizer import Tokenizer
 from ctcaudit.labels.tokenizer_files import load_tokenizer, saved_tokenizer
 from ctcaudit.labels.vocabulary import BLANK_NAMES, PAD_NAMES, Vocabulary
 from ctcaudit.labels.vocabulary_files import make_vocabulary
@@ -19,6 +19,8 @@ from ctcaudit.options.groups import LabelOptions
 from ctcaudit.util.hub import ModelFiles
 from ctcaudit.util.user_code import import_function, names_function
 from ctcaudit.util.wording import quoted
+
+Blank = int | Literal["last"] | None
 
 _PLAIN: dict[str, Tokenizer] = {t.name: t for t in (Chars(), Words(), Bytes(), Ids())}
 
@@ -31,14 +33,14 @@ def make_labeler(
     model_blank: Blank = None,
     model_classes: int | None = None,
 ) -> Labeler:
-    """Options win over the model, and the model over the vocabulary.
+    """Return the labeler. Options override the model, and the model overrides the vocabulary.
 
     `default_tokenizer` is what the data calls for: `chars` for text, which a model's own tokenizer
     replaces; `words` for text that is split already; `ids` for ids. `model_classes` is the size
     of the output layer.
     """
     unknown = options.unknown or "unk"
-    wanted, source = parse_blank(options.blank), "from --blank"
+    wanted, source = _parse_blank(options.blank), "from --blank"
     if wanted is None:
         wanted, source = model_blank, "the model's"
     tokenizer, vocabulary = _choose_tokens(options, default_tokenizer, model_files, wanted)
@@ -54,7 +56,7 @@ def make_labeler(
         )
         wanted = None
 
-    blank, classes = place_blank(
+    blank, classes = _place_blank(
         wanted, source, vocabulary, model_classes, from_model=options.blank is None
     )
     notes += _vocabulary_notes(vocabulary, blank, classes) if vocabulary else []
@@ -64,6 +66,51 @@ def make_labeler(
         notes.append(f"{model_files.name} holds no tokenizer, so labels are {tokenizer.name}")
     steps = parse_steps(options.normalize)
     return Labeler(tokenizer, vocabulary, unknown, steps, blank, source, classes, tuple(notes))
+
+
+def _parse_blank(blank: str | int | None) -> Blank:
+    """Parse the value of --blank: `first`, `last` or an id."""
+    if blank is None:
+        return None
+    text = str(blank).strip().lower()
+    if text == "last":
+        return "last"
+    if text == "first":
+        return 0
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise InputError(
+            f"--blank {quoted(text)} is not an id", "Give first, last or an id from 0."
+        )
+    return int(text)
+
+
+def _place_blank(
+    wanted: Blank,
+    source: str,
+    vocabulary: Vocabulary | None,
+    classes: int | None,
+    *,
+    from_model: bool,
+) -> tuple[int | None, int | None]:
+    """Return the blank's id and the number of classes, each None if it cannot be known.
+
+    `source` says where `wanted` came from, for the error message.
+    """
+    if classes is None and vocabulary is not None:
+        appended = wanted == vocabulary.size
+        if wanted == "last" and from_model:  # to NeMo, a <pad> is one more token
+            appended = vocabulary.blank != vocabulary.size - 1
+        elif wanted == "last":
+            appended = not vocabulary.holds_blank
+        classes = vocabulary.size + appended
+    if wanted == "last":
+        return (None if classes is None else classes - 1), classes
+    if wanted is not None and classes is not None and wanted >= classes:
+        raise InputError(
+            f"the blank is {wanted} ({source}), but the ids end at {classes - 1}",
+            "Give the blank's id with --blank, or --blank last.",
+        )
+    return wanted, classes
 
 
 def _choose_tokens(
@@ -96,7 +143,7 @@ def _given_tokenizer(given: Any) -> Tokenizer:
 
 
 def _check_characters(vocabulary: Vocabulary) -> list[str]:
-    """Subword pieces counted as characters would make every label far too long."""
+    """Refuse a subword vocabulary for text that is split into characters, and return notes."""
     piece = next((token for token in vocabulary.ids if token[:1] == "▁" and len(token) > 2), None)
     if piece is not None:
         raise InputError(
@@ -115,7 +162,10 @@ def _check_characters(vocabulary: Vocabulary) -> list[str]:
 
 
 def _must_be_renumbered(tokenizer: Tokenizer, vocabulary: Vocabulary | None, blank: Blank) -> bool:
-    """ESPnet and WeNet split with SentencePiece, whose id 0 is <unk>, but never use its ids."""
+    """Return whether the blank is SentencePiece's <unk>, so that its ids are not the model's.
+
+    ESPnet and WeNet split text with SentencePiece, but number the pieces themselves.
+    """
     if not isinstance(tokenizer, SentencePiece) or tokenizer.vocabulary is not vocabulary:
         return False
     return blank == tokenizer.vocabulary.unknown

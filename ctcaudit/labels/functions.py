@@ -22,7 +22,7 @@ _HINT = "It must take one transcript, and return a list of ids or a list of stri
 
 @dataclass(frozen=True)
 class FunctionTokenizer:
-    """Calls a function on each transcript. It returns ids, or pieces for a vocabulary to number.
+    """Tokenize with a function that returns ids, or strings for a vocabulary to number.
 
     >>> pieces = FunctionTokenizer(str.split, "split").split(pa.array(["to be", "be"]))
     >>> [pieces.name(code) for code in pieces.codes], pieces.offsets.tolist()
@@ -34,7 +34,7 @@ class FunctionTokenizer:
     vocabulary: Vocabulary | None = None
 
     def split(self, texts: pa.Array) -> Pieces:
-        """The function's pieces, or its ids."""
+        """Call the function on each transcript, and return its pieces or ids."""
         rows, problems = call_on_each(self._tokens, self.name, texts.to_pylist(), [])
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         tokens = list(chain.from_iterable(rows))
@@ -52,7 +52,7 @@ class FunctionTokenizer:
         raise InputError(f"--tokenizer: {self.name} returned tokens of type {found}", _HINT)
 
     def join(self, pieces: list[str]) -> str:
-        """The pieces side by side, with the usual marks for a space undone."""
+        """Concatenate the pieces, turning the usual marks for a space into spaces."""
         return "".join(pieces).replace("▁", " ").replace("<space>", " ")
 
     def _tokens(self, text: str) -> list[Any] | tuple[Any, ...]:
@@ -69,7 +69,7 @@ class FunctionTokenizer:
 
 
 def tokenizer_of(source: Any) -> FunctionTokenizer:
-    """A function, or an object of transformers, tokenizers or NeMo, or one with `encode`."""
+    """Wrap a function, a tokenizer of transformers, tokenizers or NeMo, or any with `encode`."""
     name = getattr(source, "__name__", type(source).__name__)
     if isinstance(source, type) and hasattr(source, "encode"):
         raise InputError(f"--tokenizer is the class {name}", "Give an instance of it.")

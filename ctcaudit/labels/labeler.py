@@ -1,4 +1,4 @@
-"""Turns a column of transcripts into labels, and measures them."""
+"""Turn a column of transcripts into labels, and measure them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,16 +10,12 @@ import pyarrow as pa
 
 from ctcaudit.ctc.counting import count_repeats, offsets_of, rows_of
 from ctcaudit.ctc.validation import first_blank, first_out_of_range
+from ctcaudit.labels.characters import count_invisible, count_spellings
 from ctcaudit.labels.functions import FunctionTokenizer
-from ctcaudit.labels.id_lists import read_ids
-from ctcaudit.labels.invisible import count_invisible
 from ctcaudit.labels.normalize import CleaningStep, normalize, step_name
-from ctcaudit.labels.pieces import Pieces
-from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name
-from ctcaudit.labels.spellings import count_spellings
+from ctcaudit.labels.pieces import Pieces, TokenCount, TokenCounts, Tokenizer, count_pieces
+from ctcaudit.labels.plain import Bytes, Chars, Ids, byte_name, read_ids
 from ctcaudit.labels.subwords import SubwordTokenizer
-from ctcaudit.labels.token_counts import TokenCount, TokenCounts, count_pieces
-from ctcaudit.labels.tokenizer import Tokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.util.columns import one_array
 
@@ -30,8 +26,8 @@ _UNKNOWN = -2
 class Labels:
     """The labels of N rows. Row n is ids[offsets[n]:offsets[n + 1]].
 
-    Without a vocabulary the ids only tell tokens apart. An unknown token that has no id to take
-    gets a negative one. Positions are the first in each row, or -1.
+    Without a vocabulary the ids only distinguish tokens. An unknown token gets a negative id if the
+    vocabulary has no <unk>. `blank_at` and `out_of_range_at` are first positions in a row, or -1.
     """
 
     ids: np.ndarray
@@ -49,20 +45,20 @@ class Labels:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        """(N,) the tokens in each label."""
+        """Return the number of tokens in each label, shape (N,)."""
         return np.diff(self.offsets)
 
     @cached_property
     def repeats(self) -> np.ndarray:
-        """(N,) the equal neighbours in each label."""
+        """Return the number of pairs of equal adjacent ids in each label, shape (N,)."""
         return count_repeats(self.ids, self.offsets)
 
     def row_ids(self, row: int) -> np.ndarray:
-        """One row's ids."""
+        """Return one row's ids."""
         return self.ids[self.offsets[row] : self.offsets[row + 1]]
 
     def take(self, kept: np.ndarray) -> "Labels":
-        """The rows where a mask is true. The counts of tokens stay with the whole."""
+        """Return the rows where `kept` is true, without the counts of tokens."""
         tokens, offsets = np.repeat(kept, self.lengths), offsets_of(self.lengths[kept])
         rows = np.cumsum(kept) - 1
         return Labels(
@@ -77,14 +73,14 @@ class Labels:
         )
 
     def tokens(self, row: int) -> list[str]:
-        """One row's tokens as written. Two unknown ones can differ here and still share an id."""
+        """Return one row's tokens as written. Different unknown tokens may share an id."""
         codes = self.pieces.codes[self.offsets[row] : self.offsets[row + 1]]
         return [self.pieces.name(code) for code in codes.tolist()]
 
 
 @dataclass(frozen=True)
 class Labeler:
-    """Everything that decides a label.
+    """Convert transcripts to labels with a tokenizer, a vocabulary and normalization steps.
 
     classes:    the model's outputs, blank included.
     start, end: the ids that the trainer puts around every label.
@@ -105,13 +101,13 @@ class Labeler:
 
     @property
     def has_ids(self) -> bool:
-        """Whether labels can be the model's own ids. Of a function, `Labels.are_ids` tells."""
+        """Return whether labels can be the model's ids. For a function, see `Labels.are_ids`."""
         return self.vocabulary is not None or isinstance(
             self.tokenizer, Ids | Bytes | FunctionTokenizer
         )
 
     def settings(self) -> dict[str, str]:
-        """What was chosen or inferred, for a report's header."""
+        """Return what was chosen or inferred, for a report's header."""
         settings = {"tokenizer": self.tokenizer.name}
         if self.steps:
             settings["normalize"] = ",".join(map(step_name, self.steps))
@@ -139,14 +135,14 @@ class Labeler:
         return self._with_start_and_end(labels) if self.start or self.end else labels
 
     def adopt(self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None) -> Labels:
-        """Labels that are ids already. `written` has their tokens, if they were made from text."""
+        """Wrap existing ids as labels. `written` has their tokens, if they came from text."""
         if written is None:
             return self._labels(ids, Pieces(ids, offsets, self.token, are_ids=True), True)
         found = {"unknown": written.unknown, "spellings": written.spellings}
         return self._labels(ids, written.pieces, True, invisible=written.invisible, **found)
 
     def token(self, index: int) -> str:
-        """The vocabulary's name for an id."""
+        """Return the vocabulary's token for an id."""
         if self.vocabulary is not None and index in self.vocabulary.tokens:
             return self.vocabulary.tokens[index]
         if isinstance(self.tokenizer, Bytes) and self.vocabulary is None and 0 <= index < 256:
@@ -154,7 +150,7 @@ class Labeler:
         return str(index) if self.vocabulary is None else f"<{index}>"
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text of a label, whose blanks and repeated frames are already gone."""
+        """Return the text of a label, from which blanks and repeated frames are already removed."""
         pieces = [self.token(int(index)) for index in ids]
         if self.vocabulary is None or not isinstance(self.tokenizer, Chars | Ids):
             return self.tokenizer.join(pieces)
@@ -193,10 +189,10 @@ class Labeler:
         return self._labels(ids, pieces, True, zeros=seen, problems=problems)
 
     def _with_start_and_end(self, labels: Labels) -> Labels:
-        """Only subword tokenizers have such symbols, and their pieces' codes are ids."""
-        ids = replace(labels.pieces, codes=labels.ids).between(self.start, self.end).codes
+        """Add the start and end ids. Only subword tokenizers, whose codes are ids, have them."""
+        ids = replace(labels.pieces, codes=labels.ids).surrounded(self.start, self.end).codes
         found = {name: getattr(labels, name) for name in ("unknown", "zeros", "problems")}
-        longer = self._labels(ids, labels.pieces.between(self.start, self.end), True, **found)
+        longer = self._labels(ids, labels.pieces.surrounded(self.start, self.end), True, **found)
         return replace(longer, skipped=labels.skipped)
 
     def _label_pieces(
@@ -250,7 +246,7 @@ def _as_array(column: pa.Array | pa.ChunkedArray | Sequence[str]) -> pa.Array:
 
 
 def _look_up(pieces: Pieces, find_id: Callable[[int], int | None]) -> np.ndarray:
-    """Each piece's id, asking once for each distinct piece."""
+    """Return each piece's id, calling `find_id` once for each distinct piece."""
     present = np.zeros(int(pieces.codes.max(initial=0)) + 1, bool)
     if len(present) <= 256 and pieces.codes.dtype == np.uint8:
         present[:] = True  # cheaper than finding out

@@ -1,4 +1,4 @@
-"""--normalize: the edits that a trainer makes to text, with Python's meaning of each."""
+"""--normalize: apply the edits that a trainer makes to text, exactly as Python does them."""
 
 import re
 import unicodedata
@@ -38,7 +38,7 @@ _ASCII_STEPS: dict[str, Callable[[pa.Array], pa.Array]] = {
 
 
 def parse_steps(steps: CleaningStep | Iterable[CleaningStep]) -> tuple[CleaningStep, ...]:
-    """Functions, and names in a list or between commas. A `module:function` is imported."""
+    """Parse functions, and names in a list or between commas. Import each `module:function`."""
     parsed: list[CleaningStep] = []
     for step in [steps] if isinstance(steps, str) or callable(steps) else steps:
         parsed += [step] if callable(step) else map(_named_step, step.replace(",", " ").split())
@@ -46,12 +46,12 @@ def parse_steps(steps: CleaningStep | Iterable[CleaningStep]) -> tuple[CleaningS
 
 
 def step_name(step: CleaningStep) -> str:
-    """What a report calls a step."""
+    """Return the name of a step, for a report's header."""
     return step if isinstance(step, str) else function_name(step)
 
 
 def normalize(texts: pa.Array, steps: tuple[CleaningStep, ...]) -> tuple[pa.Array, dict[int, str]]:
-    """Apply the steps in order. Also gives the rows that a function failed on, with the cause."""
+    """Apply the steps in order. Also return the rows that a function failed on, with the cause."""
     problems: dict[int, str] = {}
     for step in steps:
         if not isinstance(step, str):

@@ -25,7 +25,7 @@ class SubwordTokenizer:
     vocabulary: Vocabulary
 
     def split(self, texts: pa.Array) -> Pieces:
-        """The pieces of each row, with unknown text named as it was written."""
+        """Return the pieces of each row, with unknown text named as it was written."""
         rows = texts.to_pylist()
         size, tokens = self.vocabulary.size, self.vocabulary.tokens
         pieces = Pieces.from_lists(self._encode(rows), tokens.__getitem__)
@@ -46,16 +46,16 @@ class SubwordTokenizer:
         raise NotImplementedError
 
     def _unknown_texts(self, rows: list[str]) -> list[str]:
-        """The text behind each unknown token of these rows, in order."""
+        """Return the text behind each unknown token of these rows, in order."""
         raise NotImplementedError
 
     def join(self, pieces: list[str]) -> str:
-        """The text that these pieces spell."""
+        """Return the text that these pieces spell."""
         raise NotImplementedError
 
 
 class SentencePiece(SubwordTokenizer):
-    """A SentencePiece `.model` file. `content` is that of a model that has no file of its own."""
+    """A SentencePiece model, loaded from `path` or else from the serialized `content`."""
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         library = import_extra("sentencepiece", "sentencepiece", f"--tokenizer {path}")
@@ -77,11 +77,11 @@ class SentencePiece(SubwordTokenizer):
 
     @property
     def start_and_end_ids(self) -> tuple[int, int]:
-        """The ids of `<s>` and `</s>`, or -1 for one that the model lacks."""
+        """Return the ids of `<s>` and `</s>`, or -1 for one that the model lacks."""
         return self._model.bos_id(), self._model.eos_id()
 
     def pieces(self, text: str) -> list[str]:
-        """The pieces of one text, with an unknown one as it was written."""
+        """Return the pieces of one text, with unknown ones as they were written."""
         return self._model.encode(text, out_type=str)
 
     def _encode(self, rows: list[str]) -> list[list[int]]:
@@ -97,7 +97,7 @@ class SentencePiece(SubwordTokenizer):
         ]
 
     def join(self, pieces: list[str]) -> str:
-        """The text that these pieces spell."""
+        """Return the text that these pieces spell."""
         return self._model.decode_pieces(pieces) if pieces else ""
 
 
@@ -129,7 +129,7 @@ class FastTokenizer(SubwordTokenizer):
         )
 
     def start_and_end(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The ids that its post-processor puts before a text, and those that it puts after."""
+        """Return the ids that the post-processor puts before a text, and those it puts after."""
         plain = self._encodings([next(iter(sorted(self.vocabulary.ids, key=len)))])[0]
         whole = self._model.post_process(plain)
         added = whole.special_tokens_mask
@@ -157,5 +157,5 @@ class FastTokenizer(SubwordTokenizer):
         ]
 
     def join(self, pieces: list[str]) -> str:
-        """The text that these pieces spell, if the tokenizer has a decoder."""
+        """Decode the pieces, or join them with spaces if the tokenizer has no decoder."""
         return self._model.decoder.decode(pieces) if self._model.decoder else " ".join(pieces)

@@ -1,4 +1,4 @@
-"""Loads the tokenizer that a path or a hub name stands for."""
+"""Load a tokenizer from a path or a hub name."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ _HINT = (
 
 
 def load_tokenizer(name: str) -> SavedTokenizer:
-    """A SentencePiece model, a `tokenizer.json`, or the tokenizer of a folder or a hub name."""
+    """Load a SentencePiece model, a `tokenizer.json`, or a Hugging Face folder or hub name."""
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path) and path.suffix.lower() != ".json":
         return SentencePiece(path)
@@ -40,7 +40,7 @@ def load_tokenizer(name: str) -> SavedTokenizer:
 
 
 def saved_tokenizer(files: ModelFiles) -> SavedTokenizer | None:
-    """The tokenizer among a Hugging Face model's files, or None if they hold none."""
+    """Return the tokenizer among a Hugging Face model's files, or None if there is none."""
     kind = files.settings("tokenizer_config.json").get("tokenizer_class")
     kind = kind or files.settings("config.json").get("tokenizer_class")
     if files.has("tokenizer.json") and kind != "Wav2Vec2CTCTokenizer":
@@ -57,7 +57,7 @@ def saved_tokenizer(files: ModelFiles) -> SavedTokenizer | None:
 
 
 def missing_tokenizer(recipe: str, setting: str) -> InputError:
-    """The error for a subword recipe whose tokenizer is not found. Characters would be far off."""
+    """Return the error for a subword recipe whose tokenizer file is not found."""
     return InputError(
         f"{recipe} splits text into subwords, and {setting} names no tokenizer that exists here",
         f"Pass the SentencePiece model as --tokenizer, or add --set {setting}=PATH.",

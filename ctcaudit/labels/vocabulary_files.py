@@ -1,4 +1,4 @@
-"""Reads the vocabulary files of the toolkits, and tells them apart by their content."""
+"""Read the toolkits' vocabulary files, recognising each kind by its content."""
 
 import json
 import os
@@ -34,7 +34,7 @@ VocabularySource = Vocabulary | Mapping[str, int] | Sequence[str] | str | os.Pat
 
 
 def make_vocabulary(source: VocabularySource, blank_first: bool | None = None) -> Vocabulary:
-    """The vocabulary of a file, a mapping from tokens to ids, or a list of tokens in id order."""
+    """Build a vocabulary from a file, a mapping of tokens to ids, or a list in id order."""
     if isinstance(source, Vocabulary):
         return source
     if isinstance(source, str | os.PathLike):
@@ -46,7 +46,11 @@ def make_vocabulary(source: VocabularySource, blank_first: bool | None = None) -
 
 
 def read_vocabulary(path: Path, blank_first: bool | None = None) -> Vocabulary:
-    """`blank_first` numbers a bare list of characters; None leaves that to the file's looks."""
+    """Read a vocabulary file.
+
+    For a bare list of characters, `blank_first` says whether ids start at 1. With None, that is
+    inferred from the file's name and comments.
+    """
     if path.suffix == ".model":
         raise InputError(f"{path} is a tokenizer, not a vocabulary", f"Pass --tokenizer {path}.")
     text, _ = read_text(path)
@@ -151,7 +155,7 @@ def _from_lines(path: Path, lines: list[str], blank_first: bool | None) -> Vocab
 
 
 def _from_pairs(path: Path, pairs: list[tuple[str, int]]) -> Vocabulary:
-    """Column 2 is an id, except in fairseq, where it is a count."""
+    """Read `token number` lines. The number is an id, except in fairseq, where it is a count."""
     numbers = sorted(number for _, number in pairs)
     has_blank = find_token(dict(pairs), BLANK_NAMES) is not None
     from_zero = numbers[0] == 0 and len(set(numbers)) == len(pairs) and numbers[-1] < 2 * len(pairs)
@@ -169,7 +173,7 @@ def _from_pairs(path: Path, pairs: list[tuple[str, int]]) -> Vocabulary:
 
 
 def _from_alphabet(path: Path, lines: list[str], blank_first: bool | None) -> Vocabulary:
-    """Characters and no blank. DeepSpeech numbers them from 0, and PaddleOCR from 1."""
+    """Number characters that include no blank: from 0 for DeepSpeech, from 1 for PaddleOCR."""
     commented = any(line.startswith("# ") or line == "\\#" for line in lines)
     deepspeech = commented or path.name.lower().startswith("alphabet")
     if commented or (deepspeech and not blank_first):

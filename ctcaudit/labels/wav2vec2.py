@@ -1,7 +1,7 @@
 """The character tokenizer of wav2vec2 and its relatives, without transformers.
 
-`Wav2Vec2CTCTokenizer` exists only in Python, and importing it takes seconds. Tests hold this one
-equal to it.
+`Wav2Vec2CTCTokenizer` exists only in Python, and importing it takes seconds. Tests compare this
+implementation with it.
 """
 
 import re
@@ -33,14 +33,14 @@ _FIRST_TAG_CODE = sys.maxunicode + 1
 
 
 class _Strips(NamedTuple):
-    """Whether a tag swallows the white space beside it."""
+    """Whether a tag absorbs the white space to its left and to its right."""
 
     left: bool = False
     right: bool = False
 
 
 class Wav2Vec2Tokenizer:
-    """Characters, except for tags such as `<unk>`, which are one token each."""
+    """Split text into characters, except for tags such as `<unk>`, which are one token each."""
 
     def __init__(self, files: ModelFiles) -> None:
         config = files.settings("tokenizer_config.json")
@@ -73,7 +73,7 @@ class Wav2Vec2Tokenizer:
         )
 
     def split(self, texts: pa.Array) -> Pieces:
-        """The tokens of each row. Only the rows that hold a tag are split in Python."""
+        """Return the tokens of each row. Only the rows that hold a tag are split in Python."""
         spelled = normalize(texts, ("upper",))[0] if self._upper else texts
         if len(self._delimiter) > 1:  # the real tokenizer spells such a delimiter out
             spelled = pc.replace_substring(spelled, " ", self._delimiter)
@@ -114,15 +114,15 @@ class Wav2Vec2Tokenizer:
         return chr(code) if code < _FIRST_TAG_CODE else self._tag_names[code - _FIRST_TAG_CODE]
 
     def join(self, pieces: list[str]) -> str:
-        """The text that these tokens spell, with spaces for the word delimiter."""
+        """Return the text that these tokens spell, with spaces for the word delimiter."""
         text = "".join(" " if piece == self._delimiter else piece for piece in pieces)
         return text.lower() if self._upper else text
 
 
 def special_tokens(files: ModelFiles) -> dict[str, str]:
-    """A saved tokenizer's names for its pad token and so on: empty for those it switches off."""
+    """Return a saved tokenizer's special tokens by role, with '' for those it disables."""
     config = files.settings("tokenizer_config.json")
-    if "added_tokens_decoder" not in config:  # an older save, where this file has the last word
+    if "added_tokens_decoder" not in config:  # an older save, where this file takes precedence
         config = {**config, **files.settings("special_tokens_map.json")}
     names = {key: config[key] for key in _DEFAULTS if key in config}
     names = {k: v.get("content") if isinstance(v, dict) else v for k, v in names.items()}

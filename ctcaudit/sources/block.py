@@ -25,7 +25,7 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 @dataclass(frozen=True)
 class Places:
-    """Where some samples came from. `files` is for those that are not all in `file`."""
+    """The file, id and line of N samples. `files` replaces `file` if they span several files."""
 
     file: str | None = None
     names: Column | None = None
@@ -33,19 +33,19 @@ class Places:
     files: Column | None = None
 
     def of(self, row: int) -> tuple[str | None, int | None]:
-        """One sample's file and line."""
+        """Return one sample's file and line."""
         file = self.file if self.files is None else self.files[row].as_py()
         return file, None if self.lines is None else self.lines[row].as_py()
 
     def columns(self) -> dict[str, Column]:
-        """Those of id, line and file that are known."""
+        """Return those of the columns id, line and file that are known."""
         given = {"id": self.names, "line": self.lines, "file": self.files}
         return {name: column for name, column in given.items() if column is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """What a model's output says of N samples.
+    """A model's output for N samples, and the losses computed from it.
 
     losses:   as computed, so inf and NaN are among them.
     valid:    whether the loss is that of the sample's own label and length.
@@ -70,13 +70,13 @@ class Scores:
 
     @property
     def status(self) -> np.ndarray:
-        """invalid, nan, inf or ok."""
+        """Return invalid, nan, inf or ok for each sample."""
         faults = [~self.valid, np.isnan(self.losses), np.isinf(self.losses)]
         return np.select(faults, ["invalid", "nan", "inf"], "ok")
 
     @property
     def shown_losses(self) -> np.ndarray:
-        """The losses that count, and NaN for the others."""
+        """Return the losses to report: NaN if invalid or infinite, or 0 if `zeroed` and inf."""
         infinite = 0.0 if self.zeroed else np.nan
         return np.where(self.valid, np.where(np.isinf(self.losses), infinite, self.losses), np.nan)
 
@@ -85,9 +85,9 @@ class Scores:
 class Block:
     """N consecutive samples.
 
-    unreadable: the samples whose label could not be read. Theirs in `labels` means nothing.
+    unreadable: the samples whose label could not be read. Ignore their `labels`.
     frames:     the model's output frames; -1 where unknown.
-    faults:     what kept the source from reading some samples.
+    faults:     the findings for samples that the source could not read.
     """
 
     places: Places
@@ -98,57 +98,57 @@ class Block:
     faults: Sequence[FlaggedRows] = ()
     scores: Scores | None = None
     given: ValidatedBatch | None = None  # the arguments of a loss, if the block is those
-    is_whole_batch: bool = False  # so that a pattern in all of its ids or lengths means something
+    is_whole_batch: bool = False  # False for a slice, in which a pattern proves nothing
 
     def __len__(self) -> int:
         return len(self.frames)
 
     @cached_property
     def min_frames(self) -> np.ndarray:
-        """The frames that each label needs."""
+        """Return the number of frames that each label needs."""
         return self.labels.lengths + self.labels.repeats
 
     @cached_property
     def judged(self) -> np.ndarray:
-        """Whether both the label and the frames are known."""
+        """Return a mask of the samples whose label and frames are both known."""
         return (self.frames >= 0) & ~self.unreadable
 
     @cached_property
     def too_short(self) -> np.ndarray:
-        """The inputs that the model cannot run on at all. It did run on those that have scores."""
+        """Return a mask of the inputs too short for the model to run on. Here there are none."""
         return np.zeros(len(self), bool)
 
     @cached_property
-    def guessed(self) -> np.ndarray:
-        """The samples whose frames are only an estimate, so that failing them is no error."""
+    def frames_estimated(self) -> np.ndarray:
+        """Return a mask of the samples whose frames are estimated, so too few is no error."""
         return np.zeros(len(self), bool)
 
     @cached_property
     def feasible(self) -> np.ndarray:
-        """False also where a sample is not `judged`."""
+        """Return a mask of the samples that are judged, and whose label fits their frames."""
         return (self.frames >= self.min_frames) & ~self.unreadable & ~self.too_short
 
     @property
     def all_read(self) -> tuple[Labels, Places]:
-        """The labels that were read, those of rows that the trainer drops included."""
+        """Return the labels and places of all rows, including those that the trainer drops."""
         return self.labels, self.places
 
     def text(self, row: int) -> str | None:
-        """A sample's transcript as it was written, if it has one."""
+        """Return a sample's transcript as it was written, if it has one."""
         return None
 
     def media(self, row: int) -> Media | None:
-        """What a report may show or play of a sample."""
+        """Return the audio or image that a report can show for a sample, if there is any."""
         return None
 
     def keys(self) -> list[Column]:
-        """For `SampleBlock.keys`. Baselines hold their hashes, so they must never change."""
+        """Return the text that identifies each sample in a baseline. It must never change."""
         names = [""] * len(self) if self.places.names is None else self.places.names.to_pylist()
         keys = [f"{name} {self.labels.row_ids(n).tolist()}" for n, name in enumerate(names)]
         return [pa.array(keys, pa.string())]
 
     def samples(self, with_keys: bool = False) -> SampleBlock:
-        """What a report keeps of the block."""
+        """Return the per-sample columns that a report keeps."""
         columns = self.places.columns() | {
             "label_length": nullable(self.labels.lengths.astype(np.int32), ~self.unreadable),
             "repeats": nullable(self.labels.repeats.astype(np.int32), ~self.unreadable),
@@ -163,27 +163,27 @@ class Block:
         return SampleBlock(pa.table(columns), self.places.file, self.keys() if with_keys else ())
 
 
-Yielded = TypeVar("Yielded", bound=Block, covariant=True)
+BlockType = TypeVar("BlockType", bound=Block, covariant=True)
 
 
-class Source(Protocol[Yielded]):
-    """Samples to audit. The last three are read after the last block, and go into the report."""
+class Source(Protocol[BlockType]):
+    """Samples to audit. `settings`, `notes` and `summary` are read after the last block."""
 
-    def blocks(self, progress: Progress) -> Iterator[Yielded]:
-        """All samples in order, in one pass."""
+    def blocks(self, progress: Progress) -> Iterator[BlockType]:
+        """Yield all samples in order, in one pass."""
 
     @property
     def files(self) -> Sequence[Path]:
-        """What it reads, apart from media. No output may replace one of these."""
+        """Return the files that are read, apart from media. No output may replace one."""
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        """What was given or inferred."""
+        """Return what was given or inferred, for the report's header."""
 
     @property
     def notes(self) -> Sequence[str]:
-        """Caveats that are not faults."""
+        """Return remarks for the report's header."""
 
     @property
     def summary(self) -> Mapping[str, Any]:
-        """Its own entries for the summary."""
+        """Return the source's own entries for the report's summary."""

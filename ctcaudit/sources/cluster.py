@@ -1,4 +1,4 @@
-"""Measures the blocks of a dataset on a Dask cluster, and hands them over in order.
+"""Measure the blocks of a dataset on a Dask cluster, and yield them in order.
 
 A task is a pure function of its arguments, and each result is taken once. So when a worker dies,
 Dask runs its tasks again and nothing is lost or counted twice.
@@ -24,7 +24,7 @@ from ctcaudit.media.measure import Measurer
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.measuring import measure_block
 from ctcaudit.sources.manifest.settings import ManifestSettings, Part
-from ctcaudit.sources.threads import Meter, in_order
+from ctcaudit.sources.threads import ShardProgress, in_order
 from ctcaudit.util.cores import available_threads
 from ctcaudit.util.progress import Progress
 from ctcaudit.util.version import __version__
@@ -36,16 +36,16 @@ MAX_TASKS_AHEAD = 256
 # A terminal sends Ctrl-C to the workers too, and each would print a traceback.
 _LEAVE_CTRL_C_TO_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
-Shown = Callable[[ManifestBlock], np.ndarray] | None
+NeedsMedia = Callable[[ManifestBlock], np.ndarray] | None
 
 
 def measure_blocks(
-    parts: Sequence[Part], address: str, shown: Shown, progress: Progress
+    parts: Sequence[Part], address: str, needs_media: NeedsMedia, progress: Progress
 ) -> Generator[ManifestBlock, None, None]:
-    """Every block that has rows. Embedded media comes back only for the samples `shown`."""
-    meter, notice = Meter(parts, progress), cache(progress.notice)
-    with _working(address, parts[0].settings.workers, progress) as client:
-        tasks = _submit(client, parts, shown, address == "local")
+    """Yield every block that has rows, with embedded media only where `needs_media` is true."""
+    meter, notice = ShardProgress(parts, progress), cache(progress.notice)
+    with _ready_client(address, parts[0].settings.workers, progress) as client:
+        tasks = _submit(client, parts, needs_media, address == "local")
         for results, notices, size in in_order(tasks, partial(_tasks_ahead, client)):
             for text in notices:
                 notice(text)
@@ -57,8 +57,8 @@ def measure_blocks(
 def mapping(
     address: str, workers: int | None, progress: Progress
 ) -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]]:
-    """Gives a `map` that runs on the cluster. Each worker unpacks a function once, and keeps it."""
-    with _working(address, workers, progress) as client:
+    """Provide a `map` that runs on the cluster. Each worker unpickles a function only once."""
+    with _ready_client(address, workers, progress) as client:
         import cloudpickle
 
         @cache
@@ -75,20 +75,20 @@ def mapping(
 
 
 def _apply(function: bytes, item: bytes) -> Any:
-    return _kept_function(function)(pickle.loads(item))
+    return _load_function(function)(pickle.loads(item))
 
 
-_kept_function = lru_cache(maxsize=1)(pickle.loads)  # with whatever it has loaded, such as a model
+_load_function = lru_cache(maxsize=1)(pickle.loads)  # keeps what it has loaded, such as a model
 
 
 def _tasks_ahead(client: Any) -> int:
-    """Asked anew each time, since queued workers join late."""
+    """Return how many tasks to keep pending. It changes, since queued workers join late."""
     return int(min(2 * sum(client.nthreads().values()) + 2, MAX_TASKS_AHEAD))
 
 
 @contextmanager
-def _working(address: str, workers: int | None, progress: Progress) -> Iterator[Any]:
-    """A client that has a worker. The ways in which a cluster fails become our own errors."""
+def _ready_client(address: str, workers: int | None, progress: Progress) -> Iterator[Any]:
+    """Provide a client once it has a worker, and turn Dask's failures into our own errors."""
     distributed = import_extra("distributed", "cluster", "--scheduler")
     with _connect(distributed, address, workers) as client:
         if not client.nthreads():
@@ -128,7 +128,7 @@ def _connect(distributed: Any, address: str, workers: int | None) -> Iterator[An
 
 
 def local_cluster(distributed: Any, workers: int) -> Any:
-    """Worker processes that listen on the loopback address only."""
+    """Start worker processes that listen on the loopback address only."""
     # Dask serves its health routes even without a dashboard, by default on every interface.
     no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     return distributed.LocalCluster(
@@ -143,14 +143,18 @@ def local_cluster(distributed: Any, workers: int) -> Any:
     )
 
 
-def _submit(client: Any, parts: Sequence[Part], shown: Shown, local: bool) -> Iterator[Any]:
+def _submit(
+    client: Any, parts: Sequence[Part], needs_media: NeedsMedia, local: bool
+) -> Iterator[Any]:
     import cloudpickle
 
     for manifest, settings, _ in parts:
         if local:  # --workers has set the number of processes
             settings = replace(settings, workers=1)
         # As a task rather than scattered data, this too survives the loss of a worker.
-        job = client.submit(_unpack, __version__, cloudpickle.dumps((settings, shown)), pure=False)
+        job = client.submit(
+            _unpack, __version__, cloudpickle.dumps((settings, needs_media)), pure=False
+        )
         for piece, size in _pieces(manifest, settings):
             yield client.submit(_run, job, cloudpickle.dumps(piece), size, pure=False)
 
@@ -158,7 +162,7 @@ def _submit(client: Any, parts: Sequence[Part], shown: Shown, local: bool) -> It
 def _pieces(
     manifest: Manifest, settings: ManifestSettings
 ) -> Iterator[tuple[Shard | pa.Table, float]]:
-    """A shard can name tens of thousands of files: too much to leave to one worker."""
+    """Yield each task's rows and size. Shards that name files are split among the workers."""
     for shard in manifest.shards():
         if settings.locator is None or "media" in manifest.columns:
             yield shard, shard.size
@@ -180,9 +184,9 @@ def _unpack(version: str, job: bytes) -> Any:
 
 
 def _run(
-    job: tuple[ManifestSettings, Shown], piece: bytes, size: float
+    job: tuple[ManifestSettings, NeedsMedia], piece: bytes, size: float
 ) -> tuple[list[ManifestBlock], list[str], float]:
-    settings, shown = job
+    settings, needs_media = job
     found_file = settings.locator.found_file if settings.locator else None
     if found_file and not os.path.lexists(found_file):  # or else every file would be called missing
         raise InputError(
@@ -194,12 +198,12 @@ def _run(
     notices: list[str] = []
     measurer = Measurer(settings.decode, settings.workers, settings.cache, notice=notices.append)
     blocks = [measure_block(settings, rows, measurer)] if rows.num_rows else []
-    return [_lightened(block, shown) for block in blocks], notices, size
+    return [_without_unneeded_media(block, needs_media) for block in blocks], notices, size
 
 
-def _lightened(block: ManifestBlock, shown: Shown) -> ManifestBlock:
-    if shown is None or "media" not in block.rows.column_names:
+def _without_unneeded_media(block: ManifestBlock, needs_media: NeedsMedia) -> ManifestBlock:
+    if needs_media is None or "media" not in block.rows.column_names:
         return block
-    media = pc.if_else(shown(block), block.rows["media"], None)
+    media = pc.if_else(needs_media(block), block.rows["media"], None)
     position = block.rows.column_names.index("media")
     return replace(block, rows=block.rows.set_column(position, "media", media))

@@ -1,4 +1,4 @@
-"""Measures the blocks of a dataset on threads, and hands them over in order."""
+"""Measure the blocks of a dataset on threads, and yield them in order."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -22,9 +22,9 @@ DEFAULT_THREADS = 4  # at most: reading and checking are serial, and each thread
 def measure_blocks(
     parts: Sequence[Part], progress: Progress
 ) -> Generator[ManifestBlock, None, None]:
-    """Every block that has rows. Close the iterator to stop early."""
-    stop, meter = Event(), Meter(parts, progress)
-    notice = cache(progress.notice)  # each block would say the same
+    """Yield every block that has rows. Close the iterator to stop early."""
+    stop, meter = Event(), ShardProgress(parts, progress)
+    notice = cache(progress.notice)  # so that a notice is not repeated for every block
 
     def measure(
         reading: Future[tuple[ManifestSettings, Shard] | None],
@@ -44,7 +44,7 @@ def measure_blocks(
         )
         blocks = [measure_block(settings, rows, measurer)] if rows.num_rows else []
         for block in blocks:
-            _ = block.feasible  # counted here, to spare the one thread that runs the checks
+            _ = block.feasible  # cached here, off the one thread that runs the checks
         advance(1 - sum(shares))
         return blocks
 
@@ -64,7 +64,7 @@ def measure_blocks(
 
 
 def in_order(futures: Iterable[Any], ahead: Callable[[], int]) -> Iterator[Any]:
-    """The results of futures that start as they are drawn, with only so many `ahead`."""
+    """Yield the results of lazily created futures in order, with at most `ahead()` pending."""
     pending: deque[Any] = deque()
     for future in futures:
         pending.append(future)
@@ -80,8 +80,8 @@ def _threads(parts: Sequence[Part]) -> int:
     return parts[0].settings.workers or min(available_threads(), DEFAULT_THREADS)
 
 
-class Meter:
-    """Progress through a dataset, by the size of its shards."""
+class ShardProgress:
+    """Report progress through a dataset, measured by the size of its shards."""
 
     def __init__(self, parts: Sequence[Part], progress: Progress) -> None:
         self._progress = progress
@@ -90,7 +90,7 @@ class Meter:
         self._lock = Lock()
 
     def advance(self, size: float) -> None:
-        """Count so much more as done. Any thread may call it."""
+        """Count `size` more as done. Any thread may call this."""
         with self._lock:
             self._done += size
             done = min(round(self._done), self._total)

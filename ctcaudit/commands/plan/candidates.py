@@ -1,4 +1,4 @@
-"""The settings to compare. Each is a set of `check` flags, and gets its rule as `check` would."""
+"""The settings that `plan` compares. Each is a set of flags for `check`."""
 
 import shlex
 from dataclasses import dataclass
@@ -19,24 +19,24 @@ _SIZING_KINDS = ("resize", "fixed")
 
 @dataclass(frozen=True)
 class Candidate:
-    """`flags` are options of `check`. With none, the manifest's frames column is used."""
+    """One setting, as options of `check`. With no flags, the frames column is used."""
 
     name: str
     flags: dict[str, Any]
 
     @cached_property
     def trainer(self) -> Trainer | None:
-        """The trainer that `check` would make of the flags."""
+        """Return the trainer that `check` would build from the flags."""
         return named_trainer(FrameOptions(**self.flags))
 
     @property
     def rule(self) -> FrameRule | None:
-        """Its frame rule."""
+        """Return the trainer's frame rule."""
         return self.trainer.rule if self.trainer else None
 
 
 def as_arguments(flags: dict[str, Any]) -> list[str]:
-    """`{"frame_ms": 40.0}` is `--frame-ms 40`."""
+    """Return the command-line words for flags: `{"frame_ms": 40.0}` gives `--frame-ms 40`."""
     return [
         word
         for name, values in flags.items()
@@ -47,7 +47,7 @@ def as_arguments(flags: dict[str, Any]) -> list[str]:
 
 
 def named_candidates(options: PlanOptions) -> list[Candidate]:
-    """Those that --model, --stride, --frame-ms and --frames name, each at every --width."""
+    """Return the candidates of --model, --stride, --frame-ms and --frames, at each --width."""
     shared = {"height": options.height, "sample_rate": options.sample_rate}
     lists = {"stride": options.stride, "frame_ms": options.frame_ms, "frames": options.frames}
     widths = options.width
@@ -74,15 +74,15 @@ def named_candidates(options: PlanOptions) -> list[Candidate]:
 
 
 def preset_candidates(shared: dict[str, Any]) -> list[Candidate]:
-    """Every preset, with the `shared` flags."""
+    """Return a candidate for every preset, with the `shared` flags."""
     return [Candidate(name, {"model": name, **shared}) for name in PRESETS]
 
 
 def _at_width(candidate: Candidate, width: int) -> Candidate:
-    """The same layers, on images that are all stretched or padded to one width."""
+    """Return the candidate for images that are all stretched or padded to `width`."""
     assert candidate.trainer is not None
     rule, flags = candidate.trainer.rule, candidate.flags
-    if (changes := candidate.trainer.at_width(width)) is not None:
+    if (changes := candidate.trainer.width_overrides(width)) is not None:
         name = f"{candidate.name} at {f'width {width}' if changes else 'any width'}"
         return Candidate(name, flags | {"set": [*flags["set"], *changes]})
     plain_stages = all(isinstance(stage, Stage) for stage in rule.stages)

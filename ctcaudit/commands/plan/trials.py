@@ -1,6 +1,7 @@
-"""Each candidate with each tokenizer, settled for every manifest as `check` would settle it."""
+"""Pair each candidate with each tokenizer, and group them into passes over the dataset."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 from ctcaudit.commands.plan.candidates import Candidate, as_arguments, preset_candidates
 from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler
+from ctcaudit.manifests import ManifestOptions
 from ctcaudit.options.commands import PlanOptions
-from ctcaudit.options.groups import LabelOptions
-from ctcaudit.sources.manifest.dataset import Dataset
+from ctcaudit.options.groups import DatasetOptions, LabelOptions
+from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
 from ctcaudit.sources.manifest.settings import (
     ManifestSettings,
     Part,
@@ -30,18 +32,18 @@ class Trial:
     settings: dict[str, ManifestSettings]
 
 
-def trials_for(
+def _trials_for(
     dataset: Dataset,
     options: PlanOptions,
     candidates: Sequence[Candidate],
     tokenizers: Sequence[str | None],
 ) -> list[Trial]:
-    """Raises InputError if a named candidate, or else every preset, does not fit the data."""
+    """Return the trials. Raise InputError if a named candidate, or every preset, does not fit."""
     labelers: dict[Any, Labeler] = {}
 
     @cache
     def labeler_for(name: str, tokenizer: str | None, default: str) -> Labeler:
-        """Candidates that make equal labels share a labeler, so that text is split only once."""
+        """Return a labeler, shared by candidates with equal labels so that text is split once."""
         chosen = options.as_group(LabelOptions, tokenizer=tokenizer)
         labeler = choose_labeler(chosen, trainers[name], default)
         shown = {key: value for key, value in labeler.settings().items() if key != "blank"}
@@ -50,7 +52,7 @@ def trials_for(
             (*shown.items(), labeler.steps, labeler.padding, tokens), labeler
         )
 
-    def settle(part: Part, candidate: Candidate, tokenizer: str | None) -> ManifestSettings:
+    def settings_for(part: Part, candidate: Candidate, tokenizer: str | None) -> ManifestSettings:
         labeler = labeler_for(candidate.name, tokenizer, default_tokenizer(part.manifest))
         return replace(part.settings, labeler=labeler)
 
@@ -61,7 +63,7 @@ def trials_for(
         Trial(
             candidate,
             tokenizer,
-            {part.manifest.name: settle(part, candidate, tokenizer) for part in parts},
+            {part.manifest.name: settings_for(part, candidate, tokenizer) for part in parts},
         )
         for candidate, parts in fitted
         for tokenizer in tokenizers
@@ -100,3 +102,60 @@ def _presets(dataset: Dataset, options: PlanOptions) -> list[tuple[Candidate, li
             "candidates with --model, --stride, --frame-ms or --frames.",
         )
     return fitted
+
+
+def open_for(candidate: Candidate | None, options: PlanOptions, tokenizer: str | None) -> Dataset:
+    """Open the dataset as this candidate reads it, keeping the rows that its trainer drops."""
+    flags = {"height": None, "sample_rate": None, "set": ()} | (
+        candidate.flags if candidate else {}
+    )
+    reading = options.as_group(DatasetOptions, tokenizer=tokenizer, **flags)
+    dataset = open_dataset(options.dataset, reading)
+    dataset.parts = [
+        part._replace(settings=replace(part.settings, drops_rows=False)) for part in dataset.parts
+    ]
+    return dataset
+
+
+def passes(
+    dataset: Dataset,
+    options: PlanOptions,
+    candidates: Sequence[Candidate],
+    tokenizers: Sequence[str | None],
+) -> Iterator[tuple[Dataset, list[Trial]]]:
+    """Yield an opened dataset and its trials for each way in which the candidates read the data.
+
+    `dataset` was opened for the first candidate. A pipe can be read only once, so presets that
+    would need a second pass over one are left out.
+    """
+    opened, named = _reading_key(candidates[0] if candidates else None, dataset), bool(candidates)
+    if not named:
+        fitting = _trials_for(dataset, options, [], tokenizers[:1])
+        candidates = [trial.candidate for trial in fitting]
+    groups: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        groups.setdefault(_reading_key(candidate, dataset), []).append(candidate)
+    piped = any(name == "-" or _is_pipe(name) for name in options.dataset)
+    for key, group in groups.items():
+        if key == opened:
+            yield dataset, _trials_for(dataset, options, group, tokenizers)
+        elif not piped:
+            again = open_for(group[0], options, tokenizers[0])
+            yield again, _trials_for(again, options, group, tokenizers)
+        elif named:
+            raise InputError(
+                f"{group[0].name} reads this dataset in another way than {candidates[0].name}, "
+                "and a pipe can be read only once",
+                "Save the manifest to a file, or plan each alone.",
+            )
+
+
+def _reading_key(candidate: Candidate | None, dataset: Dataset) -> str:
+    trainer = candidate.trainer if candidate else None
+    asked = trainer.manifest_options(ManifestOptions()) if trainer else ManifestOptions()
+    formats = {part.manifest.format for part in dataset.parts}
+    return repr((asked.heeded_by(formats), trainer and trainer.root))
+
+
+def _is_pipe(name: str) -> bool:
+    return os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))

@@ -24,14 +24,14 @@ LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds 
 
 @dataclass(frozen=True, kw_only=True)
 class ManifestBlock(Block):
-    """Its frames are those at the worst `speed`.
+    """N consecutive rows of a manifest. `frames` are those at the worst-case `speed`.
 
     rows:    the manifest's own columns, as `manifests.SCHEMA` has them.
-    inputs:  what the trainer's loader takes of the sizes that were `measured`.
+    inputs:  the input sizes as the trainer loads them. `measured` has them before that.
     dropped: for every row that was read, whether the trainer drops it. Those are not samples.
     read:    the labels and places of every row that was read.
     drops:   the trainer's filters, with masks over every row that was read. No two overlap.
-    doubts:  what cannot be known of the samples.
+    risks:   the ways in which a verdict could still change in training.
     dropped_seconds: how long each dropped row lasts, as `seconds` has it for the samples.
     is_run:  whether a trained model is run on the rows, and so gives their frames.
     """
@@ -45,52 +45,52 @@ class ManifestBlock(Block):
     read: tuple[Labels, Places]
     toolkit: str = ""
     drops: Sequence[Dropped] = ()
-    doubts: Sequence[Risk | EstimatedFrames] = ()
+    risks: Sequence[Risk | EstimatedFrames] = ()
     dropped_seconds: np.ndarray | None = None
     is_run: bool = False
 
     @cached_property
     def too_short(self) -> np.ndarray:
-        """The inputs that give no frame."""
+        """Return a mask of the inputs that give no frame."""
         return self.frames == 0
 
     @cached_property
     def function_failed(self) -> np.ndarray:
-        """The samples that have a size, but for which the --model function raises."""
+        """Return a mask of the samples for whose size the --model function raises."""
         if self.rule is None or self.judged.all():
             return np.zeros(len(self), bool)
         return (self.frames < 0) & (self._sizes[0] > 0) & ~self.unreadable
 
     @cached_property
-    def guessed(self) -> np.ndarray:
-        """The samples whose frames are only an estimate. Those of a model that ran never are."""
-        guesses = [
+    def frames_estimated(self) -> np.ndarray:
+        """Return a mask of the samples whose frames are estimated, and not from a real model."""
+        estimated = [
             each.rows
-            for each in self.doubts
+            for each in self.risks
             if isinstance(each, EstimatedFrames) and not self.is_run
         ]
-        return np.any([np.zeros(len(self), bool), *guesses], axis=0)
+        return np.any([np.zeros(len(self), bool), *estimated], axis=0)
 
     @property
     def all_read(self) -> tuple[Labels, Places]:
-        """The same as `read`."""
+        """Return the labels and places of all rows, including the dropped ones."""
         return self.read
 
     @cached_property
     def audio_rule(self) -> FrameRule | None:
-        """The rule, if the frames depend on a count of audio samples."""
+        """Return the rule if the frames depend on a number of audio samples, or else None."""
         rule = self.rule
         return rule if rule and rule.unit == "samples" and rule.constant is None else None
 
     @cached_property
     def seconds(self) -> np.ndarray | None:
-        """NaN where unknown; None for a block without audio."""
+        """Return each clip's duration, NaN where unknown, or None for a block without audio."""
         rate = self.rule.sample_rate if self.rule else DEFAULT_SAMPLE_RATE
         return self.inputs.clips.seconds(rate) if self.inputs.clips else None
 
     @cached_property
     def frame_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The fewest and the most frames within the rounding of each stated duration."""
+        """Return the fewest and most frames possible, given that stated durations are rounded."""
         rule, clips = self.audio_rule, self.inputs.clips
         if rule is None or clips is None or not clips.rounding.any():
             return self.frames, self.frames
@@ -103,13 +103,13 @@ class ManifestBlock(Block):
 
     @cached_property
     def label_texts(self) -> Column:
-        """Each transcript, or each list of ids as text."""
+        """Return each transcript, or each list of ids as text."""
         if "text" in self.rows.column_names:
             return self.rows["text"]
         return pc.binary_join(self.rows["ids"].cast(pa.list_(pa.string())), " ")
 
     def input_size(self, row: int) -> InputSize | None:
-        """None where a sample's frames do not come from a size."""
+        """Return the size that a sample's frames were computed from, and its rule, if any."""
         if self.rule is None:
             return None
         sizes, heights = self._sizes
@@ -122,15 +122,15 @@ class ManifestBlock(Block):
         return InputSize(after_front_end, int(features[row]), None)
 
     def cell(self, name: str, row: int) -> object:
-        """One value of the manifest, or None."""
+        """Return one value of the manifest, or None if the column is absent."""
         return self.rows[name][row].as_py() if name in self.rows.schema.names else None
 
     def text(self, row: int) -> str | None:
-        """None in a manifest of ids."""
+        """Return a sample's transcript, or None in a manifest of ids."""
         return text if isinstance(text := self.cell("text", row), str) else None
 
     def stored_media(self, row: int) -> StoredMedia | None:
-        """A row's audio or image, if it was looked for and has a size."""
+        """Return a row's media as a path, a byte range or bytes, if it could be measured."""
         files = self.inputs.files
         if files is None or max(files.of(row).samples, files.of(row).width) < 0:
             return None
@@ -139,7 +139,7 @@ class ManifestBlock(Block):
         return stored
 
     def segment(self, row: int) -> tuple[float, float] | None:
-        """The start and end of a row's segment, in seconds."""
+        """Return the start and end of a row's segment in seconds, or None for a whole file."""
         clips, seconds = self.inputs.clips, self.seconds
         if clips is None or seconds is None or np.isnan(clips.start[row] + seconds[row]):
             return None
@@ -149,7 +149,7 @@ class ManifestBlock(Block):
         return float(clips.start[row]), float(clips.start[row] + length)
 
     def crop(self, row: int) -> tuple[int, int, int, int] | None:
-        """The left, top, right and bottom of a row's line in its page, if the row gives them."""
+        """Return the left, top, right and bottom of a row's line in its page, if stated."""
         box: list[Any] = [self.cell(f"crop_{name}", row) for name in ("x", "y", "width", "height")]
         if None in box:
             return None
@@ -157,7 +157,7 @@ class ManifestBlock(Block):
         return max(left, 0), max(top, 0), left + width, top + height
 
     def media(self, row: int) -> Media | None:
-        """None for a crop whose place is unknown, since the whole page would say little."""
+        """Return what a report can show. A crop without a position gets None, not its page."""
         stored, files = self.stored_media(row), self.inputs.files
         if files is None or stored is None:
             return None
@@ -171,7 +171,7 @@ class ManifestBlock(Block):
         return Media(files.kind, stored, self.segment(row), crop, channel=channel)
 
     def keys(self) -> list[Column]:
-        """A sample's name and label. For no label, its raw row stands in; 0.1.0 took `problem`."""
+        """Return each sample's name and label, or its raw row if it has no label."""
         name = "" if self.places.names is None else self.places.names.fill_null("")
         stand_ins = [self.rows["raw"] if "raw" in self.rows.column_names else ""]
         stand_ins += [self.rows["problem"]] if self.label_texts.null_count else []

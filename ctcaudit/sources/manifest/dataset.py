@@ -16,7 +16,7 @@ from ctcaudit.options.groups import DatasetOptions
 from ctcaudit.sources import threads
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.no_rule import no_rule_error
-from ctcaudit.sources.manifest.settings import Part, named_trainer, settle
+from ctcaudit.sources.manifest.settings import Part, make_parts, named_trainer
 from ctcaudit.toolkits import Trainer
 from ctcaudit.toolkits.trainer import Dropped
 from ctcaudit.util.progress import SILENT, Progress
@@ -30,26 +30,26 @@ _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "sp
 
 @dataclass
 class Dataset:
-    """Opened manifests.
+    """One or more opened manifests, as a source of blocks.
 
-    scheduler: the address of a Dask cluster that measures the blocks, in place of threads.
-    shown:     the samples of a block that a report may show. A cluster sends back no other media.
+    scheduler:   the address of a Dask cluster that measures the blocks, in place of threads.
+    needs_media: selects the samples whose embedded media a cluster sends back for the report.
     """
 
     parts: list[Part]
     files: list[Path]
     scheduler: str | None = None
-    shown: Callable[[ManifestBlock], np.ndarray] | None = None
+    needs_media: Callable[[ManifestBlock], np.ndarray] | None = None
     _dropped: int = field(default=0, init=False)
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """Return the dataset's name, for messages."""
         return self.parts[0].manifest.name if len(self.parts) == 1 else "the dataset"
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What was given or inferred. Where manifests differ, their values are joined."""
+        """Return what was given or inferred. Where manifests differ, their values are joined."""
         headers, merged = list(map(_header, self.parts)), {}
         for name in dict.fromkeys(name for header in headers for name in header):
             given = (header[name] for header in headers if header.get(name) is not None)
@@ -59,32 +59,32 @@ class Dataset:
 
     @property
     def reading_notes(self) -> list[str]:
-        """The caveats of how the manifests, labels and media are read."""
+        """Return the notes on how the manifests, labels and media are read."""
         return _distinct((n for part in self.parts for n in part.notes), MAX_NOTES, "more note")
 
     @property
     def notes(self) -> list[str]:
-        """Those, and the caveats of the frame rule."""
+        """Return the reading notes, and the caveats of the frame rule."""
         rule = self.parts[0].settings.rule
         caveats = [f"{rule.name}: {caveat}" for caveat in rule.caveats] if rule else []
         return self.reading_notes + caveats
 
     @property
     def summary(self) -> dict[str, int]:
-        """How many rows the trainer drops, if it drops any at all."""
+        """Return the number of dropped rows, if the settings can drop any."""
         drops = any(
             each.has_filters or each.labeler.unknown == "skip-sample" for _, each, _ in self.parts
         )
         return {"skipped": self._dropped} if drops else {}
 
     def require_frames(self) -> None:
-        """Stop if a manifest has neither a frames column nor a rule."""
+        """Raise InputError if a manifest has neither a frames column nor a rule."""
         for part in self.parts:
             if part.settings.rule is None and "frames" not in part.manifest.columns:
                 raise no_rule_error(part)
 
     def blocks(self, progress: Progress = SILENT) -> Generator[ManifestBlock, None, None]:
-        """Raises InputError at the end if there was no sample."""
+        """Yield the blocks in order, and raise InputError at the end if there was no sample."""
         samples = self._dropped = 0
         unknown: Counter[str] = Counter()
         filters: dict[str, Dropped] = {}
@@ -104,7 +104,7 @@ class Dataset:
             return threads.measure_blocks(self.parts, progress)
         from ctcaudit.sources import cluster
 
-        return cluster.measure_blocks(self.parts, self.scheduler, self.shown, progress)
+        return cluster.measure_blocks(self.parts, self.scheduler, self.needs_media, progress)
 
     def _no_samples(self, unknown: Counter[str], filters: dict[str, Dropped]) -> InputError:
         if not self._dropped:
@@ -129,7 +129,7 @@ class Dataset:
 
 
 def open_dataset(given: Any, options: DatasetOptions) -> Dataset:
-    """`given` is a path, a list of paths, or a table in memory. A rule is not required here."""
+    """Open a path, a list of paths, or a table in memory. A frame rule is not required yet."""
     trainer = named_trainer(options)
     manifests = _open(given, options, trainer)
     files = [path for manifest in manifests for path in manifest.files]
@@ -137,7 +137,7 @@ def open_dataset(given: Any, options: DatasetOptions) -> Dataset:
     if trainer:
         named += [trainer.rule.files and trainer.rule.files.folder]
         named += [path for each in manifests for path in trainer.for_manifest(each).files]
-    return Dataset(settle(manifests, trainer, options), files + _option_files(named))
+    return Dataset(make_parts(manifests, trainer, options), files + _option_files(named))
 
 
 def _open(given: Any, options: DatasetOptions, trainer: Trainer | None) -> list[Manifest]:
@@ -154,7 +154,7 @@ def _open(given: Any, options: DatasetOptions, trainer: Trainer | None) -> list[
         tokenizer=None if options.tokenizer is None else _name_of(options.tokenizer),
         load_media=options.media != "skip",
     )
-    reading = trainer.reading(reading) if trainer else reading
+    reading = trainer.manifest_options(reading) if trainer else reading
     paths = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(paths, list | tuple) or not all(
         isinstance(path, str | os.PathLike) for path in paths

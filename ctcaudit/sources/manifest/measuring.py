@@ -1,4 +1,4 @@
-"""From a table of manifest rows to a block: its labels, the sizes of its inputs, its frames."""
+"""Turn a table of manifest rows into a block, with labels, input sizes and frames."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.frame_rules import to_samples
+from ctcaudit.frame_rules import FrameRule, to_samples
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
@@ -15,7 +15,7 @@ from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import ManifestSettings
-from ctcaudit.sources.manifest.trainer_view import as_trained, doubts_of
+from ctcaudit.toolkits import FORMAT_RISKS, EstimatedFrames, Risk, Samples
 from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
 from ctcaudit.util.columns import numbers_of, one_array
 
@@ -24,7 +24,7 @@ _NO_PATH = Measurement(code="missing-media", problem="has no path")
 
 
 def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> ManifestBlock:
-    """The samples among some rows. The media of those that --unknown discards is not read."""
+    """Label and measure `rows`, and remove those that the trainer or --unknown drops."""
     rows = _with_needed_sizes(settings, rows, measurer)
     labels, bad = label_rows(settings.labeler, rows)
     unwanted = bad | (labels.skipped & settings.drops_rows)
@@ -44,7 +44,7 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
         dropped=np.zeros(rows.num_rows, bool),
         read=(labels, places),
     )
-    block = as_trained(block, settings)
+    block = apply_trainer(block, settings)
     if not settings.drops_rows:
         block = replace(block, dropped=np.zeros(rows.num_rows, bool))
     elif block.dropped.any():
@@ -52,7 +52,51 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
     explaining = [name for name in ("problem", "hint") if name in rows.column_names]
     describe = partial(_bad_row, block.rows.select(explaining), block.labels)
     faults = [FlaggedRows("bad-row", np.flatnonzero(block.unreadable), describe)]
-    return replace(block, faults=faults, doubts=doubts_of(block, settings))
+    return replace(block, faults=faults, risks=_risks(block, settings))
+
+
+def apply_trainer(block: ManifestBlock, settings: ManifestSettings) -> ManifestBlock:
+    """Return the block with this trainer's inputs and frames. Dropped rows are only marked."""
+    trainer, drops = settings.trainer, []
+    inputs = trainer.loaded_inputs(block.rows, block.measured) if trainer else block.measured
+    block = apply_rule(replace(block, inputs=inputs, speed=settings.speed), settings.rule)
+    dropped = np.zeros(len(block), bool)
+    for drop in trainer.dropped(_trainer_samples(block, settings)) if trainer else ():
+        if (rows := drop.rows & ~dropped & ~block.unreadable).any():
+            drops.append(replace(drop, rows=rows))
+            dropped |= rows
+    dropped |= block.labels.skipped & ~block.unreadable
+    return replace(block, toolkit=trainer.toolkit if trainer else "", drops=drops, dropped=dropped)
+
+
+def apply_rule(block: ManifestBlock, rule: FrameRule | None) -> ManifestBlock:
+    """Return the block with the frames of `rule`, or of the frames column if that is None."""
+    frames = block.inputs.frames_under(rule, block.speed)
+    if block.unreadable.any():
+        frames = np.where(block.unreadable, UNKNOWN, frames)
+    return replace(block, rule=rule, frames=frames)
+
+
+def _risks(block: ManifestBlock, settings: ManifestSettings) -> list[Risk | EstimatedFrames]:
+    """Return the risks that come from the trainer, and then those from the kind of data."""
+    if settings.trainer is None or not len(block):
+        return []
+    samples = _trainer_samples(block, settings)
+    return [risk for find in (settings.trainer.risks, *FORMAT_RISKS) for risk in find(samples)]
+
+
+def _trainer_samples(block: ManifestBlock, settings: ManifestSettings) -> Samples:
+    assert block.rule is not None
+    return Samples(
+        format=settings.format,
+        rows=block.rows,
+        labeler=settings.labeler,
+        labels=block.labels,
+        inputs=block.inputs,
+        rule=block.rule,
+        speed=block.speed,
+        frames=block.frames,
+    )
 
 
 def _without_dropped(block: ManifestBlock) -> ManifestBlock:
@@ -72,7 +116,7 @@ def _without_dropped(block: ManifestBlock) -> ManifestBlock:
 
 
 def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:
-    """The labels of some rows, and which of the rows cannot be read."""
+    """Return the labels of `rows`, and a mask of the rows that cannot be read."""
     labels = labeler.encode(rows["ids" if "ids" in rows.column_names else "text"])
     bad = _stated(rows, "problem")
     bad[list(labels.problems)] = True
@@ -80,7 +124,7 @@ def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:
 
 
 def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> pa.Table:
-    """A size that cannot be read spoils its row only if the frames are not known without it."""
+    """Mark a row with an unreadable size as bad, if its frames are unknown without that size."""
     unread = _stated(rows, "unread")
     if not unread.any():
         return rows
@@ -97,7 +141,7 @@ def _bad_row(problems: pa.Table, labels: Labels, row: int) -> Finding:
 
 
 def _places(file: str, rows: pa.Table) -> Places:
-    """A sample is called by its id or, failing that, by the path of its media."""
+    """Return the rows' places. A row without an id is named by the path of its media."""
     names = [rows[name] for name in ("id", "audio", "image") if name in rows.column_names]
     return Places(
         file,
@@ -108,7 +152,7 @@ def _places(file: str, rows: pa.Table) -> Places:
 
 
 def _stated(rows: pa.Table, name: str) -> np.ndarray:
-    """Whether each row has a value in a column."""
+    """Return a mask of the rows that have a value in a column."""
     if name not in rows.column_names or rows[name].null_count == rows.num_rows:
         return np.zeros(rows.num_rows, bool)
     return numbers_of(one_array(rows[name]).is_valid().cast(pa.uint8()), np.bool_).copy()
@@ -123,7 +167,7 @@ def _seconds(rows: pa.Table, name: str) -> np.ndarray:
 
 
 def _numbers(rows: pa.Table, name: str, dtype: type[np.generic], unknown: float) -> np.ndarray:
-    """A copy of a column, with `unknown` where nothing is stated."""
+    """Return a copy of a column, with `unknown` where nothing is stated."""
     if name not in rows.column_names:
         return np.full(rows.num_rows, unknown, dtype)
     column = one_array(rows[name])
@@ -175,7 +219,7 @@ def _measure_files(
         )
         owners = np.flatnonzero(mixed)[pc.list_parent_indices(lists).to_numpy()]
         for row, other in zip(owners, paths.indices.to_pylist(), strict=True):
-            if others[other].code in MEDIA_FAULTS:  # the row then stands for the file at fault
+            if others[other].code in MEDIA_FAULTS:  # so that the finding names the faulty file
                 index[row] = len(found) + other
         sources, found = sources + located, found + others
     if settings.needs_paths:
@@ -186,7 +230,7 @@ def _measure_files(
 
 
 def _clips(rows: pa.Table, files: MediaFiles | None) -> Clips:
-    """A length comes from the first of: a segment, the media, a count of samples, a duration."""
+    """Return each clip's length: of its segment, else its media, else `samples` or `duration`."""
     duration, samples = _seconds(rows, "duration"), _integers(rows, "samples")
     rate = _integers(rows, "rate")
     in_file = np.full(rows.num_rows, UNKNOWN)
@@ -224,7 +268,7 @@ def _is_segment(rows: pa.Table) -> np.ndarray:
 def _cut_segments(
     rows: pa.Table, in_file: np.ndarray, rate: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each segment's samples, its start, and the seconds by which it passes the end of its file.
+    """Return each segment's samples, start, and the seconds by which it overruns its file.
 
     The samples are -1 where only its duration is known, and no rate.
     """
@@ -253,7 +297,7 @@ def _stated_file_seconds(rows: pa.Table, files: MediaFiles) -> np.ndarray:
 
 
 def _pictures(rows: pa.Table, files: MediaFiles | None) -> Pictures:
-    """A size comes from the first of: a crop, the media, the manifest."""
+    """Return each image's size: of its crop, else of its media, else as the manifest states."""
     width, height = _integers(rows, "width"), _integers(rows, "height")
     rotated = np.zeros(rows.num_rows, bool)
     if files is not None:

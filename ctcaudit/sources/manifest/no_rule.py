@@ -1,4 +1,4 @@
-"""What to tell a user whose manifest has no frames, and who named no model."""
+"""Build the error for a manifest that has no frames column when no model is named."""
 
 from dataclasses import replace
 
@@ -9,16 +9,15 @@ from ctcaudit.errors import InputError
 from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.media.measure import Measurer
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.manifest.measuring import measure_block
+from ctcaudit.sources.manifest.measuring import apply_rule, measure_block
 from ctcaudit.sources.manifest.settings import Part, stated_units
-from ctcaudit.sources.manifest.trainer_view import under_rule
 from ctcaudit.util.wording import counted
 
 PREVIEW_SAMPLES = 10_000
 
 
 def no_rule_error(part: Part) -> InputError:
-    """The error, with a table of how each preset would fare where there are sizes to go by."""
+    """Return the error, with each preset's verdicts on the first rows if they have sizes."""
     manifest, settings, _ = part
     message = f"{manifest.name} does not state the model's output lengths"
     units = stated_units(manifest, settings.kind if settings.locator else None)
@@ -42,7 +41,7 @@ def no_rule_error(part: Part) -> InputError:
         "'ctcaudit models' describes them."
     )
     total = sum(map(len, blocks))
-    counts = [(rule.name, *_fare(rule, blocks)) for rule in rules]
+    counts = [(rule.name, *_count_verdicts(rule, blocks)) for rule in rules]
     if not any(judged for _, judged, _ in counts):
         where = " If the media is elsewhere, give --root DIR." if settings.locator else ""
         return InputError(f"{message}, and none of its inputs could be measured", hint + where)
@@ -59,7 +58,7 @@ def no_rule_error(part: Part) -> InputError:
 
 
 def _preview(part: Part) -> tuple[list[ManifestBlock], bool]:
-    """The first blocks, and whether they are the whole manifest."""
+    """Return the first blocks, and whether they are the whole manifest."""
     manifest, settings, _ = part
     measurer = Measurer(False, settings.workers, settings.cache)
     blocks, room = [], PREVIEW_SAMPLES
@@ -74,11 +73,11 @@ def _preview(part: Part) -> tuple[list[ManifestBlock], bool]:
     return blocks, True
 
 
-def _fare(rule: FrameRule, blocks: list[ManifestBlock]) -> tuple[int, int]:
-    """How many samples the rule can judge, and how many of those are feasible."""
+def _count_verdicts(rule: FrameRule, blocks: list[ManifestBlock]) -> tuple[int, int]:
+    """Return how many samples the rule can judge, and how many of those are feasible."""
     judged = feasible = 0
     for block in blocks:
-        seen = under_rule(block, rule)
+        seen = apply_rule(block, rule)
         judged += int(np.count_nonzero(seen.judged))
         feasible += int(np.count_nonzero(seen.feasible))
     return judged, feasible

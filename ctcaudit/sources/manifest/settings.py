@@ -1,4 +1,4 @@
-"""Settles everything that holds for all rows of a manifest: its labeler, its rule, its media."""
+"""Resolve the settings that hold for all rows of a manifest: its labeler, rule and media."""
 
 import os
 from collections.abc import Sequence
@@ -53,19 +53,19 @@ class ManifestSettings:
 
     @property
     def has_filters(self) -> bool:
-        """Whether the trainer may drop rows."""
+        """Return whether the trainer may drop rows."""
         return self.trainer is not None and self.trainer.has_filters
 
 
 class Part(NamedTuple):
-    """One manifest of a dataset. `notes` say what was inferred about it."""
+    """One manifest of a dataset, with its settings and notes on what was inferred."""
 
     manifest: Manifest
     settings: ManifestSettings
     notes: Sequence[str] = ()
 
     def with_trainer(self, trainer: Trainer | None, options: InputSizeOptions) -> "Part":
-        """Raises InputError if the manifest does not give what the trainer's rule takes."""
+        """Return this part under `trainer`. Raise InputError if it lacks the sizes needed."""
         trainer = trainer and trainer.for_manifest(self.manifest)
         settings = replace(self.settings, trainer=trainer, speed=_speed(options, trainer))
         rule, notes = trainer.rule if trainer else None, self.notes
@@ -87,7 +87,7 @@ class Part(NamedTuple):
 
 
 def named_trainer(options: FrameOptions) -> Trainer | None:
-    """The trainer that the options describe, if they give one."""
+    """Return the trainer that the options describe, if any."""
     return make_trainer(
         options.model,
         frames=options.frames,
@@ -100,10 +100,10 @@ def named_trainer(options: FrameOptions) -> Trainer | None:
     )
 
 
-def settle(
+def make_parts(
     manifests: Sequence[Manifest], trainer: Trainer | None, options: DatasetOptions
 ) -> list[Part]:
-    """Give each manifest its settings."""
+    """Resolve the settings of each manifest."""
     rule, speed = trainer.rule if trainer else None, _speed(options, trainer)
     cache_folder = _cache_folder(options)
     labelers: list[tuple[tuple[Trainer | None, str], Labeler]] = []  # one may take long to load
@@ -135,12 +135,12 @@ def settle(
 
 
 def default_tokenizer(manifest: Manifest) -> str:
-    """The tokenizer that a manifest calls for, if the user names none."""
+    """Return the tokenizer for a manifest if the user names none."""
     return "ids" if "ids" in manifest.columns else manifest.tokenizer or "chars"
 
 
 def choose_labeler(options: LabelOptions, trainer: Trainer | None, default: str) -> Labeler:
-    """The labeler that the options and the trainer describe."""
+    """Return the labeler that the options and the trainer describe."""
     if trainer is None:
         return make_labeler(options, default_tokenizer=default)
     return trainer.labeler(options.as_group(LabelOptions), default)
@@ -210,7 +210,7 @@ def _first_paths(manifest: Manifest, kind: MediaKind) -> list[str]:
 
 
 def stated_units(manifest: Manifest, read: MediaKind | None) -> list[Unit]:
-    """The units in which the manifest, and its media of kind `read`, give the inputs' sizes."""
+    """Return the units of the sizes in the manifest's columns and its media of kind `read`."""
     return [
         unit
         for unit, columns in _LENGTH_COLUMNS.items()
@@ -252,5 +252,5 @@ def _fit_rule(rule: FrameRule, manifest: Manifest, read: MediaKind | None) -> Fr
 
 
 def emits_too_fast(rule: FrameRule) -> bool:
-    """Whether a rule for audio gives more frames than any model does."""
+    """Return whether a rule for audio gives more frames per second than any real model."""
     return rule.unit == "samples" and rule.frames_of(rule.sample_rate) > MAX_FRAMES_PER_SECOND

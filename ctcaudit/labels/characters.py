@@ -1,4 +1,4 @@
-"""Finds the letters that a dataset spells in two ways, such as é in one code point and in two."""
+"""Find invisible characters, and letters that are spelled in two ways, such as NFC and NFD."""
 
 import unicodedata
 from collections import defaultdict
@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.labels.pieces import Pieces
-from ctcaudit.labels.token_counts import TokenCounts, count_codes, count_pieces
+from ctcaudit.labels.pieces import Pieces, TokenCounts, count_codes, count_pieces
 from ctcaudit.util.columns import numbers_of
 
 _POINT_BITS = 21
@@ -17,9 +16,26 @@ _FIRST_ACCENTED = ord("À")
 _TWO_PART_VOWEL_SCRIPTS = range(0x900, 0x1C00)  # Devanagari to Balinese
 _HANGUL_VOWELS_AND_FINALS = range(0x1161, 0x11C3)
 
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
+_NO_BREAK_SPACES = [0xA0, 0x2007, 0x202F]
+_DIRECTION_MARKS = [0x61C, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_ZERO_WIDTH_SPACE, _SOFT_HYPHEN, _WORD_JOINER, _BYTE_ORDER_MARK = 0x200B, 0xAD, 0x2060, 0xFEFF
+
+# The joiners U+200C and U+200D are left out: they are spelling in Persian and in Indic scripts.
+_INVISIBLE = np.zeros(_BYTE_ORDER_MARK + 2, bool)
+_INVISIBLE[[*_CONTROLS, *_NO_BREAK_SPACES, *_DIRECTION_MARKS]] = True
+_INVISIBLE[[_ZERO_WIDTH_SPACE, _SOFT_HYPHEN, _WORD_JOINER, _BYTE_ORDER_MARK]] = True
+
+# These are correct beside some characters: French punctuation, digits and Mongolian suffixes take a
+# no-break space, and Thai, Lao, Myanmar and Khmer separate words with a zero-width one.
+_SPELLING_BESIDE = (
+    (_NO_BREAK_SPACES, [*map(ord, ":;!?«»‹›0123456789"), *range(0x1800, 0x18B0)]),
+    ([_ZERO_WIDTH_SPACE], [*range(0xE00, 0xF00), *range(0x1000, 0x10A0), *range(0x1780, 0x1800)]),
+)
+
 
 def code_points(token: str) -> str:
-    """The Unicode numbers of a token's characters.
+    """Return the Unicode numbers of a token's characters.
 
     >>> code_points("e\\u0301")
     'U+0065 U+0301'
@@ -44,7 +60,7 @@ def count_spellings(characters: Pieces) -> TokenCounts:
 
 
 def mixed_spellings(spellings: TokenCounts) -> list[list[str]]:
-    """The letters that are written in several ways: for each, its spellings, commonest first."""
+    """Return the spellings, commonest first, of each letter that is written in several ways."""
     letters = defaultdict(list)
     for spelling in sorted(spellings, key=lambda spelling: (-spellings[spelling].times, spelling)):
         letters[unicodedata.normalize("NFC", spelling)].append(spelling)
@@ -58,7 +74,7 @@ def _decomposes(point: int) -> bool:
 
 @cache
 def _is_mark(point: int) -> bool:
-    """Whether normalization can merge this with the character before it, or move it."""
+    """Return whether normalization can merge this with the previous character, or move it."""
     return bool(unicodedata.combining(chr(point))) or point in _second_parts()
 
 
@@ -95,3 +111,23 @@ def _count_clusters(characters: Pieces, marks: np.ndarray) -> TokenCounts:
 def _unpack(key: int) -> str:
     points = [key >> shift * _POINT_BITS & (1 << _POINT_BITS) - 1 for shift in (2, 1, 0)]
     return "".join(map(chr, points if points[-1] else points[:-1]))
+
+
+def count_invisible(characters: Pieces) -> TokenCounts:
+    """Count each invisible character in a block of transcripts that is split into characters."""
+    points = characters.codes
+    if (
+        points.dtype == np.uint8
+        and 0x20 <= points.min(initial=0x20) <= points.max(initial=0x20) < 0x7F
+    ):
+        return {}
+    places = np.flatnonzero(_INVISIBLE.take(points, mode="clip"))
+    starts_a_row = np.isin(places, characters.offsets)
+    ends_a_row = np.isin(places + 1, characters.offsets)
+    before = np.where(starts_a_row, 0, points.take(places - 1, mode="clip"))
+    after = np.where(ends_a_row, 0, points.take(places + 1, mode="clip"))
+    spelling = np.zeros(len(places), bool)
+    for marks, neighbours in _SPELLING_BESIDE:
+        beside = np.isin(before, neighbours) | np.isin(after, neighbours)
+        spelling |= np.isin(points[places], marks) & beside
+    return count_pieces(characters, places[~spelling])
