@@ -6,10 +6,8 @@ from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, Risk, Samples, T
 
 # Risks that follow from the manifest's format, whichever trainer is named.
 FORMAT_RISKS = (icefall.supervision_risks, speechbrain.rounding_risks)
-DATA_DOUBTS = FORMAT_RISKS
 
 __all__ = [
-    "DATA_DOUBTS",
     "FORMAT_RISKS",
     "Dropped",
     "EstimatedFrames",

@@ -185,9 +185,3 @@ class Trainer:
         The result is empty if the width has no effect, and None if there is no such setting.
         """
         return None
-
-    # The earlier names, until their callers have switched.
-    doubts = property(lambda self: self.risks)
-    reading = property(lambda self: self.manifest_options)
-    loaded = property(lambda self: self.loaded_inputs)
-    at_width = property(lambda self: self.width_overrides)
