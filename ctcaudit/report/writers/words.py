@@ -48,7 +48,7 @@ def ctm(sample: AlignedSample) -> str:
 
     >>> word = {"word": "hi", "start_seconds": 0.5, "end_seconds": 0.74, "confidence": 0.9}
     >>> ctm({"id": "clip 1", "index": 0, "words": [word]})
-    'clip_1 1 0.500 0.240 hi 0.9000\n'
+    'clip_1 1 0.500 0.240 hi 0.9000\\n'
     """
     name, lines = _field(sample["id"]), []
     if name.startswith((";;", "::")):  # a comment in CTM, and a command to a CI runner
