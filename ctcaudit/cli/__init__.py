@@ -1,1 +1,1 @@
-"""The command line. Only this package prints or exits."""
+"""The command line. No other package prints or exits."""

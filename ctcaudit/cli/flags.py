@@ -1,6 +1,6 @@
-"""The options that only the command line has, and what each option looks like as a flag."""
+"""The output options, which only the command line has, and the flags of each command."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -12,7 +12,7 @@ from ctcaudit.report.writers import formats
 
 @dataclass(frozen=True, kw_only=True)
 class PrintingOptions(Options):
-    """How a document is printed."""
+    """The output options of a command that prints text or JSON, but no report."""
 
     heading = "Report"
 
@@ -24,7 +24,7 @@ class PrintingOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ReportingOptions(Options):
-    """Where a report goes, and in which formats."""
+    """The output options of a command that writes reports."""
 
     heading = "Report"
 
@@ -42,7 +42,7 @@ class ReportingOptions(Options):
     ] = ()
 
 
-SHOWING: dict[str, type[Options]] = {
+OUTPUT_OPTIONS: dict[str, type[Options]] = {
     "report": ReportingOptions,
     "document": PrintingOptions,
     "text": Options,
@@ -50,13 +50,22 @@ SHOWING: dict[str, type[Options]] = {
 }
 
 
-def group_by_code(command: str) -> list[Declared]:
-    """A command's arguments and flags."""
-    return declared(COMMANDS[command]) + declared(SHOWING[COMMANDS[command].shows])
+def flags_of(command: str) -> list[Declared]:
+    """Return a command's arguments and flags, including its output options."""
+    return declared(COMMANDS[command]) + declared(OUTPUT_OPTIONS[COMMANDS[command].shows])
 
 
-def typed_as(each: Declared) -> Any:
-    """The type that a flag is parsed to. Whatever Python takes in several forms is text here."""
+def format_is_for_file(outputs: int, configured: Collection[str]) -> bool:
+    """Return whether --format applies to the only --output, and not to stdout.
+
+    Both must be typed or both `configured`, since otherwise they were not meant for each other.
+    """
+    format_is_configured = "format" in configured or "json" in configured
+    return outputs == 1 and ("output" in configured) == format_is_configured
+
+
+def parsed_type(each: Declared) -> Any:
+    """Return the type for typer to parse a flag to. An option with several types becomes `str`."""
     kinds = [each.type] if get_origin(each.type) is Literal else get_args(each.type) or [each.type]
     kinds = [kind for kind in kinds if kind is not type(None)]
     if each.option.path not in (None, "maybe"):

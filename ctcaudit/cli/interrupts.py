@@ -1,7 +1,7 @@
-"""Ctrl-C, SIGTERM and SIGHUP end the process within a second, and leave no partial file.
+"""End the process within a second of Ctrl-C, SIGTERM or SIGHUP, and leave no partial file.
 
-Python acts on a signal only between the main thread's bytecodes, and then waits for worker threads.
-A watcher thread hears of the signal at once, lets the program unwind for a moment, and ends it.
+Python handles a signal only between the main thread's bytecodes, and then waits for worker threads.
+So a watcher thread receives the signal at once, lets the program unwind briefly, and then exits.
 """
 
 import os
@@ -20,7 +20,7 @@ _received: int | None = None
 
 
 def install() -> None:
-    """Take over the signals of this process."""
+    """Install the signal handlers, and start the watcher thread."""
     listener, sender = socket.socketpair()
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach(), warn_on_full_buffer=False)
@@ -33,12 +33,12 @@ def install() -> None:
 
 
 def happened() -> bool:
-    """Whether a signal has come."""
+    """Return whether one of the signals has been received."""
     return _received is not None
 
 
 def exit_code() -> int:
-    """130 after Ctrl-C, 143 after SIGTERM and 129 after SIGHUP, as shells report them."""
+    """Return 130 after Ctrl-C, 143 after SIGTERM and 129 after SIGHUP, as shells do."""
     return 128 + (_received or signal.SIGINT)
 
 
@@ -51,6 +51,7 @@ def _interrupt(number: int, _frame: object) -> None:
 
 
 def _leave_to_parent() -> None:
+    """Remove the handlers in a forked child. It ignores Ctrl-C, since its parent will end it."""
     signal.set_wakeup_fd(-1)
     for each in _SIGNALS:
         if signal.getsignal(each) is _interrupt:
@@ -58,6 +59,7 @@ def _leave_to_parent() -> None:
 
 
 def _watch(listener: socket.socket) -> None:
+    """Wait for a signal, and exit by force if the program has not ended after the grace period."""
     while (number := listener.recv(1)[0]) not in _SIGNALS:
         pass
     time.sleep(GRACE_SECONDS)

@@ -1,16 +1,14 @@
-"""Builds the typer application from the declared options, and parses a command line with it."""
+"""Build the typer application from the declared options, and parse a command line with it."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import MISSING, dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ctcaudit.cli import streams
 from ctcaudit.cli.config import Configuration
-from ctcaudit.cli.flags import SHOWING, group_by_code, typed_as
+from ctcaudit.cli.flags import OUTPUT_OPTIONS, flags_of, parsed_type
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Declared, Option, Options, declared
@@ -33,28 +31,39 @@ _SHARED = [
     Declared("config", str, None, Option(_CONFIG_HELP, "FILE", path="read"), None),
     Declared("debug", bool, False, Option("Show the traceback of a failure."), None),
 ]
+_HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """A parsed command line. `configured` has the options that took their value from `config`."""
+    """A parsed command line: the command's own options, its output options, and its config."""
 
     command: str
     options: Options
-    showing: Options
-    config: Path | None
-    config_was_found: bool
-    configured: frozenset[str]
+    output_options: Options
+    config: Configuration
+
+
+def typed_options(command: str, arguments: list[str]) -> dict[str, Any]:
+    """Return the options in `arguments` by name, skipping whatever cannot be parsed."""
+    app = typer.Typer(add_completion=False)
+    _add_command(app, command, Configuration())
+    context = typer.main.get_command(app).make_context(
+        command, arguments, resilient_parsing=True, ignore_unknown_options=True
+    )
+    sources = {name: context.get_parameter_source(name) for name in [*context.params, "help"]}
+    names = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    return {name: context.params.get(name) for name in names}
 
 
 def parse(words: list[str], config: Configuration) -> Invocation | int:
-    """What to run, or the exit code if typer has answered by itself, as it does to --help."""
-    app = typer.Typer(help=_ABOUT, context_settings={"help_option_names": ["-h", "--help"]})
+    """Return the command to run, or the exit code if typer has handled it, as with --help."""
+    app = typer.Typer(help=_ABOUT, context_settings=_HELP_FLAGS)
     app.callback(invoke_without_command=True)(_top_level)
     named = [words[0]] if words and words[0] in COMMANDS else []
     for name in named or COMMANDS:
-        app.command(name, help=_help(name))(_command(name, config))
-    defaults = dict.fromkeys(named, config.default_map())
+        _add_command(app, name, config)
+    defaults = {name: config.as_flags(name) for name in named}
     try:
         return app(words, "ctcaudit", standalone_mode=False, default_map=defaults) or 0
     except SystemExit as stop:  # rich exits with 1 if the reader of the help has gone away
@@ -78,31 +87,33 @@ def _top_level(
 
 
 def _help(name: str) -> str:
-    """The docstring, with each paragraph but the examples on one line, for typer to wrap."""
+    """Return a command's docstring with each paragraph on one line, for typer to wrap."""
     about, _, examples = inspect.cleandoc(COMMANDS[name].__doc__ or "").partition("Examples:\n")
     paragraphs = [" ".join(paragraph.split()) for paragraph in about.strip().split("\n\n")]
     return "\n\n".join([*paragraphs, f"Examples:\n{examples}"])
 
 
-def _command(name: str, config: Configuration) -> Callable[..., Invocation]:
-    def invocation(**values: Any) -> Invocation:
-        given = config.without_displaced({k: v for k, v in values.items() if v is not None})
-        options, showing = (
-            kind(**{each.name: given[each.name] for each in declared(kind) if each.name in given})
-            for kind in (COMMANDS[name], SHOWING[COMMANDS[name].shows])
-        )
-        configured = frozenset(config.used & given.keys())
-        path = config.path if configured else None
-        return Invocation(name, options, showing, path, values["config"] is None, configured)
+def _add_command(app: typer.Typer, name: str, config: Configuration) -> None:
+    """Register a function that has the command's flags as parameters and returns an Invocation."""
 
-    parameters = list(map(_parameter, [*group_by_code(name), *_SHARED]))
+    def invocation(**values: Any) -> Invocation:
+        given = {key: value for key, value in values.items() if value is not None}
+        options, output_options = (
+            kind(**{each.name: given[each.name] for each in declared(kind) if each.name in given})
+            for kind in (COMMANDS[name], OUTPUT_OPTIONS[COMMANDS[name].shows])
+        )
+        return Invocation(name, options, output_options, config)
+
+    parameters = list(map(_parameter, [*flags_of(name), *_SHARED]))
     vars(invocation)["__signature__"] = inspect.Signature(parameters)
     invocation.__annotations__ = {each.name: each.annotation for each in parameters}
-    return invocation
+    # Under `run`, the flags after the program belong to the program.
+    settings = {**_HELP_FLAGS, "allow_interspersed_args": name != "run"}
+    app.command(name, help=_help(name), context_settings=settings)(invocation)
 
 
 def _parameter(each: Declared) -> inspect.Parameter:
-    """The default is None throughout, so that the options' own defaults stand in one place."""
+    """Return an option as a typer parameter. Its default is None, as the dataclass has its own."""
     option, required = each.option, each.default is MISSING
     metavar = option.metavar or ""  # or typer shows <bool>, as if a switch took a value
     shown: dict[str, Any] = {"metavar": metavar, "help": option.help, "show_default": False}
@@ -116,5 +127,5 @@ def _parameter(each: Declared) -> inspect.Parameter:
         each.name,
         inspect.Parameter.KEYWORD_ONLY,
         default=inspect.Parameter.empty if required else None,
-        annotation=Annotated[typed_as(each) if required else typed_as(each) | None, flag],
+        annotation=Annotated[parsed_type(each) if required else parsed_type(each) | None, flag],
     )

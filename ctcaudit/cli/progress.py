@@ -1,4 +1,4 @@
-"""A progress bar on stderr: only on a terminal, and only for long work."""
+"""A progress bar on stderr, shown only on a terminal and only once the work has taken a while."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ REDRAW_SECONDS = 0.1
 
 @contextmanager
 def progress_on_stderr() -> Iterator[Progress]:
-    """Notices are always shown, and the bar is gone when the block ends."""
+    """Yield a Progress that prints notices, and draws a bar that is erased at the end."""
     bar = _Bar()
     if not streams.is_terminal(sys.stderr) or os.getenv("TERM") == "dumb":
         yield Progress(notice=bar.notice)
@@ -33,7 +33,7 @@ def progress_on_stderr() -> Iterator[Progress]:
 
 
 def _start_display() -> "rich.progress.Progress":
-    """Imported only now, so that a short run does not wait for rich."""
+    """Start rich's progress display. It is imported here, so that short runs do not load it."""
     from rich import progress
     from rich.console import Console
 
@@ -76,7 +76,7 @@ class _Bar:
             if self._display:
                 self._display.console.out(f"note: {escape_controls(text)}", highlight=False)
             else:
-                streams.tell(f"note: {escape_controls(text)}\n")
+                streams.write_stderr(f"note: {escape_controls(text)}\n")
 
     def close(self) -> None:
         with self._lock:

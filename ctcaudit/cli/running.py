@@ -1,64 +1,53 @@
-"""Runs a parsed command, and puts its result where the flags say."""
+"""Run a parsed command, and write its result to stdout and to the files that the flags name."""
 
 import importlib
 import os
 import sys
+from collections.abc import Collection
 from contextlib import ExitStack, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from ctcaudit.cli import consent, streams
-from ctcaudit.cli.flags import PrintingOptions, ReportingOptions
+from ctcaudit.cli import streams
+from ctcaudit.cli.flags import PrintingOptions, ReportingOptions, format_is_for_file
 from ctcaudit.cli.parsing import Invocation
 from ctcaudit.cli.progress import progress_on_stderr
 from ctcaudit.commands.caller import Caller, Document
 from ctcaudit.errors import InputError
 from ctcaudit.options.declaring import Options
 from ctcaudit.options.groups import GateOptions
-from ctcaudit.report.envelope import envelope
 from ctcaudit.report.report import Report, capped
 from ctcaudit.report.writers import formats, json_text, text
-from ctcaudit.report.writers.own_reports import is_our_report
 from ctcaudit.util.changes import watching_inputs
 from ctcaudit.util.outputs import atomic_path
 
 
 def run(invocation: Invocation) -> int:
-    """Returns the exit code."""
-    if isinstance(invocation.showing, ReportingOptions):
-        return _run_audit(invocation, invocation.showing)
+    """Run the command, write its output, and return the exit code."""
+    flags = invocation.output_options
+    if isinstance(flags, ReportingOptions):
+        return _run_audit(invocation, flags)
     if invocation.options.shows == "data":
         return _run_for_data(invocation)
-    showing = invocation.showing
-    as_json = isinstance(showing, PrintingOptions) and _named_format(showing) == "json"
+    as_json = isinstance(flags, PrintingOptions) and _named_format(flags) == "json"
     document = _call(invocation, invocation.options, [])
     assert isinstance(document, Document)
     if as_json:
-        streams.show(
-            json_text.dumps({**envelope(invocation.command, document.ok), **document.body})
-        )
+        envelope = json_text.envelope(invocation.command, document.ok)
+        streams.show(json_text.dumps({**envelope, **document.body}))
     else:
         streams.show(document.render(streams.palette(sys.stdout)).rstrip("\n") + "\n")
     return 0 if document.ok else 1
 
 
-def _call(invocation: Invocation, options: Options, writes: list[Path]) -> object:
+def _call(invocation: Invocation, options: Options, reports: list[Path]) -> object:
+    """Import the command's module, and return the result of its `run`."""
     command = importlib.import_module(f"ctcaudit.commands.{invocation.command}")
-    reads = [invocation.config] if invocation.config else []
-    outside = consent.obtain(invocation)
+    config = invocation.config
+    reads = [config.path] if config.path else []
     with progress_on_stderr() as progress, watching_inputs():
-        caller = Caller(
-            progress,
-            invocation.configured,
-            reads,
-            writes,
-            outside,
-            streams_findings=True,
-            write_data=_write_data,
-        )
-        for path in writes:
-            caller.spare(path, "one of our reports", is_our_report)
+        caller = Caller(progress, frozenset(config.values), reads, reports, _write_data)
         return command.run(options, caller)
 
 
@@ -67,7 +56,7 @@ def _write_data(data: bytes) -> None:
 
 
 def _run_for_data(invocation: Invocation) -> int:
-    """stdout is for the data alone, so the report goes to stderr."""
+    """Run a command, such as `align`, that prints data. Its report goes to stderr."""
     options = invocation.options
     assert isinstance(options, GateOptions)
     if options.max_findings is None:
@@ -75,7 +64,7 @@ def _run_for_data(invocation: Invocation) -> int:
     report = _call(invocation, options, [])
     assert isinstance(report, Report)
     for line in text.lines(report, _view(report, options), streams.palette(sys.stderr)):
-        streams.tell(f"{line}\n")
+        streams.write_stderr(f"{line}\n")
     return 0 if report.passed else 1
 
 
@@ -91,7 +80,7 @@ def _view(report: Report, options: GateOptions) -> formats.View:
 def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
     options = invocation.options
     assert isinstance(options, GateOptions)
-    on_stdout, files = _destinations(flags, invocation.configured)
+    on_stdout, files = _destinations(flags, invocation.config.values)
     limits = {
         name: formats.default_limit(name) if options.max_findings is None else options.max_findings
         for name in [on_stdout, *(name for _, name in files)]
@@ -99,9 +88,9 @@ def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
     listing_enough = replace(options, max_findings=max(limits.values()))
     report = _call(invocation, listing_enough, [path for path, _ in files])
     assert isinstance(report, Report)
-    if invocation.config:
-        report = replace(report, settings=report.settings | {"config": str(invocation.config)})
-    # A program that was watched keeps its stdout, and its failure.
+    if config := invocation.config.path:
+        report = replace(report, settings=report.settings | {"config": str(config)})
+    # Under `run`, stdout belongs to the program, and its failing exit code takes precedence.
     its_exit_code = cast(int | None, report.summary.get("exit_code"))
     with nullcontext() if its_exit_code is None else redirect_stdout(sys.stderr):
         _write_reports(report, _view(report, options), limits, on_stdout, files)
@@ -115,7 +104,7 @@ def _write_reports(
     on_stdout: str,
     files: list[tuple[Path, str]],
 ) -> None:
-    with ExitStack() as finished:  # no file takes its place until all are written
+    with ExitStack() as finished:  # no file is replaced until all are written
         for path, name in files:
             with open(finished.enter_context(atomic_path(path)), "wb") as file:
                 formats.write(name, capped(report, limits[name]), view, file)
@@ -136,7 +125,7 @@ def _append_job_summary(report: Report, view: formats.View, path: str) -> None:
         with open(path, "ab") as file:
             file.write(github.job_summary(report, view).encode())
     except OSError as error:  # usual in a container that lacks the runner's folders
-        streams.tell(f"note: the job summary was not written: {error.strerror}\n")
+        streams.write_stderr(f"note: the job summary was not written: {error.strerror}\n")
 
 
 def _named_format(flags: PrintingOptions | ReportingOptions) -> str | None:
@@ -146,13 +135,11 @@ def _named_format(flags: PrintingOptions | ReportingOptions) -> str | None:
 
 
 def _destinations(
-    flags: ReportingOptions, configured: frozenset[str]
+    flags: ReportingOptions, configured: Collection[str]
 ) -> tuple[str, list[tuple[Path, str]]]:
-    """The format on stdout, and each file with its own."""
+    """Return the format for stdout, and each output file with its format."""
     named, paths = _named_format(flags), list(map(Path, flags.output))
-    # A configured format is not meant for a typed --output, nor a typed one for a configured file.
-    together = ("output" in configured) == ("format" in configured or "json" in configured)
-    if named and len(paths) == 1 and together:
+    if named and format_is_for_file(len(paths), configured):
         return "text", [(paths[0], named)]
     if named == "parquet" and streams.is_terminal(sys.stdout):
         raise InputError("Parquet is not for a terminal", "Use --output samples.parquet.")

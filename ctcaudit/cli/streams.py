@@ -1,4 +1,4 @@
-"""stdout and stderr, safe against closed pipes, full disks and narrow encodings."""
+"""Write to stdout and stderr, and handle closed pipes, full disks and narrow encodings."""
 
 import io
 import os
@@ -16,23 +16,23 @@ _stdout_used = False
 
 
 def begin() -> None:
-    """Start a new run, as tests do many times in one process."""
+    """Forget that stdout was written to. Tests run many commands in one process."""
     global _stdout_used
     _stdout_used = False
 
 
 def stdout_was_used() -> bool:
-    """Whether a report has begun, so that a second document would spoil it."""
+    """Return whether this run has written to stdout, so that a second document would corrupt it."""
     return _stdout_used
 
 
 def is_terminal(stream: TextIO | None) -> bool:
-    """A stream is None if it was closed when the process started."""
+    """Return whether `stream` is a terminal. It is None if it was closed when Python started."""
     return stream is not None and stream.isatty()
 
 
 def palette(stream: TextIO | None) -> Palette:
-    """The colours and the width that suit a stream."""
+    """Return the colours and the line width to use on `stream`."""
     terminal = is_terminal(stream)
     forced = os.environ.get("FORCE_COLOR", "0") not in ("", "0")
     wanted = forced or (terminal and os.getenv("TERM") != "dumb")
@@ -41,7 +41,7 @@ def palette(stream: TextIO | None) -> Palette:
 
 
 def write_stdout(write: Callable[[BinaryIO], object]) -> None:
-    """Hand stdout's bytes to a writer. A reader that has gone away is no error."""
+    """Call `write` with stdout's binary stream. A closed pipe is not an error."""
     global _stdout_used
     if sys.stdout is None:
         return
@@ -60,18 +60,18 @@ def write_stdout(write: Callable[[BinaryIO], object]) -> None:
 
 
 def show(text: str) -> None:
-    """Print for a person: what stdout's encoding lacks is spelt out."""
+    """Write text to stdout, with escapes for the characters that its encoding lacks."""
     write_stdout(lambda out: out.write(text.encode(sys.stdout.encoding, "backslashreplace")))
 
 
 def show_lines(lines: Iterable[str]) -> None:
-    """As `show`, but each line is written as it is made."""
+    """Write lines as `show` does, one at a time, so that they need not all be in memory."""
     encoded = (f"{line}\n".encode(sys.stdout.encoding, "backslashreplace") for line in lines)
     write_stdout(lambda out: out.writelines(encoded))
 
 
-def tell(text: str) -> None:
-    """Print on stderr, if anyone listens."""
+def write_stderr(text: str) -> None:
+    """Write text to stderr, unless it is closed."""
     if sys.stderr is None:
         return
     try:
@@ -82,6 +82,9 @@ def tell(text: str) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Python flushes again at exit, and a failure there would replace the exit code."""
+    """Redirect a failed stream to the null device.
+
+    Python flushes it again at exit, and a failure there would replace the exit code.
+    """
     with suppress(OSError), open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), stream.fileno())

@@ -1,4 +1,4 @@
-"""`ctcaudit schema`: the JSON Schema of every document."""
+"""`ctcaudit schema`: print the JSON Schema of the commands' JSON output."""
 
 from ctcaudit.commands.caller import Caller, Document
 from ctcaudit.options.commands import SchemaOptions
@@ -7,6 +7,6 @@ from ctcaudit.report.writers.json_text import dumps
 
 
 def run(options: SchemaOptions, caller: Caller) -> Document:
-    """The schema is printed as it is, with no envelope."""
+    """Return the schema, which is printed without the usual envelope."""
     schema = report_schema()
     return Document(schema, lambda paint: dumps(schema))

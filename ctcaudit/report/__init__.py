@@ -1,1 +1,1 @@
-"""What an audit finds: codes, findings, their tally, the gates and the report."""
+"""The results of an audit: findings, their counts, the pass or fail decision, and reports."""

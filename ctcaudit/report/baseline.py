@@ -1,47 +1,70 @@
-"""Baselines: the findings that a team already knows, as fingerprints that survive moved rows.
+"""Baselines: files that list known findings, so that only new ones are reported.
 
-A fingerprint is 64 bits of a hash of the sample's key. A file lists it once per finding, so a
-second copy of a known bad row is new.
+A finding is listed by its fingerprint: a 64-bit hash of the sample's key, which does not change
+when rows move. It is listed once per occurrence, so a second copy of a known bad row is new.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
 
 import numpy as np
 
 from ctcaudit.errors import InputError
+from ctcaudit.report.baseline_v1 import OldKeys
 from ctcaudit.util.outputs import atomic_path
 
 FORMAT = "ctcaudit-baseline"
-VERSION = 1
-
-Baseline = Mapping[str, np.ndarray]  # a code to its uint64 fingerprints, repeats included
+VERSION = 2
 
 _REWRITE = "Check the name. To start afresh, delete the file and give --write-baseline FILE."
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """The content of a baseline file: each code's uint64 fingerprints, repeats included."""
+
+    findings: Mapping[str, np.ndarray]
+    version: int = VERSION
+
+
 def fingerprints(keys: Iterable[bytes]) -> np.ndarray:
-    """A uint64 for each key."""
+    """Return the uint64 hash of each key."""
     return _from_bytes(b"".join([blake2b(key, digest_size=8).digest() for key in keys]))
 
 
-class Allowance:
-    """What is left of a baseline. Each fingerprint excuses as many findings as it was listed."""
+class BaselineMatcher:
+    """Match findings against a baseline. Each listed fingerprint matches one finding."""
 
     def __init__(self, baseline: Baseline) -> None:
+        self.old_keys = OldKeys() if baseline.version == 1 else None
         self._left = {
             code: np.unique(known, return_counts=True)
-            for code, known in baseline.items()
+            for code, known in baseline.findings.items()
             if len(known)
         }
 
-    def excuse(self, code: str, found: np.ndarray) -> np.ndarray:
-        """Which of these fingerprints are known. Among equal ones, the earliest are."""
-        excused = np.zeros(len(found), bool)
+    def match(self, code: str, keys: Sequence[bytes], indices: np.ndarray | None) -> np.ndarray:
+        """Return a mask of the findings that the baseline lists, and use up those entries.
+
+        `indices` are the findings' samples, or None for one finding about the whole dataset.
+        """
+        known = self._take(code, fingerprints(keys))
+        for n, key in self.old_keys.of(code, keys, indices) if self.old_keys else ():
+            known[n] = known[n] or self._take(code, fingerprints([key]))[0]
+        return known
+
+    def unmatched(self, ignored: frozenset[str]) -> int:
+        """Return how many listed findings have not occurred, apart from the `ignored` codes."""
+        return sum(int(left.sum()) for code, (_, left) in self._left.items() if code not in ignored)
+
+    def _take(self, code: str, found: np.ndarray) -> np.ndarray:
+        """Return a mask of the listed fingerprints. Among equal ones, the earliest match."""
+        matched = np.zeros(len(found), bool)
         if code not in self._left:
-            return excused
+            return matched
         known, left = self._left[code]
         order = np.argsort(found, kind="stable")
         ordered = found[order]
@@ -49,16 +72,15 @@ class Allowance:
         slots = np.minimum(np.searchsorted(known, ordered), len(known) - 1)
         hits = (known[slots] == ordered) & (equal_before < left[slots])
         np.subtract.at(left, slots[hits], 1)
-        excused[order] = hits
-        return excused
-
-    def unused(self, ignored: frozenset[str]) -> int:
-        """How many of its findings were not met."""
-        return sum(int(left.sum()) for code, (_, left) in self._left.items() if code not in ignored)
+        matched[order] = hits
+        return matched
 
 
 def check_replaceable(path: Path) -> None:
-    """`--write-baseline train.csv dev.csv`, with the name forgotten, must not cost a manifest."""
+    """Raise InputError if `path` holds anything but a baseline.
+
+    With the baseline's name forgotten, `--write-baseline train.csv dev.csv` would lose a manifest.
+    """
     if path.is_file():
         with open(path, "rb") as file:
             opening = file.read(1000).replace(b"\0", b"")  # it may have been saved as UTF-16
@@ -69,8 +91,8 @@ def check_replaceable(path: Path) -> None:
             )
 
 
-def write(path: Path, baseline: Baseline) -> None:
-    """Sorted, with a fingerprint to a line, so that a diff shows only what changed."""
+def write(path: Path, baseline: Mapping[str, np.ndarray]) -> None:
+    """Write each code's fingerprints, sorted and one to a line, so that diffs are small."""
     findings = {
         code: np.sort(known).astype(">u8").tobytes().hex(" ", 8).split()
         for code, known in sorted(baseline.items())
@@ -81,7 +103,7 @@ def write(path: Path, baseline: Baseline) -> None:
 
 
 def read(path: Path) -> Baseline:
-    """Raises InputError for anything but a whole baseline."""
+    """Read a baseline of any version. Raise InputError if the file is not a valid one."""
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:
@@ -95,13 +117,14 @@ def read(path: Path) -> Baseline:
         raise InputError(f"{path} is not a baseline: it is not JSON text", _REWRITE) from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path} is not a ctcaudit baseline", _REWRITE)
-    if document.get("version") != VERSION:
+    if (version := document.get("version")) not in (1, VERSION):
         raise InputError(
-            f"{path} has baseline version {document.get('version')!r}; ctcaudit reads {VERSION}",
+            f"{path} has baseline version {version!r}; ctcaudit reads up to {VERSION}",
             "Upgrade ctcaudit, or write the file again with --write-baseline FILE.",
         )
     try:
-        return {code: _parse(known) for code, known in document["findings"].items()}
+        listed = document["findings"].items()
+        return Baseline({code: _parse(known) for code, known in listed}, version)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged: 'findings' must give each code a list of 16-digit fingerprints",

@@ -1,11 +1,18 @@
-"""What 0.1.0 hashed into a baseline for a finding about the whole dataset.
+"""The other keys that a version 1 baseline may hold.
 
-It took the message, less its numbers and plurals. The sentences here are that release's, and must
-never change, whatever the findings say today.
+Release 0.2.0 wrote version 1 with today's keys. Release 0.1.0 hashed messages in two cases: for a
+row without a label, and, without numbers and plurals, for a finding about the whole dataset. The
+sentences here are that release's, and must never change.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from itertools import product
+
+import numpy as np
+
+from ctcaudit.report.findings import FlaggedRows
+from ctcaudit.report.samples import SampleBlock
 
 _SHAPE_MISMATCHES = [
     f"the scores have shape {shape}, but there {verb} 1 label{layout}{empty}"
@@ -48,8 +55,29 @@ _SENTENCES = {
 }
 
 
-def released_keys(code: str, subject: str) -> list[str]:
-    """The keys under which a baseline from 0.1.0 may list this finding."""
-    kind, _, name = subject.partition(" ")
-    sentences = _SENTENCES.get((code, kind), [])
-    return [re.sub(r"\d[\d,.]*|s\b", "", sentence.format(name)) for sentence in sentences]
+class OldKeys:
+    """The keys that release 0.1.0 gave to the findings of this run."""
+
+    def __init__(self) -> None:
+        self._bad_rows: dict[int, str] = {}  # by sample index
+
+    def add_block(self, first_index: int, block: SampleBlock, flags: Sequence[FlaggedRows]) -> None:
+        """Remember the key of each unreadable row, which all findings about that row had."""
+        names = block.table["id"] if "id" in block.table.column_names else None
+        for group in (each for each in flags if each.code == "bad-row"):
+            for row in group.rows.tolist():
+                name = "" if names is None else names[row].as_py() or ""
+                self._bad_rows[first_index + row] = f"{name}\n{group.describe(row).message}"
+
+    def of(
+        self, code: str, keys: Sequence[bytes], indices: np.ndarray | None
+    ) -> Iterator[tuple[int, bytes]]:
+        """Yield each old key of the findings that now have `keys`, after the finding's position."""
+        if indices is None:
+            kind, _, name = keys[0].decode().partition(" ")
+            for sentence in _SENTENCES.get((code, kind), []):
+                yield 0, re.sub(r"\d[\d,.]*|s\b", "", sentence.format(name)).encode()
+        else:
+            for position, index in enumerate(indices.tolist()):
+                if index in self._bad_rows:
+                    yield position, self._bad_rows[index].encode(errors="backslashreplace")

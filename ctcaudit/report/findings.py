@@ -1,4 +1,4 @@
-"""A finding, and the columnar form in which checks hand over many at once."""
+"""A finding, and the array form in which a check flags many samples at once."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from ctcaudit.report.codes import CODES, Severity
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A label as shown under a finding, with the [start, stop) spans of `text` to point at."""
+    """A label to show under a finding. `marks` are the [start, stop) ranges to highlight."""
 
     text: str
     marks: tuple[tuple[int, int], ...] = ()
@@ -21,7 +21,7 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Media:
-    """Where a report can get a sample's sound or picture: a local path, or embedded bytes."""
+    """The location of a sample's audio or image. `source` is a local path or the file's bytes."""
 
     kind: Literal["audio", "image"]
     source: str | bytes
@@ -33,7 +33,7 @@ class Media:
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. If `index` is None, it concerns the whole dataset or an untraced sample.
+    """One error or warning. `index` is None for the whole dataset or an unidentified sample.
 
     `details` holds the numbers behind the message, such as `min_frames`. The fields after it
     serve the report writers and are not part of the public interface.
@@ -50,7 +50,7 @@ class Finding:
     excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
     media: Media | None = field(default=None, repr=False, compare=False)
     rank: float = field(default=0.0, repr=False, compare=False)
-    # Tells a code's findings about the whole dataset apart. Baselines hash it, so it never changes.
+    # Distinguishes a code's findings about the whole dataset. Baselines hash it: never change it.
     subject: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -59,21 +59,26 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
-        """`error` or `warning`. It depends on the code alone."""
+        """Either `error` or `warning`, as the code determines."""
         return CODES[self.code].severity
 
     @property
     def dataset_index(self) -> int | None:
-        """The sample's index in the user's Dataset, where the guard in training can tell it."""
+        """The sample's index in the user's Dataset, if it was identified in training."""
         return self.details.get("dataset_index")
 
     @property
+    def batch_row(self) -> int | None:
+        """The sample's position in its batch, for the findings of an InfiniteLossError."""
+        return self.details.get("batch_row")
+
+    @property
     def is_of_a_sample(self) -> bool:
-        """A sample that was met in training may have no index."""
+        """Whether the finding concerns one sample. In training, that sample may have no index."""
         return self.index is not None or "dataset" in self.details
 
     def to_dict(self) -> dict[str, Any]:
-        """The finding as the JSON report has it."""
+        """Return the finding as it appears in the JSON report."""
         return {
             "code": self.code,
             "severity": self.severity,
@@ -89,10 +94,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class FlaggedRows:
-    """The samples of one block that have one code. Only those listed in a report get described.
+    """The samples of one block that have one code. Findings are built only for those listed.
 
     rows:     ascending positions in the block.
-    describe: a position to its finding. The tally fills in id, index, file and line.
+    describe: builds the finding for a position. The tally fills in id, index, file and line.
     rank:     one value per entry of `rows`; a capped list keeps the highest.
     """
 
@@ -102,13 +107,13 @@ class FlaggedRows:
     rank: np.ndarray | None = None
 
     def only(self, chosen: np.ndarray | slice) -> "FlaggedRows":
-        """The same, for some entries of `rows`."""
+        """Return the subset that `chosen` selects from `rows`."""
         rank = None if self.rank is None else self.rank[chosen]
         return FlaggedRows(self.code, self.rows[chosen], self.describe, rank)
 
 
 def group_by_code(found: Iterable[tuple[int, Finding]]) -> list[FlaggedRows]:
-    """Group ready-made findings of single samples by code. Each sample keeps its first."""
+    """Group (row, finding) pairs by code. A row keeps only its first finding of each code."""
     by_code: dict[str, dict[int, Finding]] = {}
     for sample, finding in found:
         by_code.setdefault(finding.code, {}).setdefault(sample, finding)
@@ -118,5 +123,5 @@ def group_by_code(found: Iterable[tuple[int, Finding]]) -> list[FlaggedRows]:
 
 
 def worst_first(finding: Finding) -> tuple[bool, float, int]:
-    """Sort key among the findings of one code. Those about the whole dataset lead."""
+    """Return the sort key within a code: findings about the whole dataset, then by rank."""
     return finding.index is not None, -finding.rank, finding.index or 0

@@ -1,4 +1,4 @@
-"""The gates: which findings count, and how many of them fail the run."""
+"""The gates: the options that decide which findings count, and whether the run passes."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from ctcaudit.util.wording import counted, quoted
 
 
 class Gates:
-    """Bad options are refused as this is made, so before the work and not after it."""
+    """The parsed gate options. Invalid ones raise InputError here, before the audit starts."""
 
     def __init__(self, options: GateOptions) -> None:
         self._options = options
@@ -41,7 +41,7 @@ class Gates:
         )
 
     def judge(self, report: Report) -> Report:
-        """The report with its verdict. A baseline is written now, if one was asked for."""
+        """Return the report with `passed` set, and write the baseline if one was requested."""
         options, notes = self._options, report.notes
         stated = {
             "select": sorted(self._selected),
@@ -57,6 +57,7 @@ class Gates:
         return replace(report, settings=settings, notes=notes, passed=passed, exit_reason=reason)
 
     def _verdict(self, report: Report) -> tuple[bool, str]:
+        """Return whether the run passes, and a sentence if the gates changed the usual outcome."""
         errors, warnings = report.summary["errors"], report.summary["warnings"]
         fail_on, max_errors = self._options.fail_on, self._options.max_errors
         if fail_on == "never":
@@ -71,6 +72,7 @@ class Gates:
         return True, f"Exit 0: the errors are within {limit}." if errors else ""
 
     def _tolerated(self, samples: int) -> Fraction:
+        """Return how many errors --max-errors allows in a dataset of this size."""
         text = "0" if self._options.max_errors is None else str(self._options.max_errors).strip()
         if re.fullmatch(r"[0-9]+", text):
             return Fraction(text)
@@ -83,6 +85,7 @@ class Gates:
 
 
 def _codes(flag: str, values: str | Sequence[str]) -> frozenset[str]:
+    """Parse the value of --select or --ignore into a set of codes."""
     names = (values if isinstance(values, str) else ",".join(values)).replace(",", " ").split()
     for name in names:
         if name not in CODES:

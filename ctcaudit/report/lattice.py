@@ -1,4 +1,4 @@
-"""A sample's CTC lattice, as `explain` hands it over to be drawn."""
+"""The data of one sample's CTC lattice, which `explain` passes to the picture writer."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Lattice:
-    """L tokens make 2L + 1 states: state 2i + 1 is token i, and the others are blanks.
+    """A lattice of 2L + 1 states for L tokens. State 2i + 1 is token i; the others are blanks.
 
     earliest, latest: (2L + 1,) the frames between which a complete path can be in each state.
     path:      the state at each frame. Unless it `is_best`, it is the quickest path, which is

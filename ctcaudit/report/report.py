@@ -1,4 +1,4 @@
-"""The outcome of an audit, and its JSON form."""
+"""The result of an audit, and its JSON form."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,17 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.report.documents import Summary
-from ctcaudit.report.envelope import envelope, strict
-from ctcaudit.report.finding_spool import FindingSpool
 from ctcaudit.report.findings import Finding, worst_first
 from ctcaudit.report.samples import SampleStore
+from ctcaudit.report.writers.json_text import envelope, strict
 
 DEFAULT_MAX_FINDINGS = 1000
 
 
 @dataclass(frozen=True)
 class Report:
-    """What an audit found.
+    """The result of an audit.
 
     settings: what was given or inferred, such as the tokenizer and the frame rule.
     notes:    caveats that are not faults.
@@ -40,10 +39,8 @@ class Report:
     by_file: Mapping[str | None, Counter[str]] = field(default_factory=dict, repr=False)
     baseline: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     passed: bool = True
-    exit_reason: str = field(default="", repr=False)  # where the gates made it other than usual
+    exit_reason: str = field(default="", repr=False)  # set if the gates changed the exit code
     first_input: str = field(default="", repr=False)
-    # Where this is set, it has every finding, and `findings` has only the worst.
-    spool: FindingSpool | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -51,25 +48,26 @@ class Report:
         return bool(self.summary["errors"] == 0)
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """Return the document that `--json` prints."""
         document = self.head() | {"findings": [finding.to_dict() for finding in self.findings]}
         if self.lists_samples:
             document["samples"] = listed_columns(self.to_arrow()).to_pylist()
         return dict(strict(document))
 
     def to_arrow(self) -> pa.Table:
-        """One row per sample, with its counts and the codes of its findings."""
+        """Return a table with one row per sample: its counts and the codes of its findings."""
         return pa.concat_tables(self.store.tables())
 
     def _repr_html_(self) -> str:
-        from ctcaudit.report.jupyter_repr import render
+        from ctcaudit.report.writers.jupyter_repr import render
 
         return render(self.summary, self.findings, self.settings, self.notes)
 
     def head(self) -> dict[str, Any]:
-        """The document up to its lists of findings and samples, which writers stream."""
+        """Return the JSON document without its lists of findings and samples."""
         return {
             **envelope(self.command, self.ok),
+            "passed": self.passed,
             "settings": self.settings,
             "notes": self.notes,
             "summary": self.summary,
@@ -77,12 +75,12 @@ class Report:
 
 
 def listed_columns(table: pa.Table) -> pa.Table:
-    """The part of the sample table that the JSON `samples` list holds."""
+    """Return the columns of the sample table that the JSON `samples` list holds."""
     return table.drop_columns(["file", "line", "codes"])
 
 
 def capped(report: Report, per_code: int) -> Report:
-    """The same report with only the worst `per_code` findings of each code; 0 keeps all."""
+    """Return the report with only the worst `per_code` findings of each code; 0 keeps all."""
     if not per_code:
         return report
     seen: Counter[str] = Counter()

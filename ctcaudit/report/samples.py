@@ -1,6 +1,6 @@
-"""One row of facts per sample: where it is, its counts, and the codes of its findings."""
+"""The sample table: each sample's location, its counts, and the codes of its findings."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,20 +28,21 @@ COLUMNS = pa.schema(
 
 @dataclass(frozen=True)
 class SampleBlock:
-    """Consecutive samples, as a report keeps them.
+    """The part of the sample table for one block of consecutive samples.
 
-    table: has label_length, repeats, frames and feasible, null where unknown. It may have id (the
-           index stands in for a null), line, and file (in place of `file`). Further columns reach
-           the reports too. A column index replaces the samples' positions.
-    keys:  for a baseline, strings that follow each sample when rows move. The first array is
-           today's, and any others are what earlier releases hashed.
+    table: has label_length, repeats, frames and feasible, null where unknown. It may have id (a
+           null is replaced by the index), line, and file (which overrides `file`). A column named
+           index replaces the samples' positions. Any other columns appear in the reports too.
+    keys:  for a baseline, a string for each sample that does not change when rows move.
     """
 
     table: pa.Table
     file: str | None = None
-    keys: Sequence[pa.Array | pa.ChunkedArray] = ()
+    keys: pa.Array | pa.ChunkedArray | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.keys, list | tuple):  # TEMPORARY
+            object.__setattr__(self, "keys", self.keys[0] if self.keys else None)
         if self.file is not None:  # a file's name need not be UTF-8, but Arrow's strings must
             object.__setattr__(self, "file", self.file.encode(errors="backslashreplace").decode())
 
@@ -49,14 +50,14 @@ class SampleBlock:
         return self.table.num_rows
 
     def count_by_file(self, rows: np.ndarray) -> dict[str | None, int]:
-        """How many of some rows each file holds."""
+        """Return how many of `rows` come from each file."""
         if "file" not in self.table.column_names:
             return {self.file: len(rows)}
         counts = pc.value_counts(self.table["file"].take(rows).cast(pa.string()))
         return {entry["values"]: entry["counts"] for entry in counts.to_pylist()}
 
     def locate(self, rows: np.ndarray, first_index: int) -> pa.Table:
-        """The id, index, file and line of some rows, which must ascend."""
+        """Return the id, index, file and line of `rows`, which must be ascending."""
         present = [name for name in COLUMNS.names[:4] if name in self.table.column_names]
         chosen = self.table.select(present)
         if len(rows) != len(self):
@@ -74,7 +75,7 @@ class SampleBlock:
         return pa.table(columns)
 
     def shown(self, first_index: int) -> pa.Table:
-        """The samples as users see them, less their codes."""
+        """Return the block with the public columns of the sample table, except `codes`."""
         table = self.locate(np.arange(len(self)), first_index)
         given = dict(zip(self.table.column_names, self.table.columns, strict=True))
         given["min_frames"] = pc.add(given["label_length"], given["repeats"])
@@ -88,7 +89,7 @@ class SampleBlock:
 
 @dataclass
 class _Marks:
-    """Which samples of a block have each code, as a bit per sample."""
+    """The codes of one block's samples, stored as one bit per sample and code."""
 
     size: int
     bits: dict[str, np.ndarray] = field(default_factory=dict)
@@ -108,7 +109,7 @@ class _Marks:
 
 
 class SampleStore:
-    """The blocks of an audit, in order. A sample's index counts from the first of all."""
+    """All sample blocks of an audit, in order. Indices count from the first block's start."""
 
     def __init__(self) -> None:
         self._tables, self._keys = Spool(), Spool()
@@ -120,31 +121,31 @@ class SampleStore:
         return self._starts[-1]
 
     def append(self, block: SampleBlock) -> int:
-        """Keep one more block, and return its number."""
+        """Add a block, and return its number."""
         self._tables.append(block.table)
-        self._keys.append(pa.table({str(n): keys for n, keys in enumerate(block.keys)}))
+        self._keys.append(pa.table({} if block.keys is None else {"key": block.keys}))
         self._files.append(block.file)
         self._marks.append(_Marks(len(block)))
         self._starts.append(len(self) + len(block))
         return len(self._files) - 1
 
     def block(self, number: int) -> tuple[int, SampleBlock]:
-        """A block as it was appended, after the index of its first sample."""
-        keys = self._keys[number].columns
+        """Return the index of a block's first sample, and the block."""
+        keys = next(iter(self._keys[number].columns), None)
         return self._starts[number], SampleBlock(self._tables[number], self._files[number], keys)
 
     def blocks(self) -> Iterator[tuple[int, SampleBlock]]:
-        """Every block in turn."""
+        """Iterate over all blocks, each with the index of its first sample."""
         return map(self.block, range(len(self._files)))
 
     def by_block(self, indices: np.ndarray) -> Iterator[tuple[int, slice]]:
-        """The number of each block that holds some of the ascending `indices`, and which."""
+        """Split ascending `indices` by block, yielding a block's number and a slice of them."""
         edges = np.searchsorted(indices, self._starts)
         for number in np.flatnonzero(np.diff(edges)).tolist():
             yield number, slice(edges[number], edges[number + 1])
 
     def locate(self, indices: np.ndarray) -> pa.Table:
-        """The id, index, file and line of some samples, whose indices must ascend."""
+        """Return the id, index, file and line of the samples at ascending `indices`."""
         places = []
         for number, part in self.by_block(indices):
             start, block = self.block(number)
@@ -152,7 +153,7 @@ class SampleStore:
         return pa.concat_tables(places)
 
     def mark(self, number: int, rows: np.ndarray, code: str) -> np.ndarray:
-        """Give a code to some rows of a block. Returns which of them did not have it yet."""
+        """Add a code to rows of a block, and return a mask of those that did not have it yet."""
         mask = self._marks[number].having([code])
         new = ~mask[rows]
         mask[rows] = True
@@ -160,12 +161,12 @@ class SampleStore:
         return new
 
     def with_errors(self) -> np.ndarray:
-        """For every sample, whether it has an error."""
+        """Return a mask of the samples that have an error."""
         errors = [code.name for code in CODES.values() if code.severity == "error"]
         return np.concatenate([np.zeros(0, bool), *(each.having(errors) for each in self._marks)])
 
     def tables(self) -> Iterator[pa.Table]:
-        """The samples as users see them, a block at a time. There is always at least one table."""
+        """Yield the public sample table a block at a time, or one empty table if there is none."""
         if not self._marks:
             yield COLUMNS.append(pa.field("codes", pa.list_(pa.string()))).empty_table()
         for marks, (first_index, block) in zip(self._marks, self.blocks(), strict=True):

@@ -1,4 +1,4 @@
-"""A list of Arrow tables that moves to a temporary file past a size, so that memory stays flat."""
+"""A list of Arrow tables that overflows to a temporary file, so that memory use is bounded."""
 
 import tempfile
 import weakref
@@ -13,7 +13,7 @@ MEMORY_BYTES = 32 << 20
 
 
 class Spool:
-    """Tables are appended, and read back by their number."""
+    """An append-only list of tables. Those past the first `MEMORY_BYTES` are kept on disk."""
 
     def __init__(self) -> None:
         self._entries: list[pa.Table | tuple[int, int]] = []  # or its offset and size in the file
@@ -34,11 +34,12 @@ class Spool:
             return pa.ipc.open_stream(file.read(size)).read_all()
 
     def append(self, table: pa.Table) -> None:
-        """Keep one more table."""
+        """Add a table at the end."""
         self._bytes += table.nbytes
         self._entries.append(table if self._bytes <= MEMORY_BYTES else self._spill(table))
 
     def _spill(self, table: pa.Table) -> tuple[int, int]:
+        """Write a table to the temporary file, and return its offset and size there."""
         with temporary_space("keep per-sample results"):
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

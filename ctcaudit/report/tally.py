@@ -1,40 +1,35 @@
-"""Adds up what the checks find: exact counts, the worst findings, and the sample table."""
+"""Collect the checks' results: exact counts, the worst findings, and the sample table."""
 
-from bisect import bisect
+from bisect import bisect, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.report.baseline import Allowance, Baseline, fingerprints
-from ctcaudit.report.baseline_v1 import released_keys
+from ctcaudit.report.baseline import Baseline, BaselineMatcher, fingerprints
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.documents import Summary
-from ctcaudit.report.finding_spool import FindingSpool
 from ctcaudit.report.findings import Finding, FlaggedRows, worst_first
 from ctcaudit.report.report import DEFAULT_MAX_FINDINGS, Report
 from ctcaudit.report.samples import SampleBlock, SampleStore
 from ctcaudit.util.wording import counted
 
-_WORST_KEEP_MEDIA = 100  # findings of each code
-_LARGE_MEDIA_BYTES = 1 << 16
-_WORST_BESIDE_SPOOL = 5000  # of each code; the formats with an overall cap list no more
-_SPOOLED_AT_ONCE = 2000
+_EMBEDDED_MEDIA_BYTES = 100 << 20  # kept in memory for the worst findings of each code
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which findings a report lists.
+    """The options that decide which findings a report counts and lists.
 
-    max_findings:    per code; 0 lists all.
+    max_findings:    how many to list per code; 0 lists all.
     ignored:         codes that do not count at all.
     baseline:        known findings. They are silenced, but their samples still carry the code.
-    record_baseline: take every finding as known, and hand the baseline back in the report.
-    spool:           when all findings are listed, keep them in a file for the writers to stream.
+    record_baseline: treat every finding as known, and return the new baseline in the report.
     """
 
     max_findings: int = DEFAULT_MAX_FINDINGS
@@ -42,7 +37,7 @@ class Selection:
     ignored: frozenset[str] = frozenset()
     baseline: Baseline | None = None
     record_baseline: bool = False
-    spool: bool = False
+    spool: bool = False  # TEMPORARY
 
     @property
     def needs_keys(self) -> bool:
@@ -51,24 +46,23 @@ class Selection:
 
 
 class Tally:
-    """Blocks are added in order. Findings that need the whole dataset are added afterwards."""
+    """Accumulates a report. Add the blocks in order, then the findings that need all of them."""
 
     def __init__(self, selection: Selection) -> None:
         self.samples = SampleStore()
         self.dataset_findings: list[Finding] = []  # all that count, listed or not
         self._selection = selection
-        self._spool = FindingSpool() if selection.spool and not selection.max_findings else None
-        self._limit = _WORST_BESIDE_SPOOL if self._spool else selection.max_findings
         self._verdicts: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self._listed: defaultdict[str, list[Finding]] = defaultdict(list)
+        self._with_media: defaultdict[str, list[Finding]] = defaultdict(list)
         self._by_file: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
         self._suppressed = 0
-        self._allowance = Allowance(selection.baseline or {})
+        self._baseline = BaselineMatcher(selection.baseline or Baseline({}))
         self._recorded: defaultdict[str, list[np.ndarray]] = defaultdict(list)
 
-    def add_block(self, block: SampleBlock, flags: Iterable[FlaggedRows]) -> None:
-        """Add the next samples, with flags whose rows count from the start of the block."""
+    def add_block(self, block: SampleBlock, flags: Sequence[FlaggedRows]) -> None:
+        """Add the next block of samples, with `flags` whose rows are positions in that block."""
         first_index = len(self.samples)
         number = self.samples.append(block)
         feasible = block.table["feasible"]
@@ -76,34 +70,36 @@ class Tally:
         self._verdicts["unjudged"] += feasible.null_count
         if block.file is not None:
             self._by_file.setdefault(block.file, Counter())
+        if old_keys := self._baseline.old_keys:
+            old_keys.add_block(first_index, block, flags)
         for group in flags:
             self._flag(number, first_index, block, group)
 
     def add_flags(self, group: FlaggedRows) -> None:
-        """Flag samples that were added earlier. Here the rows are their indices."""
+        """Flag samples that were added earlier. Here the rows are indices in the whole dataset."""
         for number, part in self.samples.by_block(group.rows):
             first_index, block = self.samples.block(number)
             self._flag(number, first_index, block, _from_index(first_index, group.only(part)))
 
     def add_finding(self, finding: Finding) -> None:
         """Add a finding about the whole dataset."""
-        keys = [finding.subject, *released_keys(finding.code, finding.subject)]
-        encoded = [[key.encode(errors="backslashreplace")] for key in keys]
+        key = finding.subject.encode(errors="backslashreplace")
         if finding.code in self._selection.ignored:
             self._suppressed += 1
-        elif not self._known(finding.code, encoded)[0]:
+        elif not self._in_baseline(finding.code, [key], None)[0]:
             self.dataset_findings.append(finding)
             self._counts[finding.code] += 1
             self._by_file[finding.file][finding.code] += 1
             self._list(finding.code, [finding])
-            if self._spool:
-                self._spool.extend([finding])
 
     def report(
         self, command: str, settings: dict[str, Any], notes: list[str], **summary: Any
     ) -> Report:
-        """The report so far. `summary` holds the command's own entries."""
-        findings = [finding for code in CODES for finding in self._listed[code]]
+        """Return the report so far. `summary` holds the command's own summary entries."""
+        findings = []
+        for code in CODES:
+            with_media = {each.index: each for each in self._with_media[code]}
+            findings += [with_media.get(each.index, each) for each in self._listed[code]]
         findings.sort(key=lambda finding: -1 if finding.index is None else finding.index)
         by_code = {code: self._counts[code] for code in CODES if self._counts[code]}
         errors = sum(n for code, n in by_code.items() if CODES[code].severity == "error")
@@ -114,12 +110,12 @@ class Tally:
             "unjudged": self._verdicts["unjudged"],
             "errors": errors,
             "warnings": self._counts.total() - errors,
-            "omitted": 0 if self._spool else self._counts.total() - len(findings),
+            "omitted": self._counts.total() - len(findings),
             "by_code": by_code,
         }
         if self._selection.ignored or self._selection.needs_keys:
             counts["suppressed"] = self._suppressed
-        if gone := self._allowance.unused(self._selection.ignored):
+        if gone := self._baseline.unmatched(self._selection.ignored):
             notes = [
                 *notes,
                 f"the baseline lists {counted(gone, 'finding')} that this run did not meet; "
@@ -136,41 +132,36 @@ class Tally:
             by_file=dict(self._by_file),
             baseline={code: np.concatenate(parts) for code, parts in self._recorded.items()},
             passed=not errors,
-            spool=self._spool if len(findings) < self._counts.total() else None,
         )
 
     def _flag(self, number: int, first_index: int, block: SampleBlock, group: FlaggedRows) -> None:
+        """Count and list flagged rows of the block `number`, unless they are silenced."""
         if group.code in self._selection.ignored or not len(group.rows):
             self._suppressed += len(group.rows)
             return
         group = group.only(self.samples.mark(number, group.rows, group.code))
-        if self._selection.needs_keys:
-            keys = [each.take(group.rows).cast(pa.large_binary()) for each in block.keys]
-            group = group.only(~self._known(group.code, [each.to_pylist() for each in keys]))
+        if self._selection.needs_keys and block.keys is not None:
+            keys = block.keys.take(group.rows).cast(pa.large_binary()).to_pylist()
+            group = group.only(~self._in_baseline(group.code, keys, group.rows + first_index))
         if len(group.rows):
             self._counts[group.code] += len(group.rows)
             for file, count in block.count_by_file(group.rows).items():
                 self._by_file[file][group.code] += count
             self._list(group.code, _described(self._worst(group, first_index), block, first_index))
-        if self._spool:
-            for start in range(0, len(group.rows), _SPOOLED_AT_ONCE):
-                part = group.only(slice(start, start + _SPOOLED_AT_ONCE))
-                self._spool.extend(_described(part, block, first_index))
 
-    def _known(self, code: str, keys: list[list[bytes]]) -> np.ndarray:
-        """Which findings the baseline silences. `keys` has today's first, then older ones."""
-        known = np.full(len(keys[0]), self._selection.record_baseline)
+    def _in_baseline(self, code: str, keys: list[bytes], indices: np.ndarray | None) -> np.ndarray:
+        """Return a mask of the findings that the baseline silences, or record all as known."""
         if self._selection.record_baseline:
-            self._recorded[code].append(fingerprints(keys[0]))
+            self._recorded[code].append(fingerprints(keys))
+            known = np.ones(len(keys), bool)
         else:
-            for found in map(fingerprints, keys):
-                known[~known] = self._allowance.excuse(code, found[~known])
+            known = self._baseline.match(code, keys, indices)
         self._suppressed += int(known.sum())
         return known
 
     def _worst(self, group: FlaggedRows, first_index: int) -> FlaggedRows:
-        """Those rows that can still enter the capped list."""
-        limit, listed = self._limit, self._listed[group.code]
+        """Return the rows that rank high enough to enter the capped list."""
+        limit, listed = self._selection.max_findings, self._listed[group.code]
         if limit and len(listed) == limit:
             rank, last = _ranks(group), listed[-1]
             earlier = group.rows + first_index < (last.index or 0)
@@ -180,16 +171,18 @@ class Tally:
         return group
 
     def _list(self, code: str, findings: list[Finding]) -> None:
-        listed, limit = self._listed[code], self._limit
+        """Add findings to the capped list. Only the worst keep media that is held in memory."""
+        if with_media := [each for each in findings if _embedded_bytes(each)]:
+            kept = sorted([*self._with_media[code], *with_media], key=worst_first)
+            sizes = list(accumulate(map(_embedded_bytes, kept)))
+            self._with_media[code] = kept[: bisect(sizes, _EMBEDDED_MEDIA_BYTES)]
+            findings = [replace(f, media=None) if _embedded_bytes(f) else f for f in findings]
+        listed, limit = self._listed[code], self._selection.max_findings
         if not limit:
             listed += findings
             return
         for finding in findings:
-            place = bisect(listed, worst_first(finding), key=worst_first)
-            listed.insert(place, finding)
-            outside = max(place, _WORST_KEEP_MEDIA)  # the new finding, or the one it pushed down
-            if outside < len(listed):
-                listed[outside] = _without_large_media(listed[outside])
+            insort(listed, finding, key=worst_first)
         del listed[limit:]
 
 
@@ -200,6 +193,7 @@ def _ranks(group: FlaggedRows) -> np.ndarray:
 
 
 def _described(group: FlaggedRows, block: SampleBlock, first_index: int) -> list[Finding]:
+    """Build the findings of flagged rows, each with its sample's location."""
     if not len(group.rows):
         return []
     places = block.locate(group.rows, first_index).to_pylist()
@@ -212,11 +206,10 @@ def _described(group: FlaggedRows, block: SampleBlock, first_index: int) -> list
 
 
 def _from_index(start: int, group: FlaggedRows) -> FlaggedRows:
+    """Convert rows from dataset indices to positions in the block that begins at `start`."""
     return replace(group, rows=group.rows - start, describe=lambda row: group.describe(start + row))
 
 
-def _without_large_media(finding: Finding) -> Finding:
-    """A thousand embedded clips would take more memory than the rest of an audit."""
+def _embedded_bytes(finding: Finding) -> int:
     source = finding.media.source if finding.media else None
-    large = isinstance(source, bytes) and len(source) > _LARGE_MEDIA_BYTES
-    return replace(finding, media=None) if large else finding
+    return len(source) if isinstance(source, bytes) else 0

@@ -1,1 +1,1 @@
-"""What every part needs: the version, limits, progress, cores and Arrow columns."""
+"""Helpers that all other packages may use, for files, text, progress and Arrow columns."""

@@ -1,4 +1,4 @@
-"""Notices an input that changes during a run, for which no verdict could be trusted."""
+"""Detect an input file that changes during a run, which would make the result unreliable."""
 
 import os
 import stat
@@ -16,7 +16,10 @@ _watched: ContextVar[dict[str, _State] | None] = ContextVar("watched", default=N
 
 @contextmanager
 def watching_inputs() -> Iterator[None]:
-    """Within the block, `watch` has effect. At its end, a change is raised in place of all else."""
+    """Enable `watch` within the block, and raise InputError at its end if a watched file changed.
+
+    That error replaces any other exception from the block.
+    """
     token = _watched.set({})
     try:
         yield
@@ -30,7 +33,7 @@ def watching_inputs() -> Iterator[None]:
 
 
 def watch(paths: Iterable[str | os.PathLike[str]]) -> None:
-    """Remember how these files are now, unless they are watched already. Call it before reading."""
+    """Record the current state of files that are not yet watched. Call it before reading them."""
     if (watched := _watched.get()) is not None:
         for name in (os.fspath(path) for path in paths):
             if name not in watched and (state := _state(name)):
@@ -48,7 +51,10 @@ def require_unchanged() -> None:
 
 
 def _state(name: str) -> _State | None:
-    """None for all but a regular file. A pipe is copied before it is read."""
+    """Return a regular file's identity, size and times, or None for anything else.
+
+    A pipe needs no watching, since it is copied before it is read.
+    """
     try:
         status = os.stat(name)
     except (OSError, ValueError):

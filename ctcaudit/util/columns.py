@@ -1,23 +1,23 @@
-"""Arrow columns as plain arrays."""
+"""Convert between Arrow columns and NumPy arrays, without copies where possible."""
 
 import numpy as np
 import pyarrow as pa
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:
-    """A column that has only one chunk is not copied."""
+    """Return a chunked column as one array. A single chunk is not copied."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def numbers_of(array: pa.Array, dtype: type[np.generic]) -> np.ndarray:
-    """A view of an array with no nulls."""
+    """Return a NumPy view of a numeric Arrow array that has no nulls."""
     if not len(array):
         return np.zeros(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
 def bounds_of(array: pa.Array) -> np.ndarray:
-    """Where each string or list starts in the array's data, and where the last one ends."""
+    """Return the (N + 1,) offsets of N strings or lists in their array's data."""
     if not len(array):
         return np.zeros(1, np.int64)
     large = pa.types.is_large_string(array.type) or pa.types.is_large_list(array.type)
@@ -27,7 +27,7 @@ def bounds_of(array: pa.Array) -> np.ndarray:
 
 
 def bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The UTF-8 of all rows, without a copy, and each row's offset in it."""
+    """Return a view of the UTF-8 bytes of N strings, and their (N + 1,) offsets in it."""
     bounds = bounds_of(texts)
     if bounds[0] == bounds[-1]:
         return np.zeros(0, np.uint8), bounds - bounds[0]
@@ -36,12 +36,15 @@ def bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_ascii(data: np.ndarray) -> bool:
-    """Whether these bytes are all ASCII, so that each is one character."""
+    """Return whether all bytes are ASCII, so that each is one character."""
     return bool(data.max(initial=0) < 0x80)
 
 
 def nullable(values: np.ndarray, known: np.ndarray) -> pa.Array:
-    """`values`, null where not `known`. Several times faster than pa.array with a mask."""
+    """Return `values` as an Arrow array with nulls where `known` is false.
+
+    This is several times faster than `pa.array` with a mask.
+    """
     validity = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
     buffers = [validity, pa.py_buffer(np.ascontiguousarray(data))]

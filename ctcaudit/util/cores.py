@@ -1,10 +1,10 @@
-"""How much of the machine this process may use."""
+"""Count the CPU cores that this process may use."""
 
 import os
 
 
 def available_threads() -> int:
-    """The cores that the scheduler allows, which may be fewer than the machine has."""
+    """Return the number of cores that this process may run on, which can be fewer than exist."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Writing files so that they are either whole or untouched."""
+"""Check output paths, and write files atomically."""
 
 import os
 import shutil
@@ -14,12 +14,12 @@ _unfinished: set[Path] = set()
 
 
 def cache_folder() -> Path:
-    """Where results that can be worked out again are kept between runs."""
+    """Return the default folder for results that are cached between runs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctcaudit")
 
 
 def same_file(first: Path, second: Path) -> bool:
-    """Whether two paths lead to one file, which need not exist yet."""
+    """Return whether two paths lead to the same file, which need not exist yet."""
     try:
         return first.samefile(second)
     except OSError:
@@ -46,9 +46,10 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def atomic_path(path: Path, one_of_many: bool = False) -> Iterator[Path]:
-    """Yield a scratch path to write. It becomes `path` only if the block ends without an error.
+    """Yield a temporary path to write, and rename it to `path` if the block succeeds.
 
-    No input may have changed either. For `one_of_many` files, that is left to the last of them.
+    Before the rename, raise InputError if a watched input has changed. `one_of_many` skips that
+    check, for a caller that writes many files and checks with the last one.
     """
     try:
         if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
@@ -88,7 +89,7 @@ def remove_unfinished() -> None:
 
 @contextmanager
 def temporary_space(purpose: str) -> Iterator[None]:
-    """Blame the temporary folder, and not the input, for an OSError within the block."""
+    """Report an OSError within the block as a problem with the temporary folder."""
     try:
         yield
     except OSError as error:

@@ -1,18 +1,19 @@
-"""How long work tells the command line where it is."""
+"""The callbacks through which long work reports its progress."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 
 def ignore(*_: object) -> None:
-    """Stands in where nobody listens."""
+    """Do nothing. This is the default callback."""
 
 
 @dataclass(frozen=True)
 class Progress:
-    """update(what, done, total) moves a bar, total being None if unknown; notice(text) says a line.
+    """Progress callbacks, which do nothing by default and may be called from any thread.
 
-    Both do nothing by default, and may be called from any thread.
+    update(what, done, total) moves the progress bar; `total` is None if unknown.
+    notice(text) prints one line at once.
     """
 
     update: Callable[[str, int, int | None], None] = ignore

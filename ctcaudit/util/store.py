@@ -1,82 +1,62 @@
-"""Values kept between runs, in one SQLite file.
+"""A key-value cache in one SQLite file.
 
-A store can only save time. When it is damaged it is rebuilt, and when it cannot be used the run
-goes on without it. Each value carries a checksum, since SQLite does not notice a changed one.
+The cache only saves time. A damaged file is replaced, and after any other failure the run goes on
+without it.
 """
 
 import sqlite3
-import zlib
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-LOCK_SECONDS = 0.5  # per attempt: SQLite does not see Ctrl-C while it waits
-ATTEMPTS = 20
+LOCK_SECONDS = 5.0
 
 _KEYS_PER_QUERY = 500
-_TABLE = "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, entry BLOB) WITHOUT ROWID"
+_TABLE = "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, entry BLOB) WITHOUT ROWID"
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class Store:
-    """Every call opens its own connection, so threads, processes and runs can share the file."""
+    """A cache that threads and processes can share, since each call opens its own connection."""
 
     def __init__(self, path: Path, notice: Callable[[str], None]) -> None:
         self.path, self._notice, self._usable = path, notice, True
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """The values of those keys that have one."""
-        entries: dict[bytes, bytes] = {}
+        """Return the stored value of each key that has one."""
 
-        def query(database: sqlite3.Connection) -> None:
+        def select(database: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]
                 marks = ",".join("?" * len(some))
-                statement = f"SELECT key, entry FROM entries WHERE key IN ({marks})"
-                entries.update(database.execute(statement, some))
+                yield from database.execute(f"SELECT * FROM cache WHERE key IN ({marks})", some)
 
-        self._attempt(query)
-        return {
-            key: entry[4:]
-            for key, entry in entries.items()
-            if isinstance(entry, bytes) and entry[:4] == _checksum(key, entry[4:])
-        }
+        return self._transaction(select)
 
     def write(self, values: Mapping[bytes, bytes]) -> None:
-        """Keep all of them or, if the process dies, none."""
-        rows = [(key, _checksum(key, value) + value) for key, value in values.items()]
-        if rows:
-            statement = "REPLACE INTO entries VALUES (?, ?)"
-            self._attempt(lambda database: database.executemany(statement, rows))
+        """Store the values in one transaction."""
+        statement = "REPLACE INTO cache VALUES (?, ?)"
+        if values:
+            self._transaction(lambda database: database.executemany(statement, values.items()))
 
-    def _attempt(self, work: Callable[[sqlite3.Connection], object]) -> None:
+    def _transaction(self, work: Callable[[sqlite3.Connection], Any]) -> dict[bytes, bytes]:
+        """Return the rows that `work` yields, or none if the cache cannot be used."""
         if not self._usable:
-            return
-        with suppress(OSError):  # connecting fails too, and says so
+            return {}
+        try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-        rebuilt, reason = False, ""
-        for _ in range(ATTEMPTS):
             try:
                 with closing(sqlite3.connect(self.path, LOCK_SECONDS)) as database, database:
-                    database.text_factory = bytes
                     database.execute("PRAGMA synchronous = OFF")
                     database.execute(_TABLE)
-                    work(database)
-                return
-            except (sqlite3.Error, UnicodeDecodeError) as error:
-                reason = str(error)
-                code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-            if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-                continue
-            damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-            if rebuilt or not damaged:
-                break
-            self._notice(f"the cache {self.path} is damaged, and is being rebuilt")
-            with suppress(OSError):
-                self.path.unlink()
-            rebuilt = True
-        self._usable = False
-        self._notice(f"going on without the cache {self.path}: {reason}")
-
-
-def _checksum(key: bytes, value: bytes) -> bytes:
-    return zlib.crc32(value, zlib.crc32(key)).to_bytes(4)
+                    return dict(work(database))
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) not in _DAMAGED:
+                    raise
+                self.path.unlink(missing_ok=True)
+                self._notice(f"the cache {self.path} is damaged, and is being rebuilt")
+        except (sqlite3.Error, OSError) as error:
+            self._usable = False
+            self._notice(f"going on without the cache {self.path}: {error}")
+        return {}

@@ -1,7 +1,9 @@
-"""Small helpers for messages."""
+"""Helpers for messages: plurals, quoting, escaping and display width."""
 
 import re
 import unicodedata
+
+from rich.cells import cell_len
 
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _JOINERS = "\u200c\u200d"  # ordinary spelling in Persian, Indic scripts and emoji
@@ -11,12 +13,12 @@ RUNNER_COMMAND = re.compile(r"(?<=#)#(?=(?:vso)?\[)")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 repeat`, `1,200 repeats`."""
+    """Return a count with its noun, as in `1 repeat` or `1,200 repeats`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def visible(text: str) -> str:
-    """Spell out the characters that a terminal, a CI log or XML would act on or refuse."""
+    """Return `text` with escapes for the characters that a terminal or XML would not show."""
     if text.isprintable():
         return text
     return "".join(map(_visible_character, text))
@@ -32,28 +34,21 @@ def _visible_character(character: str) -> str:
 
 
 def quoted(text: str, limit: int = 60) -> str:
-    """A user's value inside a message: in quotes, and cut if it is long."""
+    """Return a user's value in quotes for a message, cut to `limit` characters."""
     return f"'{text}'" if len(text) <= limit else f"'{text[: limit - 3]}...'"
 
 
 def escape_controls(text: str) -> str:
-    """Users' text as one line that neither a terminal nor a CI runner acts on.
+    """Return a user's text as one line that neither a terminal nor a CI runner will interpret.
 
-    Runners also obey `::` after any indentation, so something else must begin the line.
+    Runners also obey `::` at the start of a line, so the caller must put other text before it.
     """
     text = visible(text)
     return RUNNER_COMMAND.sub(r"\\x23", text) if "##" in text else text
 
 
 def width(text: str) -> int:
-    """Terminal columns: two for a wide character, none for a combining mark or a colour."""
+    """Return the number of terminal columns that `text` takes, ignoring colour codes."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return len(text) if text.isascii() else sum(map(_character_width, text))
-
-
-def _character_width(character: str) -> int:
-    joins_a_syllable = "\u1160" <= character <= "\u11ff"  # decomposed Hangul
-    if joins_a_syllable or unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return len(text) if text.isascii() else cell_len(text)

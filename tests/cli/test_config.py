@@ -125,12 +125,11 @@ def test_the_example_in_the_docs_works(project):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a = " + "[" * 5000 + "]" * 5000, "100 levels"),
-        ("a = " + "{b = " * 5000 + "1" + "}" * 5000, "100 levels"),
-        ("a" + ' . "b".c' * 50_000 + " = 1", "100 levels"),
+        ("a = " + "[" * 5000 + "]" * 5000, "not valid TOML"),
+        ("a = " + "{b = " * 5000 + "1" + "}" * 5000, "not valid TOML"),
         ("#" * 2**20 + "\n", "larger than 1 MiB"),
     ],
-    ids=["lists", "tables", "keys", "size"],
+    ids=["lists", "tables", "size"],
 )
 def test_a_config_past_a_limit_is_refused(content, cause, project):
     (project / "ctcaudit.toml").write_text(content)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from ctcaudit.cli.flags import group_by_code
+from ctcaudit.cli.flags import flags_of
 from ctcaudit.options.commands import COMMANDS
 from tests.snapshots.inputs import write_inputs
 from tests.support import ROOT, run_cli
@@ -101,7 +101,7 @@ def test_explain_refuses_a_huge_label(inputs):
 
 
 def test_every_flag_that_a_message_names_exists():
-    flags = {f"--{each.key}" for command in COMMANDS for each in group_by_code(command)}
+    flags = {f"--{each.key}" for command in COMMANDS for each in flags_of(command)}
     flags |= {"--config", "--debug", "--help", "--version"}
     flags |= {"--upgrade", "--gpus", "--epochs", "--nproc-per-node"}  # of other programs
     unknown = {

@@ -14,6 +14,7 @@ pty = pytest.importorskip("pty", reason="needs a POSIX system")
 resource = pytest.importorskip("resource", reason="needs a POSIX system")
 
 CTCAUDIT = [sys.executable, "-m", "ctcaudit"]
+EARLIER = "ctcaudit check\n"
 
 
 @pytest.fixture(autouse=True)
@@ -61,14 +62,14 @@ def test_a_narrow_encoding_spells_characters_out():
 def test_a_full_disk_leaves_all_earlier_reports_whole(large, folder):
     (folder / "out").mkdir()
     for name in ("r.json", large):
-        (folder / "out" / name).write_text("earlier")
+        (folder / "out" / name).write_text(EARLIER)
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
     command = patched(limit, "check", "good.csv", "-o", "out/r.json", "-o", f"out/{large}")
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stderr.startswith(f"error: cannot write out/{large}: File too large")
     assert len(done.stderr.splitlines()) == 2
-    assert [path.read_text() for path in (folder / "out").iterdir()] == ["earlier"] * 2
+    assert [path.read_text() for path in (folder / "out").iterdir()] == [EARLIER] * 2
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
@@ -110,7 +111,7 @@ json_report.write = lambda report, view, stream: (stream.write(b"half"), {}())
 )
 def test_a_signal_ends_stuck_work_and_leaves_no_partial_file(work, number, code, folder):
     (folder / "out").mkdir()
-    (folder / "out" / "r.json").write_text("earlier")
+    (folder / "out" / "r.json").write_text(EARLIER)
     command = patched(STUCK_WRITER.format(work), "check", "good.csv", "-o", "out/r.json")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
@@ -120,7 +121,7 @@ def test_a_signal_ends_stuck_work_and_leaves_no_partial_file(work, number, code,
             assert (process.wait(20), process.stderr.read()) == (code, b"")
         finally:
             process.kill()
-    assert [path.read_text() for path in (folder / "out").iterdir()] == ["earlier"]
+    assert [path.read_text() for path in (folder / "out").iterdir()] == [EARLIER]
 
 
 def on_a_terminal(command):

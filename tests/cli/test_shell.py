@@ -6,8 +6,12 @@ import sys
 
 import pytest
 
+import ctcaudit
+from ctcaudit.cli.config import Configuration
 from ctcaudit.cli.main import main
+from ctcaudit.cli.parsing import parse
 from ctcaudit.options.commands import COMMANDS
+from ctcaudit.report.writers import formats
 from ctcaudit.util.version import __version__
 from tests.report.builders import HOSTILE
 from tests.support import parse_report, run_cli
@@ -29,7 +33,7 @@ def test_version_and_help():
     assert overview.code == 0
     assert all(f"│ {name} " in overview.stdout for name in COMMANDS)
     assert (run_cli().code, run_cli().stderr) == (2, overview.stdout)
-    assert run_cli("help", "check").stdout == run_cli("check", "-h").stdout
+    assert run_cli("check", "--help").stdout == run_cli("check", "-h").stdout
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -55,7 +59,7 @@ def test_help_imports_nothing_heavy():
     [
         (["chekc", "m.csv"], "Did you mean 'check'"),
         (["m.csv"], "ctcaudit check m.csv"),
-        (["--config", "absent.toml", "check", "m.csv"], "cannot read the configuration"),
+        (["check", "m.csv", "--config", "absent.toml"], "cannot read the configuration"),
         (["check"], "Missing argument"),
         (["check", "m.csv", "--fail-onn", "never"], "--fail-on"),
         (["check", "m.csv", "--fail-on", "all"], "'never'"),
@@ -188,7 +192,7 @@ def test_gates(flags, code, ok, suppressed):
     result = run_cli("check", "m.csv", "--json", *flags.split())
     summary = result.json["summary"]
     assert (result.code, result.json["ok"], summary.get("suppressed")) == (code, ok, suppressed)
-    assert summary["infeasible"] == 1
+    assert (summary["infeasible"], result.json["passed"]) == (1, code == 0)
 
 
 def test_max_errors_does_not_excuse_a_batch_that_was_never_judged(folder):
@@ -225,3 +229,39 @@ def test_a_baseline_never_replaces_another_kind_of_file(folder):
     (folder / "dev.csv").write_text(MANIFEST)
     assert "not a baseline" in run_cli("check", "--write-baseline", "m.csv", "dev.csv").stderr
     assert (folder / "m.csv").read_text() == MANIFEST
+
+
+def test_the_command_and_python_both_list_every_finding(tmp_path):
+    manifest = tmp_path / "m.csv"
+    manifest.write_text("id,text,frames\n" + "".join(f"u{n % 20},aa,{n % 3}\n" for n in range(30)))
+    report = ctcaudit.check(manifest, max_findings=0)
+    assert isinstance(report.findings, list) and len(report.findings) == 40
+    document = run_cli("check", manifest, "--max-findings", 0, "--json").json
+    assert (document["findings"], document["summary"]) == (
+        report.to_dict()["findings"],
+        report.summary,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("notes.txt", "mine\n"), ("package.json", '{"name": "ctcaudit"}'), ("dev.csv", MANIFEST)],
+)
+def test_a_report_never_replaces_another_kind_of_file(name, content, folder):
+    (folder / name).write_text(content)
+    result = run_cli("check", "m.csv", "-o", name)
+    assert (result.code, (folder / name).read_text()) == (2, content)
+    assert "not a report" in result.stderr
+
+
+@pytest.mark.parametrize("name", formats.Format.__args__)
+def test_a_report_replaces_an_empty_file_and_an_earlier_report(name, folder):
+    (folder / "report").touch()
+    codes = [run_cli("check", "m.csv", "--format", name, "-o", "report").code for _ in range(2)]
+    assert codes == [1, 1]
+
+
+def test_flags_after_the_program_of_run_are_the_programs_own():
+    parsed = parse(["run", "-o", "r.json", "train.py", "-o", "x", "--help"], Configuration())
+    assert list(parsed.options.program) == ["train.py", "-o", "x", "--help"]
+    assert list(map(str, parsed.output_options.output)) == ["r.json"]

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ import torch
 
 from tests.snapshots.commands import AUDITS
 from tests.snapshots.inputs import write_inputs
-from tests.support import run_cli
+from tests.support import parse_report, run_cli
 
-STORED = Path(__file__).with_name("0.1.0")
-BASELINES = sorted((STORED / "baselines").glob("*.json"))
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+BASELINES = sorted(Path(__file__).parent.glob("*/baselines/*.json"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def folder(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("baseline", BASELINES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("baseline", BASELINES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
 def test_a_baseline_silences_all_that_it_lists(baseline, folder):
     command = shlex.split(AUDITS[baseline.stem])
     report = run_cli(*command, "--baseline", baseline, "--json", cwd=folder).json
@@ -32,15 +34,17 @@ def test_a_baseline_silences_all_that_it_lists(baseline, folder):
     assert report["summary"]["suppressed"] == sum(map(len, known.values())) > 0
 
 
-def test_a_config_gives_the_same_defaults(folder):
-    result = run_cli("check", "rows.csv", "--config", STORED / "ctcaudit.toml", cwd=folder)
+@each_release
+def test_a_config_gives_the_same_defaults(release, folder):
+    result = run_cli("check", "rows.csv", "--config", release / "ctcaudit.toml", cwd=folder)
     assert result.code == 0
     assert result.json["settings"]["tokenizer"] == "words"
     assert result.json["summary"]["by_code"] == {"input-too-short": 1, "tight-fit": 2}
 
 
-def test_a_dumped_batch_replays(folder):
-    batch = STORED / "batch.npz"
+@each_release
+def test_a_dumped_batch_replays(release, folder):
+    batch = release / "batch.npz"
     flags = "--layout", "NTV", "--input", "logits", "--blank", "0", "--json"
     report = run_cli("loss", batch, batch, *flags).json
     assert [(each["id"], each["code"]) for each in report["findings"]] == [("b", "too-few-frames")]
@@ -48,3 +52,17 @@ def test_a_dumped_batch_replays(folder):
     labels = torch.from_numpy(np.load(folder / "joined.npy"))
     expected = torch.nn.functional.ctc_loss(scores, labels, (12, 4, 9), (3, 4, 2), reduction="none")
     assert [report["samples"][n]["loss"] for n in (0, 2)] == pytest.approx(expected[::2].tolist())
+
+
+def test_a_report_fits_the_schema_and_can_be_replaced(folder, tmp_path):
+    report = shutil.copy(RELEASES[1] / "report.json", tmp_path)
+    assert parse_report(Path(report).read_text())["tool"]["version"] == "0.2.0"
+    assert run_cli("check", "rows.csv", "-o", report, cwd=folder).code == 1
+
+
+def test_a_pickled_loss_loads_with_its_settings(folder):
+    criterion = torch.load(RELEASES[1] / "criterion.pt", weights_only=False)
+    scores = torch.from_numpy(np.load(folder / "scores.npy")).double()
+    rest = torch.from_numpy(np.load(folder / "joined.npy")), (12, 12, 9), (3, 4, 2)
+    expected = torch.nn.functional.ctc_loss(scores.log_softmax(2), *rest, reduction="sum")
+    assert criterion(scores, *rest).item() == pytest.approx(expected.item())

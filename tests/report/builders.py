@@ -69,7 +69,7 @@ def add_rows(tally, rows, file="train.csv", media=None):
         FlaggedRows("empty-label", empty, lambda row: Finding("empty-label", "the label is empty")),
     ]
     keys = pa.array([f"{name}\n{text}" for name, text in zip(ids, texts, strict=True)])
-    tally.add_block(SampleBlock(table, file, [keys]), flags)
+    tally.add_block(SampleBlock(table, file, keys), flags)
 
 
 def report_of(rows, block_rows=1000, file="train.csv", media=None, **selection):

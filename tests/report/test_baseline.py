@@ -9,6 +9,9 @@ from ctcaudit.report import baseline
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.tally import Selection, Tally
 from tests.report.builders import report_of
+from tests.support import ROOT
+
+STORED = ROOT / "tests/releases/0.1.0"
 
 
 def baseline_of(rows, path):
@@ -34,6 +37,7 @@ def test_the_file_does_not_depend_on_row_order_and_holds_no_text(tmp_path):
     baseline_of(rows, tmp_path / "a")
     baseline_of(rows[::-1], tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert json.loads((tmp_path / "a").read_text())["version"] == 2
     assert b"secret" not in (tmp_path / "a").read_bytes()
 
 
@@ -44,6 +48,15 @@ def test_version_1_files_keep_their_meaning(tmp_path):
     report = report_of([("u", "hello", 5)], baseline=baseline.read(tmp_path / "b"))
     assert report.ok
     assert report.to_arrow()["codes"].to_pylist() == [["too-few-frames"]]
+
+
+def test_only_version_1_is_matched_by_the_keys_of_the_first_release(tmp_path):
+    document = json.loads((STORED / "baselines/check-ids.json").read_text())
+    for version, warnings in (1, 0), (2, 1):
+        (tmp_path / "b").write_text(json.dumps(document | {"version": version}))
+        tally = Tally(Selection(baseline=baseline.read(tmp_path / "b")))
+        tally.add_finding(Finding("blank-suspect", "", subject="labels"))
+        assert tally.report("check", {}, []).summary["warnings"] == warnings
 
 
 def test_dataset_findings_stay_known_when_their_counts_change():
@@ -59,7 +72,7 @@ def test_dataset_findings_stay_known_when_their_counts_change():
 
     first = [unknown("3", 2), Finding("blank-suspect", "1 label holds id 0")]
     later = [unknown("4", 2), unknown("3", 9), Finding("blank-suspect", "in other words")]
-    report = run(later, baseline=run(first, record_baseline=True).baseline)
+    report = run(later, baseline=baseline.Baseline(run(first, record_baseline=True).baseline))
     assert [each.details for each in report.findings] == [{"token": "4"}]
 
 
@@ -71,7 +84,7 @@ def test_dataset_findings_stay_known_when_their_counts_change():
         (b'{"format": "ctcaudit-baseline",\n<<<<<<< HEAD', "b:2"),
         (b"[]", "not a ctcaudit baseline"),
         (b'{"schema_version": 1, "findings": []}', "not a ctcaudit baseline"),
-        (b'{"format": "ctcaudit-baseline", "version": 2}', "version 2"),
+        (b'{"format": "ctcaudit-baseline", "version": 3}', "version 3"),
         (b'{"format": "ctcaudit-baseline", "version": 1}', "damaged"),
         (b'{"format": "ctcaudit-baseline", "version": 1, "findings": {"a": ["00"]}}', "damaged"),
         (b'{"format": "ctcaudit-baseline", "version": 1, "findings": {"a": [7]}}', "damaged"),

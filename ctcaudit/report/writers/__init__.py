@@ -1,1 +1,1 @@
-"""One writer per format. Each turns a finished report into bytes, and judges nothing."""
+"""The output formats. Each writer turns a finished report into bytes, and decides nothing."""

@@ -1,4 +1,4 @@
-"""Where a label and the model's decoding of its sample differ."""
+"""Find where a label and the model's decoding differ."""
 
 import re
 from typing import NamedTuple
@@ -12,14 +12,14 @@ _CHARACTER = re.compile(".", re.DOTALL)
 
 
 class Difference(NamedTuple):
-    """The stretches that stand in each other's place. One is empty where a side lacks a word."""
+    """A range of the label and the range of the decoding that replaces it. One may be empty."""
 
     label: Stretch
     decoded: Stretch
 
 
 def differences(label: str, decoded: str) -> list[Difference]:
-    """The runs of words that differ or, if only the spacing does, the characters.
+    """Return the runs of words that differ, or of characters if only the spacing does.
 
     >>> differences("the cat sat", "the hat sat")
     [Difference(label=(4, 7), decoded=(4, 7))]
@@ -30,7 +30,7 @@ def differences(label: str, decoded: str) -> list[Difference]:
 
 
 def character_differences(label: str, decoded: str) -> list[Difference]:
-    """The runs of characters that differ."""
+    """Return the runs of characters that differ."""
     return _between(label, decoded, _CHARACTER)
 
 

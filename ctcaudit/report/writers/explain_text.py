@@ -1,4 +1,4 @@
-"""What `explain` prints, from its JSON body."""
+"""The text output of `ctcaudit explain`."""
 
 import math
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from ctcaudit.report.documents import (
     TokenEntry,
 )
 from ctcaudit.report.findings import Finding
-from ctcaudit.report.phrases import number
 from ctcaudit.report.writers import text
 from ctcaudit.report.writers.layout import Palette, header, table
+from ctcaudit.report.writers.phrases import number
 from ctcaudit.util.wording import counted, escape_controls, width
 
 MOST_ROWS = 80  # of the best path
@@ -28,7 +28,7 @@ _UNITS = {"features": "feature frame", "pixels": "pixel"}
 
 
 def render(body: ExplainBody, findings: list[Finding], paint: Palette) -> str:
-    """The label, its frames or its best path, its findings and the verdict."""
+    """Return the sample's label, its frames or best path, its findings and the verdict."""
     paragraphs = [
         header("explain", body["settings"], body["notes"], paint),
         _tokens(body["sample"], body["tokens"], paint),
@@ -43,7 +43,7 @@ def render(body: ExplainBody, findings: list[Finding], paint: Palette) -> str:
 
 
 def verdict(body: ExplainBody) -> str:
-    """One sentence, which the picture carries too."""
+    """Return a sentence on whether the sample is feasible. It is also the picture's title."""
     sample = body["sample"]
     opening = f"Sample {escape_controls(sample['id'])}"
     if sample["feasible"] is None or sample["min_frames"] is None:

@@ -1,4 +1,4 @@
-"""The table of formats. A writer is imported only when it is used.
+"""The registry of report formats. A writer is imported only when it is used.
 
 A new format is a function `write(report, view, stream)` in a module of this package, and its
 name and row here.
@@ -19,7 +19,7 @@ Format = Literal["text", "json", "sarif", "junit", "github", "html", "jsonl", "c
 
 @dataclass(frozen=True)
 class View:
-    """What a writer knows of the run besides its report.
+    """The facts about a run that writers need besides its report.
 
     source:      the first input. Findings that have no file are placed there.
     exit_reason: a sentence on the exit code, where the gates made it other than usual.
@@ -63,12 +63,12 @@ def write(name: str, report: "Report", view: View, stream: BinaryIO) -> None:
 
 
 def default_limit(name: str) -> int:
-    """How many findings of each code the format lists unless --max-findings is given."""
+    """Return how many findings of each code a format lists without --max-findings."""
     return _WRITERS[name].findings_per_code
 
 
 def by_extension(path: Path) -> str:
-    """The format that a file's name asks for."""
+    """Return the format that a file's extension stands for, or raise InputError."""
     known = {ending: name for name, writer in _WRITERS.items() for ending in writer.extensions}
     if matching := [ending for ending in known if path.name.lower().endswith(ending)]:
         return known[max(matching, key=len)]

@@ -1,14 +1,16 @@
-"""GitHub Actions: annotations on the manifest's lines, and a job summary."""
+"""Output for GitHub Actions: annotations on the manifest's lines, and a job summary."""
 
+import os
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import BinaryIO
 
-from ctcaudit.report import phrases
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.report import Report
+from ctcaudit.report.writers import phrases
 from ctcaudit.report.writers.formats import View
-from ctcaudit.report.writers.repository import repository_path
 from ctcaudit.util.wording import escape_controls
 
 MOST_PER_SEVERITY = 10  # GitHub shows no more for one step
@@ -27,7 +29,7 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
         )
     ]
     opening = [
-        f"{phrases.verdict(report.summary)} in {phrases.census(report.summary)}.",
+        f"{phrases.verdict(report.summary)} in {phrases.sample_counts(report.summary)}.",
         phrases.reduced_loss(report.summary),
         view.exit_reason,
     ]
@@ -39,8 +41,8 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
 
 
 def job_summary(report: Report, view: View) -> str:
-    """Markdown for the file that GITHUB_STEP_SUMMARY names."""
-    verdict, census = phrases.verdict(report.summary), phrases.census(report.summary)
+    """Return the Markdown to append to the file that GITHUB_STEP_SUMMARY names."""
+    verdict, census = phrases.verdict(report.summary), phrases.sample_counts(report.summary)
     paragraphs = [
         f"### ctcaudit {report.command}",
         f"**{verdict}** in {census}. {view.exit_reason}".rstrip(),
@@ -62,6 +64,23 @@ def job_summary(report: Report, view: View) -> str:
     table = _table(("Setting", "Value"), settings)
     paragraphs.append(f"<details><summary>Settings</summary>\n\n{table}\n\n</details>")
     return "\n\n".join(filter(None, paragraphs)) + "\n\n"
+
+
+def repository_path(file: str) -> str:
+    """Return a path relative to the root of the current repository, as CI services expect."""
+    path, root = Path(os.path.abspath(file)), _repository_root(Path.cwd())
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def is_repository_file(file: str) -> bool:
+    """Return whether `file` is a regular file inside the current repository."""
+    return os.path.isfile(file) and not os.path.isabs(repository_path(file))
+
+
+@cache
+def _repository_root(folder: Path) -> Path:
+    roots = (each for each in (folder, *folder.parents) if os.path.exists(each / ".git"))
+    return next(roots, folder)
 
 
 def _annotation(finding: Finding, view: View) -> str:

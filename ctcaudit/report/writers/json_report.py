@@ -1,32 +1,26 @@
-"""The JSON report: strict, in ASCII, and the same bytes on every run."""
+"""The JSON report. It is strict JSON in ASCII, and the same input gives the same bytes."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 from ctcaudit.errors import CtcAuditError
-from ctcaudit.report.envelope import envelope
 from ctcaudit.report.writers.formats import View
-from ctcaudit.report.writers.json_text import dumps, one_line
+from ctcaudit.report.writers.json_text import dumps, envelope, one_line
 
 if TYPE_CHECKING:
     from ctcaudit.report.report import Report
 
 
 def error_document(command: str | None, error: CtcAuditError) -> str:
-    """The document of a command that could not run."""
+    """Return the JSON document for a command that could not run."""
     failure = {"message": error.message, "hint": error.hint}
     return dumps(envelope(command, ok=False) | {"error": failure})
 
 
 def write(report: "Report", view: View, stream: BinaryIO) -> None:
-    """Write the document. Its long lists are streamed, with an entry to a line."""
-    head = report.head()
-    if report.spool is None:
-        head["findings"] = [finding.to_dict() for finding in report.findings]
-    stream.write(dumps(head).removesuffix("\n}\n").encode())
-    if report.spool:
-        findings = (one_line(each.to_dict()).encode() for each in report.spool.in_index_order())
-        _write_list("findings", findings, stream)
+    """Write the report, with each finding and each sample on a line of its own."""
+    stream.write(dumps(report.head()).removesuffix("\n}\n").encode())
+    _write_list("findings", (one_line(each.to_dict()).encode() for each in report.findings), stream)
     if report.lists_samples:
         _write_list("samples", _samples(report), stream)
     stream.write(b"\n}\n")

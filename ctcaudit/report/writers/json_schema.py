@@ -1,4 +1,4 @@
-"""The published JSON Schema, generated from the types in `results.documents`.
+"""The published JSON Schema, generated from the types in `report.documents`.
 
 pydantic is slow to import, so import this module only where the schema is wanted.
 """
@@ -14,16 +14,16 @@ from ctcaudit.report.documents import BODIES, Envelope, Failure
 
 class _Generator(GenerateJsonSchema):
     def normalize_name(self, name: str) -> str:
-        """`FindingEntry` is published as `#/$defs/finding`, which other schemas may refer to."""
+        """Publish `FindingEntry` as `#/$defs/finding`, a name that other schemas may refer to."""
         return to_snake(super().normalize_name(name).removesuffix("Entry"))
 
     def field_title_should_be_set(self, schema: Any) -> bool:
-        """A title would only repeat the field's name."""
+        """Return False, since a title would only repeat the field's name."""
         return False
 
 
 def report_schema() -> dict[str, Any]:
-    """The schema of every document: an envelope, then a failure or the body of its command."""
+    """Return the schema of every document: an envelope, with a failure or the command's body."""
     kinds = dict.fromkeys([Envelope, Failure, *BODIES.values()])
     references, definitions = TypeAdapter.json_schemas(
         [(kind, "validation", TypeAdapter(kind)) for kind in kinds], schema_generator=_Generator

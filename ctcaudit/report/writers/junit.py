@@ -1,13 +1,13 @@
-"""JUnit XML: a suite per manifest and a case per code, never a case per sample."""
+"""JUnit XML, with a test suite for each manifest and a test case for each code."""
 
 from collections import Counter
 from typing import BinaryIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ctcaudit.report import phrases
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.report import Report
+from ctcaudit.report.writers import phrases
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.text import describe
 from ctcaudit.util.wording import counted, escape_controls

@@ -1,4 +1,4 @@
-"""Draws a lattice: frames across, tokens down, with the band that paths can use."""
+"""Draw a CTC lattice, with frames across, tokens down, and the cells that a path can reach."""
 
 import io
 import math
@@ -23,14 +23,14 @@ _MOST_WIDTH, _MOST_HEIGHT, _LARGEST_CELL, _SMALLEST_CELL, _CAPTION_HEIGHT = 820,
 
 
 def save(lattice: Lattice, title: str, path: Path) -> None:
-    """Write the picture as a PNG that says which program made it."""
+    """Write the picture as a PNG, with metadata by which a later run recognises it."""
     about = PngImagePlugin.PngInfo()
     about.add_text("Software", "ctcaudit")
     draw(lattice, title).save(path, "PNG", optimize=True, pnginfo=about)
 
 
 def draw(lattice: Lattice, title: str) -> Image.Image:
-    """The picture of `lattice`, about 1,000 pixels wide at most however large the lattice is."""
+    """Return the picture of `lattice`, at most about 1,000 pixels wide."""
     columns, rows = max(lattice.frames, len(lattice.path), 1), len(lattice.earliest)
     width = min(columns * _LARGEST_CELL, _MOST_WIDTH)
     height = min(round(rows * max(9, min(width / columns, 400 / rows))), _MOST_HEIGHT)
@@ -60,7 +60,7 @@ def draw(lattice: Lattice, title: str) -> Image.Image:
 
 
 def _cells(lattice: Lattice, columns: int, width: int, height: int) -> np.ndarray:
-    """The colour of each pixel, (height, width, 3), so that the lattice's size does not matter."""
+    """Return the (height, width, 3) pixels of the lattice. The cost does not depend on its size."""
     frames = np.arange(width) * columns // width
     states = np.arange(height) * len(lattice.earliest) // height
     usable = frames >= lattice.earliest[states, None]
@@ -77,7 +77,7 @@ def _cells(lattice: Lattice, columns: int, width: int, height: int) -> np.ndarra
 
 
 def _peaks(values: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """The rows `shown`, one per pixel. Rows so thin that the path would hide them are merged."""
+    """Return the rows `shown`, one per pixel. Rows too thin to see are merged by their maximum."""
     if len(values) * _SMALLEST_CELL <= len(shown):
         return values[shown]
     merged = np.maximum.reduceat(values, shown[::_SMALLEST_CELL])
@@ -106,7 +106,7 @@ def _draw_legend(axes: Axes, lattice: Lattice, marks_repeats: bool) -> None:
 
 
 def _captions(tokens: list[str], state_height: float) -> dict[int, str]:
-    """The caption of each state that has room for one. In a long label, tokens share one."""
+    """Return the axis captions by state. In a long label, several tokens share one."""
     step = math.ceil(_CAPTION_HEIGHT / (2 * state_height))
     if step > 1:
         gap = "" if all(len(token) == 1 for token in tokens) else " "
@@ -123,7 +123,7 @@ def _cut(text: str) -> str:
 
 
 def _fonts(text: str) -> tuple[list[str], dict[int, str]]:
-    """Font families that cover `text`, and code points to show for the characters that none has."""
+    """Return font families that cover `text`, and `<U+XXXX>` for each character that none has."""
     # matplotlib's own list is a cache, which misses a font that was installed after its first run.
     installed = sorted(font_manager.findSystemFonts(), key=_plainest_first)
     families: list[str] = []

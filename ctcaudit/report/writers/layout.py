@@ -1,11 +1,11 @@
-"""Building blocks of text for a terminal or a CI log."""
+"""Colours, wrapped lines and tables for a terminal or a CI log."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ctcaudit.report.phrases import setting_rows
+from ctcaudit.report.writers.phrases import setting_rows
 from ctcaudit.util.wording import escape_controls, width
 
 _MOST_COLUMNS = 100
@@ -21,7 +21,7 @@ class _Style:
 
 @dataclass(frozen=True)
 class Palette:
-    """`paint.error("text")` colours text, or returns it as it is. Colour never carries meaning.
+    """Text styles, used as in `paint.error("text")`. Output must also be readable without them.
 
     `columns` is the terminal's width, or 0 where lines are best left whole.
     """
@@ -42,7 +42,7 @@ COLOURED = Palette(
 
 
 def labelled(label: str, text: str, paint: Palette = PLAIN) -> list[str]:
-    """`label` and then `text`, which a terminal gets wrapped under its own beginning."""
+    """Return `label` followed by `text`, wrapped with a hanging indent on a terminal."""
     text, indent = escape_controls(text), width(label)
     room = min(paint.columns, _MOST_COLUMNS) - indent
     if room < 30 or "::" in text:
@@ -54,14 +54,14 @@ def labelled(label: str, text: str, paint: Palette = PLAIN) -> list[str]:
 def table(
     header: Sequence[str], rows: Sequence[Sequence[str]], align: str, paint: Palette = PLAIN
 ) -> list[str]:
-    """Aligned lines. `align` has `<` or `>` per column. Cells must be escaped already."""
+    """Return a table's lines. `align` has `<` or `>` per column. Cells must already be escaped."""
     rows = [[paint.dim(title) for title in header], *rows] if header else rows
     columns = list(zip(*rows, strict=True))
     return aligned(columns, [max(map(width, column)) for column in columns], align) if rows else []
 
 
 def aligned(columns: Sequence[Sequence[str]], widths: Sequence[int], align: str) -> list[str]:
-    """Lines of a table whose widths are known, so that a long one can be made in parts."""
+    """Return table lines with given column widths, so that a long table can be made in parts."""
     padded = [
         [cell + " " * (size - width(cell)) for cell in column]
         if side == "<"
@@ -74,7 +74,7 @@ def aligned(columns: Sequence[Sequence[str]], widths: Sequence[int], align: str)
 def header(
     command: str, settings: Mapping[str, Any], notes: Sequence[str], paint: Palette = PLAIN
 ) -> list[str]:
-    """The lines that open a text report: what was given or inferred, then the caveats."""
+    """Return the first lines of a text report: the command, its settings and its notes."""
     rows = setting_rows(settings, notes)
     size = max((len(name) for name, _ in rows), default=0)
     lines = [paint.bold(f"ctcaudit {command}")]

@@ -1,11 +1,11 @@
-"""What `models` prints, from its JSON body."""
+"""The text output of `ctcaudit models`."""
 
 from ctcaudit.report.documents import ModelEntry, ModelsBody
 from ctcaudit.report.writers.layout import Palette, header, table
 
 
 def render(body: ModelsBody, paint: Palette) -> str:
-    """The tables of all presets, or, for a body without `stage_kinds`, its one rule in full."""
+    """Return the tables of all presets or, if `body` has no `stage_kinds`, one rule in full."""
     if "stage_kinds" not in body:
         [model] = body["models"]
         settings = {name: value for name, value in model.items() if name != "notes"}

@@ -1,15 +1,15 @@
-"""The table that `plan` prints, from its JSON body."""
+"""The text output of `ctcaudit plan`."""
 
 import shlex
 
 from ctcaudit.report.documents import CandidateEntry, PlanBody
-from ctcaudit.report.phrases import duration
 from ctcaudit.report.writers.layout import Palette, header, table
+from ctcaudit.report.writers.phrases import duration
 from ctcaudit.util.wording import counted, escape_controls
 
 
 def render(plan: PlanBody, paint: Palette) -> str:
-    """The settings, a line for each candidate, and the recommendation."""
+    """Return the settings, a line for each candidate, and the recommendation."""
     paragraphs = [
         header("plan", plan["settings"], plan["notes"], paint),
         _table(plan["candidates"], plan["recommended"], paint),
@@ -19,7 +19,7 @@ def render(plan: PlanBody, paint: Palette) -> str:
 
 
 def _table(rows: list[CandidateEntry], best: CandidateEntry | None, paint: Palette) -> list[str]:
-    """A line per cell. The frames come first, so that no user's text begins a line."""
+    """Return the candidates' table. The frames come first, so that no user's text begins a line."""
     columns = {
         "mean frames": [_or_dash(row["mean_frames"], ",.1f") for row in rows],
         "setting": [escape_controls(row["name"]) for row in rows],

@@ -1,4 +1,4 @@
-"""One row per sample, as JSON Lines, CSV or Parquet, written a block at a time."""
+"""Write the sample table as JSON Lines, CSV or Parquet, a block at a time."""
 
 import json
 from collections.abc import Callable
@@ -50,7 +50,7 @@ def write_parquet(report: Report, view: View, stream: BinaryIO) -> None:
 
 
 def json_objects(table: pa.Table, separator: str) -> bytes:
-    """Each row as a JSON object. Only values that need escapes pass through Python."""
+    """Return the rows as JSON objects. Only values that need escaping pass through Python."""
     parts: list[str | pa.Array] = []
     for name in table.column_names:
         values = _json_values(table[name].combine_chunks()).fill_null("null")
@@ -78,7 +78,7 @@ def _json_values(values: pa.Array) -> pa.Array:
 
 
 def _csv_cells(column: pa.ChunkedArray) -> pa.Array:
-    """Text that stays text in a terminal, a CI log and a spreadsheet."""
+    """Escape a column so that no terminal, CI runner or spreadsheet interprets its text."""
     values = column.combine_chunks()
     if pa.types.is_list(values.type):
         values = pc.binary_join(values.cast(pa.list_(pa.string())), " ")
@@ -94,6 +94,7 @@ def _csv_cells(column: pa.ChunkedArray) -> pa.Array:
 def _where_not(
     pattern: str, values: pa.Array, convert: Callable[[str], str], otherwise: pa.Array
 ) -> pa.Array:
+    """Return `convert(value)` for the values that do not match `pattern`, else `otherwise`."""
     special = pc.invert(pc.match_substring_regex(values, pattern)).fill_null(False)
     converted = pa.array(map(convert, values.filter(special).to_pylist()), pa.string())
     return pc.replace_with_mask(otherwise, special, converted) if len(converted) else otherwise

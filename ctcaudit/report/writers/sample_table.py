@@ -1,4 +1,4 @@
-"""The table of samples for people: their losses, or with --all their counts."""
+"""Format the sample table for the text and HTML reports."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.report import phrases
-from ctcaudit.report.excerpt_window import window
 from ctcaudit.report.findings import Excerpt
 from ctcaudit.report.report import Report
 from ctcaudit.report.samples import COLUMNS
+from ctcaudit.report.writers import phrases
+from ctcaudit.report.writers.excerpt_window import window
 from ctcaudit.report.writers.layout import Palette, aligned
 from ctcaudit.util.wording import escape_controls, width
 
@@ -22,7 +22,7 @@ _COUNTS = {"label_length": "labels", "min_frames": "needs", "frames": "frames"}
 
 
 def sample_table(report: Report, every_sample: bool, paint: Palette) -> Iterator[str]:
-    """The table's lines, if there is anything to list. It reads the samples to size the columns."""
+    """Yield the table's lines: every sample, or the worst losses, or nothing if there are none."""
     total = report.summary["samples"]
     if not total or not (every_sample or has_losses(report)):
         return
@@ -55,7 +55,7 @@ def sample_table(report: Report, every_sample: bool, paint: Palette) -> Iterator
 
 
 def has_losses(report: Report) -> bool:
-    """Whether the report's samples were scored."""
+    """Return whether the report's samples have a loss column."""
     return _has(report, "loss")
 
 
@@ -65,7 +65,7 @@ def _has(report: Report, column: str) -> bool:
 
 
 def titles(tables: Iterable[pa.Table]) -> dict[str, str]:
-    """The columns worth showing, and their titles. The loss column also shows the status."""
+    """Return the titles of the columns to show, by name. `loss` also shows the status."""
     has_ids = has_codes = False
     for table in tables:
         has_ids = has_ids or not table["id"].equals(table["index"].cast(pa.string()))
@@ -81,7 +81,7 @@ def titles(tables: Iterable[pa.Table]) -> dict[str, str]:
 
 
 def worst_samples(report: Report, count: int) -> pa.Table:
-    """The first `count` samples whose loss is not finite, then the `count` that fit worst."""
+    """Return the first `count` samples with no finite loss, then the `count` that fit worst."""
     kept = None
     for block in report.store.tables():
         kept = _worst_of(block if kept is None else pa.concat_tables([kept, block]), count)
@@ -96,12 +96,12 @@ def _worst_of(samples: pa.Table, count: int) -> pa.Table:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    """Whether a column of this type is aligned to the right."""
+    """Return whether a column of this type is numeric, and so aligned to the right."""
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def cells(samples: pa.Table, name: str, paint: Palette) -> list[str]:
-    """One column of `samples` as escaped text."""
+    """Return one column of `samples` as escaped text."""
     column = samples[name]
     if name == "codes":
         return pc.binary_join(column, ", ").to_pylist()

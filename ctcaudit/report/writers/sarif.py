@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from ctcaudit.report import phrases
 from ctcaudit.report.codes import CODES, Code
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.report import Report
+from ctcaudit.report.writers import phrases
 from ctcaudit.report.writers.formats import View
+from ctcaudit.report.writers.github import is_repository_file, repository_path
 from ctcaudit.report.writers.json_text import dumps
-from ctcaudit.report.writers.repository import is_repository_file, repository_path
 from ctcaudit.util.version import __version__
 from ctcaudit.util.wording import counted, escape_controls
 
@@ -89,7 +89,7 @@ def _uri(file: str) -> str:
 
 
 def _identity(finding: Finding, uri: str) -> str:
-    """It holds no line or index, so an alert keeps its history when rows move."""
+    """Return a hash without the line or index, so that an alert keeps its history if rows move."""
     subject = finding.id
     if subject is None or subject == str(finding.index):
         subject = finding.excerpt.text if finding.excerpt else finding.subject
@@ -98,5 +98,5 @@ def _identity(finding: Finding, uri: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """In a SARIF message, braces are placeholders and `[text](target)` is a link."""
+    """Escape text for a SARIF message, where braces are placeholders and `[a](b)` is a link."""
     return escape_controls(text).replace("{", "{{").replace("}", "}}").replace("](", "]\\(")

@@ -1,15 +1,15 @@
-"""The report for a person: settings, losses, findings, verdict. It reads without colour."""
+"""The text report: settings, losses, findings and the verdict."""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from ctcaudit.report import phrases
 from ctcaudit.report.codes import CODES
-from ctcaudit.report.excerpt_window import window
 from ctcaudit.report.findings import Excerpt, Finding
 from ctcaudit.report.report import Report
+from ctcaudit.report.writers import phrases
 from ctcaudit.report.writers.differences import differences
+from ctcaudit.report.writers.excerpt_window import window
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.layout import PLAIN, Palette, header, labelled, table
 from ctcaudit.report.writers.sample_table import sample_table
@@ -26,13 +26,8 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
     stream.writelines(f"{line}\n".encode() for line in lines(report, view))
 
 
-def render(report: Report, view: View, paint: Palette = PLAIN) -> str:
-    """The whole report as one string."""
-    return "".join(f"{line}\n" for line in lines(report, view, paint))
-
-
 def lines(report: Report, view: View, paint: Palette = PLAIN) -> Iterator[str]:
-    """The report a line at a time, so that its length does not matter."""
+    """Yield the report a line at a time, so that a long one need not be in memory."""
     yield from header(report.command, report.settings, report.notes, paint)
     paragraphs = [
         sample_table(report, view.every_sample, paint),
@@ -51,7 +46,7 @@ def lines(report: Report, view: View, paint: Palette = PLAIN) -> Iterator[str]:
 
 
 def describe(findings: Iterable[Finding], paint: Palette = PLAIN) -> Iterator[str]:
-    """Findings of one code. A hint leaves out the sentences that it shares with the last."""
+    """Yield the lines for findings of one code, omitting hint sentences that were just shown."""
     advised: list[str] = []
     for finding in findings:
         yield _headline(finding, paint)
@@ -66,16 +61,13 @@ def describe(findings: Iterable[Finding], paint: Palette = PLAIN) -> Iterator[st
 
 
 def _findings(report: Report, code: str, listed: list[Finding], paint: Palette) -> Iterator[str]:
-    if report.spool:
-        yield from describe(report.spool.worst_first(code), paint)
-        return
     yield from describe(listed, paint)
     if hidden := report.summary["by_code"][code] - len(listed):
         yield paint.dim(f"... and {hidden:,} more {code}; --max-findings 0 lists them all")
 
 
 def _comparison(label: str, finding: Finding, paint: Palette) -> Iterator[str]:
-    """The label above the decoding, both around the worst span, and then a line for each span."""
+    """Yield the label above the decoding, both cut around the worst span, and a line per span."""
     decoded, spans = finding.details["decoded"], finding.details.get("spans", [])
     found = differences(label, decoded)
     in_worst_span = [
@@ -133,8 +125,10 @@ def _counts(report: Report, paint: Palette) -> list[str]:
 
 
 def _verdict(report: Report, view: View, paint: Palette) -> list[str]:
-    colour = getattr(paint, phrases.mood(report.summary))
-    totals = f"{colour(phrases.verdict(report.summary))} in {phrases.census(report.summary)}."
+    colour = getattr(paint, phrases.verdict_colour(report.summary))
+    totals = (
+        f"{colour(phrases.verdict(report.summary))} in {phrases.sample_counts(report.summary)}."
+    )
     return [
         totals,
         *filter(None, [phrases.split(report.summary), escape_controls(view.exit_reason)]),

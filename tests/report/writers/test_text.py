@@ -1,7 +1,7 @@
 import pytest
 
 from ctcaudit.report.findings import Excerpt, Finding
-from ctcaudit.report.writers import text
+from ctcaudit.report.writers import sample_table, text
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.layout import COLOURED, Palette
 from tests.report.builders import loss_report, report_of, written
@@ -114,7 +114,7 @@ def test_a_ranking_is_ordered_by_misfit_and_shows_the_decoding():
 
 def test_colour_adds_nothing_but_colour():
     report = report_of([("a", "hello", 5), ("b", "", 4)])
-    coloured = text.render(report, View(), COLOURED)
+    coloured = "".join(f"{line}\n" for line in text.lines(report, View(), COLOURED))
     assert "\x1b[1;31merror[too-few-frames]" in coloured
     for code in ("1;31", "1;33", "36", "1", "2", "0"):
         coloured = coloured.replace(f"\x1b[{code}m", "")
@@ -142,3 +142,14 @@ def test_a_suspect_is_shown_around_its_worst_span():
         "    61.00-61.25 s: the label has 'cat', the model 'hat' (cost 31.0)",
         "    0.00-0.50 s: the label has nothing, the model 'oh' (cost 31.0)",
     ]
+
+
+def test_a_table_made_in_parts_is_aligned_as_a_whole(monkeypatch):
+    rows = [(None, "a", 1)] * 9 + [("a late and long id 日本", "aa", 2), ("z", "a", 12345678)]
+    whole = written("text", report_of(rows), every_sample=True)
+    monkeypatch.setattr(sample_table, "_PAGE_ROWS", 2)
+    assert written("text", report_of(rows, block_rows=3), every_sample=True) == whole
+    assert (
+        "       9  a late and long id 日本       2      3         2  too-few-frames\n"
+        in whole.decode()
+    )

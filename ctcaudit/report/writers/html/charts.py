@@ -18,7 +18,7 @@ _LARGEST = 2**31 - 1
 
 @dataclass(frozen=True)
 class Fits:
-    """Each distinct pair of needed and available frames, and how many samples have it."""
+    """The distinct pairs of needed and available frames, with the number of samples of each."""
 
     needed: np.ndarray
     frames: np.ndarray
@@ -27,7 +27,7 @@ class Fits:
 
 
 def collect(samples: SampleStore) -> Fits:
-    """Count the judged samples, a block at a time."""
+    """Count the samples by needed and available frames, skipping those where either is unknown."""
     keys, counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
     for _, block in samples.blocks():
         judged = block.table.select(["label_length", "repeats", "frames", "feasible"]).drop_null()
@@ -41,7 +41,7 @@ def collect(samples: SampleStore) -> Fits:
 
 
 class _Axis:
-    """From 0 to a round number, evenly or logarithmically."""
+    """A linear or logarithmic axis from 0 to a round number. Calling it maps values to pixels."""
 
     def __init__(self, values: np.ndarray, counts: np.ndarray, start: int, end: int) -> None:
         largest = max(int(values.max()), 4)
@@ -55,7 +55,7 @@ class _Axis:
         self._start, self._end = start, end
 
     def labelled(self, room: float) -> list[int]:
-        """The ticks that lie at least `room` apart, counted from the top."""
+        """Return the ticks to label: those at least `room` pixels apart, from the top down."""
         kept = [self.top]
         for tick in reversed(self.ticks):
             if abs(self(tick) - self(kept[-1])) >= room:
@@ -70,7 +70,7 @@ class _Axis:
 
 
 def scatter(fits: Fits) -> str:
-    """Frames against needed frames, with the line below which no alignment exists."""
+    """Return an SVG of available against needed frames, with the infeasible region shaded."""
     x = _Axis(fits.needed, fits.counts, LEFT, RIGHT)
     y = _Axis(fits.frames, fits.counts, BOTTOM, TOP)
     equal = np.expm1(np.linspace(0, np.log1p(min(x.top, y.top)), 80))
@@ -98,7 +98,7 @@ def scatter(fits: Fits) -> str:
 
 
 def _dots(kind: str, spots: np.ndarray, counts: np.ndarray, crowded: bool) -> list[str]:
-    """One path per shade. In a crowd, dots snap to a grid and a darker one holds more samples."""
+    """Return one SVG path per shade. If `crowded`, dots snap to a grid and darker means more."""
     if not len(counts):
         return []
     grid, size = (4, 4.6) if crowded else (1, 8)
@@ -117,7 +117,7 @@ def _dots(kind: str, spots: np.ndarray, counts: np.ndarray, crowded: bool) -> li
 
 
 def histogram(fits: Fits) -> str:
-    """Samples by spare frames. No bar straddles 0, and none with a sample is too low to see."""
+    """Return an SVG histogram of spare frames. No bin straddles 0, and every bar is visible."""
     spare = fits.frames - fits.needed
     spare = np.where(fits.feasible, spare, np.minimum(spare, -1))  # no frame at all is one short
     edges, is_log = _edges(spare, fits.counts)
@@ -147,7 +147,7 @@ def histogram(fits: Fits) -> str:
 
 
 def _edges(spare: np.ndarray, counts: np.ndarray) -> tuple[list[int], bool]:
-    """Even bins, or bins that double away from 0, and whether it is the latter."""
+    """Return the bin edges, and whether they double away from 0 instead of being evenly spaced."""
     low, high = min(int(spare.min()), -1), max(int(spare.max()), 1)
     if _has_long_tail(np.abs(spare), counts):
         below = [-(1 << power) for power in range((-low - 1).bit_length(), -1, -1)]
@@ -157,7 +157,7 @@ def _edges(spare: np.ndarray, counts: np.ndarray) -> tuple[list[int], bool]:
 
 
 def _has_long_tail(values: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether a few large values would crush the rest on an even scale."""
+    """Return whether a few large values would squeeze the rest together on a linear scale."""
     order = np.argsort(values)
     median = values[order][np.searchsorted(counts[order].cumsum(), counts.sum() / 2)]
     return bool(values.max() > 12 * max(median, 4))
@@ -169,7 +169,7 @@ def _round_step(span: int, most_steps: int) -> int:
 
 
 def _room(values: list[int]) -> int:
-    """The width that the longest label of these values needs, with a gap."""
+    """Return the width in pixels of the longest label among `values`, with a gap."""
     return max(len(_short(value)) for value in values) * _CHARACTER_WIDTH + 6
 
 

@@ -8,10 +8,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, BinaryIO
 
-from ctcaudit.report import phrases
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.report import Report
-from ctcaudit.report.writers import sample_table
+from ctcaudit.report.writers import phrases, sample_table
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.html import charts
 from ctcaudit.report.writers.html.passages import compared, passage
@@ -72,7 +71,7 @@ def _row(finding: Finding, copy: Sound | Picture | None, has_counts: bool) -> st
 
 
 def _previews(findings: list[Finding]) -> dict[int, Sound | Picture]:
-    """Copies of the inputs of as many findings as the page has room for, by their number."""
+    """Return the previews that fit in the page, by the position of their finding."""
     copy_of = cache(preview)
     previews, room = {}, PREVIEW_BYTES
     for number, finding in enumerate(findings):
@@ -104,6 +103,7 @@ def _losses(report: Report) -> dict[str, Any]:
 
 
 def _within(rows: Iterable[str], room: int) -> list[str]:
+    """Return the leading rows that fit in `room` bytes."""
     kept = []
     for row in rows:
         room -= len(row.encode())

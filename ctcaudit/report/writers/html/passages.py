@@ -1,4 +1,4 @@
-"""A label or a decoding as the page shows it: whole, marked, and folded away from its marks."""
+"""Split a label or a decoding into marked, plain and folded pieces for the page."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Look = Literal["plain", "folded", "cut", "marked", "stressed", "missing"]
 
 
 class Piece(NamedTuple):
-    """A run of text with one look. A `missing` piece is empty, and marks where a word lacks."""
+    """A run of text with one style. A `missing` piece is empty, and marks an absent word."""
 
     text: str
     look: Look
@@ -28,14 +28,14 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Passage:
-    """A text in pieces. They add up to the text if it is `whole`."""
+    """A text in pieces. If it is not `whole`, the pieces hold only a part of it."""
 
     pieces: list[Piece]
     whole: bool
 
 
 def passage(text: str, marks: Sequence[Stretch] = (), stressed: Iterable[Stretch] = ()) -> Passage:
-    """`text` with its `marks`, within which the `stressed` stretches stand out further."""
+    """Split `text` at its `marks`, and at the `stressed` ranges that stand out within them."""
     whole = len(text) <= MOST_CHARACTERS
     first = 0 if whole else max(0, min(marks, default=(0, 0))[0] - _CONTEXT)
     kept = text[first : first + MOST_CHARACTERS]
@@ -70,7 +70,7 @@ def passage(text: str, marks: Sequence[Stretch] = (), stressed: Iterable[Stretch
 
 
 def compared(label: str, decoded: str) -> tuple[Passage, Passage]:
-    """Both texts, with the words that differ marked, and the characters too in similar words."""
+    """Return both texts with differing words marked, and differing characters in similar words."""
     words = differences(label, decoded)
     in_label, in_decoded = [], []
     for (a, b), (c, d) in words:
@@ -87,7 +87,7 @@ def compared(label: str, decoded: str) -> tuple[Passage, Passage]:
 
 
 def _surroundings(text: str, mark: Stretch) -> Stretch:
-    """The mark and its context, widened to whole words where a space is near."""
+    """Return the range of a mark with its context, widened to whole words if a space is near."""
     start, stop = max(mark[0] - _CONTEXT, 0), mark[1] + _CONTEXT
     before, after = text.rfind(" ", max(start - 20, 0), start), text.find(" ", stop, stop + 20)
     start = 0 if start < 20 else start if before < 0 else before

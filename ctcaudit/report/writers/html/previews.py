@@ -1,4 +1,4 @@
-"""Small copies of flagged samples' sound and pictures, to embed in a page."""
+"""Make small copies of samples' audio and images, to embed in the page."""
 
 import base64
 import io
@@ -23,7 +23,7 @@ _WAVE_BARS = 80
 
 @dataclass(frozen=True)
 class Sound:
-    """The part of a sample from `start` to `end` seconds. `levels` is its loudness, from 0 to 1."""
+    """A sample's audio from `start` to `end` seconds. `levels` is its waveform, from 0 to 1."""
 
     url: str
     start: float = 0.0
@@ -42,7 +42,7 @@ class Picture:
 
 
 def preview(media: Media, centre_seconds: float = 0.0) -> Sound | Picture | None:
-    """A copy as a data URL, or None if the file cannot be decoded.
+    """Return a copy of the media as a data URL, or None if it cannot be decoded.
 
     Of a long clip, only the part around `centre_seconds` is copied.
     """
@@ -105,7 +105,7 @@ def _sound(file: IO[bytes], media: Media, centre: float) -> Sound | None:
 
 
 def _copied_mp4(file: IO[bytes], media: Media) -> Sound | None:
-    """libsndfile cannot decode AAC, but browsers can."""
+    """Return a small MP4 file unchanged, since browsers can decode AAC but libsndfile cannot."""
     file.seek(0)
     data = file.read(_LARGEST_COPY_BYTES + 1)
     if media.segment_seconds or len(data) > _LARGEST_COPY_BYTES:

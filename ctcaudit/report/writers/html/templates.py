@@ -1,4 +1,4 @@
-"""The page's Jinja templates. Users' text enters a page only through them."""
+"""The page's Jinja templates, which escape all user text that enters the page."""
 
 from importlib.resources import files
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from ctcaudit.report import phrases
 from ctcaudit.report.codes import CODES
+from ctcaudit.report.writers import phrases
 from ctcaudit.util.wording import counted, escape_controls
 
 _LONGEST_TEXT = 600

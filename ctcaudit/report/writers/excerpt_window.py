@@ -1,4 +1,4 @@
-"""A label cut down to the part around its marks, in pieces that are safe to show."""
+"""Cut a long label down to the part around its marks, and escape it for display."""
 
 import re
 
@@ -9,7 +9,7 @@ _CUT = "..."
 
 
 def window(excerpt: Excerpt, columns: int) -> list[tuple[str, bool]]:
-    """Runs of escaped text, each with whether it is marked. Together they fill at most `columns`."""
+    """Return (escaped text, is marked) runs around the first mark, at most `columns` wide."""
     text = excerpt.text
     anchor = min((start for start, _ in excerpt.marks), default=0)
     # Four code points to a column leaves room for combining marks, and keeps a huge label cheap.
@@ -28,7 +28,7 @@ def window(excerpt: Excerpt, columns: int) -> list[tuple[str, bool]]:
 
 
 def _marked(excerpt: Excerpt, first: int, sizes: list[int]) -> bytes:
-    """1 for each marked character from `first` on, and 0 for the others."""
+    """Return a byte for each character from `first` on: 1 if it is marked, else 0."""
     marked = bytearray(len(sizes))
     for low, high in excerpt.marks:
         low, high = max(low - first, 0), min(high - first, len(sizes))
@@ -40,7 +40,7 @@ def _marked(excerpt: Excerpt, first: int, sizes: list[int]) -> bytes:
 
 
 def _cells(text: str) -> tuple[list[str], list[int]]:
-    """How each character is shown, and the columns that this takes."""
+    """Return each character's escaped form, and its width in columns."""
     if text.isascii() and escape_controls(text) == text:
         return list(text), [1] * len(text)
     cells = [visible(character) for character in text]
@@ -50,7 +50,7 @@ def _cells(text: str) -> tuple[list[str], list[int]]:
 
 
 def _around(sizes: list[int], anchor: int, room: int) -> tuple[int, int]:
-    """The span that fits `room`, with `anchor` a third of the way in where the text allows."""
+    """Return the range that fits in `room` columns, with `anchor` about a third of the way in."""
     start = stop = anchor
     used = 0
     for limit in (room // 3, room):

@@ -1,14 +1,14 @@
-"""How a report shows itself in a notebook: the verdict and the worst findings, with no script."""
+"""The HTML that a notebook shows for a report: the verdict and the worst findings."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jinja2 import Template
 
-from ctcaudit.report import phrases
 from ctcaudit.report.documents import Summary
-from ctcaudit.report.excerpt_window import window
 from ctcaudit.report.findings import Finding
+from ctcaudit.report.writers import phrases
+from ctcaudit.report.writers.excerpt_window import window
 from ctcaudit.util.wording import escape_controls
 
 MOST_FINDINGS = 10
@@ -17,8 +17,9 @@ MOST_FINDINGS = 10
 _CELL = """\
 {% set colours = {"error": "#d93a3a", "warning": "#b7791f", "good": "#1f9254"} %}
 <div class="tex2jax_ignore mathjax_ignore">
-<p><b style="color:{{ colours[phrases.mood(summary)] }}">{{ phrases.verdict(summary) }}</b>
-in {{ phrases.census(summary) }}. {{ phrases.reduced_loss(summary) }}</p>
+<p><b style="color:{{ colours[phrases.verdict_colour(summary)] }}">
+{{- phrases.verdict(summary) }}</b>
+in {{ phrases.sample_counts(summary) }}. {{ phrases.reduced_loss(summary) }}</p>
 <table>{% for finding in shown %}<tr title="{{ finding.hint }}">
 <td style="color:{{ colours[finding.severity] }};white-space:nowrap"><b>{{ finding.code }}</b></td>
 <td style="text-align:left">{{ phrases.place(finding) }}</td>
@@ -35,7 +36,7 @@ in {{ phrases.census(summary) }}. {{ phrases.reduced_loss(summary) }}</p>
 def render(
     summary: Summary, findings: Sequence[Finding], settings: Mapping[str, Any], notes: Sequence[str]
 ) -> str:
-    """The HTML of the cell."""
+    """Return the HTML for the notebook cell. It contains no script."""
     return Template(_CELL, autoescape=True, finalize=escape_controls).render(
         summary=summary,
         shown=phrases.worst(findings, MOST_FINDINGS),
