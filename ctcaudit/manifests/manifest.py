@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ SCHEMA = pa.schema(
     {
         "line": pa.int64(),  # the physical line where the row starts, from 1
         "problem": pa.string(),  # why the row cannot be judged; null for a sound row
+        "hint": pa.string(),  # the remedy for `problem`, if it has one of its own
         "unread": pa.string(),  # why a size is null: a `problem` if that leaves the frames unknown
         "unbounded": pa.bool_(),  # that size says which part of the media is meant, or its rate
         "raw": pa.string(),  # a bad row as it stands in the file, cut short; absent if none is bad
@@ -53,7 +54,7 @@ SCHEMA = pa.schema(
 )
 
 # The options that only some formats look at. Any other may change how every format is read.
-_HEEDED_BY = {
+_FORMATS_USING = {
     "supervisions": {"lhotse", "lhotse-shar"},
     "wenet_shards": {"webdataset"},
     "lhotse_keys": {"nemo"},
@@ -83,23 +84,19 @@ class ManifestOptions:
 
     def heeded_by(self, formats: Collection[str]) -> "ManifestOptions":
         """These options, less those that none of these formats looks at."""
-        unheeded = {
+        unused = {
             each.name: each.default
             for each in fields(self)
-            if each.name in _HEEDED_BY and not _HEEDED_BY[each.name] & set(formats)
+            if each.name in _FORMATS_USING and not _FORMATS_USING[each.name] & set(formats)
         }
-        return replace(self, **unheeded)  # type: ignore[arg-type]
+        return replace(self, **unused)  # type: ignore[arg-type]
 
 
-class Shard(Protocol):
-    """A few megabytes of a manifest, not parsed yet. Picklable."""
+class Shard(NamedTuple):
+    """A few megabytes of a manifest, not parsed yet. It can be pickled and sent to a worker."""
 
-    @property
-    def size(self) -> int:
-        """Its share of `Manifest.size`, for progress."""
-
-    def read(self) -> pa.Table:
-        """Parse it into columns of `SCHEMA`. There may be no rows."""
+    read: Callable[[], pa.Table]  # parses it into columns of SCHEMA; there may be no rows
+    size: int  # its share of `Manifest.size`, for progress
 
 
 @dataclass(frozen=True, kw_only=True)

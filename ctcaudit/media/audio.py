@@ -6,16 +6,21 @@ from threading import Event
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.media.containers import after_id3, fewer_bytes, is_placeholder, missing_part
-from ctcaudit.media.decoders import XING, Stream, open_stream, refuse_what_stops_soundfile
+from ctcaudit.media.containers import (
+    after_id3,
+    describe_shortfall,
+    describe_truncation,
+    is_placeholder_size,
+)
+from ctcaudit.media.decoders import XING, Stream, check_soundfile_reads_mp3, open_stream
 from ctcaudit.media.stored import (
     HEAD_BYTES,
     Measurement,
     MediaBytes,
     MediaFault,
     StoredMedia,
-    cut_short,
-    refuse_stand_in,
+    refuse_placeholder_file,
+    truncation_fault,
 )
 
 SHORTEST_SILENCE_SECONDS = 0.05
@@ -34,8 +39,8 @@ def measure_audio(media: MediaBytes, decode: bool, stop: Event) -> Measurement:
         found = None if decode else _from_header(media)
         return found or _by_decoding(media, stop, in_full=decode)
     except MediaFault:
-        if missing := missing_part(media) or _missing_frames(media):
-            raise cut_short(missing) from None
+        if missing := describe_truncation(media) or _describe_missing_frames(media):
+            raise truncation_fault(missing) from None
         raise
 
 
@@ -71,13 +76,13 @@ def load_audio(
 
 
 def _refuse_other_content(media: MediaBytes) -> None:
-    refuse_stand_in(media.head)
+    refuse_placeholder_file(media.head)
     if media.head.startswith(_IMAGE_MAGIC):
         raise MediaFault("is an image, not audio")
     if media.head.startswith(b"\x93NUM"):
         raise MediaFault("is a NumPy array, not an audio file", "length-unknown")
     if after_id3(media) >= media.size:
-        raise cut_short("it ends inside its ID3 tag")
+        raise truncation_fault("it ends inside its ID3 tag")
 
 
 def _from_header(media: MediaBytes) -> Measurement | None:
@@ -90,7 +95,7 @@ def _from_header(media: MediaBytes) -> Measurement | None:
             return None
         if stream.format == "MP3" and not 0 < _mp3_size(media) <= media.size:
             return None
-        return _judged(
+        return _check_truncation(
             media, stream, Measurement(sound.frames, stream.rate, channels=sound.channels)
         )
 
@@ -99,34 +104,34 @@ def _by_decoding(media: MediaBytes, stop: Event, in_full: bool) -> Measurement:
     with open_stream(media) as stream:
         found = _scan(stream, stop)
         if not found.samples and stream.promised_samples is None:
-            raise cut_short("it ends before its first sample")
-        found = _judged(media, stream, found)
+            raise truncation_fault("it ends before its first sample")
+        found = _check_truncation(media, stream, found)
     if not in_full:
         return found._replace(silent=(), not_finite=())
     if stream.format == "mp3":
-        refuse_what_stops_soundfile(media, found.samples)
+        check_soundfile_reads_mp3(media, found.samples)
     return found
 
 
-def _judged(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
+def _check_truncation(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
     """`found`, marked as cut short if the file promises more."""
     log = stream.sound.extra_info if stream.format in ("WAV", "WAVEX") else ""
     if found.samples and (data := _WAV_DATA.search(log)):
         declared, present = int(data[1]), int(data[2] or data[1])
-        if declared <= present or is_placeholder(declared):
+        if declared <= present or is_placeholder_size(declared):
             return found
         if (block := _WAV_BLOCK.search(log)) and present // int(block[1]) == found.samples:
             # Some writers put the size of the file, or of the RIFF chunk, where the data's belongs.
             is_misplaced = media.size - declared in (0, 8)
-            return found if is_misplaced else _compared(found, declared // int(block[1]))
-        return found.truncated(fewer_bytes(media.size, media.size + declared - present))
-    if stream.format != "FLAC" and (missing := missing_part(media)):
+            return found if is_misplaced else _check_length(found, declared // int(block[1]))
+        return found.truncated(describe_shortfall(media.size, media.size + declared - present))
+    if stream.format != "FLAC" and (missing := describe_truncation(media)):
         return found.truncated(missing)
     slack = 0 if stream.sound else CONTAINER_SLACK_SECONDS * found.rate
-    return _compared(found, stream.promised_samples or 0, slack)
+    return _check_length(found, stream.promised_samples or 0, slack)
 
 
-def _compared(found: Measurement, promised: int, slack: float = 0) -> Measurement:
+def _check_length(found: Measurement, promised: int, slack: float = 0) -> Measurement:
     if found.samples >= promised - slack:
         return found
     return found.truncated(
@@ -150,10 +155,10 @@ def _mp3_size(media: MediaBytes) -> int:
     return start + int.from_bytes(tag["bytes"]) if tag else 0
 
 
-def _missing_frames(media: MediaBytes) -> str | None:
+def _describe_missing_frames(media: MediaBytes) -> str | None:
     """How a FLAC or MP3 file that its decoder gave up on is cut, if that is the cause."""
     if (declared := _mp3_size(media)) > media.size:
-        return fewer_bytes(media.size, declared)
+        return describe_shortfall(media.size, declared)
     if media.read_at(after_id3(media), 4) != b"fLaC":
         return None
     try:

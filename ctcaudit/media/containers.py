@@ -9,22 +9,22 @@ _MOST_TAGS, _LONGEST_PADDING = 100, 1 << 16
 _OGG_PAGE_BYTES = 27 + 255 + 255 * 255
 
 
-def missing_part(media: MediaBytes) -> str | None:
+def describe_truncation(media: MediaBytes) -> str | None:
     """How a file falls short of its container's word, if it does."""
     if media.head.startswith(b"OggS"):
         return None if _ends_with_whole_page(media) else "its last Ogg page is incomplete"
     declared = _declared_size(media)
-    if declared > media.size + 8 and not is_placeholder(declared - 8):
-        return fewer_bytes(media.size, declared)
+    if declared > media.size + 8 and not is_placeholder_size(declared - 8):
+        return describe_shortfall(media.size, declared)
     return None
 
 
-def fewer_bytes(size: int, declared: int) -> str:
+def describe_shortfall(size: int, declared: int) -> str:
     """The words for a file that is smaller than it says."""
     return f"its header promises {declared:,} bytes, but it has {size:,}"
 
 
-def is_placeholder(size: int) -> bool:
+def is_placeholder_size(size: int) -> bool:
     """Programs that write to a pipe cannot go back, and leave a size near 2 or 4 GiB."""
     return 0x7F000000 <= size <= 0x80000100 or 0xFFFF0000 <= size <= 0xFFFFFFFF
 
@@ -55,7 +55,7 @@ def _declared_size(media: MediaBytes) -> int:
         return size if size < 1 << 62 else 0
     if magic == b".snd":
         size = int.from_bytes(head[8:12])
-        return 0 if is_placeholder(size) else int.from_bytes(head[4:8]) + size
+        return 0 if is_placeholder_size(size) else int.from_bytes(head[4:8]) + size
     if magic == b"NIST" and b"shorten" not in head:
         size = 1
         for name in (b"sample_count", b"channel_count", b"sample_n_bytes"):

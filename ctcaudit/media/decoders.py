@@ -90,7 +90,7 @@ def open_stream(media: MediaBytes, start_seconds: float = 0.0) -> AbstractContex
     return _open_sndfile(media, xing, start_seconds)
 
 
-def refuse_what_stops_soundfile(media: MediaBytes, samples: int) -> None:
+def check_soundfile_reads_mp3(media: MediaBytes, samples: int) -> None:
     """For an MP3 whose `samples` FFmpeg has counted. That passes over damage, unlike trainers."""
     with _open_sndfile(media, None, 0.0) as stream:
         read, estimate = sum(map(len, stream.blocks)), stream.sound.frames

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.media.containers import fewer_bytes, missing_part
+from ctcaudit.media.containers import describe_shortfall, describe_truncation
 from ctcaudit.media.stored import (
     Measurement,
     MediaBytes,
     MediaFault,
     StoredMedia,
-    cut_short,
-    refuse_stand_in,
+    refuse_placeholder_file,
+    truncation_fault,
 )
 
 MAX_PIXELS = 178_956_970  # above this Pillow refuses to open an image, and so will a trainer
@@ -27,13 +27,13 @@ _TIFF_DATA_TAGS = ((273, 279), (324, 325))  # the offsets and sizes of strips, a
 
 def measure_image(media: MediaBytes, decode: bool) -> Measurement:
     """The size of an image. Without `decode`, pixels are decoded only to settle a doubt."""
-    refuse_stand_in(media.head)
+    refuse_placeholder_file(media.head)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")  # the finding says what is wrong
         image = _open(media)
         found = Measurement(width=image.width, height=image.height)
         if (declared := _declared_size(image)) > media.size:
-            return found.truncated(fewer_bytes(media.size, declared))
+            return found.truncated(describe_shortfall(media.size, declared))
         if image.format == "PNG":
             if not decode and _is_plain_png(media, image):
                 return found
@@ -90,10 +90,10 @@ def _open(media: MediaBytes) -> Any:
     except Image.DecompressionBombError:
         image = None
     except Exception as error:  # the plugins raise many kinds
-        if missing := missing_part(media):
-            raise cut_short(missing) from None
+        if missing := describe_truncation(media):
+            raise truncation_fault(missing) from None
         if "truncated" in str(error).lower():
-            raise cut_short("it ends inside its header") from None
+            raise truncation_fault("it ends inside its header") from None
         if isinstance(error, Image.UnidentifiedImageError):
             raise MediaFault("is not an image in any known format") from None
         raise MediaFault(f"cannot be opened: {error}") from None

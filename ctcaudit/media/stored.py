@@ -67,7 +67,7 @@ class MediaFault(Exception):
         )
 
 
-def cut_short(problem: str) -> MediaFault:
+def truncation_fault(problem: str) -> MediaFault:
     """The fault of a file that ends before it gives any size."""
     return MediaFault(f"is cut short: {problem}", "truncated-media")
 
@@ -125,7 +125,9 @@ class MediaBytes(io.RawIOBase):
             self.size = (status or stat_file(path)).st_size
             if isinstance(source, ByteRange):
                 if min(source.offset, source.size) < 0 or source.offset + source.size > self.size:
-                    raise cut_short(f"it lies past the end of its archive, at byte {self.size:,}")
+                    raise truncation_fault(
+                        f"it lies past the end of its archive, at byte {self.size:,}"
+                    )
                 self._start, self.size = source.offset, source.size
             self._file = io.FileIO(path)
         self.head = self.read_at(0, HEAD_BYTES)
@@ -180,7 +182,7 @@ class MediaBytes(io.RawIOBase):
             raise self._read_error
 
 
-def refuse_stand_in(head: bytes) -> None:
+def refuse_placeholder_file(head: bytes) -> None:
     """Raise MediaFault if a file is one of the things that often stand in for media."""
     start = head[:200].lstrip().lower()
     if not head:

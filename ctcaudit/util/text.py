@@ -1,4 +1,4 @@
-"""How bytes become text: by the encoding that the user names, a byte-order mark, or chardet."""
+"""Decoding text files. An encoding is never guessed: text is UTF-8 unless it is marked or named."""
 
 import codecs
 import re
@@ -8,7 +8,11 @@ from ctcaudit.errors import InputError
 from ctcaudit.util.changes import watch
 from ctcaudit.util.limits import MAX_WHOLE_FILE_BYTES, size_in_words
 
-ENCODING_HINT = "Save it as UTF-8, or name its encoding, as in --encoding cp1251."
+ENCODING_HINT = (
+    "Save the file as UTF-8, or name its encoding with --encoding. The usual ones are cp1252 "
+    "(Western), cp1250 (Central European), cp1251 (Cyrillic), gbk, big5, shift_jis and euc-kr."
+)
+_SAVE_AS_UTF8 = "Save it as UTF-8."  # for the files that --encoding does not apply to
 
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _MARKS = {
@@ -19,11 +23,12 @@ _MARKS = {
     "utf-8": codecs.BOM_UTF8,
 }
 _LINE_END = re.compile(r"\r\n|\n|\r")
-_NOT_ASCII = re.compile(rb"[\x80-\xff]")
-_EVIDENCE_BYTES = 4096
+_UNMARKED_UTF16 = re.compile(rb"(?:[\t-~]\0){4}|(?:\0[\t-~]){4}")
 
 
-def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
+def read_text(
+    path: Path, encoding: str | None = None, hint: str = _SAVE_AS_UTF8
+) -> tuple[str, str]:
     """Read a small file whole. Returns its text, less a byte-order mark, and the encoding used."""
     watch([path])
     try:
@@ -39,13 +44,14 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
             "kind of file",
             "Check that it is the file you meant.",
         )
-    return decode_text(bytes(data), str(path), encoding)
+    return decode_text(bytes(data), str(path), encoding, hint)
 
 
-def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+def decode_text(
+    data: bytes, name: str, encoding: str | None = None, hint: str = _SAVE_AS_UTF8
+) -> tuple[str, str]:
     """`read_text` for bytes at hand. `name` is for messages."""
-    hint = ENCODING_HINT if encoding else "Save it as UTF-8."  # --encoding is not for every file
-    encoding = detect_encoding(data, name, encoding)
+    encoding = choose_encoding(data, name, encoding, hint)
     body = data.removeprefix(byte_order_mark(data, encoding))
     try:
         return body.decode(encoding), encoding
@@ -57,7 +63,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
 
 
 def split_lines(text: str) -> list[str]:
-    """Split at LF, CRLF and CR only: `str.splitlines` also splits at characters of a transcript.
+    """Split at LF, CRLF and CR only. `str.splitlines` also splits at form feeds and the like.
 
     >>> split_lines("a\\r\\n\\nb\\x0cc\\n")
     ['a', '', 'b\\x0cc']
@@ -83,42 +89,22 @@ def byte_order_mark(data: bytes, encoding: str) -> bytes:
     return mark if data.startswith(mark) else b""
 
 
-def is_legacy(encoding: str) -> bool:
-    """Whether an encoding is one that only a guess or the user can name."""
-    return not encoding.startswith("utf-")
+def encoding_notes(*_: object, **__: object) -> tuple[str, ...]:
+    """Return no notes, since no encoding is guessed."""
+    return ()
 
 
-def encoding_notes(
-    name: object, encoding: str, given: str | None = None, has_flag: bool = False
-) -> tuple[str, ...]:
-    """The report's note if a file's encoding is a guess. `has_flag` says that --encoding applies.
-
-    >>> encoding_notes("dict.txt", "cp1254")
-    ('the encoding of dict.txt is a guess (cp1254): to settle it, save it as UTF-8',)
-    """
-    if given or not is_legacy(encoding):
-        return ()
-    remedy = "pass --encoding" if has_flag else "save it as UTF-8"
-    return (f"the encoding of {name} is a guess ({encoding}): to settle it, {remedy}",)
-
-
-def detect_encoding(data: bytes, name: str, encoding: str | None = None) -> str:
-    """Name the encoding of a file from its first bytes, or check the one that the user gave."""
+def choose_encoding(data: bytes, name: str, encoding: str | None, hint: str = ENCODING_HINT) -> str:
+    """Return the codec for a file that starts with `data`: as given, as marked, or UTF-8."""
     marked = next((codec for codec, mark in _MARKS.items() if data.startswith(mark)), None)
     if encoding is not None:
         return _given_encoding(encoding, marked, name)
-    if marked or (data.isascii() and 0 not in data[:2]):  # zeros: UTF-16 without its mark
-        return marked or "utf-8"
-    import chardet
-
-    first = match.start() if (match := _NOT_ASCII.search(data)) else 0
-    start = max(data.rfind(b"\n", 0, first), first - 32, 0) // 4 * 4  # whole UTF-32 units
-    guess = chardet.detect(
-        data[start : start + _EVIDENCE_BYTES],
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        prefer_superset=True,
-    )
-    return codecs.lookup(guess["encoding"] or "utf-8").name
+    if _UNMARKED_UTF16.match(data):  # it would decode as UTF-8, with a NUL beside each letter
+        codec = "utf-16-le" if data[0] else "utf-16-be"
+        raise InputError(
+            f"{name} is not UTF-8: it looks like {codec} with no byte-order mark", hint
+        )
+    return marked or "utf-8"
 
 
 def _given_encoding(encoding: str, marked: str | None, name: str) -> str:

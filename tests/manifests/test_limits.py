@@ -57,7 +57,7 @@ CASES = {
         packed(b"text,frames\na,1\n", b"a", 2000),
         ":3: a row is longer than 16 MiB",
     ),
-    "endless-entry.json": (packed(b'[{"text": "', b"a", 2000), "a row is longer than 16 MiB"),
+    "endless-entry.json": (packed(b'[{"text": "', b"a", 2000), "more than 500 times"),
     "bomb.csv": (packed(b"text,x\n", b"a," + b"b" * 1021 + b"\n", 2000), "more than 500 times"),
     "blank-bomb.csv": (packed(b"", b"\n", 2000), "more than 500 times"),
     "wide.csv": (b"text" + b",x" * 20_000 + b"\n", "more than 10,000 columns"),

@@ -2,7 +2,7 @@ import pytest
 
 from ctcaudit.errors import InputError
 from ctcaudit.util import text as textfiles
-from ctcaudit.util.text import decode_text, detect_encoding, encoding_notes, read_text, split_lines
+from ctcaudit.util.text import decode_text, read_text, split_lines
 
 
 @pytest.mark.parametrize(
@@ -32,33 +32,19 @@ def test_a_file_reads_the_same_in_each_encoding(tmp_path, saved_as, named):
         ("günaydın arkadaşlar, ışık söndü", "cp1254"),
     ],
 )
-@pytest.mark.parametrize("line_end", ["\n", "\r", " "])
-def test_a_legacy_encoding_is_guessed_however_far_down_it_shows(text, encoding, line_end):
-    whole = f"1,plain{line_end}" * 5000 + f"2,{text}{line_end}" * 3
-    decoded, guess = decode_text(whole.encode(encoding), "a.csv")
-    assert decoded == whole
-    assert "is a guess" in encoding_notes("a.csv", guess)[0]
-    assert decode_text(whole.encode(encoding), "a.csv", encoding)[0] == whole
-    assert encoding_notes("a.csv", guess, given=encoding) == ()
+def test_a_legacy_encoding_is_read_only_if_it_is_named(text, encoding):
+    data = f"1,plain\n2,{text}\n".encode(encoding)
+    assert decode_text(data, "a.csv", encoding)[0] == f"1,plain\n2,{text}\n"
+    with pytest.raises(InputError, match=r"a\.csv:2: byte 0x.. is not valid utf-8"):
+        decode_text(data, "a.csv")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("text", ["plain", "Größe"])
-def test_utf16_needs_no_mark(encoding, text):
-    whole = f"id,text\n1,hello\n2,{text}\n3,good morning\n"
-    assert decode_text(whole.encode(encoding), "a.csv") == (whole, encoding)
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        "é\nü\n".encode() * 1000 + b"caf\xe9\n",
-        "广州市".encode()[:-1],
-        b"a stray \0 or \x1b$B or +AGE- changes nothing",
-    ],
-)
-def test_a_few_bad_bytes_do_not_make_another_encoding(data):
-    assert detect_encoding(data, "a.csv") == "utf-8"
+def test_utf16_without_a_mark_is_refused_with_its_name(encoding):
+    data = "id,text\n".encode(encoding)
+    with pytest.raises(InputError, match=encoding):
+        decode_text(data, "a.csv")
+    assert decode_text(data, "a.csv", encoding)[0] == "id,text\n"
 
 
 def test_a_bad_byte_in_a_whole_file_is_named_with_its_line():
@@ -92,10 +78,3 @@ def test_files_that_cannot_be_read_say_why(tmp_path, monkeypatch):
     (tmp_path / "big").write_bytes(bytes(3 << 20))
     with pytest.raises(InputError, match="larger than 1 MiB"):
         read_text(tmp_path / "big")
-
-
-def test_too_little_text_to_tell_the_code_page_keeps_its_length():
-    text = "la fenêtre était déjà fermée à clé"
-    decoded, guess = decode_text(text.encode("cp1252"), "a.csv")
-    assert len(decoded) == len(text)
-    assert encoding_notes("a.csv", guess)

@@ -1,21 +1,25 @@
 """Common Voice: tabs, no quoting, clips in `clips/`, and lengths in `clip_durations.tsv`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctcaudit.manifests.formats.delimited import DelimitedFile, has_columns, is_tsv
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.csv_chunks import csv_rows
 from ctcaudit.manifests.parsing.input_file import InputFile
-from ctcaudit.manifests.parsing.lookup import Lookup
+from ctcaudit.manifests.parsing.kaldi_files import join_by_key, keyed_file
+from ctcaudit.manifests.parsing.number_columns import COUNT, to_numbers
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import BadRow, DeferredShard, Row, rows_to_table
+from ctcaudit.manifests.parsing.python_rows import valid_text
 from ctcaudit.manifests.parsing.roles import media_kind
 
 _DURATIONS = "clip_durations.tsv"
-_COLUMN = "duration[ms]"
 
 
 def is_common_voice(probe: Probe) -> bool:
@@ -36,28 +40,51 @@ def open_common_voice(probe: Probe, format: str) -> Manifest:
     roles = converter.roles.keys() | probe.options.roles.keys()
     if not paths or roles & {"duration", "duration_ms"} or not durations.is_file():
         return table.manifest(probe, format, converter, **details)
-    converter = replace(converter, roles={**converter.roles, "duration_ms": _COLUMN})
-    shards = partial(_joined_shards, table, InputFile.open_text(durations, None), converter)
-    files = (probe.text.path, durations)
+    joined = _Durations(table, InputFile.open_text(durations, None), converter)
+    details |= {"shards": joined.shards, "files": (probe.text.path, durations)}
     notes = (f"durations are from {_DURATIONS}",)
-    return table.manifest(probe, format, converter, notes, shards=shards, files=files, **details)
+    manifest = table.manifest(probe, format, converter, notes, **details)
+    return replace(
+        manifest,
+        columns=manifest.columns | {"duration", "duration_step"},
+        roles={**manifest.roles, "duration_ms": "duration[ms]"},
+    )
 
 
-def _joined_shards(table: DelimitedFile, file: InputFile, converter: Converter) -> Iterator[Shard]:
-    fields = (line.partition("\t") for _, line in file.lines())
-    durations = Lookup(_DURATIONS, ((_clip(name), value) for name, _, value in fields))
+@dataclass
+class _Durations:
+    """Adds the durations in `file` to the rows of `table`. The join is done once, for all rows."""
 
-    def joined(row: Row) -> Row:
-        try:
-            duration = durations.get(_clip(row.values.get(converter.roles["audio"], "")))
-        except BadRow as error:
-            return row._replace(problem=str(error))
-        return row._replace(values={**row.values, _COLUMN: duration})
+    table: DelimitedFile
+    file: InputFile
+    converter: Converter
 
-    for shard in table.shards(converter):
-        rows = list(map(joined, csv_rows(shard.chunk, shard.dialect, shard.header)))
-        yield DeferredShard(partial(rows_to_table, rows, converter), shard.size)
+    @cached_property
+    def _joined(self) -> list[pa.Table]:
+        """The duration and the problem of each row, as a table for each shard."""
+        paths = [shard.read()["audio"] for shard in self.table.shards(self.converter)]
+        wanted = pa.chunked_array([part for each in paths for part in each.chunks], pa.string())
+        keys, values = (valid_text(_DURATIONS, column)[0] for column in keyed_file(self.file))
+        values, conflicts = join_by_key(
+            _DURATIONS, _stems(keys), values, _stems(wanted.combine_chunks())
+        )
+        seconds = pc.divide(to_numbers(values, COUNT)[0], 1000.0)
+        joined = pa.table({"duration": seconds, "problem": conflicts})
+        starts = np.cumsum([0, *map(len, paths)])
+        return [joined.take(np.arange(start, stop)) for start, stop in pairwise(starts)]
+
+    def shards(self) -> Iterator[Shard]:
+        for shard, joined in zip(self.table.shards(self.converter), self._joined, strict=True):
+            yield Shard(partial(_read, shard, joined), shard.size)
 
 
-def _clip(path: str) -> str:
-    return path.removesuffix(".mp3")
+def _read(shard: Shard, joined: pa.Table) -> pa.Table:
+    table = shard.read()
+    problems = pc.coalesce(table["problem"], joined["problem"])
+    table = table.set_column(table.column_names.index("problem"), "problem", problems)
+    table = table.append_column("duration", joined["duration"])
+    return table.append_column("duration_step", pa.repeat(0.001, table.num_rows))
+
+
+def _stems(paths: pa.Array) -> pa.Array:
+    return pc.replace_substring(paths, ".mp3", "").fill_null("")

@@ -7,13 +7,14 @@ from itertools import islice
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.formats.common import open_lines
+from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter, shown
-from ctcaudit.manifests.parsing.csv_chunks import CsvShard, csv_rows
-from ctcaudit.manifests.parsing.csv_header import Header, settle_dialect
+from ctcaudit.manifests.parsing.csv_chunks import CsvParser, csv_rows
+from ctcaudit.manifests.parsing.csv_header import Header, refine_dialect
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, first_values
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, first_values
 from ctcaudit.manifests.parsing.roles import PreferredColumns
 from ctcaudit.manifests.writing.storage import TextFile
 from ctcaudit.util.limits import MAX_COLUMNS
@@ -43,7 +44,7 @@ class DelimitedFile:
             )
         if spaced:
             header = replace(header, dialect=replace(header.dialect, spaced=True))
-        header = settle_dialect(header, probe.head, quoted)
+        header = refine_dialect(header, probe.head, quoted)
         chunk = next(probe.text.chunks(header.lines, header.dialect.record_end), None)
         rows = islice(csv_rows(chunk, header.dialect, header.names), FIRST_ROWS) if chunk else ()
         return cls(probe.text, header, first_values(rows, header.names))
@@ -57,11 +58,11 @@ class DelimitedFile:
             probe.name, self.seen, probe.options, preferred, decimal_comma, needed
         )
 
-    def shards(self, converter: Converter) -> Iterator[CsvShard]:
-        """The rows below the header."""
-        dialect = self.header.dialect
-        for chunk in self.file.chunks(self.header.lines, dialect.record_end):
-            yield CsvShard(chunk, converter, dialect, self.header.names)
+    def shards(self, converter: Converter) -> Iterator[Shard]:
+        """Yield the shards of the rows below the header."""
+        parser = CsvParser(converter, self.header.dialect, self.header.names)
+        for chunk in self.file.chunks(self.header.lines, parser.dialect.record_end):
+            yield Shard(partial(parser.read, chunk), chunk.size)
 
     def manifest(
         self,
@@ -77,7 +78,7 @@ class DelimitedFile:
             converter,
             details.pop("shards", None) or partial(self.shards, converter),
             (*self._notes(probe, format), *notes),
-            [self.file],
+            self.file,
             delimiter=self.header.dialect.delimiter,
             storage=TextFile(self.file),
             **details,
@@ -139,3 +140,29 @@ def open_delimited(probe: Probe, format: str) -> Manifest:
         probe, quoted={"csv": True, "tsv": False}.get(probe.options.format or "")
     )
     return table.manifest(probe, format, table.bind(probe))
+
+
+def is_spaced(probe: Probe) -> bool:
+    """`--columns` was given, and no delimiter fits it."""
+    return bool(probe.options.header) and probe.header is None
+
+
+def open_spaced(probe: Probe, format: str) -> Manifest:
+    """The last column takes the rest of the line."""
+    names = probe.options.header
+
+    def fits(line: str) -> bool:
+        fields = line.split(None, len(names) - 1)
+        return len(fields) == len(names) and not set(",;|") & set("".join(fields[:-1]))
+
+    if not names or "\t" in probe.lines[0][1] or not probe.most_lines(fits):
+        raise no_header(probe)
+    notes = ("columns are split at white space; the last takes the rest of the line",)
+    return open_lines(probe, format, partial(_parse_spaced, names), notes, delimiter=" ")
+
+
+def _parse_spaced(names: tuple[str, ...], line: str) -> dict[str, str]:
+    fields = line.split(None, len(names) - 1) if len(names) > 1 else [line]
+    if len(fields) < len(names) - 1:
+        raise BadRow(f"has {counted(len(fields), 'field')}, not {len(names)}")
+    return dict(zip(names, [*fields, ""], strict=False))

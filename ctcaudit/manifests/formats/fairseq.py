@@ -67,7 +67,7 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
         converter,
         partial(_shards, table, labels[kind], kind, converter),
         (f"labels are from {labels[kind].name}",),
-        [labels[kind], table],
+        labels[kind],
         files=(table.path, *(file.path for file in labels.values())),
         size=table.size,
         tokenizer=None if kind == "wrd" else "words",

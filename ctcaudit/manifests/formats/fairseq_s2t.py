@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ctcaudit.manifests.formats.common import open_lines
 from ctcaudit.manifests.formats.delimited import has_columns, is_tsv, no_header
-from ctcaudit.manifests.formats.line_files import open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, parse_lines

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions
-from ctcaudit.manifests.parsing import arrow_tables, prepared
+from ctcaudit.manifests.parsing import arrow_tables
 from ctcaudit.manifests.parsing.dict_rows import is_iterable_of_rows, read_rows
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, plain_name
 
@@ -47,7 +47,7 @@ def _as_arrow(data: Any, options: ManifestOptions) -> pa.Table:
         if hasattr(data, "iloc"):  # other columns may hold objects that Arrow cannot convert
             known = (
                 KNOWN_NAMES
-                | {*prepared.ROLES, prepared.MASK}
+                | {*arrow_tables.PREPARED_ROLES, arrow_tables.MASK}
                 | set(map(plain_name, options.roles.values()))
             )
             names = {name: plain_name(str(name)) for name in data.columns}

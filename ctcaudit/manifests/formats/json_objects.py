@@ -5,25 +5,28 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from ctcaudit.manifests.formats.line_files import line_shards, require_a_row
+from ctcaudit.manifests.formats.common import chunk_shards, require_readable_row
 from ctcaudit.manifests.manifest import Manifest, Shard
-from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.input_file import InputFile
-from ctcaudit.manifests.parsing.json_chunks import JsonShard, json_types
-from ctcaudit.manifests.parsing.json_text import JsonWalker, parse_object
+from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
+from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, line_spans
+from ctcaudit.manifests.parsing.json_text import json_entries, parse_object
 from ctcaudit.manifests.parsing.probe import Probe, entry_row
 from ctcaudit.manifests.parsing.python_rows import (
     BadRow,
     LineParser,
     Row,
+    columns_to_table,
     first_values,
     parse_lines,
+    read_lines,
     row_shards,
 )
-from ctcaudit.manifests.parsing.roles import PreferredColumns
+from ctcaudit.manifests.parsing.roles import FirstValues, PreferredColumns
 from ctcaudit.manifests.writing.storage import JsonDocument, TextFile
+from ctcaudit.util.columns import one_array
 
 Reshape = Callable[[Mapping[str, Any]], Mapping[str, Any]]  # flattens a toolkit's object
 _LATE_ROLES = {role: role for role in ("offset", "start", "end", "duration")}
@@ -61,7 +64,7 @@ def open_json(
     file, layout = probe.text, probe.json_layout or "lines"
     rows = probe.json_rows or list(parse_lines(probe.lines * (layout == "lines"), parse_object))
     rows = [reshaped(row, reshape) for row in rows]
-    require_a_row(probe.name, format, rows)
+    require_readable_row(probe.name, format, rows)
     seen = first_values(rows)
     converter = Converter.bind(probe.name, seen, probe.options, preferred, needed=needed)
     if "audio" in converter.roles:
@@ -69,21 +72,24 @@ def open_json(
         late = {role: key for role, key in late.items() if role not in taken and key not in seen}
         converter = replace(converter, roles={**converter.roles, **late}, late=frozenset(late))
     parse = partial(_parse_and_reshape, reshape) if reshape else parse_object
-    shards: Callable[[], Iterator[Shard]]
-    if layout != "lines":
-        shards = partial(_document_shards, file, reshape, converter)
-    elif reshape and not only_fills_gaps:
-        shards = partial(line_shards, file, parse, converter)
-    else:
-        shards = partial(_chunk_shards, file, json_types(converter, seen), parse, converter)
+    read = partial(_read_chunk, _json_types(converter, seen), parse, converter)
+    if reshape and not only_fills_gaps:
+        read = partial(read_lines, parse, converter)
+
+    def shards() -> Iterator[Shard]:
+        if layout == "lines":
+            return chunk_shards(file, read)
+        rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
+        return row_shards(rows, converter)
+
     storage = TextFile(file) if layout == "lines" else JsonDocument(file)
-    return probe.manifest(format, converter, shards, notes, [file], storage=storage)
+    return probe.manifest(format, converter, shards, notes, file, storage=storage)
 
 
 def json_rows(file: InputFile, layout: str | None) -> Iterator[tuple[Row, int]]:
     """Every object in turn, with its share of the file's size."""
     if layout != "lines":
-        yield from ((entry_row(entry), entry.size) for entry in JsonWalker(file).entries())
+        yield from ((entry_row(entry), entry.size) for entry in json_entries(file))
         return
     for chunk in file.chunks():
         for row in parse_lines(chunk.lines(), parse_object):
@@ -97,21 +103,60 @@ def reshaped(row: Row, reshape: Reshape | None) -> Row:
     try:
         return row._replace(values=reshape(row.values))
     except BadRow as error:
-        return row._replace(values={}, problem=str(error))
-
-
-def _chunk_shards(
-    file: InputFile, types: pa.Schema, parse: LineParser, converter: Converter
-) -> Iterator[Shard]:
-    return (JsonShard(chunk, converter, types, parse) for chunk in file.chunks())
-
-
-def _document_shards(
-    file: InputFile, reshape: Reshape | None, converter: Converter
-) -> Iterator[Shard]:
-    rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, "document"))
-    return row_shards(rows, converter)
+        return row._replace(values={}, problem=error.problem)
 
 
 def _parse_and_reshape(reshape: Reshape, line: str) -> Mapping[str, Any]:
     return reshape(parse_object(line))
+
+
+def _read_chunk(
+    types: pa.Schema, parse: LineParser, converter: Converter, chunk: Chunk
+) -> pa.Table:
+    """Parse a chunk of JSON lines with Arrow if it is regular, and otherwise with `parse`.
+
+    `parse` must read plain JSON, except that it may fill in a missing label or path.
+    """
+    table = read_with_arrow(chunk, types, converter)
+    return read_lines(parse, converter, chunk) if table is None else table
+
+
+def read_with_arrow(chunk: Chunk, types: pa.Schema, converter: Converter) -> pa.Table | None:
+    """Parse a chunk, or return None unless each line is one object with the given types."""
+    from pyarrow import json
+
+    starts, stops = line_spans(chunk.data)
+    lines = np.flatnonzero(stops > starts)
+    codes = np.frombuffer(chunk.data, np.uint8)
+    # No object can go on from a line that ends in } to one that starts with {. With as many
+    # rows as lines, each line is then one row.
+    if (codes[starts[lines]] != ord("{")).any() or (codes[stops[lines] - 1] != ord("}")).any():
+        return None
+    try:
+        table = json.read_json(
+            pa.BufferReader(chunk.data),
+            json.ReadOptions(use_threads=False, block_size=1 << 30),
+            json.ParseOptions(explicit_schema=types, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    needed = [converter.roles.get(role) for role in ("text", "audio")]
+    if table.num_rows != len(lines) or any(table[key].null_count for key in needed if key):
+        return None
+    cells = {column: one_array(table[column]) for column in types.names}
+    return columns_to_table(chunk, cells, lines, converter)
+
+
+def _json_types(converter: Converter, seen: FirstValues) -> pa.Schema:
+    """The types that the first rows have. Arrow must not infer them: it takes text for dates."""
+    types = {}
+    for column, role in converter.inputs.items():
+        first = next((value for value in seen.get(column, ()) if value is not None), None)
+        if role in NUMBER_ROLES and not isinstance(first, str):
+            types[column] = pa.float64()
+        elif role == "ids" and isinstance(first, list):
+            types[column] = pa.list_(pa.int64())
+        else:
+            types[column] = pa.int64() if role == "id" and type(first) is int else pa.string()
+    return pa.schema(types)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.formats.common import open_lines
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, changed_input
 from ctcaudit.manifests.parsing.kaldi_files import (
+    join_side_files,
     key_kind,
     keyed_file,
     keyed_files,
     keyed_lines,
     utterance_list,
 )
-from ctcaudit.manifests.parsing.kaldi_join import join_side_files
 from ctcaudit.manifests.parsing.number_columns import true_rows
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
     FIRST_ROWS,
-    DeferredShard,
     Row,
     row_shards,
     split_id,
@@ -39,7 +37,6 @@ from ctcaudit.manifests.parsing.python_rows import (
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.writing.kaldi_folder import KaldiFolder
 from ctcaudit.util.columns import one_array
-from ctcaudit.util.text import is_legacy
 
 _COLUMNS = {  # file: the columns that it gives
     "wav.scp": ("wav.scp",),
@@ -83,7 +80,8 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
     folder = probe.path if probe.is_folder else probe.path.parent
     if not (folder / "text").is_file():
         raise InputError(f"{folder} has no file named text", "Name a Kaldi data folder.")
-    files = _open_files(folder, probe.options.encoding)
+    encoding = probe.options.encoding
+    files = {name: InputFile.open_text(folder / name, encoding) for name in keyed_files(folder)}
     text, names = files["text"], [name for name in _COLUMNS if name in files]
     sides = [files[name] for name in names]
     columns = ["id", "text", *(column for name in names for column in _COLUMNS[name])]
@@ -97,22 +95,13 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
         converter,
         _Folder(text, {name: files[name] for name in names}, converter).shards,
         (f"joined by id: {', '.join(['text', *names])}",),
-        [text, *sides],
+        text,
         folder=folder,
         files=tuple(file.path for file in files.values()),
         size=text.size,
         needs_paths=False,
         storage=KaldiFolder(folder, files),
     )
-
-
-def _open_files(folder: Path, encoding: str | None) -> dict[str, InputFile]:
-    """Files in a legacy encoding all take the guess for `text`, so that their ids still match."""
-    files = {name: InputFile.open_text(folder / name, encoding) for name in keyed_files(folder)}
-    if is_legacy(guess := files["text"].encoding):
-        for name, file in files.items():
-            files[name] = replace(file, encoding=guess) if is_legacy(file.encoding) else file
-    return files
 
 
 def _parse_text(line: str) -> dict[str, str]:
@@ -147,7 +136,7 @@ class _Folder:
             if done > joined.num_rows:
                 raise changed_input(self.text.name)
             read = partial(_read, self.text.name, chunk, lines, joined.take(rows), self.converter)
-            yield DeferredShard(read, chunk.size)
+            yield Shard(read, chunk.size)
         if untranscribed:
             file = self.sides[utterance_list(self.sides) or ""]
             others = (

@@ -17,7 +17,6 @@ from ctcaudit.manifests.parsing import arrow_tables
 from ctcaudit.manifests.parsing.arrow_files import FILE_MAGIC, arrow_batches, arrow_schema
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import DeferredShard
 from ctcaudit.manifests.writing.storage import Selection, Storage
 
 _LINES = "lines"
@@ -70,7 +69,7 @@ def _shards(path: Path, converter: Converter, boxes: bool) -> Iterator[Shard]:
         columns = {name: pc.struct_field(batch[_LINES], name) for name in ("text", "im")}
         table = pa.table(columns | {"image": pa.nulls(len(batch), pa.string())})
         for shard in arrow_tables.table_shards(table, converter, batch.nbytes):
-            yield DeferredShard(partial(_as_boxes, shard), shard.size) if boxes else shard
+            yield Shard(partial(_as_boxes, shard), shard.size) if boxes else shard
 
 
 def _as_boxes(shard: Shard) -> pa.Table:
@@ -88,7 +87,7 @@ class KrakenFile(Storage):
         """Count the chosen lines, and then copy them."""
         schema = arrow_schema(self.path)
         alphabet, counts = Counter[str](), Counter(dict.fromkeys(("all", *_SPLITS), 0))
-        for batch in self._chosen(rows):
+        for batch in rows.filter(arrow_batches(self.path)):
             texts = batch[_LINES].field("text").cast(pa.binary()).drop_null().to_pylist()
             alphabet.update(b"".join(texts).decode("utf-8", "replace"))
             counts["all"] += batch.num_rows
@@ -98,14 +97,5 @@ class KrakenFile(Storage):
         description = _description(self.path, schema) | {"alphabet": alphabet, "counts": counts}
         schema = schema.with_metadata(schema.metadata | {_LINES.encode(): json.dumps(description)})
         with pa.ipc.new_file(rows.create(rows.target), schema) as writer:
-            for batch in self._chosen(rows):
+            for batch in rows.filter(arrow_batches(self.path)):
                 writer.write_batch(batch)
-
-    def _chosen(self, rows: Selection) -> Iterator[pa.RecordBatch]:
-        start = 0
-        for batch in arrow_batches(self.path):
-            mask = rows.mask[start : start + batch.num_rows]
-            start += batch.num_rows
-            if len(mask) == batch.num_rows and mask.any():
-                yield batch.filter(pa.array(mask))
-        rows.check_count(start)

@@ -1,6 +1,5 @@
 """Lhotse: cuts, Shar folders, or supervisions with their recordings in a second file."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,19 +12,17 @@ from typing import Any
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
+from ctcaudit.manifests.formats.common import chunk_shards, require_readable_row
 from ctcaudit.manifests.formats.json_objects import json_rows, reshaped
-from ctcaudit.manifests.formats.line_files import require_a_row
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
 from ctcaudit.manifests.parsing.json_text import parse_object
 from ctcaudit.manifests.parsing.lhotse_cuts import AUDIO_EXTRAS, SHAPE_ERRORS, cut_rows, stretch_of
-from ctcaudit.manifests.parsing.lookup import Lookup
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
     FIRST_ROWS,
     BadRow,
-    DeferredShard,
     Row,
     first_values,
     parse_lines,
@@ -34,7 +31,7 @@ from ctcaudit.manifests.parsing.python_rows import (
 )
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.parsing.tar_members import tar_members
-from ctcaudit.manifests.writing.storage import JsonDocument, PartedRecords, Storage, TextFile
+from ctcaudit.manifests.writing.storage import JsonDocument, MultiRowRecords, Storage, TextFile
 
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
 _COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames")
@@ -62,8 +59,8 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
     file, layout, apart = probe.text, probe.json_layout or "lines", probe.options.supervisions
     converter, notes = _bind(probe, format, probe.json_rows)
     shards = partial(_cut_shards, file, layout, apart, converter)
-    storage = PartedRecords(_storage(probe)) if apart else _storage(probe)
-    return _manifest(probe, format, converter, shards, notes, texts=[file], storage=storage)
+    storage = MultiRowRecords(_storage(probe)) if apart else _storage(probe)
+    return _manifest(probe, format, converter, shards, notes, text=file, storage=storage)
 
 
 def is_shar(probe: Probe) -> bool:
@@ -93,7 +90,7 @@ def open_shar(probe: Probe, format: str) -> Manifest:
 def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[str, ...]]:
     apart = probe.options.supervisions
     rows = [row for cut in cuts for row in _rows_of_cut(cut, apart)]
-    require_a_row(probe.name, format, rows)
+    require_readable_row(probe.name, format, rows)
     seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
     converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
     if apart:
@@ -124,7 +121,7 @@ def _rows_of_cut(cut: Row, apart: bool) -> list[Row]:
     try:
         rows = [({}, cut.problem)] if cut.problem else cut_rows(cut.values, apart)
     except BadRow as error:
-        rows = [({}, str(error))]
+        rows = [({}, error.problem)]
     return [Row(cut.line, values, problem, None, cut.raw) for values, problem in rows]
 
 
@@ -136,13 +133,10 @@ def _sized_rows(cuts: Iterable[tuple[Row, int]], apart: bool) -> Iterator[tuple[
 def _cut_shards(file: InputFile, layout: str, apart: bool, converter: Converter) -> Iterator[Shard]:
     if layout != "lines":
         return row_shards(_sized_rows(json_rows(file, layout), apart), converter)
-    return (
-        DeferredShard(partial(_read, chunk, apart, converter), chunk.size)
-        for chunk in file.chunks()
-    )
+    return chunk_shards(file, partial(_read, apart, converter))
 
 
-def _read(chunk: Chunk, apart: bool, converter: Converter) -> pa.Table:
+def _read(apart: bool, converter: Converter, chunk: Chunk) -> pa.Table:
     cuts = parse_lines(chunk.lines(), parse_object)
     return rows_to_table([row for cut in cuts for row in _rows_of_cut(cut, apart)], converter)
 
@@ -180,28 +174,41 @@ def _shar_shards(
 
 
 def _open_supervisions(probe: Probe, format: str) -> Manifest:
-    file = probe.text
+    file, layout = probe.text, probe.json_layout
     path = file.path.with_name(file.path.name.replace("supervisions", "recordings"))
-    rows = [reshaped(row, partial(_flatten_supervision, None)) for row in probe.json_rows]
-    require_a_row(probe.name, format, rows)
+    rows = [reshaped(row, partial(_flatten_supervision, path, None)) for row in probe.json_rows]
+    require_readable_row(probe.name, format, rows)
     seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
     converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
     converter = converter.with_extras(*AUDIO_EXTRAS)
     recordings = str(path) if path != file.path and path.is_file() else None
+
+    def shards() -> Iterator[Shard]:
+        by_id = _recordings_by_id(recordings) if recordings else None
+        reshape = partial(_flatten_supervision, path, by_id)
+        rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
+        return row_shards(rows, converter)
+
     return _manifest(
         probe,
         format,
         converter,
-        partial(_supervision_shards, file, probe.json_layout, recordings, converter),
+        shards,
         (f"recordings are from {path}" if recordings else "no recordings file lies beside it",),
-        texts=[file],
+        text=file,
         files=(file.path, path) if recordings else (file.path,),
         storage=_storage(probe),
     )
 
 
-def _flatten_supervision(recordings: Lookup | None, row: Mapping[str, Any]) -> Mapping[str, Any]:
-    recording = json.loads(recordings.require(str(row.get("recording_id")))) if recordings else {}
+def _flatten_supervision(
+    path: Path, recordings: Mapping[str, Any] | None, row: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    key = str(row.get("recording_id"))
+    if (recording := {} if recordings is None else recordings.get(key)) is None:
+        raise BadRow(
+            f"has {'different entries' if key in (recordings or ()) else 'no entry'} in {path}"
+        )
     try:
         audio = stretch_of(recording, row.get("channel"), row.get("start", 0), row.get("duration"))
     except SHAPE_ERRORS as error:
@@ -209,20 +216,12 @@ def _flatten_supervision(recordings: Lookup | None, row: Mapping[str, Any]) -> M
     return {"id": row.get("id"), "text": row.get("text"), **audio}
 
 
-def _supervision_shards(
-    file: InputFile, layout: str | None, recordings: str | None, converter: Converter
-) -> Iterator[Shard]:
-    lookup = Lookup(recordings, _recording_pairs(recordings)) if recordings else None
-    reshape = partial(_flatten_supervision, lookup)
-    rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
-    return row_shards(rows, converter)
-
-
-def _recording_pairs(name: str) -> Iterator[tuple[str, str]]:
-    probe = Probe(name, ManifestOptions())
+def _recordings_by_id(name: str) -> dict[str, Any]:
+    """Return the recordings in a file. An id that has several different ones maps to None."""
+    probe, found = Probe(name, ManifestOptions()), dict[str, Any]()
     for row, _ in json_rows(probe.text, probe.json_layout):
-        if "id" in row.values:  # otherwise its supervisions become bad rows
-            needed = {
-                key: row.values.get(key) for key in ("sources", "sampling_rate", "transforms")
-            }
-            yield str(row.values["id"]), json.dumps(needed)
+        key = str(row.values.get("id", ""))
+        needed = {name: row.values.get(name) for name in ("sources", "sampling_rate", "transforms")}
+        if found.setdefault(key, needed) != needed:
+            found[key] = None
+    return found

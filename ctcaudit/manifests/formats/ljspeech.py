@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.formats.common import open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.file_sets import open_files
-from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.formats.common import open_files, open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row

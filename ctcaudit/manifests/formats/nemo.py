@@ -13,7 +13,7 @@ from ctcaudit.manifests.parsing.nemo_tars import member_path, shard_files
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.writing.storage import TextFile
-from ctcaudit.util.text import read_text, split_lines
+from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
 _RATE_KEYS = ("sampling_rate", "sample_rate")
@@ -43,7 +43,7 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
         late = {**late, "start": "start", "end": "end"}
     if "token_labels" not in probe.json_keys or probe.options.lhotse_keys:
         preferred = {**preferred, "ids": []}
-    reshape: Reshape = partial(_fill_in, folder, probe.options.encoding or "utf-8")
+    reshape: Reshape = partial(_fill_in, folder, probe.options.encoding)
     if probe.options.lhotse_keys:
         rate = [] if is_tarred else [key for key in _RATE_KEYS if key in probe.json_keys]
         preferred, reshape = {**preferred, "rate": rate[:1]}, partial(_as_lhotse_reads, reshape)
@@ -90,7 +90,7 @@ def _as_lhotse_reads(fill_in: Reshape, row: Mapping[str, Any]) -> Mapping[str, A
     return fill_in(row if row.get("text") is not None else {**row, "text": ""})
 
 
-def _fill_in(folder: Path, encoding: str, row: Mapping[str, Any]) -> Mapping[str, Any]:
+def _fill_in(folder: Path, encoding: str | None, row: Mapping[str, Any]) -> Mapping[str, Any]:
     filled = dict(row)
     if "_skipme" in row:  # NeMo asks only whether it is true
         filled["_skipme"] = "yes" if row["_skipme"] else None
@@ -109,10 +109,12 @@ def _find(folder: Path, name: object) -> Path | None:
         return None
 
 
-def _read(folder: Path, name: object, encoding: str) -> str:
+def _read(folder: Path, name: object, encoding: str | None) -> str:
     if (path := _find(folder, name)) is None:
         raise BadRow("has a text_filepath that is not a file")
     try:
-        return "".join(split_lines(read_text(path, encoding)[0]))
+        return "".join(split_lines(read_text(path, encoding, ENCODING_HINT)[0]))
     except InputError as error:
-        raise BadRow(f"has a text_filepath that cannot be read: {error.message}") from error
+        raise BadRow(
+            f"has a text_filepath that cannot be read: {error.message}", error.hint
+        ) from error

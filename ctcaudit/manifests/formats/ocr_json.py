@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.line_files import require_a_row
+from ctcaudit.manifests.formats.common import require_readable_row
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import InputFile
-from ctcaudit.manifests.parsing.json_text import JsonEntry, JsonWalker
+from ctcaudit.manifests.parsing.json_text import JsonEntry, json_entries
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, Row, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
@@ -34,7 +33,7 @@ def open_doctr(probe: Probe, format: str) -> Manifest:
 
 
 def _parse_doctr(entry: JsonEntry) -> dict[str, Any]:
-    return {"image": entry.key, "text": entry.value}
+    return {"image": entry.item.key, "text": entry.item.value}
 
 
 def is_mmocr(probe: Probe) -> bool:
@@ -54,11 +53,11 @@ def open_mmocr(probe: Probe, format: str) -> Manifest:
 
 
 def _parse_mmocr(entry: JsonEntry) -> dict[str, Any]:
-    if not isinstance(entry.value, dict):
+    if not isinstance(entry.item.value, dict):
         raise BadRow("is not a JSON object")
-    match entry.value.get("instances"):
+    match entry.item.value.get("instances"):
         case [dict(instance)]:
-            return {"image": entry.value.get("img_path"), "text": instance.get("text")}
+            return {"image": entry.item.value.get("img_path"), "text": instance.get("text")}
     raise BadRow("does not have exactly one object in instances")
 
 
@@ -67,23 +66,20 @@ def _open(
 ) -> Manifest:
     file = probe.text
     rows = [row for row, _ in islice(_rows(file, parse, within), FIRST_ROWS)]
-    require_a_row(probe.name, format, rows)
+    require_readable_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, {"image": [], "text": []}, probe.options)
-    shards = partial(_shards, file, parse, within, converter)
+
+    def shards() -> Iterator[Shard]:
+        return row_shards(_rows(file, parse, within), converter)
+
     storage = JsonDocument(file, within)
-    return probe.manifest(format, converter, shards, (), [file], storage=storage, **details)
-
-
-def _shards(
-    file: InputFile, parse: _Parser, within: str | None, converter: Converter
-) -> Iterator[Shard]:
-    return row_shards(_rows(file, parse, within), converter)
+    return probe.manifest(format, converter, shards, (), file, storage=storage, **details)
 
 
 def _rows(file: InputFile, parse: _Parser, within: str | None) -> Iterator[tuple[Row, int]]:
-    for entry in JsonWalker(file, within).entries():
+    for entry in json_entries(file, within):
         try:
             row = Row(entry.line, parse(entry), raw=entry.text.strip())
         except BadRow as error:
-            row = Row(entry.line, {}, str(error), raw=entry.text.strip())
+            row = Row(entry.line, {}, error.problem, raw=entry.text.strip())
         yield row, entry.size

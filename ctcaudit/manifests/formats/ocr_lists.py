@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.line_files import open_lines
+from ctcaudit.manifests.formats.common import open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.json_text import parse_json
 from ctcaudit.manifests.parsing.probe import Probe

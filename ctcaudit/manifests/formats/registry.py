@@ -9,23 +9,19 @@ from ctcaudit.manifests.formats import (
     delimited,
     fairseq,
     fairseq_s2t,
-    gt_pairs,
-    iam,
+    handwriting,
     json_objects,
     kaldi,
     kraken_arrow,
     lhotse,
-    librispeech,
     ljspeech,
     lmdb_folders,
     named_images,
     nemo,
     ocr_json,
     ocr_lists,
-    parquet,
-    pylaia,
-    spaced,
     speechbrain,
+    text_files,
     webdataset,
     xml_pages,
 )
@@ -47,14 +43,14 @@ FOLDER_FORMATS = (  # a folder, or files of it
     Format("lhotse-shar", lhotse.is_shar, lhotse.open_shar),
     Format("saved-dataset", arrow.is_saved_dataset, arrow.open_saved_dataset),
     Format("lmdb", lmdb_folders.is_lmdb, lmdb_folders.open_lmdb),
-    Format("librispeech", librispeech.is_librispeech, librispeech.open_librispeech),
-    Format("gt-pairs", gt_pairs.is_gt_pairs, gt_pairs.open_gt_pairs),
+    Format("librispeech", text_files.is_librispeech, text_files.open_librispeech),
+    Format("gt-pairs", text_files.is_gt_pairs, text_files.open_gt_pairs),
     Format("page", xml_pages.is_page, xml_pages.open_xml),
     Format("alto", xml_pages.is_alto, xml_pages.open_xml),
     Format("file-names", named_images.is_file_names, named_images.open_file_names),
 )
 BINARY_FORMATS = (
-    Format("parquet", parquet.is_parquet, parquet.open_parquet),
+    Format("parquet", arrow.is_parquet, arrow.open_parquet),
     Format("kraken", kraken_arrow.is_kraken, kraken_arrow.open_kraken),
     Format("arrow", arrow.is_arrow, arrow.open_arrow),
     Format("webdataset", webdataset.is_webdataset, webdataset.open_webdataset),
@@ -62,7 +58,7 @@ BINARY_FORMATS = (
 TABLE_FORMATS = (  # the only ones that --columns applies to
     Format("tsv", delimited.is_tsv, delimited.open_delimited),
     Format("csv", delimited.is_csv, delimited.open_delimited),
-    Format("spaced", spaced.is_spaced, spaced.open_spaced),
+    Format("spaced", delimited.is_spaced, delimited.open_spaced),
 )
 TEXT_FORMATS = (
     Format("doctr", ocr_json.is_doctr, ocr_json.open_doctr),
@@ -79,20 +75,20 @@ TEXT_FORMATS = (
     Format("common-voice", common_voice.is_common_voice, common_voice.open_common_voice),
     Format("deepspeech", delimited.is_deepspeech, delimited.open_delimited),
     Format("easyocr", ocr_lists.is_easyocr, ocr_lists.open_easyocr),
-    Format("iam", iam.is_iam, iam.open_iam),
+    Format("iam", handwriting.is_iam, handwriting.open_iam),
     Format("mjsynth", named_images.is_mjsynth, named_images.open_mjsynth),
     *TABLE_FORMATS,
     Format("paddleocr", ocr_lists.is_paddleocr, ocr_lists.open_paddleocr),
     Format("icdar", ocr_lists.is_icdar, ocr_lists.open_icdar),
     Format("ljspeech", ljspeech.is_ljspeech, ljspeech.open_ljspeech),
-    Format("pylaia", pylaia.is_pylaia, pylaia.open_pylaia),
+    Format("pylaia", handwriting.is_pylaia, handwriting.open_pylaia),
     Format("path-list", ocr_lists.is_path_list, ocr_lists.open_path_list),
     Format("kaldi", kaldi.is_kaldi_text, kaldi.open_kaldi),
 )
 BY_NAME = {format.name: format for format in FOLDER_FORMATS + BINARY_FORMATS + TEXT_FORMATS}
 FORMAT_NAMES = tuple(sorted(BY_NAME))
 
-SET_SUFFIXES = (gt_pairs.SUFFIX, librispeech.SUFFIX, xml_pages.SUFFIX)
+SET_SUFFIXES = (text_files.GT_SUFFIX, text_files.LIBRISPEECH_SUFFIX, xml_pages.SUFFIX)
 MANIFESTS_IN_A_FOLDER = (
     r"tarred_audio_manifest\.json",
     r"metadata\.(csv|jsonl|parquet)|labels\.csv|gt\.txt",

@@ -4,25 +4,24 @@ WebDataset's key ends at the first dot of a member's name, and WeNet's at the la
 """
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.line_files import require_a_row
-from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
-from ctcaudit.manifests.parsing.converter import Converter, shown
+from ctcaudit.manifests.formats.common import require_readable_row
+from ctcaudit.manifests.manifest import Manifest, ManifestOptions
+from ctcaudit.manifests.parsing.converter import Converter, shown, with_hint
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import parse_object
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row, first_values, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.parsing.tar_members import TarMember, tar_members
-from ctcaudit.util.text import decode_text
+from ctcaudit.util.text import ENCODING_HINT, decode_text
 
 _ROWS_SEEN = 100
 # Times in a member's JSON refer to the recording that the clip was cut from.
@@ -85,11 +84,11 @@ def _open_shards(
     if not (options.wenet_shards or options.roles) and any(map(_has_dotted_key, rows)):
         options = replace(options, wenet_shards=True)
         rows, notes = _first_rows(tars, options), ("keys have dots in them, as WeNet allows",)
-    require_a_row(probe.name, format, rows)
+    require_readable_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, first_values(rows), options, _PREFERRED)
     converter = converter.with_embedded("__media__" if options.load_media else None)
     return probe.manifest(
-        format, converter, partial(_shards, tars, options, converter), notes, **details
+        format, converter, lambda: row_shards(_rows(tars, options), converter), notes, **details
     )
 
 
@@ -102,12 +101,6 @@ def _has_dotted_key(row: Row) -> bool:
     """`utt.1.txt` beside `utt.1.wav` is a sample of its own, not the field `1.txt` of `utt`."""
     names = row.values.get("__clips__", ())
     return any(f"{name.rpartition('.')[0]}.txt" in row.values for name in names)
-
-
-def _shards(
-    files: Sequence[InputFile], options: ManifestOptions, converter: Converter
-) -> Iterator[Shard]:
-    return row_shards(_rows(files, options), converter)
 
 
 def _rows(
@@ -136,7 +129,7 @@ def _rows(
                 try:
                     values = _columns(member, str(key), options) | values
                 except BadRow as error:
-                    problem = f"has a member {member.name} that {error}"
+                    problem = with_hint(f"has a member {member.name} that {error}", error.hint)
             if not values.keys() & {"__audio__", "__image__"}:
                 problem = problem or "has no audio or image next to it in the tar file"
             row = Row(None, values | {"__key__": key}, problem, file.name if files[1:] else None)
@@ -149,10 +142,10 @@ def _columns(member: TarMember, key: str, options: ManifestOptions) -> dict[str,
         return {f"__{kind}__": member.name, "__media__": member.data}
     if member.data is None:
         return {}
-    try:  # trainers guess no encoding
-        text, _ = decode_text(member.data, member.name, options.encoding or "utf-8")
+    try:
+        text, _ = decode_text(member.data, member.name, options.encoding)
     except InputError as error:
-        raise BadRow("is not valid text (see --encoding)") from error
+        raise BadRow("is not valid text (see --encoding)", ENCODING_HINT) from error
     if member.name.lower().endswith(".json"):
         return parse_object(text)
     text = text.strip() if options.wenet_shards else text.removesuffix("\n").removesuffix("\r")

@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.file_sets import open_files
+from ctcaudit.manifests.formats.common import open_files
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row
 from ctcaudit.util.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
-from ctcaudit.util.text import decode_text
+from ctcaudit.util.text import ENCODING_HINT, decode_text
 
 SUFFIX = ".xml"
 _LINE = " line"  # where an element starts; no attribute can have this name
@@ -201,7 +201,9 @@ def _read_tree(path: Path, encoding: str | None) -> Element:
         name = declared[1].decode()
         encoding = encoding or (None if name.lower().startswith("utf") else name)
     try:
-        parser.Parse(decode_text(data, str(path), encoding)[0] if encoding else data, True)
+        parser.Parse(
+            decode_text(data, str(path), encoding, ENCODING_HINT)[0] if encoding else data, True
+        )
     except InputError:
         raise
     except (expat.ExpatError, ValueError, LookupError) as error:

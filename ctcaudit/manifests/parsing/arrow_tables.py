@@ -1,6 +1,6 @@
 """Data that has Arrow types already: Parquet, Arrow files, and tables in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,28 +10,31 @@ import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
-from ctcaudit.manifests.parsing import prepared
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
 from ctcaudit.manifests.parsing.python_rows import (
     FIRST_ROWS,
-    DeferredShard,
-    Row,
-    rows_to_table,
+    valid_text,
     with_raw,
 )
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, media_kind, plain_name
-from ctcaudit.util.text import detect_encoding
+from ctcaudit.util.text import choose_encoding
 
 BATCH_ROWS = 65_536
 MEDIA_BATCH_ROWS = 64
 _DECODED = ".array"
 # Beside a clip that is in the dataset itself, these say where it was cut from. They cut nothing.
 SOURCE_TIMES: dict[str, list[str]] = {"offset": [], "start": [], "end": []}
+PREPARED_ROLES = {"input_values": "samples", "input_features": "features"}
+MASK = "attention_mask"
+LENGTH, SUM = ".length", ".sum"  # after a column's name: of each of its lists
+
+_INPUT_ROLES = {"audio", "samples", "features", "frames", "duration", "duration_ms", "rate"}
+_TIME_ROLES = {"offset", "start", "end"}
 
 
 def table_shard(table: pa.Table, converter: Converter, size: int) -> Shard:
     """The shard of a table that `select` has flattened."""
-    return DeferredShard(partial(_read, table, converter), size)
+    return Shard(partial(_read, table, converter), size)
 
 
 def table_shards(table: pa.Table, converter: Converter, size: int) -> Iterator[Shard]:
@@ -46,24 +49,16 @@ def table_shards(table: pa.Table, converter: Converter, size: int) -> Iterator[S
 
 
 def _read(table: pa.Table, converter: Converter) -> pa.Table:
-    cells = {name: _plain(table[name].combine_chunks()) for name in converter.inputs}
-    try:
-        for values in cells.values():
-            values.validate(full=True)
-        converted = converter.convert(cells, pa.nulls(table.num_rows, pa.int64()), {})
-        return with_raw(converted, lambda _: None)
-    except pa.ArrowInvalid:  # strings that are not UTF-8
-        columns = [
-            values.to_pylist()
-            if converter.inputs[name] == "media"
-            else _python(values, "utf-8" if _is_utf8(values) else converter.encoding)
-            for name, values in cells.items()
-        ]
-        rows = (dict(zip(cells, row, strict=True)) for row in zip(*columns, strict=True))
-        return rows_to_table([Row(None, row) for row in rows], converter)
+    cells, bad_cells = {}, {}
+    for name, role in converter.inputs.items():
+        cells[name] = values = _plain(table[name].combine_chunks())
+        if role != "media" and _is_text(values.type):
+            cells[name], bad_cells[name] = valid_text(name, values, converter.encoding)
+    converted = converter.convert(cells, pa.nulls(table.num_rows, pa.int64()), {}, bad_cells)
+    return with_raw(converted, lambda _: None)
 
 
-def telling_columns(schema: pa.Schema, options: ManifestOptions) -> list[str]:
+def columns_to_inspect(schema: pa.Schema, options: ManifestOptions) -> list[str]:
     """The columns whose first values may decide a role; never the embedded media itself."""
     known = KNOWN_NAMES | set(map(plain_name, options.roles.values()))
     names = []
@@ -79,14 +74,14 @@ def telling_columns(schema: pa.Schema, options: ManifestOptions) -> list[str]:
 def bind_table(name: str, table: pa.Table, options: ManifestOptions) -> Converter:
     """The converter of a table, judging by its first rows."""
     unique = len(set(table.column_names)) == table.num_columns
-    wanted = telling_columns(table.schema, options) if unique else []
+    wanted = columns_to_inspect(table.schema, options) if unique else []
     return bind_columns(name, table.schema, select(table.slice(0, FIRST_ROWS), wanted), options)
 
 
 def bind_columns(
     name: str, schema: pa.Schema, first_rows: pa.Table, options: ManifestOptions
 ) -> Converter:
-    """`first_rows` is flattened, and has the `telling_columns`."""
+    """`first_rows` is flattened, and has the `columns_to_inspect`."""
     if len(set(schema.names)) < len(schema.names):
         raise InputError(f"{name} has two columns of one name", "Rename one of them.")
     seen: dict[str, list[object]] = {column: [] for column in schema.names}
@@ -106,27 +101,25 @@ def bind_columns(
         preferred |= SOURCE_TIMES
     converter = Converter.bind(name, seen, options, preferred)
     if options.encoding:
-        converter = replace(converter, encoding=detect_encoding(b"", name, options.encoding))
+        converter = replace(converter, encoding=choose_encoding(b"", name, options.encoding))
     for column, role in converter.inputs.items():
         _check_type(name, column, role, schema.field(column).type)
     lists = [
         field.name for field in schema if _is_list(getattr(field.type, "storage_type", field.type))
     ]
-    converter = prepared.with_prepared_inputs(converter, lists, options)
+    converter = with_prepared_inputs(converter, lists, options)
     return _with_embedded_media(_with_decoded_audio(converter, schema), schema, options)
 
 
 def reads_media(converter: Converter) -> bool:
     """Whether a row may take megabytes."""
-    arrays = (_DECODED, prepared.LENGTH, prepared.SUM)
+    arrays = (_DECODED, LENGTH, SUM)
     return "media" in converter.roles or any(name.endswith(arrays) for name in converter.inputs)
 
 
 def stored_columns(converter: Converter) -> list[str]:
     """The columns of a file that `select` needs for this converter."""
-    return [
-        name.removesuffix(prepared.LENGTH).removesuffix(prepared.SUM) for name in converter.inputs
-    ]
+    return [name.removesuffix(LENGTH).removesuffix(SUM) for name in converter.inputs]
 
 
 def select(table: pa.Table, columns: list[str]) -> pa.Table:
@@ -142,8 +135,8 @@ def select(table: pa.Table, columns: list[str]) -> pa.Table:
             picked[column] = table[column]
         elif child == "name":
             picked[column] = pa.nulls(table.num_rows, pa.string())
-        elif column.endswith((prepared.LENGTH, prepared.SUM)):
-            measure = _sums if column.endswith(prepared.SUM) else pc.list_value_length
+        elif column.endswith((LENGTH, SUM)):
+            measure = _sums if column.endswith(SUM) else pc.list_value_length
             chunks = (_one_sample_each(parent, chunk) for chunk in table[parent].chunks)
             picked[column] = pa.chunked_array(
                 [measure(c).cast(pa.int64()) for c in chunks], pa.int64()
@@ -193,8 +186,12 @@ def _with_decoded_audio(converter: Converter, schema: pa.Schema) -> Converter:
     roles["samples"] = column + _DECODED
     if "sampling_rate" in kind.names:
         roles["rate"] = f"{column}.sampling_rate"
-    twins = tuple(twin for twin in converter.twins if twin[0] not in ("audio", "samples", "rate"))
-    return replace(converter, roles=roles, twins=twins)
+    duplicates = tuple(
+        duplicate
+        for duplicate in converter.duplicates
+        if duplicate[0] not in ("audio", "samples", "rate")
+    )
+    return replace(converter, roles=roles, duplicates=duplicates)
 
 
 def _with_embedded_media(
@@ -270,20 +267,26 @@ def _plain(values: pa.Array) -> pa.Array:
     return values
 
 
-def _is_utf8(values: pa.Array) -> bool:
-    try:
-        (values.cast(pa.large_string()) if _is_text(values.type) else values).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def _python(values: pa.Array, encoding: str = "utf-8") -> list[object]:
+def _python(values: pa.Array) -> list[object]:
     if _is_text(values.type):
         cells = values.cast(pa.large_binary()).to_pylist()
-        return [
-            None if data is None else data.decode(encoding, "surrogateescape") for data in cells
-        ]
+        return [None if data is None else data.decode("utf-8", "surrogateescape") for data in cells]
     if pa.types.is_float32(values.type) or pa.types.is_decimal(values.type):
         values = values.cast(pa.string())
     return [] if pa.types.is_temporal(values.type) else values.to_pylist()
+
+
+def with_prepared_inputs(
+    converter: Converter, lists: Collection[str], options: ManifestOptions
+) -> Converter:
+    """The model gets these arrays, whatever they came from. `lists` are the list columns."""
+    column = next((name for name in PREPARED_ROLES if name in lists), None)
+    if column is None or any(options.roles.get(role) for role in _INPUT_ROLES):
+        return converter
+    replaced = _INPUT_ROLES | _TIME_ROLES
+    roles = {role: name for role, name in converter.roles.items() if role not in replaced}
+    roles[PREPARED_ROLES[column]] = MASK + SUM if MASK in lists else column + LENGTH
+    duplicates = tuple(
+        duplicate for duplicate in converter.duplicates if duplicate[0] not in replaced
+    )
+    return replace(converter, roles=roles, duplicates=duplicates)

@@ -13,15 +13,19 @@ from ctcaudit.ctc.counting import rows_of
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import SCHEMA, ManifestOptions
 from ctcaudit.manifests.parsing import number_columns
-from ctcaudit.manifests.parsing.number_columns import to_numbers, true_rows
+from ctcaudit.manifests.parsing.number_columns import (
+    normalize_sample_range,
+    normalize_seconds,
+    to_numbers,
+    true_rows,
+)
 from ctcaudit.manifests.parsing.roles import (
     FirstValues,
     PreferredColumns,
     assign_roles,
     column_flag,
-    looks_split,
+    looks_tokenized,
 )
-from ctcaudit.manifests.parsing.time_columns import settle_sample_range, settle_seconds
 from ctcaudit.util.wording import quoted, visible
 
 Problems = dict[int, str]  # by row; the first one found stays
@@ -40,13 +44,31 @@ _BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_widt
 _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
 
 
+class _HintedProblem(str):
+    hint: str
+
+
+def with_hint(problem: str, hint: str) -> str:
+    """Return a row's problem with a remedy attached, which ends up in the `hint` column."""
+    hinted = _HintedProblem(problem)
+    hinted.hint = hint
+    return hinted
+
+
+def hint_of(problem: str | None) -> str | None:
+    """Return the remedy that `with_hint` attached to a problem, if any."""
+    return getattr(problem, "hint", None) or None
+
+
 @dataclass(frozen=True)
 class Converter:
     """Turns a manifest's cells into a table of `SCHEMA`, by each column's role."""
 
     name: str
     roles: Mapping[str, str]  # role: column
-    twins: tuple[tuple[str, str], ...] = ()  # (role, another column that must equal the role's)
+    duplicates: tuple[
+        tuple[str, str], ...
+    ] = ()  # (role, another column that must equal the role's)
     late: frozenset[str] = frozenset()  # roles that the first rows lack, but later ones may have
     needed: frozenset[str] = frozenset()  # sizes that its toolkit cannot load a row without
     integer_text: bool = False  # the user chose a column of integers as the transcript
@@ -54,7 +76,7 @@ class Converter:
     decimals: int = 0  # of the durations
     placeholder: bool = False
     embedded: bool = False  # the media is in the manifest, so a row needs no path
-    split_text: bool = False  # the transcripts look like tokens with spaces between
+    tokenized_text: bool = False  # the transcripts look like tokens with spaces between
     encoding: str = "utf-8"  # of an Arrow column whose bytes are not UTF-8
     extras: tuple[str, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)
@@ -72,7 +94,9 @@ class Converter:
         """Settle the roles and the style of numbers from the first rows."""
         found, notes = assign_roles(name, seen, options, preferred or {})
         roles = {role: columns[0] for role, columns in found.items()}
-        twins = tuple((role, twin) for role, columns in found.items() for twin in columns[1:])
+        duplicates = tuple(
+            (role, duplicate) for role, columns in found.items() for duplicate in columns[1:]
+        )
         values = {role: list(seen[column]) for role, column in roles.items()}
         written = (str(value) for role in roles.keys() & NUMBER_ROLES for value in values[role])
         paths = (str(value) for value in values.get("audio", values.get("image", [])))
@@ -82,7 +106,7 @@ class Converter:
         return cls(
             name,
             roles,
-            twins,
+            duplicates,
             needed=frozenset(needed),
             integer_text={type(value) for value in values.get("text", [])} == {int},
             decimal_comma=decimal_comma or any(map(number_columns.shows_decimal_comma, written)),
@@ -90,7 +114,7 @@ class Converter:
                 values.get("duration", values.get("duration_ms", []))
             ),
             placeholder=bool(placeholder),
-            split_text=looks_split(values.get("text", [])),
+            tokenized_text=looks_tokenized(values.get("text", [])),
             notes=tuple(notes),
         )
 
@@ -106,7 +130,7 @@ class Converter:
     @property
     def inputs(self) -> dict[str, str]:
         """The columns to parse, each with its role."""
-        return {column: role for role, column in (*self.twins, *self.roles.items())}
+        return {column: role for role, column in (*self.duplicates, *self.roles.items())}
 
     @property
     def columns(self) -> frozenset[str]:
@@ -133,16 +157,20 @@ class Converter:
             for role, column in self.roles.items()
             if role not in self.late or cells[column].null_count < len(lines)
         }
-        for role, twin in self.twins:
+        for role, duplicate in self.duplicates:
             self._compare(
-                role, twin, columns[role], self._convert(role, twin, cells[twin], {}), lines
+                role,
+                duplicate,
+                columns[role],
+                self._convert(role, duplicate, cells[duplicate], {}),
+                lines,
             )
         for origin in faults.keys() & {"crop_x", "crop_y"}:  # no verdict depends on a place
             faults[origin].clear()
         gaps: Problems = {}
         self._require_values(columns, faults, gaps)
-        settle_seconds(columns, self.decimals, gaps)
-        settle_sample_range(columns, gaps)
+        normalize_seconds(columns, self.decimals, gaps)
+        normalize_sample_range(columns, gaps)
         columns |= {"line": lines} | self._fault_columns(
             problems, faults, gaps, columns, len(lines)
         )
@@ -160,7 +188,10 @@ class Converter:
         first = dict(ChainMap(problems, *faults.values(), gaps))
         sizes = NUMBER_ROLES.keys() - self.needed
         bad = set(problems).union(gaps, *(faults[role] for role in faults.keys() - sizes))
+        hints = {row: hint for row in bad if (hint := hint_of(first[row]))}
         found = {"problem": _problem_column({row: first.pop(row) for row in bad}, count)}
+        if hints:
+            found["hint"] = _problem_column(hints, count)
         if first:
             unbounded = np.zeros(count, bool)
             unbounded[[row for role in faults.keys() & _BOUNDS for row in faults[role]]] = True
@@ -193,7 +224,7 @@ class Converter:
         return _empty_as_null(values)
 
     def _compare(
-        self, role: str, twin: str, first: pa.Array, second: pa.Array, lines: pa.Array
+        self, role: str, duplicate: str, first: pa.Array, second: pa.Array, lines: pa.Array
     ) -> None:
         if first.equals(second):
             return
@@ -202,9 +233,9 @@ class Converter:
             if one != other and None not in (one, other):
                 column = self.roles[role]
                 raise InputError(
-                    f"{self.name}{f':{line}' if line else ''}: columns {column} and {twin} could "
-                    f"both be the {role}, and they differ: {shown(one)} and {shown(other)}",
-                    f"Choose one: {column_flag(role, column)} or {column_flag(role, twin)}.",
+                    f"{self.name}{f':{line}' if line else ''}: columns {column} and {duplicate} "
+                    f"could both be the {role}, and they differ: {shown(one)} and {shown(other)}",
+                    f"Choose one: {column_flag(role, column)} or {column_flag(role, duplicate)}.",
                 )
 
     def _require_values(

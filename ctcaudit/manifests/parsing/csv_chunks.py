@@ -1,27 +1,36 @@
 """Chunks of CSV or TSV: parsed by Arrow where that is safe, and otherwise in plain Python."""
 
-import re
+import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow import csv as arrow_csv
 
-from ctcaudit.manifests.parsing.arrow_first import ArrowFirstShard
-from ctcaudit.manifests.parsing.converter import has_empty
+from ctcaudit.manifests.parsing.converter import Converter, has_empty
 from ctcaudit.manifests.parsing.input_file import CR, LF, Chunk, line_spans
-from ctcaudit.manifests.parsing.python_rows import Row, rows_to_table
+from ctcaudit.manifests.parsing.python_rows import Row, columns_to_table, rows_to_table
 from ctcaudit.util.columns import one_array
-from ctcaudit.util.limits import MAX_COLUMNS
-from ctcaudit.util.text import split_lines
+from ctcaudit.util.limits import MAX_ROW_BYTES
 from ctcaudit.util.wording import counted
 
 QUOTE = ord('"')
 _BAD_QUOTE = "has a quote that is never closed, or text after a closing quote"
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r|\Z)")
+
+# The default of 128 KiB is less than the transcript of a long recording.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+class Record(NamedTuple):
+    """One record of a delimited file, which may span several lines."""
+
+    line: int
+    cells: list[str] | None  # None if its quoting is broken
+    text: str
+    unclosed: bool = False  # the data ended inside one of its quoted fields
 
 
 @dataclass(frozen=True)
@@ -31,52 +40,47 @@ class Dialect:
     delimiter: str
     quoted: bool
     spaced: bool = False  # spaces follow each delimiter, and are not part of the value
-    most_fields: int = MAX_COLUMNS  # bounds the search for the end of a record with a stray quote
 
-    def records(self, data: bytes, first_line: int) -> Iterator[tuple[int, list[str] | None, str]]:
-        """Each record's first line, cells and text. A line with broken quoting has no cells."""
-        record, _, cell = _patterns(self)
-        position, line = 0, first_line
-        while position < len(data):
-            match = _LINE.match(data, position)
-            assert match
-            span, text = 1, _decode(match[0])
+    def records(self, data: bytes, first_line: int) -> Iterator[Record]:
+        """Yield the records in `data`. Broken quoting spoils only the record's first line."""
+        lines = data.splitlines(keepends=True)
+        index = failed_at = 0
+        while index < len(lines):
+            text, count, unclosed = _decode(lines[index]).rstrip("\r\n"), 1, False
             cells: list[str] | None
-            if not self.quoted or b'"' not in match[0]:
+            if not self.quoted or '"' not in text:
                 cells = text.split(self.delimiter)
                 cells = [value.lstrip(" ") for value in cells] if self.spaced else cells
-            elif whole := record.match(data, position):
-                match, text = whole, _decode(whole[0])
-                span = len(split_lines(text))
-                pairs = cell.findall(text + self.delimiter)
-                cells = [inner.replace('""', '"') or bare for inner, bare in pairs]
             else:
-                cells = None
-            yield line, cells, text
-            position, line = match.end(), line + span
+                # A quote that opens inside an earlier failed record would fail at the same place,
+                # and reading up to there each time would take quadratic time.
+                stop = index + 1 if index + 1 < failed_at else len(lines)
+                numbers = iter(range(index, stop + 1))
+                source = (_decode(lines[number]) for number in numbers if number < stop)
+                reader = csv.reader(
+                    source, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True
+                )
+                try:
+                    cells, count = next(reader), reader.line_num
+                    text = _decode(b"".join(lines[index : index + count])).rstrip("\r\n")
+                except csv.Error:
+                    cells, failed_at = None, max(failed_at, index + reader.line_num)
+                    unclosed = stop == len(lines) and next(numbers, None) is None
+            yield Record(first_line + index, cells, text, unclosed)
+            index += count
 
     def record_end(self, data: bytes) -> int:
-        """Where the last whole record of these lines ends."""
+        """Return the offset at which the last complete record in these whole lines ends."""
         if not self.quoted or b'"' not in data:
             return len(data)
         quotes = self.regular_quotes(data)
         if quotes is not None and len(quotes) % 2 == 0:
             return len(data)
-        record, unfinished, _ = _patterns(self)
-        position = 0
+        starts, _ = line_spans(data)
         if quotes is not None:
-            starts, _ = line_spans(data)
-            position = int(starts[np.searchsorted(quotes, starts) % 2 == 0][-1])
-        while (quote := data.find(b'"', position)) >= 0:
-            position = max(position, data.rfind(b"\n", position, quote) + 1)
-            position = max(position, data.rfind(b"\r", position, quote) + 1)
-            match = record.match(data, position)
-            if not match and unfinished.match(data, position):
-                return position
-            match = match or _LINE.match(data, position)
-            assert match
-            position = match.end()
-        return len(data)
+            return int(starts[np.searchsorted(quotes, starts) % 2 == 0][-1])
+        unclosed = (int(starts[record.line]) for record in self.records(data, 0) if record.unclosed)
+        return next(unclosed, len(data))
 
     def regular_quotes(self, data: bytes) -> np.ndarray | None:
         """The quotes' positions, if they open and close fields by turns. Then parity says all."""
@@ -89,61 +93,58 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class CsvShard(ArrowFirstShard):
-    """A chunk of a delimited file."""
+class CsvParser:
+    """Parses the chunks of one delimited file."""
 
+    converter: Converter
     dialect: Dialect
     header: tuple[str, ...]
 
-    def record_end(self, lines: bytes) -> int:
-        """A quoted field may hold line ends."""
-        return self.dialect.record_end(lines)
+    def read(self, chunk: Chunk) -> pa.Table:
+        """Parse the chunk with Arrow if it is regular, and otherwise in Python."""
+        table = self.read_with_arrow(chunk)
+        return self.read_with_python(chunk) if table is None else table
 
-    def record_at(self, start: int, stop: int) -> bytes:
-        """It may run on for several lines."""
-        whole = self.dialect.quoted and _patterns(self.dialect)[0].match(self.chunk.data, start)
-        return whole[0].rstrip(b"\r\n") if whole else self.chunk.data[start:stop]
-
-    def read_with_python(self) -> pa.Table:
+    def read_with_python(self, chunk: Chunk) -> pa.Table:
         """A record at a time."""
-        return rows_to_table(list(csv_rows(self.chunk, self.dialect, self.header)), self.converter)
+        return rows_to_table(list(csv_rows(chunk, self.dialect, self.header)), self.converter)
 
-    def read_with_arrow(self) -> pa.Table | None:
+    def read_with_arrow(self, chunk: Chunk) -> pa.Table | None:
         """Only if the quotes are regular, and every record is a full row."""
-        data, dialect = self.chunk.data, self.dialect
+        data, dialect = chunk.data, self.dialect
         quotes: np.ndarray | None = np.empty(0, np.int64)
         if dialect.quoted and b'"' in data:
             quotes = None if dialect.spaced else dialect.regular_quotes(data)
         if quotes is None or len(quotes) % 2 or data.startswith(b"\xef\xbb\xbf"):
             return None
         try:
-            columns = self._parse(quoted=bool(len(quotes)))
+            columns = self._parse(data, quoted=bool(len(quotes)))
         except pa.ArrowInvalid:
             return None
         count = len(next(iter(columns.values())))
-        lines = np.arange(self.chunk.line_count)
+        lines = np.arange(chunk.line_count)
         if count != len(lines):
             starts, stops = line_spans(data)
             lines = np.flatnonzero((stops > starts) & (np.searchsorted(quotes, starts) % 2 == 0))
         if count != len(lines) or _may_have_empty_row(list(columns.values())):
             return None
-        return self.convert(columns, lines)
+        return columns_to_table(chunk, columns, lines, self.converter)
 
-    def _parse(self, quoted: bool) -> dict[str, pa.Array]:
+    def _parse(self, data: bytes, quoted: bool) -> dict[str, pa.Array]:
         names = [str(index) for index in range(len(self.header))]
         wanted = {str(self.header.index(column)): column for column in self.converter.inputs}
-        table = csv.read_csv(
-            pa.BufferReader(self.chunk.data),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 30),
-            csv.ParseOptions(
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 30),
+            arrow_csv.ParseOptions(
                 delimiter=self.dialect.delimiter,
                 quote_char='"' if quoted else False,
                 newlines_in_values=quoted,
             ),
-            csv.ConvertOptions(
+            arrow_csv.ConvertOptions(
                 include_columns=list(wanted),
                 column_types=dict.fromkeys(wanted, pa.string()),
-                check_utf8=not self.chunk.data.isascii(),
+                check_utf8=not data.isascii(),
             ),
         )
         columns = {column: one_array(table[name]) for name, column in wanted.items()}
@@ -154,7 +155,7 @@ class CsvShard(ArrowFirstShard):
 
 def csv_rows(chunk: Chunk, dialect: Dialect, header: tuple[str, ...]) -> Iterator[Row]:
     """The chunk's records by column name, without the empty ones."""
-    for line, cells, text in dialect.records(chunk.data, chunk.first_line):
+    for line, cells, text, _ in dialect.records(chunk.data, chunk.first_line):
         if cells is None:
             yield Row(line, {}, _BAD_QUOTE, raw=text)
         elif is_empty_row(cells):
@@ -178,19 +179,5 @@ def _may_have_empty_row(columns: list[pa.Array]) -> bool:
     return not np.any([pc.binary_length(column).to_numpy() for column in columns], axis=0).all()
 
 
-def _decode(record: bytes) -> str:
-    return record.rstrip(b"\r\n").decode("utf-8", "surrogateescape")
-
-
-@lru_cache
-def _patterns(dialect: Dialect) -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[str]]:
-    """A whole record; one that the end of the data cuts inside quotes; a cell and its delimiter."""
-    delimiter, space = re.escape(dialect.delimiter), " *+" if dialect.spaced else ""
-    inner, bare = '(?:[^"]++|"")*+', f'(?!")[^{delimiter}\\r\\n]*+'
-    field = f'{space}(?:"{inner}"|{bare})'
-    leading = f"(?:{field}{delimiter}){{0,{dialect.most_fields}}}+"
-    return (
-        re.compile(f"{leading}{field}(?:\\r\\n|\\n|\\r|\\Z)".encode()),
-        re.compile(f'{leading}{space}"{inner}\\Z'.encode()),
-        re.compile(f'{space}(?:"({inner})"|({bare})){delimiter}'),
-    )
+def _decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")

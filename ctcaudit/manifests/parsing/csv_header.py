@@ -48,15 +48,15 @@ def find_header(head: bytes, options: ManifestOptions) -> Header | None:
     )
 
 
-def settle_dialect(header: Header, head: bytes, quoted: bool | None) -> Header:
+def refine_dialect(header: Header, head: bytes, quoted: bool | None) -> Header:
     """Look at the rows too. `quoted` is None where the format leaves quoting open."""
     body = b"".join(head.splitlines(keepends=True)[header.lines :]) if b'"' in head else b""
-    dialect = replace(header.dialect, most_fields=len(header.names) + 100)
+    dialect = header.dialect
     if quoted is None:
         quoted = dialect.delimiter in ",;" or _shows_quoting(body, dialect, len(header.names))
     dialect = replace(dialect, quoted=quoted)
     records = islice(dialect.records(head, 1), _ROWS_SEEN)
-    rows = [cells for line, cells, _ in records if line > header.lines and cells and any(cells)]
+    rows = [cells for line, cells, *_ in records if line > header.lines and cells and any(cells)]
     names = header.names
     widths = {len(cells) for cells in rows}
     if len(widths) == 1 and not any(any(cells[len(names) :]) for cells in rows):
@@ -67,7 +67,7 @@ def settle_dialect(header: Header, head: bytes, quoted: bool | None) -> Header:
 def _header_with(delimiter: str, head: bytes, known: frozenset[str]) -> Header | None:
     above: list[int] = []  # how many cells each title line fills
     lone = None  # one known word by itself: the header, unless a wider one follows
-    for line, cells, _ in islice(Dialect(delimiter, True).records(head, 1), _HEADER_WITHIN):
+    for line, cells, *_ in islice(Dialect(delimiter, True).records(head, 1), _HEADER_WITHIN):
         if cells is not None and is_empty_row(cells):
             continue
         names = [cell.strip(' "') for cell in cells or []]
@@ -98,14 +98,14 @@ def _given_header(head: bytes, names: tuple[str, ...]) -> Header | None:
     def fitting_rows(delimiter: str) -> float:
         dialect = Dialect(delimiter, quoted=delimiter in ",;")
         records = islice(dialect.records(head, 1), _ROWS_SEEN)
-        widths = Counter(len(cells) for _, cells, _ in records if cells and any(cells))
+        widths = Counter(len(cells) for _, cells, *_ in records if cells and any(cells))
         return widths[len(names)] / max(widths.total(), 1)
 
     delimiter = max(DELIMITERS, key=fitting_rows)
     if fitting_rows(delimiter) < 0.5:
         return None
     dialect = Dialect(delimiter, True)
-    _, first, _ = next(dialect.records(head, 1))
+    first = next(dialect.records(head, 1)).cells
     repeated = list(map(plain_name, first or [])) == list(map(plain_name, names))
     return Header(_distinct(list(names)), dialect, int(repeated))
 

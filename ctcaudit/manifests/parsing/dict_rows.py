@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
-from ctcaudit.manifests.parsing import prepared
-from ctcaudit.manifests.parsing.arrow_tables import SOURCE_TIMES
+from ctcaudit.manifests.parsing.arrow_tables import (
+    LENGTH,
+    MASK,
+    PREPARED_ROLES,
+    SOURCE_TIMES,
+    SUM,
+    with_prepared_inputs,
+)
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, first_values, row_shards
 from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, ROLE_NAMES, plain_name
@@ -50,17 +55,9 @@ def read_rows(
     converter = Converter.bind(name, seen, options, SOURCE_TIMES if whole else None)
     if _BYTES in seen:
         converter = converter.with_embedded(_BYTES)
-    lists = [
-        column.removesuffix(prepared.LENGTH).removesuffix(prepared.SUM)
-        for column in seen
-        if "." in column
-    ]
-    converter = prepared.with_prepared_inputs(converter, lists, options)
-    return converter, len(rows), partial(_shards, rows, converter)
-
-
-def _shards(rows: list[Row], converter: Converter) -> Iterator[Shard]:
-    return row_shards(((row, 1) for row in rows), converter)
+    lists = [column.removesuffix(LENGTH).removesuffix(SUM) for column in seen if "." in column]
+    converter = with_prepared_inputs(converter, lists, options)
+    return converter, len(rows), lambda: row_shards(((row, 1) for row in rows), converter)
 
 
 def _small_values(item: Mapping[Any, Any], options: ManifestOptions) -> dict[str, Any]:
@@ -71,12 +68,10 @@ def _small_values(item: Mapping[Any, Any], options: ManifestOptions) -> dict[str
         kind = chosen.get(name) or next(
             (k for k in ("audio", "image") if name in ROLE_NAMES[k]), None
         )
-        if column in prepared.ROLES and np.ndim(value):
-            values[column + prepared.LENGTH] = np.shape(value)[
-                -2 if column == "input_features" else -1
-            ]
-        elif column == prepared.MASK and np.ndim(value):
-            values[column + prepared.SUM] = int(np.count_nonzero(np.asarray(value)))
+        if column in PREPARED_ROLES and np.ndim(value):
+            values[column + LENGTH] = np.shape(value)[-2 if column == "input_features" else -1]
+        elif column == MASK and np.ndim(value):
+            values[column + SUM] = int(np.count_nonzero(np.asarray(value)))
         elif kind in ("audio", "image") and not isinstance(value, str | os.PathLike | None):
             values |= _media(column, kind, value, options.load_media)
         elif name in KNOWN_NAMES or name in chosen or name.endswith("_file_name"):

@@ -20,7 +20,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.util import limits
 from ctcaudit.util.changes import watch
 from ctcaudit.util.outputs import temporary_space
-from ctcaudit.util.text import ENCODING_HINT, byte_order_mark, detect_encoding, unreadable
+from ctcaudit.util.text import ENCODING_HINT, byte_order_mark, choose_encoding, unreadable
 
 CHUNK_BYTES = 4 * limits.MIB
 SHARD_BYTES = 8 * limits.MIB  # of rows that come decoded, from Parquet, Arrow or Python
@@ -81,7 +81,7 @@ class InputFile:
 
     def as_text(self, head: bytes, encoding: str | None) -> "InputFile":
         """The same file with its encoding settled: the one given, or what `head` shows."""
-        encoding = detect_encoding(head, self.name, encoding)
+        encoding = choose_encoding(head, self.name, encoding)
         return replace(self, encoding=encoding, mark=byte_order_mark(head, encoding))
 
     def head(self) -> bytes:

@@ -1,9 +1,8 @@
 """JSON in plain Python: one object on a line, or the entries of a document of any size."""
 
-import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +19,22 @@ _TOO_LONG = "has a number with thousands of digits"
 _TOO_DEEP = f"is nested more than {MAX_JSON_DEPTH} levels deep"
 
 
-class JsonEntry(NamedTuple):
-    """An item of a top-level array, or a member of a top-level object."""
+class JsonItem(NamedTuple):
+    """An element of an array or a member of an object, with its offsets in the text."""
 
-    line: int
     key: str | None
     value: Any
-    text: str  # as written, from just after the comma or bracket before it
+    start: int  # just after the comma or bracket before it
+    value_start: int
+    end: int
+
+
+class JsonEntry(NamedTuple):
+    """The item of a JSON document that holds one row."""
+
+    line: int
+    item: JsonItem
+    text: str  # as written, from `item.start` to `item.end`
     size: int  # its share of the file
 
 
@@ -50,136 +58,94 @@ def parse_object(line: str) -> dict[str, Any]:
     return value
 
 
-class JsonWalker:
-    """Walks a top-level array or object, holding only a few megabytes of it.
+def json_items(
+    text: str, position: int = 0, within: str | None = None
+) -> Generator[JsonItem, None, int]:
+    """Yield the items of the array or object at `position`, and return the offset of its end.
 
-    With `within`, it walks that member of a top-level object instead.
+    With `within`, yield the items of that member of the object instead. Raises `JSONDecodeError`.
     """
+    bracket, position = _expect(text, position, "[{")
+    closer = "]" if bracket == "[" else "}"
+    if text.startswith(closer, _space_end(text, position)):
+        return _expect(text, position, closer)[1]
+    mark = ","
+    while mark == ",":
+        start, key = position, None
+        if bracket == "{":
+            key, position = _DECODER.raw_decode(text, _expect(text, position, '"')[1] - 1)
+            _, position = _expect(text, position, ":")
+        value_start = _space_end(text, position)
+        if within is not None and key == within:
+            position = yield from json_items(text, value_start)
+        else:
+            value, position = _decode_value(text, value_start)
+            if within is None:
+                yield JsonItem(key, value, start, value_start, position)
+        mark, position = _expect(text, position, "," + closer)
+    return position
 
-    def __init__(self, file: InputFile, within: str | None = None) -> None:
-        self._within = within
-        self.opening = self.closing = ""  # as written, with the white space around
-        self._name = file.name
-        self._pieces = file.utf8_pieces()
-        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        self._text = ""
-        self._at = 0
-        self._line = 1  # of `_at`
-        self._read = self._reported = 0
 
-    def entries(self) -> Iterator[JsonEntry]:
-        """Each entry in turn. Broken JSON raises `InputError`, as no later entry can be found."""
-        before = self._up_to_member(self._within) if self._within else ""
-        self.opening = before + self._take(self._after_space() + 1)
-        if not self.opening.endswith(("[", "{")):
-            raise self._broken("Expecting '[' or '{'", 0)
-        keyed = self.opening.endswith("{")
-        closer = "}" if keyed else "]"
-        mark = closer if self._next_mark() == closer else ","
-        while mark == ",":
-            yield self._entry(keyed)
-            mark = self._next_mark()
-            if mark == ",":
-                self._take(self._after_space() + 1)
-            elif mark != closer:
-                raise self._broken(f"Expecting ',' or '{closer}'", self._after_space())
-        self.closing = self._take(self._after_space() + 1)
-        if self._within:
-            while self._next_mark() == ",":
-                self.closing += self._expect(",") + self._entry(keyed=True).text
-            self.closing += self._expect("}")
-        if self._next_mark():
-            raise self._broken("Extra data", self._after_space())
-        self.closing += self._text[self._at :]
+def read_document(file: InputFile) -> str:
+    """Return the whole text of a file. Bad bytes become lone surrogates."""
+    data = bytearray()
+    for piece, _ in file.utf8_pieces():
+        data += piece
+    return data.decode("utf-8", "surrogateescape")
 
-    def _up_to_member(self, name: str) -> str:
-        """All that comes before the value of a member."""
-        passed, key = self._expect("{"), json.dumps(name)
-        while not self._comes_next(key):
-            passed += self._entry(keyed=True).text
-            if self._next_mark() == "}":
-                raise self._broken(f"it has no {name}", self._after_space())
-            passed += self._expect(",")
-        return passed + self._expect(key) + self._expect(":")
 
-    def _comes_next(self, token: str) -> bool:
-        lead = self._after_space()
-        while len(self._text) < self._at + lead + len(token) and self._read_more():
-            pass
-        return self._text.startswith(token, self._at + lead)
+def json_entries(file: InputFile, within: str | None = None) -> Iterator[JsonEntry]:
+    """Yield the entries of a top-level array or object, or of its member `within`.
 
-    def _expect(self, token: str) -> str:
-        if not self._comes_next(token):
-            raise self._broken(f"Expecting '{token}'", self._after_space())
-        return self._take(self._after_space() + len(token))
+    Broken JSON raises `InputError`, since no later entry can be found.
+    """
+    text = read_document(file)
 
-    def _entry(self, keyed: bool) -> JsonEntry:
-        lead = self._after_space()
-        while True:
-            try:
-                key, value, end = self._decode(self._at + lead, keyed)
-                if end < len(self._text) or not self._read_more():  # a number may go on
-                    break
-            except json.JSONDecodeError as error:
-                place = error.pos - self._at
-                cut = len(self._text) - error.pos < 16 or error.msg.startswith("Unterminated")
-                if not (cut and self._read_more()):
-                    raise self._broken(error.msg, place) from error
-            except (RecursionError, ValueError) as error:
-                cause = _TOO_LONG if isinstance(error, ValueError) else _TOO_DEEP
-                raise self._broken(f"an entry {cause}", lead) from error
-        if _too_deep(self._text[self._at : end]):
-            raise self._broken(f"an entry {_TOO_DEEP}", lead)
-        line = self._line_at(lead)
-        text = self._take(end - self._at)
-        if len(text) > MAX_ROW_BYTES // 4 and len(text.encode("utf-8", "replace")) > MAX_ROW_BYTES:
-            raise row_too_long(self._name, line)
-        size, self._reported = self._read - self._reported, self._read
-        return JsonEntry(line, key, value, text, size)
+    def items() -> Iterator[JsonItem]:
+        end = _space_end(text, (yield from json_items(text, 0, within)))
+        if end < len(text):
+            raise json.JSONDecodeError("Extra data", text, end)
 
-    def _decode(self, start: int, keyed: bool) -> tuple[str | None, Any, int]:
-        key = None
-        if keyed:
-            key, start = _DECODER.raw_decode(self._text, start)
-            start = _space_end(self._text, start)
-            if not isinstance(key, str) or self._text[start : start + 1] != ":":
-                raise json.JSONDecodeError("Expecting a name and ':'", self._text, start)
-            start = _space_end(self._text, start + 1)
-        return key, *_DECODER.raw_decode(self._text, start)
-
-    def _read_more(self) -> bool:
-        if len(self._text) - self._at > MAX_ROW_BYTES:
-            raise row_too_long(self._name, self._line)
-        piece = next(self._pieces, None)
-        if piece is not None:
-            self._text, self._at = self._text[self._at :] + self._decoder.decode(piece[0]), 0
-            self._read = piece[1]
-        return piece is not None
-
-    def _after_space(self) -> int:
-        """How far ahead the next token is."""
-        while (end := _space_end(self._text, self._at)) == len(self._text) and self._read_more():
-            pass
-        return end - self._at
-
-    def _next_mark(self) -> str:
-        distance = self._after_space()
-        return self._text[self._at + distance : self._at + distance + 1]
-
-    def _take(self, count: int) -> str:
-        text = self._text[self._at : self._at + count]
-        self._line, self._at = self._line_at(count), self._at + len(text)
-        return text
-
-    def _line_at(self, distance: int) -> int:
-        text = self._text[self._at : self._at + distance]
-        return self._line + text.count("\n") + text.count("\r") - text.count("\r\n")
-
-    def _broken(self, cause: str, distance: int) -> InputError:
-        return InputError(
-            f"{self._name}:{self._line_at(distance)}: the JSON cannot be read: {cause}",
+    line, counted_to = 1, 0
+    try:
+        for item in items():
+            first = _space_end(text, item.start)
+            line, counted_to = line + _line_ends(text[counted_to:first]), first
+            if item.end - item.start > MAX_ROW_BYTES:
+                raise row_too_long(file.name, line)
+            size = file.size * item.end // len(text) - file.size * item.start // len(text)
+            yield JsonEntry(line, item, text[item.start : item.end], size)
+    except json.JSONDecodeError as error:
+        line = 1 + _line_ends(text[: error.pos])
+        raise InputError(
+            f"{file.name}:{line}: the JSON cannot be read: {error.msg}",
             "Repair the file there. If it ends there, it was cut short.",
-        )
+        ) from error
+
+
+def _decode_value(text: str, start: int) -> tuple[Any, int]:
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except json.JSONDecodeError:
+        raise
+    except (RecursionError, ValueError) as error:
+        cause = _TOO_LONG if isinstance(error, ValueError) else _TOO_DEEP
+        raise json.JSONDecodeError(f"an entry {cause}", text, start) from error
+    if _too_deep(text[start:end]):
+        raise json.JSONDecodeError(f"an entry {_TOO_DEEP}", text, start)
+    return value, end
+
+
+def _expect(text: str, position: int, marks: str) -> tuple[str, int]:
+    """Return the next character after white space, one of `marks`, and the offset after it."""
+    position = _space_end(text, position)
+    if not text.startswith(tuple(marks), position):
+        raise json.JSONDecodeError(f"Expecting {' or '.join(map(repr, marks))}", text, position)
+    return text[position], position + 1
+
+
+def _line_ends(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
 
 
 def _space_end(text: str, start: int) -> int:

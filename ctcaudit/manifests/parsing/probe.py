@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -13,14 +13,13 @@ from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.csv_header import Header, find_header
 from ctcaudit.manifests.parsing.input_file import HEAD_BYTES, InputFile, decode_lines
-from ctcaudit.manifests.parsing.json_text import JsonEntry, JsonWalker, parse_object
+from ctcaudit.manifests.parsing.json_text import JsonEntry, json_entries, parse_object
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, parse_lines
 from ctcaudit.manifests.parsing.roles import is_internal, media_kind
-from ctcaudit.util.text import encoding_notes
 
 _FIRST_BYTES = 1 << 18
 _TIME = re.compile(r"\d+\.\d+")
-_SPLIT_TEXT = (
+_TOKENIZED_NOTE = (
     "the transcripts look like tokens with spaces between, yet are read as plain text, spaces "
     "included: if they are tokens, pass --tokenizer words, or --tokenizer ids"
 )
@@ -141,8 +140,8 @@ class Probe:
         )
         if len(objects) > 1 or is_flat or self.file_name.endswith((".jsonl", ".ndjson")):
             return "lines" if self.start.splitlines()[0].strip() != b"{" else "keyed"
-        first = next(JsonWalker(self.text).entries(), None)
-        return "keyed" if first is None or isinstance(first.value, dict) else "lines"
+        first = next(json_entries(self.text), None)
+        return "keyed" if first is None or isinstance(first.item.value, dict) else "lines"
 
     @cached_property
     def json_rows(self) -> list[Row]:
@@ -152,7 +151,7 @@ class Probe:
         if self.json_layout == "lines":
             return list(parse_lines(self.lines, parse_object))
         rows, held = [], 0
-        for entry in islice(JsonWalker(self.text).entries(), FIRST_ROWS):
+        for entry in islice(json_entries(self.text), FIRST_ROWS):
             rows.append(entry_row(entry))
             if (held := held + len(entry.text)) > HEAD_BYTES:
                 break
@@ -169,16 +168,15 @@ class Probe:
         converter: Converter,
         shards: Callable[[], Iterator[Shard]],
         notes: tuple[str, ...] = (),
-        texts: Sequence[InputFile] = (),
+        text: InputFile | None = None,
         **details: Any,
     ) -> Manifest:
         """Fill in what follows from the file and the converter; `details` win.
 
         `texts` are the files that are read as text, starting with the one that has the labels.
         """
-        for file in texts:
-            details.setdefault("encoding", file.encoding)
-            notes += encoding_notes(file.name, file.encoding, self.options.encoding, has_flag=True)
+        if text:
+            details["encoding"] = text.encoding
         if self.is_folder:
             details = {"folder": self.path, **details}
         else:
@@ -189,8 +187,8 @@ class Probe:
             for role, name in converter.roles.items()
             if role not in converter.late and not is_internal(name)
         }
-        if converter.split_text and not (self.options.tokenizer or details.get("tokenizer")):
-            notes += (_SPLIT_TEXT,)
+        if converter.tokenized_text and not (self.options.tokenizer or details.get("tokenizer")):
+            notes += (_TOKENIZED_NOTE,)
         return Manifest(
             name=self.name,
             format=format,
@@ -204,7 +202,9 @@ class Probe:
 
 def entry_row(entry: JsonEntry) -> Row:
     """An entry of a JSON document as a row. Its key, if it has one, is the id."""
-    if not isinstance(entry.value, dict):
+    if not isinstance(entry.item.value, dict):
         return Row(entry.line, {}, "is not a JSON object", raw=entry.text.strip())
-    values = entry.value if entry.key is None else entry.value | {"id": entry.key}
+    values = (
+        entry.item.value if entry.item.key is None else entry.item.value | {"id": entry.item.key}
+    )
     return Row(entry.line, values, raw=entry.text.strip())

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from ctcaudit.manifests.manifest import SCHEMA, Shard
-from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter, Problems, shown
-from ctcaudit.manifests.parsing.input_file import SHARD_BYTES, Chunk
+from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter, Problems, shown, with_hint
+from ctcaudit.manifests.parsing.input_file import SHARD_BYTES, Chunk, line_spans
 from ctcaudit.manifests.parsing.number_columns import true_rows
+from ctcaudit.util.text import ENCODING_HINT
 
 FIRST_ROWS = 1000  # how many rows decide the roles
 SHARD_ROWS = 10_000
@@ -21,7 +23,11 @@ LineParser = Callable[[str], Mapping[str, Any] | None]  # None for a line that i
 
 
 class BadRow(Exception):
-    """Raised with a clause that says what is wrong, such as "has no tab"."""
+    """Raised for a row that cannot be read, with a clause such as "has no tab"."""
+
+    def __init__(self, problem: str, hint: str = "") -> None:
+        super().__init__(problem)
+        self.problem, self.hint = with_hint(problem, hint), hint
 
 
 class Row(NamedTuple):
@@ -34,14 +40,7 @@ class Row(NamedTuple):
     raw: str | None = None  # as it stands in the file
 
 
-class DeferredShard(NamedTuple):
-    """A `Shard` whose work is a picklable function."""
-
-    read: Callable[[], pa.Table]
-    size: int
-
-
-def read_lines(chunk: Chunk, parse: LineParser, converter: Converter) -> pa.Table:
+def read_lines(parse: LineParser, converter: Converter, chunk: Chunk) -> pa.Table:
     """The table of a chunk that has a sample on each line."""
     return rows_to_table(list(parse_lines(chunk.lines(), parse)), converter)
 
@@ -62,7 +61,7 @@ def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator
             if (values := parse(line)) is not None:
                 yield Row(number, values, raw=line)
         except BadRow as error:
-            yield Row(number, {}, str(error), raw=line)
+            yield Row(number, {}, error.problem, raw=line)
 
 
 def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterator[Shard]:
@@ -77,10 +76,10 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
         size += row_size
         held += sum(len(value) for value in row.values.values() if isinstance(value, str | bytes))
         if len(batch) == SHARD_ROWS or held > SHARD_BYTES:
-            yield DeferredShard(partial(rows_to_table, batch, converter), size)
+            yield Shard(partial(rows_to_table, batch, converter), size)
             batch, size, held = [], 0, 0
     if batch:
-        yield DeferredShard(partial(rows_to_table, batch, converter), size)
+        yield Shard(partial(rows_to_table, batch, converter), size)
 
 
 def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, list[Any]]:
@@ -119,6 +118,24 @@ def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
     return with_raw(table, lambda index: rows[index].raw)
 
 
+def columns_to_table(
+    chunk: Chunk, cells: Mapping[str, pa.Array], lines: np.ndarray, converter: Converter
+) -> pa.Table:
+    """Convert the columns that Arrow parsed from a chunk to a table of `SCHEMA`.
+
+    `lines` holds the line on which each row starts, counted from 0 within the chunk.
+    """
+    table = converter.convert(cells, pa.array(lines + chunk.first_line), {})
+    starts = cache(lambda: np.append(line_spans(chunk.data)[0][lines], len(chunk.data)))
+
+    def text_of(row: int) -> str:
+        return (
+            chunk.data[starts()[row] : starts()[row + 1]].rstrip(b"\r\n").decode(errors="replace")
+        )
+
+    return with_raw(table, text_of)
+
+
 def with_raw(table: pa.Table, text_of: Callable[[int], str | None]) -> pa.Table:
     """Add the column `raw` if a row is bad. `text_of` is given the index of each such row."""
     faults = [table[name] for name in ("problem", "unread") if name in table.column_names]
@@ -131,8 +148,11 @@ def with_raw(table: pa.Table, text_of: Callable[[int], str | None]) -> pa.Table:
     return table.append_column("raw", pa.array(texts, pa.string()))
 
 
-def valid_text(column: str, values: pa.Array) -> tuple[pa.Array, Problems]:
-    """A column of strings with nulls for those that are not UTF-8, and those rows' problems."""
+def valid_text(column: str, values: pa.Array, encoding: str = "utf-8") -> tuple[pa.Array, Problems]:
+    """Return a column as valid strings, and the problems of the rows that do not decode.
+
+    `encoding` is used only if the column is not UTF-8. Rows with a problem become null.
+    """
     problems: Problems = {}
     try:
         values.validate(full=True)
@@ -140,7 +160,7 @@ def valid_text(column: str, values: pa.Array) -> tuple[pa.Array, Problems]:
     except pa.ArrowInvalid:
         cells = values.cast(pa.large_binary()).to_pylist()
         texts = [
-            None if cell is None else cell.decode("utf-8", "surrogateescape") for cell in cells
+            None if cell is None else cell.decode(encoding, "surrogateescape") for cell in cells
         ]
         return _column(column, "text", texts, problems), problems
 
@@ -158,7 +178,7 @@ def _column(column: str, role: str, values: list[Any], problems: Problems) -> pa
         try:
             texts.append(_as_text(value, role))
         except BadRow as error:
-            problems.setdefault(index, f"{column} {error}")
+            problems.setdefault(index, with_hint(f"{column} {error}", error.hint))
             texts.append(None)
     return pa.array(texts, pa.string())
 
@@ -170,7 +190,7 @@ def _as_text(value: Any, role: str) -> str | None:
         return None
     if isinstance(value, str):
         if _SURROGATE.search(value):
-            raise BadRow("has bytes that are not valid text (see --encoding)")
+            raise BadRow("has bytes that are not valid text (see --encoding)", ENCODING_HINT)
         return value
     if type(value) in (int, float) and (role in NUMBER_ROLES or role == "id"):
         return repr(value)

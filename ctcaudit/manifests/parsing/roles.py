@@ -108,13 +108,13 @@ def assign_roles(
     roles |= {role: [column] if column else [] for role, column in chosen.items()}
     roles = {role: columns for role, columns in roles.items() if columns}
     notes = _choose_label(name, roles, seen, options, chosen)
-    if not (roles.keys() | chosen.keys()) & _SIZE_ROLES and _counts_samples(
+    if not (roles.keys() | chosen.keys()) & _SIZE_ROLES and _looks_like_sample_counts(
         seen.get("input_length", [])
     ):
         roles["samples"] = ["input_length"]
     _choose_times(roles, chosen)
     used = {column for columns in roles.values() for column in columns}
-    notes += _unread_segments(name, seen, roles, chosen, preferred)
+    notes += _check_segment_columns(name, seen, roles, chosen, preferred)
     notes += _choose_crop(seen, roles, chosen)
     prepared = seen.keys() & {"input_values", "input_features"}
     if not (prepared or roles.keys() & {"frames", "samples", "features", "duration"}):
@@ -214,7 +214,7 @@ def _may_hold_text(values: Sequence[Any]) -> bool:
     return not present or not all(isinstance(value, int | list | dict) for value in present)
 
 
-def looks_split(texts: Sequence[Any]) -> bool:
+def looks_tokenized(texts: Sequence[Any]) -> bool:
     """Whether transcripts are tokens with spaces between: characters, pieces or ids."""
     rows = [text.split() for text in texts[:100] if isinstance(text, str)]
     tokens = [token for row in rows for token in row]
@@ -232,7 +232,7 @@ def _holds_ids(values: Sequence[Any]) -> bool:
     return 2 * len(numeric) >= len(texts) and any(map(_ID_SEPARATOR.search, numeric))
 
 
-def _counts_samples(values: Sequence[Any]) -> bool:
+def _looks_like_sample_counts(values: Sequence[Any]) -> bool:
     """Hugging Face's scripts call the number of audio samples `input_length`."""
     written = [str(value).strip() for value in values]
     large = [
@@ -251,7 +251,7 @@ def _choose_times(roles: dict[str, list[str]], chosen: Mapping[str, str]) -> Non
         roles.pop("end", None)
 
 
-def _unread_segments(
+def _check_segment_columns(
     name: str,
     seen: FirstValues,
     roles: Mapping[str, list[str]],

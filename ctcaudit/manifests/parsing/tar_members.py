@@ -24,7 +24,7 @@ def tar_members(file: InputFile, wanted: Callable[[str], object]) -> Iterator[Ta
     """Each member, with its content if `wanted(name)`."""
     try:
         with open(file.path, "rb") as handle:
-            stream = _Guarded(gzip.GzipFile(fileobj=handle) if file.gzipped else handle, file)
+            stream = _BoundedStream(gzip.GzipFile(fileobj=handle) if file.gzipped else handle, file)
             with tarfile.open(fileobj=stream, mode="r:") as archive:  # type: ignore[call-overload]
                 while info := archive.next():
                     archive.members.clear()
@@ -44,7 +44,7 @@ def tar_members(file: InputFile, wanted: Callable[[str], object]) -> Iterator[Ta
         ) from error
 
 
-def _content(stream: "_Guarded", info: tarfile.TarInfo) -> bytes:
+def _content(stream: "_BoundedStream", info: tarfile.TarInfo) -> bytes:
     stream.seek(info.offset_data)
     limit = MAX_EMBEDDED_MEDIA_BYTES if media_kind(info.name) else MAX_ROW_BYTES
     data = stream.read(info.size, limit)
@@ -53,7 +53,7 @@ def _content(stream: "_Guarded", info: tarfile.TarInfo) -> bytes:
     return data
 
 
-class _Guarded:
+class _BoundedStream:
     """A stream that checks sizes first: tarfile reads as much as any header claims."""
 
     def __init__(self, stream: Any, file: InputFile) -> None:

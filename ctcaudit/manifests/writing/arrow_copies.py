@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from ctcaudit.manifests.parsing.arrow_files import arrow_batches, arrow_schema
-from ctcaudit.manifests.writing.folders import FolderStorage
-from ctcaudit.manifests.writing.storage import Selection, Storage
+from ctcaudit.manifests.writing.storage import FolderStorage, Selection, Storage
 from ctcaudit.util.hub import read_json_object
 
 STATE, INFO = "state.json", "dataset_info.json"
@@ -24,7 +23,7 @@ class ArrowFile(Storage):
 
     def write(self, rows: Selection) -> None:
         """Copy the batches, less the other rows."""
-        rows.check_count(_copy(self.path, rows, 0, rows.target, self.random_access))
+        _copy(self.path, rows, self.random_access)
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,13 @@ class SavedDataset(FolderStorage):
 
     def write(self, rows: Selection) -> None:
         """Each data file keeps its name, even if no row is left in it."""
-        count = 0
+        start = 0
         for path in self.data_files:
-            count += _copy(path, rows, count, rows.target / path.name, False)
-        rows.check_count(count)
+            stop = start + sum(map(len, arrow_batches(path)))
+            part = replace(rows, mask=rows.mask[start:stop], target=rows.target / path.name)
+            _copy(path, part, random_access=False)
+            start = stop
+        rows.check_count(start)
         state = read_json_object(self.folder / STATE)
         # `datasets` finds the cached results of `map` by the fingerprint, so it must change.
         seed = f"{state.get('_fingerprint')}".encode() + rows.mask.tobytes()
@@ -53,14 +55,8 @@ class SavedDataset(FolderStorage):
             rows.create(rows.target / INFO).write((self.folder / INFO).read_bytes())
 
 
-def _copy(path: Path, rows: Selection, first: int, target: Path, random_access: bool) -> int:
-    """Returns how many rows the file has. Its first is row `first` of the manifest."""
+def _copy(path: Path, rows: Selection, random_access: bool) -> None:
     new_writer = pa.ipc.new_file if random_access else pa.ipc.new_stream
-    start = first
-    with new_writer(rows.create(target), arrow_schema(path)) as writer:
-        for batch in arrow_batches(path):
-            mask = rows.mask[start : start + batch.num_rows]
-            start += batch.num_rows
-            if len(mask) == batch.num_rows and mask.any():
-                writer.write_batch(batch.filter(pa.array(mask)))
-    return start - first
+    with new_writer(rows.create(rows.target), arrow_schema(path)) as writer:
+        for batch in rows.filter(arrow_batches(path)):
+            writer.write_batch(batch)

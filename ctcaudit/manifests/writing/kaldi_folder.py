@@ -17,8 +17,7 @@ from ctcaudit.manifests.parsing.kaldi_files import (
     keyed_files,
     utterance_list,
 )
-from ctcaudit.manifests.writing.folders import FolderStorage
-from ctcaudit.manifests.writing.storage import Selection
+from ctcaudit.manifests.writing.storage import FolderStorage, Selection
 
 
 @dataclass(frozen=True)

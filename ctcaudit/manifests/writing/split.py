@@ -61,7 +61,7 @@ def kept_together(manifest: Manifest, keep: np.ndarray) -> np.ndarray:
     """The rows that `split_manifest` really keeps: none of a record that has a rejected part."""
     if "part" not in manifest.columns or keep.all():
         return keep
-    record = np.cumsum(_places(manifest)["part"].fill_null(0).to_numpy() == 0)
+    record = np.cumsum(_line_and_part_columns(manifest)["part"].fill_null(0).to_numpy() == 0)
     if len(record) != len(keep):
         raise changed_input(manifest.name)
     return ~np.isin(record, record[~keep])
@@ -80,7 +80,7 @@ def split_manifest(
     """
     check_split_targets(manifest, clean, rejected, inputs)
     keep = np.asarray(keep, bool)
-    storage, columns = _storage_of(manifest), cache(partial(_places, manifest))
+    storage, columns = _storage_of(manifest), cache(partial(_line_and_part_columns, manifest))
     folders = {}
 
     def create(path: Path) -> BinaryIO:
@@ -109,7 +109,7 @@ def _writer(scratch: Path, path: Path) -> Iterator[BinaryIO]:
                 yield packed  # type: ignore[misc]
 
 
-def _places(manifest: Manifest) -> pa.Table:
+def _line_and_part_columns(manifest: Manifest) -> pa.Table:
     names = sorted(manifest.columns & {"line", "part"})
     empty = SCHEMA.empty_table().select(names)
     return pa.concat_tables([empty, *(shard.read().select(names) for shard in manifest.shards())])

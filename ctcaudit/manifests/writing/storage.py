@@ -1,20 +1,23 @@
 """The ways in which a manifest keeps its rows. Each can write some of them again."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
+from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.arrow_files import batch_rows, parquet_reader
 from ctcaudit.manifests.parsing.input_file import InputFile, changed_input, line_spans
-from ctcaudit.manifests.parsing.json_text import JsonWalker
-from ctcaudit.manifests.parsing.parquet_files import batch_rows, parquet_reader
-from ctcaudit.util.outputs import check_destinations
+from ctcaudit.manifests.parsing.json_text import json_items, read_document
+from ctcaudit.util.outputs import check_destinations, same_file
 from ctcaudit.util.wording import visible
 
 
@@ -33,6 +36,16 @@ class Selection:
         """The `line` or the `part` of every row."""
         self.check_count(self.columns().num_rows)
         return self.columns()[name].fill_null(0).to_numpy()
+
+    def filter(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Yield the selected rows of the manifest's batches, leaving out empty batches."""
+        start = 0
+        for batch in batches:
+            mask = self.mask[start : start + batch.num_rows]
+            start += batch.num_rows
+            if len(mask) == batch.num_rows and mask.any():
+                yield batch.filter(pa.array(mask))
+        self.check_count(start)
 
     def check_count(self, found: int) -> None:
         """Stop if the manifest no longer has the rows that were judged."""
@@ -119,20 +132,13 @@ class JsonDocument(Storage):
 
     def write(self, rows: Selection) -> None:
         """Each entry as it was written."""
-
-        def write(text: str) -> None:
-            output.write(self.file.encode(text.encode("utf-8", "surrogateescape")))
-
-        output = rows.create(rows.target)
-        output.write(self.file.mark)
-        document = JsonWalker(self.file, self.within)
-        count = written = 0
-        for count, entry in enumerate(document.entries(), 1):
-            if count <= len(rows.mask) and rows.mask[count - 1]:
-                write(("," if written else document.opening) + entry.text)
-                written += 1
-        write(("" if written else document.opening) + document.closing)
-        rows.check_count(count)
+        text = read_document(self.file)
+        spans = [(item.start, item.end) for item in json_items(text, 0, self.within)]
+        rows.check_count(len(spans))
+        entries = ",".join(text[start:end] for start, end in compress(spans, rows.mask))
+        document = text[: spans[0][0]] + entries + text[spans[-1][1] :] if spans else text
+        data = self.file.encode(document.encode("utf-8", "surrogateescape"))
+        rows.create(rows.target).write(self.file.mark + data)
 
 
 @dataclass(frozen=True)
@@ -147,14 +153,9 @@ class ParquetFile(Storage):
 
         with parquet_reader(self.file) as reader:
             schema = reader.schema_arrow
-            rows.check_count(reader.metadata.num_rows)
-        start = 0
         with parquet.ParquetWriter(rows.create(rows.target), schema) as writer:
-            for batch in self._batches():
-                kept = batch.filter(pa.array(rows.mask[start : start + batch.num_rows]))
-                start += batch.num_rows
-                if kept.num_rows:
-                    writer.write_batch(kept)
+            for batch in rows.filter(self._batches()):
+                writer.write_batch(batch)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         """Apart from the writing, so that a full disk is not blamed on the input."""
@@ -163,7 +164,7 @@ class ParquetFile(Storage):
 
 
 @dataclass(frozen=True)
-class PartedRecords(Storage):
+class MultiRowRecords(Storage):
     """Each record of another storage makes several rows, and is kept only if all of them are."""
 
     records: Storage
@@ -190,3 +191,52 @@ def copy_rows(file: InputFile, first_lines: np.ndarray, mask: np.ndarray, output
 
 def _beside(clips: Path, labels: InputFile) -> Path:
     return clips.with_name(clips.name.removesuffix(".gz")).with_suffix(labels.path.suffix)
+
+
+@dataclass(frozen=True)
+class FolderStorage(Storage):
+    """Its rows are written to a folder like its own."""
+
+    folder: Path
+
+    @abstractmethod
+    def own_files(self, folder: Path) -> set[str]:
+        """The names of the files in a folder that belong to a dataset of this kind."""
+
+    def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
+        """A target is a new folder, or one that holds no files of another dataset."""
+        names = self.own_files(self.folder)
+        if len(targets) == 2 and same_file(*targets):
+            raise InputError(f"{targets[0]} is named for two outputs", "Give each its own name.")
+        for target in targets:
+            if same_file(target, self.folder):
+                raise InputError(f"{target} is an input", "Choose another name for the output.")
+            if target.is_dir():
+                check_destinations([target / name for name in names], inputs)
+                if stale := sorted(self.own_files(target) - names):
+                    raise InputError(
+                        f"{target} holds {stale[0]} of another dataset",
+                        "Name a new or empty folder.",
+                    )
+            elif os.path.lexists(target):
+                raise InputError(f"{target} is a file", "Name a folder: the input is one.")
+            else:
+                check_destinations([target], inputs)
+
+    @contextmanager
+    def prepared(self, folder: Path) -> Iterator[Path]:
+        """Make the folder, and take it away again if the writing fails."""
+        is_new = not folder.exists()
+        try:
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise CtcAuditError(
+                f"cannot write {folder}: {error.strerror}", "Check the permissions there."
+            ) from error
+        try:
+            yield folder
+        except BaseException:
+            if is_new:
+                with suppress(OSError):
+                    folder.rmdir()
+            raise

@@ -67,7 +67,7 @@ def test_mmocr_entries_with_other_than_one_text(tmp_path):
     entries = [one | {"instances": [{"text": "a", "polygon": [1, 2]}]}]
     with pytest.raises(InputError, match="text detection"):
         open_one(write(path, json.dumps({"data_list": entries})))
-    with pytest.raises(InputError, match="has no data_list"):
+    with pytest.raises(InputError, match="has no samples"):
         open_one(write(path, '{"metainfo": {}}'), format="mmocr")
 
 

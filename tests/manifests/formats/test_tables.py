@@ -21,7 +21,6 @@ SAVED = {
     "clean": (CLEAN, [2, 3]),
     "bom": ("\ufeff" + CLEAN, [2, 3]),
     "utf-16": (CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"), [2, 3]),
-    "cp1252": (CLEAN.encode("cp1252"), [2, 3]),
     "gzip": (gzip.compress(CLEAN.encode()), [2, 3]),
     "crlf": (CLEAN.replace("\n", "\r\n"), [2, 3]),
     "cr": (CLEAN.replace("\n", "\r"), [2, 3]),
@@ -82,7 +81,7 @@ def test_faults_spoil_only_their_own_row(tmp_path):
     causes = {
         4: "quote",
         5: "4 fields, not 3",
-        6: "--encoding",
+        6: "not valid text",
         7: "quote",
         9: "no value for frames",
     }

@@ -9,8 +9,6 @@ import pytest
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests import FORMAT_NAMES, open_manifests, split_manifest
-from ctcaudit.manifests.parsing.lookup import Lookup
-from ctcaudit.manifests.parsing.python_rows import BadRow
 from tests.manifests.support import (
     ALTO,
     DATASETS,
@@ -273,17 +271,13 @@ def test_wenet_s_keys_may_have_dots(tmp_path, ordinary):
         open_one(write(tmp_path / "data.list", "s.tar \n"))
 
 
-def test_a_key_that_a_side_file_repeats_is_searched_for_once(monkeypatch):
-    lookup = Lookup(
-        "side", [(key, str(n) if key == "u" else "2") for n in range(50) for key in "uv"]
-    )
-    searched, search = [], Lookup._search
-    monkeypatch.setattr(Lookup, "_search", lambda *args: searched.append(1) or search(*args))
-    for _ in range(9):
-        assert lookup.get("v") == "2"
-        with pytest.raises(BadRow, match="has 50 different entries in side"):
-            lookup.get("u")
-    assert len(searched) == 2
+def test_common_voice_durations_are_joined_across_chunks(tmp_path, monkeypatch):
+    clips = "".join(f"c\t{name}\thi\n" for name in ("a.mp3", "b", "c.mp3", "d.mp3", "a.mp3"))
+    path = write(tmp_path / "train.tsv", "client_id\tpath\tsentence\n" + clips)
+    write(tmp_path / "clip_durations.tsv", "clip\tms\nd.mp3\t1\nb.mp3\t900\na.mp3\t50\nd.mp3\t2\n")
+    monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 25)
+    assert read(path, "duration")[:3] + read(path, "duration")[4:] == [0.05, 0.9, None, 0.05]
+    assert read(path, "problem")[3] == "has 2 different entries in clip_durations.tsv"
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -475,16 +469,17 @@ def test_lmdb(tmp_path):
         read(file, "id")
 
 
-def test_a_guessed_encoding_is_noted_wherever_it_is(tmp_path):
-    russian = "привет мир, как дела".encode("cp1251")
-    for number in range(300):
-        write(tmp_path / f"set/{number:03}.gt.txt", russian if number == 299 else "plain")
-    write(tmp_path / "m.csv", b"text;frames\n" + russian + b";9\n")
-    write(tmp_path / "kaldi/text", "u1 a\n")
-    write(tmp_path / "kaldi/wav.scp", b"u1 " + russian + b".wav\n")
-    for name, file in {"set": "299.gt.txt", "m.csv": "m.csv", "kaldi": "wav.scp"}.items():
-        assert f"{file} is a guess (cp1251)" in str(open_one(tmp_path / name).notes)
-        assert "guess" not in str(open_one(tmp_path / name, encoding="cp1251").notes)
+def test_a_row_that_is_not_utf8_is_bad_and_its_hint_names_the_flag(tmp_path):
+    russian = "привет мир".encode("cp1251")
+    write(tmp_path / "set/1.gt.txt", "plain")
+    write(tmp_path / "set/2.gt.txt", russian)
+    write(tmp_path / "m.csv", b"text;frames\nplain;9\n" + russian + b";9\n")
+    write(tmp_path / "kaldi/text", b"u1 plain\nu2 " + russian)
+    for name in "set", "m.csv", "kaldi":
+        good, bad = read(tmp_path / name, "hint")
+        assert good is None
+        assert "--encoding" in bad
+        assert read(tmp_path / name, "text", encoding="cp1251") == ["plain", "привет мир"]
 
 
 @pytest.mark.parametrize("encoding", ["GBK", "Shift_JIS", "Big5", "UTF-16", "UTF-8"])

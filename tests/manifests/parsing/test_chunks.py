@@ -10,7 +10,9 @@ import pytest
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests import ManifestOptions, open_manifests
-from ctcaudit.manifests.parsing import arrow_first, input_file
+from ctcaudit.manifests.formats import json_objects
+from ctcaudit.manifests.parsing import input_file
+from ctcaudit.manifests.parsing.csv_chunks import CsvParser
 from tests.manifests.support import DATASETS, open_one, read, rows_of, save_dataset, write
 
 ROUNDS = int(os.environ.get("CTCAUDIT_FUZZ_ROUNDS", "1"))
@@ -61,12 +63,15 @@ def test_what_the_csv_module_writes_is_read_back_at_any_chunk_size(tmp_path, mon
     assert read(path, "line", "text", "frames") == expected
 
 
-def test_a_file_of_several_real_chunks_takes_the_fast_path(tmp_path):
+def test_a_file_of_several_real_chunks_takes_the_fast_path(tmp_path, monkeypatch):
     rows = "".join(f'u{row},"{"two" * 30}\nlines",{row}\n' for row in range(90_000))
     shards = list(open_one(write(tmp_path / "m.csv", "id,text,frames\n" + rows)).shards())
-    tables = [shard.read_with_arrow() for shard in shards]
+    with monkeypatch.context() as patch:
+        patch.delattr(CsvParser, "read_with_python")
+        tables = [shard.read() for shard in shards]
+    monkeypatch.setattr(CsvParser, "read_with_arrow", lambda *_: None)
     assert len(shards) == 3
-    assert tables == [shard.read_with_python() for shard in shards]
+    assert tables == [shard.read() for shard in shards]
     lines = [line for table in tables for line in table["line"].to_pylist()]
     assert lines == list(range(2, 180_002, 2))
 
@@ -100,15 +105,11 @@ def test_damaged_rows_read_the_same_on_both_paths_and_in_any_chunks(
     tokenizer = rng.choice([None, "chars"])
     manifest = open_one(path, format=kind, encoding="utf-8", tokenizer=tokenizer)
     whole = rows_of(manifest)
-    monkeypatch.setattr(arrow_first, "_SMALL_BYTES", 400)
-    assert rows_of(manifest) == whole
     monkeypatch.setattr(input_file, "CHUNK_BYTES", 40)
     assert rows_of(manifest) == whole
-    pairs = [(shard.read_with_arrow(), shard.read_with_python()) for shard in manifest.shards()]
-    pairs = [(fast, plain) for fast, plain in pairs if fast is not None]
-    assert pairs or kind == "tsv"
-    for fast, plain in pairs:
-        assert fast.to_pylist() == plain.to_pylist()
+    monkeypatch.setattr(CsvParser, "read_with_arrow", lambda *_: None)
+    monkeypatch.setattr(json_objects, "read_with_arrow", lambda *_: None)
+    assert rows_of(manifest) == whole
 
 
 @pytest.mark.parametrize("seed", range(6 * ROUNDS))

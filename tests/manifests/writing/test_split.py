@@ -58,7 +58,8 @@ def test_other_formats_give_their_ids(tmp_path, format):
 def test_rows_are_kept_byte_for_byte(tmp_path, monkeypatch, encoding):
     head = "Title\r\n\r\ntext;frames\r\n"
     rows = ['"café\r\nnoir";12,0\r\n\r\n', "too;many;fields\n", ' é "x" ; 3\r', "last;4"]
-    manifest = open_one(write(tmp_path / "m.csv", (head + "".join(rows)).encode(encoding)))
+    path = write(tmp_path / "m.csv", (head + "".join(rows)).encode(encoding))
+    manifest = open_one(path, encoding=encoding if encoding == "cp1252" else None)
     monkeypatch.setattr(input_file, "CHUNK_BYTES", 16)
     split_manifest(manifest, np.array([1, 0, 1, 0], bool), tmp_path / "a", tmp_path / "b.gz")
     assert (tmp_path / "a").read_bytes() == (head + rows[0] + rows[2]).encode(encoding)

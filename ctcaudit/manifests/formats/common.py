@@ -2,28 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.line_files import require_a_row
 from ctcaudit.manifests.manifest import Manifest, Shard
-from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.parsing.converter import Converter, hint_of, with_hint
+from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
     BadRow,
-    DeferredShard,
+    LineParser,
     Row,
     first_values,
+    parse_lines,
+    read_lines,
     rows_to_table,
 )
 from ctcaudit.manifests.parsing.roles import PreferredColumns
-from ctcaudit.util.text import encoding_notes
+from ctcaudit.manifests.writing.storage import TextFile
 
 # Takes a file, and its path from the dataset's folder.
 FileParser = Callable[[Path, Path], Iterable[Row]]
@@ -51,7 +52,7 @@ def open_files(
     if probe.siblings:
         folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
     rows = list(islice(_rows(paths, folder, parse), _ROWS_SEEN))
-    require_a_row(probe.name, format, rows)
+    require_readable_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
     if extras and any(row.values.get(extras[0]) for row in rows):
         converter = converter.with_extras(*extras)
@@ -68,29 +69,12 @@ def open_files(
     )
 
 
-def open_text_files(
-    probe: Probe,
-    format: str,
-    suffix: str,
-    parse: Callable[[str | None, Path, Path], Iterable[Row]],
-) -> Manifest:
-    """`parse` is a `FileParser` that first takes the encoding that the user gave."""
-    paths, given = probe.files_ending(suffix), probe.options.encoding
-    first_in: dict[str, Path] = {}  # each file has its own encoding
-    for path in filter(Path.is_file, paths):
-        with suppress(InputError):  # it becomes a bad row
-            first_in.setdefault(InputFile.open_text(path, given).encoding, path)
-    guesses = (encoding_notes(path, name, given, has_flag=True) for name, path in first_in.items())
-    notes, encoding = sum(guesses, ()), ", ".join(sorted(first_in))
-    return open_files(probe, format, paths, partial(parse, given), notes, encoding=encoding)
-
-
 def _shards(
     paths: list[Path], folder: Path, parse: FileParser, converter: Converter
 ) -> Iterator[Shard]:
     for start in range(0, len(paths), _FILES_PER_SHARD):
         some = paths[start : start + _FILES_PER_SHARD]
-        yield DeferredShard(partial(_read, some, folder, parse, converter), len(some))
+        yield Shard(partial(_read, some, folder, parse, converter), len(some))
 
 
 def _read(paths: list[Path], folder: Path, parse: FileParser, converter: Converter) -> pa.Table:
@@ -104,7 +88,50 @@ def _rows(paths: Iterable[Path], folder: Path, parse: FileParser) -> Iterator[Ro
             if not path.is_file():
                 raise BadRow("is not a regular file")
             rows = list(parse(path, Path(os.path.relpath(path, folder))))
-        except (BadRow, InputError, OSError) as error:
-            cause = f"cannot be read: {getattr(error, 'message', error)}"
-            rows = [Row(None, {}, str(error) if isinstance(error, BadRow) else cause)]
+        except BadRow as error:
+            rows = [Row(None, {}, error.problem)]
+        except InputError as error:
+            rows = [Row(None, {}, with_hint(f"cannot be read: {error.message}", error.hint))]
+        except OSError as error:
+            rows = [Row(None, {}, f"cannot be read: {error}")]
         yield from (row._replace(file=str(path)) for row in rows)
+
+
+def open_lines(
+    probe: Probe,
+    format: str,
+    parse: LineParser,
+    notes: tuple[str, ...] = (),
+    preferred: PreferredColumns | None = None,
+    skip: int = 0,
+    **details: Any,
+) -> Manifest:
+    """`parse` must be picklable. `skip` counts the lines of a header."""
+    rows = list(parse_lines(((n, line) for n, line in probe.lines if n > skip), parse))
+    require_readable_row(probe.name, format, rows)
+    converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
+    if any('""' in str(row.values.get(converter.roles.get("text", ""))) for row in rows):
+        notes += ("doubled quotes count twice, as this format has no quoting",)
+    file = probe.text
+    shards = partial(chunk_shards, file, partial(read_lines, parse, converter), skip)
+    return probe.manifest(format, converter, shards, notes, file, storage=TextFile(file), **details)
+
+
+def chunk_shards(
+    file: InputFile, read: Callable[[Chunk], pa.Table], skip: int = 0
+) -> Iterator[Shard]:
+    """Yield a shard for each chunk after the first `skip` lines. `read` must be picklable."""
+    return (Shard(partial(read, chunk), chunk.size) for chunk in file.chunks(skip))
+
+
+def require_readable_row(name: str, format: str, rows: list[Row]) -> None:
+    """If none of the first rows can be read, the fault is the file's and not a row's."""
+    if not rows:
+        raise InputError(f"{name} has no samples", "Check that it is the manifest you meant.")
+    if all(row.problem for row in rows):
+        first = rows[0]
+        place = f"{first.file or name}{f':{first.line}' if first.line else ''}"
+        raise InputError(
+            f"{place}: no row can be read as {format}; the first {first.problem}",
+            hint_of(first.problem) or "Repair the file, or name its format with --manifest-format.",
+        )

@@ -1,0 +1,74 @@
+"""IAM `lines.txt` and `words.txt`."""
+
+import re
+
+from ctcaudit.manifests.formats.common import open_lines
+from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.python_rows import BadRow, split_id
+from ctcaudit.manifests.parsing.roles import media_kind
+
+_START = r"(?P<id>(?P<form>(?P<group>\w+)-\w+)-\S+) (?:ok|err) -?\d+ "
+_BOX = r"-?\d+ -?\d+ (?P<width>-?\d+) (?P<height>-?\d+)"
+_LINE = re.compile(rf"{_START}-?\d+ {_BOX}(?: (?P<text>.*))?")
+_WORD = re.compile(rf"{_START}{_BOX} \S+ (?P<text>.*)")
+_PYLAIA_SUFFIXES = (".jpg", ".png", ".jpeg", ".pbm", ".pgm", ".ppm", ".bmp")
+
+
+def is_iam(probe: Probe) -> bool:
+    """Most lines, comments aside, have IAM's fields."""
+    rows = [line for _, line in probe.lines if not line.startswith("#")][:100]
+    return 2 * sum(bool(_LINE.fullmatch(row) or _WORD.fullmatch(row)) for row in rows) > len(rows)
+
+
+def open_iam(probe: Probe, format: str) -> Manifest:
+    """The images are in `lines/` or `words/`, in folders named after the form."""
+    kind = "lines" if any(_LINE.fullmatch(line) for _, line in probe.lines) else "words"
+    notes = ("| is read as a space; rows marked err are included",)
+    return open_lines(probe, format, _parse_iam, notes, media_folders=(kind, f"../{kind}", ""))
+
+
+def _parse_iam(line: str) -> dict[str, str | None] | None:
+    if line.startswith("#"):
+        return None
+    if not (match := _LINE.fullmatch(line) or _WORD.fullmatch(line)):
+        raise BadRow("is not: id, ok or err, grey level, box and text")
+    box = {side: None if "-" in match[side] else match[side] for side in ("width", "height")}
+    return box | {
+        "id": match["id"],
+        "text": (match["text"] or "").replace("|", " "),
+        "image": f"{match['group']}/{match['form']}/{match['id']}.png",
+    }
+
+
+def is_pylaia(probe: Probe) -> bool:
+    """Nearly all of the tokens are one character, or a name such as <space>."""
+    rows = [line for _, line in probe.lines if not line.startswith("#")]
+    if any("," in split_id(row)[0] or row.count("\t") > 1 for row in rows):
+        return False
+    if probe.options.token_tables:
+        return True
+    texts = [split_id(row)[1] for row in rows]
+    tokens = [token for text in texts for token in text.split()]
+    single = sum(len(token) == 1 or (token[0], token[-1]) == ("<", ">") for token in tokens)
+    return len(tokens) > len(texts) and single >= 0.9 * len(tokens)
+
+
+def open_pylaia(probe: Probe, format: str) -> Manifest:
+    """The ids name the images, with or without their extension."""
+    has_suffix = any(media_kind(split_id(line)[0]) for _, line in probe.lines)
+    return open_lines(
+        probe,
+        format,
+        _parse_pylaia,
+        tokenizer="words",
+        media_folders=("", "images"),
+        media_suffixes=() if has_suffix else (*_PYLAIA_SUFFIXES, *map(str.upper, _PYLAIA_SUFFIXES)),
+    )
+
+
+def _parse_pylaia(line: str) -> dict[str, str] | None:
+    if line.startswith("#"):
+        return None
+    key, text = split_id(line)
+    return {"id": key, "text": text, media_kind(key) or "image": key}
