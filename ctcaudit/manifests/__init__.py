@@ -1,4 +1,4 @@
-"""Manifest readers: one per format, all yielding the Arrow columns of `manifest.py`."""
+"""Readers and writers of dataset manifests. Every reader yields the columns of `SCHEMA`."""
 
 from ctcaudit.manifests.formats.in_memory import open_table
 from ctcaudit.manifests.formats.registry import FORMAT_NAMES

@@ -1,4 +1,4 @@
-"""What every reader yields: an opened `Manifest`, its shards, and their Arrow columns."""
+"""The types that every reader produces: a `Manifest`, its shards, and their Arrow schema."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -12,10 +12,10 @@ import pyarrow as pa
 SCHEMA = pa.schema(
     {
         "line": pa.int64(),  # the physical line where the row starts, from 1
-        "problem": pa.string(),  # why the row cannot be judged; null for a sound row
+        "problem": pa.string(),  # why the row cannot be judged; null for a readable row
         "hint": pa.string(),  # the remedy for `problem`, if it has one of its own
         "unread": pa.string(),  # why a size is null: a `problem` if that leaves the frames unknown
-        "unbounded": pa.bool_(),  # that size says which part of the media is meant, or its rate
+        "unbounded": pa.bool_(),  # the unread size is a segment bound, a crop or a sample rate
         "raw": pa.string(),  # a bad row as it stands in the file, cut short; absent if none is bad
         "file": pa.string(),  # where `line` is, if that is not the manifest itself
         "part": pa.int64(),  # from 0, where one record of the file makes several rows
@@ -35,7 +35,7 @@ SCHEMA = pa.schema(
         "mixed_with": pa.list_(pa.string()),  # more audio files that the trainer must load
         "loaded_duration": pa.float64(),  # seconds after padding, mixing or a change of speed
         "record_duration": pa.float64(),  # seconds of the whole record that has this `part`
-        # Shorter stretches that another trainer would judge apart: a cut's supervisions.
+        # A cut's supervisions if they are shorter than the cut. Some trainers use them separately.
         "stretches": pa.list_(pa.struct({"text": pa.string(), "duration": pa.float64()})),
         "samples": pa.int64(),
         "rate": pa.int64(),
@@ -53,7 +53,7 @@ SCHEMA = pa.schema(
     }
 )
 
-# The options that only some formats look at. Any other may change how every format is read.
+# The options that only some formats use. Any other may change how every format is read.
 _FORMATS_USING = {
     "supervisions": {"lhotse", "lhotse-shar"},
     "wenet_shards": {"webdataset"},
@@ -66,7 +66,7 @@ _FORMATS_USING = {
 
 @dataclass(frozen=True, kw_only=True)
 class ManifestOptions:
-    """What the user said about reading."""
+    """How to read a manifest, according to the user's flags and the chosen toolkit."""
 
     format: str | None = None  # --manifest-format
     roles: Mapping[str, str] = field(default_factory=dict)  # --column ROLE=NAME
@@ -83,7 +83,7 @@ class ManifestOptions:
     load_media: bool = True  # False leaves out the `media` column, for --media skip
 
     def heeded_by(self, formats: Collection[str]) -> "ManifestOptions":
-        """These options, less those that none of these formats looks at."""
+        """Return a copy in which the options that none of `formats` uses have their defaults."""
         unused = {
             each.name: each.default
             for each in fields(self)
@@ -101,7 +101,7 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """An opened dataset: what was inferred about it, and a way to its rows."""
+    """An opened dataset: its inferred layout, and a function that yields its shards."""
 
     name: str  # as typed
     format: str

@@ -1,4 +1,4 @@
-"""Opening what the user named: files, folders and globs, each in the format that fits it."""
+"""Open the files, folders and globs that the user named, detecting the format of each."""
 
 import difflib
 import glob
@@ -82,7 +82,7 @@ def _expand(names: Sequence[str | os.PathLike[str]]) -> Iterator[str]:
 
 
 def _once_each(names: Iterator[str]) -> list[str]:
-    """Globs may overlap, and a file that is read twice would double its samples."""
+    """Remove repeated paths. Globs may overlap, and a file read twice would double its samples."""
     first: dict[str, str] = {}
     for name in names:
         first.setdefault(os.path.abspath(name), name)
@@ -90,7 +90,7 @@ def _once_each(names: Iterator[str]) -> list[str]:
 
 
 def _gather_sets(names: list[str], format: str | None) -> list[tuple[str, tuple[Path, ...]]]:
-    """Thousands of one-line or one-page files make one manifest, named after the first."""
+    """Group the files of formats with a file per line or page, as (first name, other paths)."""
     groups: dict[object, list[str]] = {}
     for index, name in enumerate(names):
         suffix = next((end for end in SET_SUFFIXES if name.lower().endswith(end)), None)

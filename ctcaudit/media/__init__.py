@@ -1,1 +1,1 @@
-"""The sizes of audio and images, from their headers or by decoding them."""
+"""Measure audio and images, from their headers or by decoding them."""

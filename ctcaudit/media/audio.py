@@ -1,4 +1,4 @@
-"""The length of audio as a decoder will deliver it, whatever its header claims."""
+"""Measure and load audio. A length is what a decoder delivers, not what a header claims."""
 
 import re
 from threading import Event
@@ -33,7 +33,7 @@ _WAV_BLOCK = re.compile(r"Block Align +: ([1-9]\d*)")
 
 
 def measure_audio(media: MediaBytes, decode: bool, stop: Event) -> Measurement:
-    """The length of a recording. Without `decode`, it is decoded only if no header is exact."""
+    """Measure a recording. Without `decode`, it is decoded only if its header is not exact."""
     _refuse_other_content(media)
     try:
         found = None if decode else _from_header(media)
@@ -49,9 +49,9 @@ def load_audio(
     segment_seconds: tuple[float, float] | None = None,
     channel: int | None = None,
 ) -> tuple[np.ndarray, int]:
-    """Float32 samples of one channel, or of the mix of all, and their rate.
+    """Return the float32 samples of one channel, or of the mean of all, and their rate.
 
-    A segment is (start, end), and its end may be inf.
+    `segment_seconds` is (start, end), and its end may be inf.
     """
     start, end = segment_seconds or (0.0, np.inf)
     try:
@@ -86,7 +86,7 @@ def _refuse_other_content(media: MediaBytes) -> None:
 
 
 def _from_header(media: MediaBytes) -> Measurement | None:
-    """None where only decoding gives the length. FFmpeg's durations are never exact."""
+    """Measure audio from its header, or return None if it must be decoded, as with FFmpeg."""
     with open_stream(media) as stream:
         sound = stream.sound
         if sound is None or stream.promised_samples != sound.frames:
@@ -114,7 +114,7 @@ def _by_decoding(media: MediaBytes, stop: Event, in_full: bool) -> Measurement:
 
 
 def _check_truncation(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
-    """`found`, marked as cut short if the file promises more."""
+    """Return `found`, marked as truncated if the file declares more than it holds."""
     log = stream.sound.extra_info if stream.format in ("WAV", "WAVEX") else ""
     if found.samples and (data := _WAV_DATA.search(log)):
         declared, present = int(data[1]), int(data[2] or data[1])
@@ -149,14 +149,14 @@ def _last_sample_decodes(stream: Stream) -> bool:
 
 
 def _mp3_size(media: MediaBytes) -> int:
-    """The size of the file according to its Xing tag, or 0 without one."""
+    """Return the file size that an MP3's Xing tag declares, or 0 if it has no such tag."""
     start = after_id3(media)
     tag = XING.search(media.read_at(start, 64))
     return start + int.from_bytes(tag["bytes"]) if tag else 0
 
 
 def _describe_missing_frames(media: MediaBytes) -> str | None:
-    """How a FLAC or MP3 file that its decoder gave up on is cut, if that is the cause."""
+    """Describe how an undecodable FLAC or MP3 file is truncated, or return None if it is not."""
     if (declared := _mp3_size(media)) > media.size:
         return describe_shortfall(media.size, declared)
     if media.read_at(after_id3(media), 4) != b"fLaC":
@@ -175,7 +175,7 @@ def _describe_missing_frames(media: MediaBytes) -> str | None:
 
 
 def _scan(stream: Stream, stop: Event) -> Measurement:
-    """Decode everything, and note where the signal is dead, so that segments can be judged too."""
+    """Decode all audio, and record its silent and non-finite runs, for judging segments too."""
     shortest = SHORTEST_SILENCE_SECONDS * stream.rate
     silent, not_finite = [], []
     position = silent_since = channels = 0

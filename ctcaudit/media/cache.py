@@ -1,4 +1,4 @@
-"""Measurements kept between runs, by path, file size and modification time."""
+"""The keys and entries of the measurement cache, which go by path, size and modification time."""
 
 import json
 import os
@@ -22,7 +22,7 @@ def prepare_folder(folder: Path) -> None:
 
 
 def cache_key(kind: MediaKind, source: StoredMedia, decode: bool, working_folder: str) -> bytes:
-    """What a measurement is filed under. Embedded media has no key."""
+    """Return the cache key of a measurement, or b"" for embedded media, which is not cached."""
     if isinstance(source, bytes):
         return b""
     path, *span = (source,) if isinstance(source, str) else source
@@ -31,12 +31,12 @@ def cache_key(kind: MediaKind, source: StoredMedia, decode: bool, working_folder
 
 
 def pack(status: os.stat_result, found: Measurement) -> bytes:
-    """The entry for a file that has this status."""
+    """Serialize a measurement, with the file's size and modification time."""
     return json.dumps([_stamp(status), *found], separators=(",", ":")).encode()
 
 
 def unpack(status: os.stat_result, entry: bytes) -> Measurement | None:
-    """The measurement in an entry, or None if the file has changed since."""
+    """Return the measurement in a cache entry, or None if the file has changed since."""
     stamp, *fields, silent, not_finite = json.loads(entry.decode())
     if stamp != _stamp(status):
         return None

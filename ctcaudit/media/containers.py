@@ -1,4 +1,4 @@
-"""Whether a file is as long as its container declares. Decoders pass over a cut in silence."""
+"""Detect files that are shorter than their containers declare, which decoders do not report."""
 
 import re
 
@@ -10,7 +10,7 @@ _OGG_PAGE_BYTES = 27 + 255 + 255 * 255
 
 
 def describe_truncation(media: MediaBytes) -> str | None:
-    """How a file falls short of its container's word, if it does."""
+    """Describe how a file is shorter than its container declares, or return None if it is not."""
     if media.head.startswith(b"OggS"):
         return None if _ends_with_whole_page(media) else "its last Ogg page is incomplete"
     declared = _declared_size(media)
@@ -20,17 +20,17 @@ def describe_truncation(media: MediaBytes) -> str | None:
 
 
 def describe_shortfall(size: int, declared: int) -> str:
-    """The words for a file that is smaller than it says."""
+    """Describe a file of `size` bytes whose header declares more."""
     return f"its header promises {declared:,} bytes, but it has {size:,}"
 
 
 def is_placeholder_size(size: int) -> bool:
-    """Programs that write to a pipe cannot go back, and leave a size near 2 or 4 GiB."""
+    """Return whether a size is the dummy near 2 or 4 GiB that programs write to a pipe."""
     return 0x7F000000 <= size <= 0x80000100 or 0xFFFF0000 <= size <= 0xFFFFFFFF
 
 
 def after_id3(media: MediaBytes) -> int:
-    """The offset after the ID3v2 tags that a file starts with, and any zeros that pad them."""
+    """Return the offset after a file's leading ID3v2 tags, and any zeros that pad them."""
     position, tag = 0, media.head
     for _ in range(_MOST_TAGS):
         if len(tag) < 10 or not tag.startswith(b"ID3"):

@@ -1,4 +1,4 @@
-"""Audio decoding: libsndfile, and FFmpeg through PyAV for what that lacks."""
+"""Decode audio with libsndfile, or with FFmpeg through PyAV for formats that it lacks."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _MP3_SYNC = re.compile(rb"\xff[\xe0-\xff]")
 _MP3_SLACK_SAMPLES = 4 * 1152  # decoders differ over the first and last frames
 _UNSIZED_WAV_DATA = re.compile(rb"data\0\0\0\0(?!LIST|id3 |ID3 |cue |JUNK)")  # written to a pipe
 
-# Offset, magic bytes, name, demuxer. FFmpeg is always told the demuxer: left to itself it would
+# Offset, magic bytes, name, demuxer. FFmpeg is always told the demuxer: otherwise it would
 # take a playlist for audio, and open the URLs in it.
 _FFMPEG_FORMATS = (
     (4, b"ftyp", "an M4A or MP4 file", "mov"),
@@ -49,7 +49,7 @@ _SNDFILE_WAV_CODINGS = (0x01, 0x02, 0x03, 0x06, 0x07, 0x11, 0x31, 0x38, 0x40, 0x
 
 
 class Stream(NamedTuple):
-    """Open audio.
+    """An open audio file.
 
     blocks: float32 (samples, channels) arrays, from the sample that was asked for.
     sound:  the soundfile.SoundFile, unless FFmpeg is the decoder.
@@ -64,7 +64,7 @@ class Stream(NamedTuple):
 
 
 def _ffmpeg_format(head: bytes) -> tuple[str, str] | None:
-    """The name and demuxer of a format that libsndfile does not read."""
+    """Return the name and FFmpeg demuxer of a format that libsndfile cannot read, or None."""
     if head.startswith(b"fLaC"):
         return None
     if head.startswith(b"NIST") and b"shorten" in head:
@@ -79,7 +79,7 @@ def _ffmpeg_format(head: bytes) -> tuple[str, str] | None:
 
 
 def open_stream(media: MediaBytes, start_seconds: float = 0.0) -> AbstractContextManager[Stream]:
-    """Open audio with the decoder it needs. A failure, then or later, is a MediaFault."""
+    """Open audio with the decoder that it needs. Opening or reading may raise `MediaFault`."""
     start = media.read_at(offset, HEAD_BYTES) if (offset := after_id3(media)) else media.head
     if ffmpeg := _ffmpeg_format(start):
         return _open_ffmpeg(media.buffered(), *ffmpeg, start_seconds)
@@ -91,7 +91,10 @@ def open_stream(media: MediaBytes, start_seconds: float = 0.0) -> AbstractContex
 
 
 def check_soundfile_reads_mp3(media: MediaBytes, samples: int) -> None:
-    """For an MP3 whose `samples` FFmpeg has counted. That passes over damage, unlike trainers."""
+    """Raise `MediaFault` if soundfile stops well before the `samples` that FFmpeg counted.
+
+    FFmpeg skips damaged frames, but a trainer that uses soundfile stops at them.
+    """
     with _open_sndfile(media, None, 0.0) as stream:
         read, estimate = sum(map(len, stream.blocks)), stream.sound.frames
     if read < min(samples, estimate) - _MP3_SLACK_SAMPLES:
@@ -138,7 +141,7 @@ def _open_sndfile(
 
 
 def _promised_by_mp3(sound: Any, xing: re.Match[bytes] | None) -> int | None:
-    """libsndfile's count, unless it has passed over a damaged tag and estimated too little."""
+    """Return the samples that the Xing tag declares, which libsndfile ignores if damaged."""
     if xing is None:
         return None
     frames = int.from_bytes(xing["frames"]) - 5  # the encoder's delay and padding are dropped
@@ -146,7 +149,7 @@ def _promised_by_mp3(sound: Any, xing: re.Match[bytes] | None) -> int | None:
 
 
 def _sndfile_input(media: MediaBytes) -> bytes | BinaryIO:
-    """A path or a file from which libsndfile reads every sample."""
+    """Return a path or a file object from which libsndfile reads every sample."""
     if media.head.startswith(b"RIFF") and _UNSIZED_WAV_DATA.search(media.head):
         content = _UNSIZED_WAV_DATA.sub(b"data\xff\xff\xff\xff", media.read_at(0, media.size), 1)
         return MediaBytes(content).buffered()
@@ -160,7 +163,7 @@ def _forward_reader() -> type:
     import soundfile
 
     class ForwardReader(soundfile.SoundFile):
-        """soundfile seeks after each read, which fails at the end of a FLAC of unknown length."""
+        """Stops soundfile from seeking after each read, which fails in a FLAC of no length."""
 
         def seekable(self) -> bool:
             return False

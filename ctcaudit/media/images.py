@@ -1,4 +1,4 @@
-"""The size and the pixels of an image, as Pillow gives them."""
+"""Measure and load images with Pillow."""
 
 import io
 import warnings
@@ -26,7 +26,7 @@ _TIFF_DATA_TAGS = ((273, 279), (324, 325))  # the offsets and sizes of strips, a
 
 
 def measure_image(media: MediaBytes, decode: bool) -> Measurement:
-    """The size of an image. Without `decode`, pixels are decoded only to settle a doubt."""
+    """Measure an image. Without `decode`, pixels are decoded only to rule out truncation."""
     refuse_placeholder_file(media.head)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")  # the finding says what is wrong
@@ -52,7 +52,7 @@ def measure_image(media: MediaBytes, decode: bool) -> Measurement:
 
 
 def load_image(source: StoredMedia, upright: bool) -> Any:
-    """A Pillow image in mode L or RGB, with white behind it. `upright` applies its EXIF tag."""
+    """Return a Pillow image in mode L or RGB, on white. `upright` applies its EXIF rotation."""
     from PIL import Image, ImageOps
 
     try:
@@ -72,7 +72,7 @@ def load_image(source: StoredMedia, upright: bool) -> Any:
 
 
 def _is_plain_png(media: MediaBytes, image: Any) -> bool:
-    """Whether it is whole and has no EXIF data, for which Pillow would decode the pixels."""
+    """Return whether a PNG is intact and has no EXIF data, so that it need not be decoded."""
     try:
         image.verify()
     except Exception:

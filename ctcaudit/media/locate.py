@@ -1,4 +1,4 @@
-"""From a path as a manifest writes it to a file."""
+"""Resolve the media paths in a manifest to files."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _MEMBER = re.compile(r"(.+\.(?:zip|tar)):(\d{1,18}):(\d{1,18})")  # its offset a
 
 @dataclass(frozen=True)
 class Locator:
-    """Where the media of one manifest is.
+    """Resolves the media paths of one manifest.
 
     base:    the folder that relative paths start from, as it is shown to the user.
     root:    the same folder, absolute and with a final separator.
@@ -29,11 +29,11 @@ class Locator:
 
     @property
     def folder(self) -> str:
-        """Where relative paths are tried first, in words."""
+        """The folder in which relative paths are tried first, as shown in messages."""
         return self.shown(self.forms[0][0]).rstrip(os.sep) or "the working directory"
 
     def shown(self, source: str | ByteRange) -> str:
-        """A file's path from the working directory, as the user would write it."""
+        """Return a file's path for messages, relative to the working directory if it was given so."""
         path = source if isinstance(source, str) else source.path
         if not path.startswith(self.root):
             return path
@@ -42,7 +42,7 @@ class Locator:
     def measure_all(
         self, kind: MediaKind, paths: Sequence[str], measurer: Measurer
     ) -> tuple[list[str | ByteRange], list[Measurement]]:
-        """Each path's file and its size. A missing file is named in the likeliest form."""
+        """Return each path's file and measurement. A missing file has its likeliest path."""
         prefix, suffix = self.forms[0]
         sources = [_source(path, prefix, suffix) for path in paths]
         found = measurer.measure_all(kind, sources)
@@ -59,7 +59,7 @@ class Locator:
 def find_base(
     paths: Sequence[str], bases: Sequence[Path], folders: Sequence[str], suffixes: Sequence[str]
 ) -> Locator:
-    """Choose the first of `bases` under which one of the relative `paths` exists."""
+    """Return a locator for the first of `bases` under which one of the relative `paths` exists."""
     local = [path for path in paths if not is_remote(path)]
     relative = [path for path in local if not os.path.isabs(_join("", path))]
     for base in bases:

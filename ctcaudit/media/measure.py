@@ -1,4 +1,4 @@
-"""Measuring many files at once."""
+"""Measure many media files at once, with threads and an optional cache."""
 
 import os
 import time
@@ -42,7 +42,7 @@ def measure(
     status: os.stat_result | None = None,
     stop: Event = _NEVER,
 ) -> Measurement:
-    """The size of one file. What is wrong with it is part of the answer, not an exception."""
+    """Measure one file. A fault in it is reported in the result, not raised."""
     try:
         with MediaBytes(source, status) as media:
             if kind == "audio":
@@ -58,11 +58,11 @@ def measure(
 
 @dataclass(frozen=True)
 class Measurer:
-    """How files are measured.
+    """Measures batches of files with given settings.
 
-    workers: files read at once. None: one while the disk keeps up, and many when it does not.
+    workers: files read at once. None means one, or many if the disk turns out to be slow.
              Opening a file holds a lock, so more threads help only to wait.
-    advance: told what further share of the files is done.
+    advance: called with each further fraction of the files that is done.
     stop:    once it is set, the work ends with KeyboardInterrupt.
     """
 
@@ -74,14 +74,14 @@ class Measurer:
     stop: Event = field(default_factory=Event)
 
     def measure_all(self, kind: MediaKind, sources: Sequence[StoredMedia]) -> list[Measurement]:
-        """The measurement of each source, in order."""
+        """Return the measurement of each source, in order."""
         if self.cache is not None:
             return self._measure_with_cache(kind, sources, self.cache)
         decode, stop = self.decode, self.stop
         return self._map(lambda n: measure(kind, sources[n], decode, None, stop), len(sources))
 
     def quietly(self) -> "Measurer":
-        """The same, for work that is not to count as progress."""
+        """Return a copy that does not report progress."""
         return replace(self, advance=ignore)
 
     def _measure_with_cache(

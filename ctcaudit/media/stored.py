@@ -1,4 +1,4 @@
-"""Where media is stored, what is learnt about it, and safe access to its bytes."""
+"""The types for stored media and its measurements, and safe access to its bytes."""
 
 import errno
 import io
@@ -29,11 +29,11 @@ StoredMedia = str | bytes | ByteRange  # a path, embedded content, or part of a 
 
 
 class Measurement(NamedTuple):
-    """What one file holds. With a `code`, `problem` completes a sentence about the file.
+    """The sizes of one file, or its fault: a finding `code`, and `problem`, such as "is empty".
 
     hint:       the remedy, where the fault has its own. For "length-unknown" it has no full
                 stop, since another remedy follows it.
-    transient:  the fault can be mended without touching the file, so it is never cached.
+    transient:  the fault can be fixed without touching the file, so it is never cached.
     rotated:    an EXIF tag asks to swap `width` and `height`, which are what Pillow reports.
     silent:     [start, stop) runs of samples that are exactly 0. Found only by decoding.
     not_finite: runs that hold NaN or infinite samples. Likewise.
@@ -53,12 +53,12 @@ class Measurement(NamedTuple):
     not_finite: Runs = ()
 
     def truncated(self, problem: str) -> "Measurement":
-        """The same sizes, for a file that is cut short."""
+        """Return a copy that is marked as truncated, with the same sizes."""
         return self._replace(code="truncated-media", problem=f"is cut short: {problem}")
 
 
 class MediaFault(Exception):
-    """A file has no size to give."""
+    """Raised for a file that cannot be measured. `measurement` holds the code and the cause."""
 
     def __init__(self, problem: str, code: str = "unreadable-media", hint: str = "") -> None:
         super().__init__(problem, code)
@@ -68,17 +68,17 @@ class MediaFault(Exception):
 
 
 def truncation_fault(problem: str) -> MediaFault:
-    """The fault of a file that ends before it gives any size."""
+    """Return the fault for a file that ends before any size can be read."""
     return MediaFault(f"is cut short: {problem}", "truncated-media")
 
 
 def is_remote(path: str) -> bool:
-    """Whether a manifest names a URL or a Kaldi-style command. Neither is ever opened."""
+    """Return whether a path is a URL or a Kaldi-style command. Neither is ever opened."""
     return _URL.match(path) is not None or path.rstrip().endswith("|")
 
 
 def stat_file(path: str) -> os.stat_result:
-    """The status of a regular file. Anything else is refused unopened, so nothing can block."""
+    """Return the status of a regular file. Raise `MediaFault` for others, which could block."""
     if (":" in path or "|" in path) and is_remote(path):
         what = "a command" if path.rstrip().endswith("|") else "a URL"
         raise MediaFault(f"is {what}, which ctcaudit leaves alone", "length-unknown")
@@ -133,38 +133,38 @@ class MediaBytes(io.RawIOBase):
         self.head = self.read_at(0, HEAD_BYTES)
 
     def read_at(self, offset: int, count: int) -> bytes:
-        """Up to `count` bytes: fewer at the end."""
+        """Return up to `count` bytes from `offset`, or fewer at the end of the file."""
         if offset >= self.size:
             return b""
         self._file.seek(self._start + offset)
         return self._file.read(min(count, self.size - offset))
 
     def tail(self, count: int) -> bytes:
-        """The last `count` bytes."""
+        """Return the last `count` bytes."""
         return self.read_at(max(self.size - count, 0), count)
 
     def buffered(self) -> BinaryIO:
-        """The same file from its start, for a decoder that makes many small reads."""
+        """Return a buffered view from the start, for a decoder that makes many small reads."""
         self._buffer = self._buffer or io.BufferedReader(self, 1 << 16)
         self._buffer.seek(0)
         return self._buffer
 
     def readable(self) -> bool:
-        """Always."""
+        """Return True."""
         return True
 
     def seekable(self) -> bool:
-        """Always."""
+        """Return True."""
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        """Move, and never fail: decoders follow damaged offsets anywhere."""
+        """Move the position, clamping it instead of failing: decoders follow damaged offsets."""
         position = (0, self._position, self.size)[whence] + offset
         self._position = min(max(position, 0), 1 << 62)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        """Fill `buffer`. An error cannot be raised through a decoder, so it waits for `close`."""
+        """Fill `buffer`. A read error is raised by `close`, since it cannot cross a decoder."""
         try:
             data = self.read_at(self._position, len(buffer))
         except OSError as error:
@@ -174,7 +174,7 @@ class MediaBytes(io.RawIOBase):
         return len(data)
 
     def close(self) -> None:
-        """Close the file, and raise the error that a read met."""
+        """Close the file, and raise any error that occurred in `readinto`."""
         self._file.close()
         super().close()
         self._buffer = None
@@ -183,7 +183,7 @@ class MediaBytes(io.RawIOBase):
 
 
 def refuse_placeholder_file(head: bytes) -> None:
-    """Raise MediaFault if a file is one of the things that often stand in for media."""
+    """Raise `MediaFault` for an empty file, a Git LFS pointer or a downloaded error page."""
     start = head[:200].lstrip().lower()
     if not head:
         raise MediaFault("is empty")

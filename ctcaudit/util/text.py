@@ -29,7 +29,10 @@ _UNMARKED_UTF16 = re.compile(rb"(?:[\t-~]\0){4}|(?:\0[\t-~]){4}")
 def read_text(
     path: Path, encoding: str | None = None, hint: str = _SAVE_AS_UTF8
 ) -> tuple[str, str]:
-    """Read a small file whole. Returns its text, less a byte-order mark, and the encoding used."""
+    """Read a whole file, and return its text without a byte-order mark, and its encoding.
+
+    `hint` is the remedy that an error gives if the file does not decode.
+    """
     watch([path])
     try:
         with open(path, "rb") as file:
@@ -50,7 +53,7 @@ def read_text(
 def decode_text(
     data: bytes, name: str, encoding: str | None = None, hint: str = _SAVE_AS_UTF8
 ) -> tuple[str, str]:
-    """`read_text` for bytes at hand. `name` is for messages."""
+    """Decode bytes as `read_text` decodes a file. `name` identifies them in error messages."""
     encoding = choose_encoding(data, name, encoding, hint)
     body = data.removeprefix(byte_order_mark(data, encoding))
     try:
@@ -73,7 +76,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def unreadable(name: str, error: OSError) -> InputError:
-    """The message for a file that the system would not open or read."""
+    """Return the error to raise for a file that could not be opened or read."""
     if isinstance(error, FileNotFoundError):
         return InputError(f"{name} does not exist", "Check the path and the working directory.")
     if isinstance(error, IsADirectoryError):
@@ -84,7 +87,7 @@ def unreadable(name: str, error: OSError) -> InputError:
 
 
 def byte_order_mark(data: bytes, encoding: str) -> bytes:
-    """The mark of `encoding` if `data` starts with it, else no bytes."""
+    """Return the byte-order mark of `encoding` if `data` starts with it, and else b""."""
     mark = _MARKS.get(encoding, b"")
     return mark if data.startswith(mark) else b""
 

@@ -1,4 +1,4 @@
-"""Arrow files, alone or in the folder that `datasets`' `save_to_disk` writes."""
+"""Parquet files, Arrow files, and the folders that `datasets`' `save_to_disk` writes."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -28,18 +28,18 @@ from ctcaudit.util.hub import read_json_object
 
 
 def is_arrow(probe: Probe) -> bool:
-    """By its first bytes."""
+    """Return whether the file starts with Arrow's magic bytes."""
     return probe.raw_head.startswith((FILE_MAGIC, STREAM_MAGIC))
 
 
 def is_saved_dataset(probe: Probe) -> bool:
-    """The folder of one split, or its `state.json`, by which the splits of a folder are found."""
+    """Return whether the input is the folder of one saved split, or its `state.json`."""
     folder = probe.path.parent if probe.file_name == STATE else probe.path
     return (folder / STATE).is_file() and (folder / INFO).is_file()
 
 
 def open_arrow(probe: Probe, format: str) -> Manifest:
-    """One file. Only the columns that have a role are read."""
+    """Open one Arrow file. Only the columns that have a role are converted."""
     path = probe.binary.path
     converter = _bind(probe, [path])
     storage = ArrowFile(path, probe.raw_head.startswith(FILE_MAGIC))
@@ -47,7 +47,7 @@ def open_arrow(probe: Probe, format: str) -> Manifest:
 
 
 def open_saved_dataset(probe: Probe, format: str) -> Manifest:
-    """All data files of a split, in the order of `state.json`."""
+    """Open all data files of a split, in the order of `state.json`."""
     if not probe.is_folder:
         probe = Probe(str(probe.path.parent), probe.options)
     folder = probe.path
@@ -81,7 +81,7 @@ def _bind(probe: Probe, paths: Sequence[Path]) -> Converter:
 
 
 def _shards(paths: Sequence[Path], converter: Converter) -> Iterator[Shard]:
-    """A file may be larger than memory, and its batches too small to be worth a shard each."""
+    """Yield shards of a few megabytes, joining small batches, without loading a whole file."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in chain.from_iterable(map(arrow_batches, paths)):
@@ -95,12 +95,12 @@ def _shards(paths: Sequence[Path], converter: Converter) -> Iterator[Shard]:
 
 
 def is_parquet(probe: Probe) -> bool:
-    """By its first bytes."""
+    """Return whether the file starts with Parquet's magic bytes."""
     return probe.raw_head.startswith(b"PAR1") and b"\0" in probe.raw_head
 
 
 def open_parquet(probe: Probe, format: str) -> Manifest:
-    """Only the columns that have a role are read."""
+    """Open a Parquet file. Only the columns that have a role are read."""
     with parquet_reader(probe.binary) as reader:
         schema = reader.schema_arrow
         wanted = arrow_tables.columns_to_inspect(schema, probe.options)

@@ -1,4 +1,4 @@
-"""Opening a format that has a small file for each line, page or chapter."""
+"""Shared ways to open a format: one sample on each line, or one small file for each item."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -42,9 +42,9 @@ def open_files(
     encoding: str | None = None,
     extras: tuple[str, ...] = (),
 ) -> Manifest:
-    """One manifest of all the `paths`. `parse` must be picklable.
+    """Open all `paths` as one manifest, parsing each with the picklable function `parse`.
 
-    It has the columns `extras` if one of the first rows has a value in the first of them.
+    The manifest gets the columns `extras` if one of its first rows has a value for `extras[0]`.
     """
     if not paths:
         raise InputError(f"{probe.name} has no {format} files", "Check --manifest-format.")
@@ -82,7 +82,7 @@ def _read(paths: list[Path], folder: Path, parse: FileParser, converter: Convert
 
 
 def _rows(paths: Iterable[Path], folder: Path, parse: FileParser) -> Iterator[Row]:
-    """A file that cannot be read is one bad row."""
+    """Yield the rows of each file. A file that cannot be read yields one bad row."""
     for path in paths:
         try:
             if not path.is_file():
@@ -106,7 +106,10 @@ def open_lines(
     skip: int = 0,
     **details: Any,
 ) -> Manifest:
-    """`parse` must be picklable. `skip` counts the lines of a header."""
+    """Open a file with one sample on each line, after `skip` header lines.
+
+    `parse` converts a line to its values, and must be picklable.
+    """
     rows = list(parse_lines(((n, line) for n, line in probe.lines if n > skip), parse))
     require_readable_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
@@ -125,7 +128,7 @@ def chunk_shards(
 
 
 def require_readable_row(name: str, format: str, rows: list[Row]) -> None:
-    """If none of the first rows can be read, the fault is the file's and not a row's."""
+    """Raise `InputError` if all the first rows are bad, since the whole file is then at fault."""
     if not rows:
         raise InputError(f"{name} has no samples", "Check that it is the manifest you meant.")
     if all(row.problem for row in rows):

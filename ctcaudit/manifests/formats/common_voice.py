@@ -23,12 +23,12 @@ _DURATIONS = "clip_durations.tsv"
 
 
 def is_common_voice(probe: Probe) -> bool:
-    """By its columns."""
+    """Return whether the header has Common Voice's columns."""
     return has_columns(probe, "client_id", "path", "sentence")
 
 
 def open_common_voice(probe: Probe, format: str) -> Manifest:
-    """Durations are joined from the file beside it, unless the table has its own."""
+    """Open a Common Voice table, with durations from the side file unless it has its own."""
     table = DelimitedFile.open(probe, quoted=not is_tsv(probe))
     converter = table.bind(probe, {"text": ["sentence"], "audio": ["path"]})
     paths = table.seen.get(converter.roles.get("audio", ""), [])

@@ -1,4 +1,4 @@
-"""CSV and TSV with named columns, and the toolkits whose manifests are such tables."""
+"""Tables with named columns: CSV, TSV, and columns separated by white space."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from ctcaudit.util.wording import counted
 
 @dataclass(frozen=True)
 class DelimitedFile:
-    """A delimited file whose header and dialect are settled."""
+    """A delimited file with its header, its dialect and the first values of each column."""
 
     file: InputFile
     header: Header
@@ -33,7 +33,11 @@ class DelimitedFile:
     def open(
         cls, probe: Probe, quoted: bool | None = None, spaced: bool = False
     ) -> "DelimitedFile":
-        """`quoted` is None where the rows decide. `spaced` skips spaces before each value."""
+        """Read the header and the first rows.
+
+        If `quoted` is None, the rows decide the quoting. `spaced` skips the spaces before each
+        value.
+        """
         header = probe.header
         if header is None:
             raise no_header(probe)
@@ -52,7 +56,7 @@ class DelimitedFile:
     def bind(
         self, probe: Probe, preferred: PreferredColumns | None = None, needed: Collection[str] = ()
     ) -> Converter:
-        """Settle the columns' roles. With `;` between fields, a comma is a decimal point."""
+        """Return the converter for these columns. With `;` as delimiter, commas are decimal."""
         decimal_comma = self.header.dialect.delimiter == ";"
         return Converter.bind(
             probe.name, self.seen, probe.options, preferred, decimal_comma, needed
@@ -72,7 +76,7 @@ class DelimitedFile:
         notes: tuple[str, ...] = (),
         **details: Any,
     ) -> Manifest:
-        """`Probe.manifest`, with notes on the dialect. `details` may replace the shards."""
+        """Build the `Manifest`, with notes on the dialect. `details` may replace its shards."""
         return probe.manifest(
             format,
             converter,
@@ -99,7 +103,7 @@ class DelimitedFile:
 
 
 def no_header(probe: Probe) -> InputError:
-    """The error for a file whose columns cannot be told."""
+    """Return the error for a file whose columns cannot be identified."""
     line, text = probe.lines[0] if probe.lines else (1, "")
     if names := probe.options.header:
         return InputError(
@@ -115,27 +119,27 @@ def no_header(probe: Probe) -> InputError:
 
 
 def is_tsv(probe: Probe) -> bool:
-    """A header with tabs."""
+    """Return whether the file has a tab-separated header."""
     return probe.header is not None and probe.header.dialect.delimiter == "\t"
 
 
 def is_csv(probe: Probe) -> bool:
-    """A header with any delimiter."""
+    """Return whether the file has a header with any delimiter."""
     return probe.header is not None
 
 
 def has_columns(probe: Probe, *names: str) -> bool:
-    """Whether the header has all these names, as `plain_name` spells them."""
+    """Return whether the header has all these names, after `plain_name` normalizes it."""
     return probe.header is not None and probe.header.plain_names >= set(names)
 
 
 def is_deepspeech(probe: Probe) -> bool:
-    """By its three columns."""
+    """Return whether the header has DeepSpeech's three columns."""
     return has_columns(probe, "wav_filename", "wav_filesize", "transcript")
 
 
 def open_delimited(probe: Probe, format: str) -> Manifest:
-    """Only a format that the user named settles the quoting; otherwise the rows do."""
+    """Open a CSV or TSV file. The rows decide the quoting, unless the user named the format."""
     table = DelimitedFile.open(
         probe, quoted={"csv": True, "tsv": False}.get(probe.options.format or "")
     )
@@ -143,12 +147,12 @@ def open_delimited(probe: Probe, format: str) -> Manifest:
 
 
 def is_spaced(probe: Probe) -> bool:
-    """`--columns` was given, and no delimiter fits it."""
+    """Return whether `--columns` was given, and no delimiter gives that many fields."""
     return bool(probe.options.header) and probe.header is None
 
 
 def open_spaced(probe: Probe, format: str) -> Manifest:
-    """The last column takes the rest of the line."""
+    """Open a headerless file split at white space. The last column takes the rest of a line."""
     names = probe.options.header
 
     def fits(line: str) -> bool:

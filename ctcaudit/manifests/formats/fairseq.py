@@ -21,7 +21,7 @@ _CLIP = re.compile(r"([^\t]+)\t\d+\s*")
 
 
 def is_fairseq(probe: Probe) -> bool:
-    """A folder's name and then clips with their lengths, or a label file of such a list."""
+    """Return whether the file is a root folder followed by clips, or such a list's label file."""
     if probe.path.suffix[1:] in _LABEL_KINDS:
         return probe.path.with_suffix(".tsv").is_file()
     if len(probe.lines) < 2 or "\t" in probe.lines[0][1].rstrip():
@@ -31,7 +31,7 @@ def is_fairseq(probe: Probe) -> bool:
 
 
 def open_fairseq(probe: Probe, format: str) -> Manifest:
-    """The labels are from the file that was named, else from the one that suits the tokenizer."""
+    """Open a list of clips, with the label file that was named or that suits the tokenizer."""
     encoding = probe.options.encoding
     named = probe.path.suffix[1:] if probe.path.suffix[1:] in _LABEL_KINDS else None
     table = InputFile.open_text(probe.path.with_suffix(".tsv"), encoding) if named else probe.text
@@ -88,7 +88,7 @@ def _check_counts(table: InputFile, labels: InputFile) -> None:
 
 
 def _line_counts(file: InputFile) -> tuple[int, int]:
-    """Without and with the blank lines at the end."""
+    """Return the file's number of lines, without and with its trailing blank lines."""
     filled = total = 0
     for chunk in file.chunks():
         if text := chunk.data.rstrip():

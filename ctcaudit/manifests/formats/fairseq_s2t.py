@@ -19,12 +19,12 @@ _SLICE = re.compile(r"(.+):(\d{1,18}):(\d{1,18})", re.ASCII)
 
 
 def is_fairseq_s2t(probe: Probe) -> bool:
-    """By its columns."""
+    """Return whether the header has the columns of fairseq's speech-to-text tables."""
     return has_columns(probe, "id", "audio", "n_frames", "tgt_text") and is_tsv(probe)
 
 
 def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
-    """`n_frames` is used only where `audio` is no file that could be measured."""
+    """Open the table. `n_frames` is used only if `audio` is not a file that can be measured."""
     if probe.header is None:
         raise no_header(probe)
     names, skip = probe.header.names, probe.header.lines
@@ -48,7 +48,7 @@ def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
 
 
 def _unit_of_n_frames(stored: re.Match[str], archives: list[Path]) -> str | None:
-    """From what is stored there if it can be read, else from the name that fairseq gives it."""
+    """Return "features" or "samples" by the archive's content or else its name, or None."""
     for path in archives:
         with suppress(OSError, ValueError), open(path, "rb") as file:
             file.seek(int(stored[2]))

@@ -1,4 +1,4 @@
-"""IAM `lines.txt` and `words.txt`."""
+"""Handwriting datasets: IAM's `lines.txt` and `words.txt`, and PyLaia's token tables."""
 
 import re
 
@@ -16,13 +16,13 @@ _PYLAIA_SUFFIXES = (".jpg", ".png", ".jpeg", ".pbm", ".pgm", ".ppm", ".bmp")
 
 
 def is_iam(probe: Probe) -> bool:
-    """Most lines, comments aside, have IAM's fields."""
+    """Return whether most lines, apart from comments, have IAM's fields."""
     rows = [line for _, line in probe.lines if not line.startswith("#")][:100]
     return 2 * sum(bool(_LINE.fullmatch(row) or _WORD.fullmatch(row)) for row in rows) > len(rows)
 
 
 def open_iam(probe: Probe, format: str) -> Manifest:
-    """The images are in `lines/` or `words/`, in folders named after the form."""
+    """Open an IAM list. Its images are in `lines/` or `words/`, in a folder for each form."""
     kind = "lines" if any(_LINE.fullmatch(line) for _, line in probe.lines) else "words"
     notes = ("| is read as a space; rows marked err are included",)
     return open_lines(probe, format, _parse_iam, notes, media_folders=(kind, f"../{kind}", ""))
@@ -42,7 +42,7 @@ def _parse_iam(line: str) -> dict[str, str | None] | None:
 
 
 def is_pylaia(probe: Probe) -> bool:
-    """Nearly all of the tokens are one character, or a name such as <space>."""
+    """Return whether nearly all tokens are one character, or a name such as <space>."""
     rows = [line for _, line in probe.lines if not line.startswith("#")]
     if any("," in split_id(row)[0] or row.count("\t") > 1 for row in rows):
         return False
@@ -55,7 +55,7 @@ def is_pylaia(probe: Probe) -> bool:
 
 
 def open_pylaia(probe: Probe, format: str) -> Manifest:
-    """The ids name the images, with or without their extension."""
+    """Open a PyLaia table. Its ids name the images, with or without their extension."""
     has_suffix = any(media_kind(split_id(line)[0]) for _, line in probe.lines)
     return open_lines(
         probe,

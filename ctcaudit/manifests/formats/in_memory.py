@@ -1,4 +1,4 @@
-"""A table in memory as a manifest, for the Python API."""
+"""Open a table in memory as a manifest, for the Python API."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""JSON with an object for each sample: on lines, in an array, or keyed by id. WeNet is this."""
+"""JSON with an object for each sample: one on each line, in an array, or keyed by id."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -33,17 +33,17 @@ _LATE_ROLES = {role: role for role in ("offset", "start", "end", "duration")}
 
 
 def is_jsonl(probe: Probe) -> bool:
-    """An object on each line."""
+    """Return whether the file has a JSON object on each line."""
     return probe.json_layout == "lines"
 
 
 def is_json(probe: Probe) -> bool:
-    """An array of objects, or an object of them."""
+    """Return whether the file holds JSON objects in any layout."""
     return probe.json_layout is not None
 
 
 def is_wenet(probe: Probe) -> bool:
-    """By its three keys."""
+    """Return whether the objects have WeNet's three keys."""
     return probe.json_keys >= {"key", "wav", "txt"}
 
 
@@ -57,9 +57,11 @@ def open_json(
     only_fills_gaps: bool = False,
     needed: Collection[str] = (),
 ) -> Manifest:
-    """`late` maps roles to keys that an audio row may have, though the first rows do not.
+    """Open a file of JSON objects, applying `reshape` to each.
 
-    If `reshape` only fills gaps, Arrow can parse the chunks that have none.
+    `late` maps roles to keys that an audio row may have although the first rows lack them. Set
+    `only_fills_gaps` if `reshape` only fills in missing values, so that Arrow can parse the chunks
+    that miss none.
     """
     file, layout = probe.text, probe.json_layout or "lines"
     rows = probe.json_rows or list(parse_lines(probe.lines * (layout == "lines"), parse_object))
@@ -87,7 +89,7 @@ def open_json(
 
 
 def json_rows(file: InputFile, layout: str | None) -> Iterator[tuple[Row, int]]:
-    """Every object in turn, with its share of the file's size."""
+    """Yield each object of a file as a row, with its share of the file's size."""
     if layout != "lines":
         yield from ((entry_row(entry), entry.size) for entry in json_entries(file))
         return
@@ -97,7 +99,7 @@ def json_rows(file: InputFile, layout: str | None) -> Iterator[tuple[Row, int]]:
 
 
 def reshaped(row: Row, reshape: Reshape | None) -> Row:
-    """The row with `reshape` applied to its values, or with the problem that this raises."""
+    """Return the row with `reshape` applied to its values, or with the problem that it raised."""
     if reshape is None or row.problem:
         return row
     try:
@@ -149,7 +151,7 @@ def read_with_arrow(chunk: Chunk, types: pa.Schema, converter: Converter) -> pa.
 
 
 def _json_types(converter: Converter, seen: FirstValues) -> pa.Schema:
-    """The types that the first rows have. Arrow must not infer them: it takes text for dates."""
+    """Return the column types of the first rows. Arrow's own inference takes text for dates."""
     types = {}
     for column, role in converter.inputs.items():
         first = next((value for value in seen.get(column, ()) if value is not None), None)

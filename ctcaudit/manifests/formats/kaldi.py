@@ -51,7 +51,7 @@ _ID_AND_TEXT = re.compile(r"(?=\S*\d)[^\s,;|\"]+([ \t][^\t]*)?")
 
 
 def is_kaldi_folder(probe: Probe) -> bool:
-    """The folder, or one of its files."""
+    """Return whether the input is a Kaldi data folder, or one of its files."""
     if probe.is_folder:
         return (probe.path / "text").is_file()
     if probe.path.name == "text":
@@ -61,7 +61,7 @@ def is_kaldi_folder(probe: Probe) -> bool:
 
 
 def is_kaldi_text(probe: Probe) -> bool:
-    """Lines of an id and words. An id has a digit, which keeps prose out."""
+    """Return whether most lines are an id and words. An id needs a digit, to exclude prose."""
     texts = [split_id(line)[1] for _, line in probe.lines]
     has_words = any(character.isalpha() for text in texts for character in text)
     return (
@@ -73,7 +73,7 @@ def is_kaldi_text(probe: Probe) -> bool:
 
 
 def open_kaldi(probe: Probe, format: str) -> Manifest:
-    """A folder, or a lone file of ids and transcripts."""
+    """Open a Kaldi data folder, or a single file of ids and transcripts."""
     if not probe.is_folder and not is_kaldi_folder(probe):
         notes = ("each line is read as an id and its transcript",)
         return open_lines(probe, format, _parse_text, notes, needs_paths=False)
@@ -111,7 +111,7 @@ def _parse_text(line: str) -> dict[str, str]:
 
 @dataclass
 class _Folder:
-    """`text` is read a chunk at a time. What the side files say is held, as it is read once."""
+    """Yields the shards of a Kaldi folder. `text` is streamed, and the side files are cached."""
 
     text: InputFile
     sides: Mapping[str, InputFile]
@@ -119,7 +119,7 @@ class _Folder:
 
     @cached_property
     def _joined(self) -> tuple[pa.Table, set[int]]:
-        """Also the lines of `segments` or `wav.scp` whose utterances have no transcript."""
+        """The side files' values, and the line numbers of utterances that `text` lacks."""
         (utterances,) = keyed_file(self.text, ("key",))
         untranscribed = []
         if listing := utterance_list(self.sides):

@@ -24,12 +24,12 @@ _SPLITS = ("train", "validation", "test")
 
 
 def is_kraken(probe: Probe) -> bool:
-    """By its column of lines."""
+    """Return whether the file is an Arrow file with kraken's `lines` column."""
     return probe.raw_head.startswith(FILE_MAGIC) and _has_lines(arrow_schema(probe.binary.path))
 
 
 def open_kraken(probe: Probe, format: str) -> Manifest:
-    """The lines of all splits are read."""
+    """Open a compiled kraken dataset, with the lines of all its splits."""
     path = probe.binary.path
     if not _has_lines(schema := arrow_schema(path)):
         raise InputError(
@@ -79,12 +79,12 @@ def _as_boxes(shard: Shard) -> pa.Table:
 
 @dataclass(frozen=True)
 class KrakenFile(Storage):
-    """The output describes its own lines, since kraken takes its alphabet and splits from there."""
+    """A compiled kraken dataset. A copy gets a new alphabet and split counts in its metadata."""
 
     path: Path
 
     def write(self, rows: Selection) -> None:
-        """Count the chosen lines, and then copy them."""
+        """Count the characters and splits of the selected lines, and then copy those lines."""
         schema = arrow_schema(self.path)
         alphabet, counts = Counter[str](), Counter(dict.fromkeys(("all", *_SPLITS), 0))
         for batch in rows.filter(arrow_batches(self.path)):

@@ -38,7 +38,7 @@ _COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature
 
 
 def is_lhotse(probe: Probe) -> bool:
-    """By the keys of a cut, a supervision or a recording."""
+    """Return whether the objects have the keys of cuts, supervisions or recordings."""
     keys = probe.json_keys
     return (
         ("type" in keys and bool(keys & {"supervisions", "tracks"}))
@@ -48,7 +48,7 @@ def is_lhotse(probe: Probe) -> bool:
 
 
 def open_lhotse(probe: Probe, format: str) -> Manifest:
-    """Cuts or supervisions. Recordings alone are refused."""
+    """Open a file of cuts or supervisions. A file of recordings alone is refused."""
     if "sources" in probe.json_keys:
         raise InputError(
             f"{probe.name} lists Lhotse recordings, which have no transcripts",
@@ -56,15 +56,19 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
         )
     if "recording_id" in probe.json_keys:
         return _open_supervisions(probe, format)
-    file, layout, apart = probe.text, probe.json_layout or "lines", probe.options.supervisions
+    file, layout, by_supervision = (
+        probe.text,
+        probe.json_layout or "lines",
+        probe.options.supervisions,
+    )
     converter, notes = _bind(probe, format, probe.json_rows)
-    shards = partial(_cut_shards, file, layout, apart, converter)
-    storage = MultiRowRecords(_storage(probe)) if apart else _storage(probe)
+    shards = partial(_cut_shards, file, layout, by_supervision, converter)
+    storage = MultiRowRecords(_storage(probe)) if by_supervision else _storage(probe)
     return _manifest(probe, format, converter, shards, notes, text=file, storage=storage)
 
 
 def is_shar(probe: Probe) -> bool:
-    """Numbered files of cuts, with a tar file of recordings or features beside each."""
+    """Return whether there are numbered cut files with tar files of recordings or features."""
     return any(
         _shar_tar(path, field).is_file()
         for path in _shar_cuts(probe)[:1]
@@ -73,7 +77,7 @@ def is_shar(probe: Probe) -> bool:
 
 
 def open_shar(probe: Probe, format: str) -> Manifest:
-    """The cuts of every shard, with their audio embedded."""
+    """Open the cuts of every Shar shard, with their audio embedded."""
     if not (paths := _shar_cuts(probe)):
         raise InputError(f"{probe.name} has no cuts.000000.jsonl.gz", "Name a Shar folder.")
     files = [InputFile.open_text(path, "utf-8") for path in paths]
@@ -88,12 +92,12 @@ def open_shar(probe: Probe, format: str) -> Manifest:
 
 
 def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[str, ...]]:
-    apart = probe.options.supervisions
-    rows = [row for cut in cuts for row in _rows_of_cut(cut, apart)]
+    by_supervision = probe.options.supervisions
+    rows = [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)]
     require_readable_row(probe.name, format, rows)
     seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
     converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
-    if apart:
+    if by_supervision:
         notes: tuple[str, ...] = ("each supervision is a sample",)
         return converter.with_extras(*AUDIO_EXTRAS, "part", "record_duration"), notes
     several = any(len(row.values.get("stretches", ())) > 1 for row in rows)
@@ -117,28 +121,34 @@ def _storage(probe: Probe) -> Storage:
     return TextFile(probe.text) if probe.json_layout == "lines" else JsonDocument(probe.text)
 
 
-def _rows_of_cut(cut: Row, apart: bool) -> list[Row]:
+def _rows_of_cut(cut: Row, by_supervision: bool) -> list[Row]:
     try:
-        rows = [({}, cut.problem)] if cut.problem else cut_rows(cut.values, apart)
+        rows = [({}, cut.problem)] if cut.problem else cut_rows(cut.values, by_supervision)
     except BadRow as error:
         rows = [({}, error.problem)]
     return [Row(cut.line, values, problem, None, cut.raw) for values, problem in rows]
 
 
-def _sized_rows(cuts: Iterable[tuple[Row, int]], apart: bool) -> Iterator[tuple[Row, int]]:
+def _sized_rows(cuts: Iterable[tuple[Row, int]], by_supervision: bool) -> Iterator[tuple[Row, int]]:
     for cut, size in cuts:
-        yield from ((row, 0 if part else size) for part, row in enumerate(_rows_of_cut(cut, apart)))
+        yield from (
+            (row, 0 if part else size) for part, row in enumerate(_rows_of_cut(cut, by_supervision))
+        )
 
 
-def _cut_shards(file: InputFile, layout: str, apart: bool, converter: Converter) -> Iterator[Shard]:
+def _cut_shards(
+    file: InputFile, layout: str, by_supervision: bool, converter: Converter
+) -> Iterator[Shard]:
     if layout != "lines":
-        return row_shards(_sized_rows(json_rows(file, layout), apart), converter)
-    return chunk_shards(file, partial(_read, apart, converter))
+        return row_shards(_sized_rows(json_rows(file, layout), by_supervision), converter)
+    return chunk_shards(file, partial(_read, by_supervision, converter))
 
 
-def _read(apart: bool, converter: Converter, chunk: Chunk) -> pa.Table:
+def _read(by_supervision: bool, converter: Converter, chunk: Chunk) -> pa.Table:
     cuts = parse_lines(chunk.lines(), parse_object)
-    return rows_to_table([row for cut in cuts for row in _rows_of_cut(cut, apart)], converter)
+    return rows_to_table(
+        [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)], converter
+    )
 
 
 def _shar_cuts(probe: Probe) -> list[Path]:
@@ -151,7 +161,7 @@ def _shar_tar(cuts: Path, field: str) -> Path:
 
 
 def _shar_shards(
-    files: list[InputFile], with_audio: bool, apart: bool, converter: Converter
+    files: list[InputFile], with_audio: bool, by_supervision: bool, converter: Converter
 ) -> Iterator[Shard]:
     def rows(file: InputFile) -> Iterator[tuple[Row, int]]:
         tar = InputFile.open(str(_shar_tar(file.path, "recording"))) if with_audio else None
@@ -167,7 +177,7 @@ def _shar_shards(
                         f"{file.name}:{cut.line}: this cut is not the next one in {tar.name}",
                         "The two must list the same cuts in the same order. Export the Shar again.",
                     )
-            for row, share in _sized_rows([(cut, size)], apart):
+            for row, share in _sized_rows([(cut, size)], by_supervision):
                 yield row._replace(values={**row.values, **audio}, file=file.name), share
 
     return row_shards((row for file in files for row in rows(file)), converter)

@@ -12,7 +12,7 @@ from ctcaudit.util.wording import counted
 
 
 def is_ljspeech(probe: Probe) -> bool:
-    """An id and one or two transcripts on most lines."""
+    """Return whether most lines are an id and one or two transcripts, separated by `|`."""
     rows = [fields for _, line in probe.lines if len(fields := line.split("|")) == 3]
     raw, normalised = (sum(len(fields[column]) for fields in rows) for column in (1, 2))
     if 2 * normalised < raw:  # column 3 is a speaker or a language, not the same words again
@@ -21,7 +21,7 @@ def is_ljspeech(probe: Probe) -> bool:
 
 
 def _fits(line: str) -> bool:
-    """Look-alikes have a path first and a speaker somewhere: those need --columns."""
+    """Return whether a line has LJSpeech's form. Lists with a speaker column need --columns."""
     key, *texts = line.split("|")
     if len(key.split()) != 1 or set(key) & set(',"') or key.endswith((" ", "\t")):
         return False
@@ -33,7 +33,7 @@ def _fits(line: str) -> bool:
 
 
 def open_ljspeech(probe: Probe, format: str) -> Manifest:
-    """The label is the normalised transcript, where there is one."""
+    """Open an LJSpeech list. The label is the normalised transcript, if there is one."""
     widths = Counter(line.count("|") + 1 for _, line in probe.lines)
     width = 3 if widths[3] >= widths[2] else 2
     notes: tuple[str, ...] = ()

@@ -16,12 +16,12 @@ _FILE = "data.mdb"
 
 
 def is_lmdb(probe: Probe) -> bool:
-    """By the files' names."""
+    """Return whether there is a `data.mdb` file."""
     return bool(probe.files_ending(_FILE))
 
 
 def open_lmdb(probe: Probe, format: str) -> Manifest:
-    """The images are embedded."""
+    """Open all databases below a folder as one manifest, with their images embedded."""
     paths = probe.files_ending(_FILE)
     if not paths:
         raise InputError(f"{probe.name} has no {_FILE}", "Name the database's folder.")

@@ -18,7 +18,7 @@ _SERIAL = re.compile(r"_\d+$")
 
 
 def is_mjsynth(probe: Probe) -> bool:
-    """`./1/2/115_hello_45484.jpg 45484` on most lines. The number may be missing."""
+    """Return whether most lines look like `./1/2/115_hello_45484.jpg 45484`, or its path alone."""
 
     def fits(line: str) -> bool:
         found = _MJSYNTH.fullmatch(line)
@@ -28,7 +28,7 @@ def is_mjsynth(probe: Probe) -> bool:
 
 
 def open_mjsynth(probe: Probe, format: str) -> Manifest:
-    """The name has the word in its own case, and the lexicon only in lower case."""
+    """Open an MJSynth list. Labels come from the file names, since the lexicon is lower case."""
     return open_lines(probe, format, _parse_mjsynth)
 
 
@@ -39,12 +39,15 @@ def _parse_mjsynth(line: str) -> dict[str, str]:
 
 
 def is_file_names(_: Probe) -> bool:
-    """Never: a name such as 0001.png may or may not be the label."""
+    """Return False: nothing shows whether a name such as 0001.png is the label."""
     return False
 
 
 def open_file_names(probe: Probe, format: str) -> Manifest:
-    """The columns are `name`, which is the label, and `unnumbered`: the same less `_12`."""
+    """Open a folder of images labelled by their names.
+
+    The label is the column `name`. The column `unnumbered` is the same without a final `_12`.
+    """
     paths = probe.files_ending(IMAGE_SUFFIXES)
     if not paths:
         raise InputError(f"{probe.name} holds no image", "Name the folder of the images.")

@@ -27,17 +27,17 @@ _LATE = {"offset": "offset", "duration": "duration", "skip_mark": "_skipme"}
 
 
 def is_nemo(probe: Probe) -> bool:
-    """By a key for the audio and one for the label."""
+    """Return whether the objects have NeMo's keys for the audio and the label."""
     keys = probe.json_keys
     has_label = probe.options.lhotse_keys or keys & _LABEL_KEYS
     return bool(has_label and keys & {"audio_filepath", "audio_filename"})
 
 
 def open_nemo(probe: Probe, format: str) -> Manifest:
-    """A row without `text` takes it from the other keys, in NeMo's order."""
+    """Open a NeMo manifest. A row without `text` takes it from other keys, in NeMo's order."""
     folder, preferred, late = probe.text.folder, _PREFERRED, _LATE
     is_tarred = "shard_id" in probe.json_keys
-    if "duration" in probe.json_keys:  # NeMo's own, in which start and end cut nothing
+    if "duration" in probe.json_keys:  # a standard NeMo manifest, which ignores start and end
         preferred = {**preferred, "start": [], "end": []}
     else:
         late = {**late, "start": "start", "end": "end"}
@@ -84,7 +84,7 @@ def _in_tar(
 
 
 def _as_lhotse_reads(fill_in: Reshape, row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """That loader takes no other key for the text, and has a second mark for rows to skip."""
+    """Reshape a row as `use_lhotse` does: only `text` counts, and `validation_status` skips."""
     if row.get("validation_status", "pass") != "pass":
         row = {**row, "_skipme": True}
     return fill_in(row if row.get("text") is not None else {**row, "text": ""})

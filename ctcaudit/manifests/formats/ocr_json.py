@@ -22,13 +22,13 @@ _MMOCR_LIST = "data_list"
 
 
 def is_doctr(probe: Probe) -> bool:
-    """An object whose first key is an image, and whose values are not objects."""
+    """Return whether the file is an object whose first key is an image, with a plain value."""
     first = _FIRST_KEY.match(probe.start)
     return bool(first and first[2] != b"{" and media_kind(first[1].decode("latin-1")) == "image")
 
 
 def open_doctr(probe: Probe, format: str) -> Manifest:
-    """The images are in `images/`, beside the file."""
+    """Open docTR's labels. The images are in `images/`, beside the file."""
     return _open(probe, format, _parse_doctr, None, media_folders=("images", ""))
 
 
@@ -37,13 +37,13 @@ def _parse_doctr(entry: JsonEntry) -> dict[str, Any]:
 
 
 def is_mmocr(probe: Probe) -> bool:
-    """An object that starts with `metainfo` or `data_list`."""
+    """Return whether the file is an object that starts with `metainfo` or `data_list`."""
     first = _FIRST_KEY.match(probe.start)
     return bool(first and first[1] in (b"metainfo", b"data_list") and b'"data_list"' in probe.start)
 
 
 def open_mmocr(probe: Probe, format: str) -> Manifest:
-    """A file for text detection or spotting is refused."""
+    """Open MMOCR's recognition labels. A file for detection or spotting is refused."""
     if re.search(rb'"(polygon|bbox)"\s*:\s*\[', probe.start):
         raise InputError(
             f"{probe.name} lists boxes for text detection, not cropped lines for recognition",

@@ -1,4 +1,4 @@
-"""Lists of a path and its text: PaddleOCR, ICDAR, EasyOCR, and the same with a space between."""
+"""Lists of a path and its text: PaddleOCR, ICDAR, EasyOCR, and space-separated lists."""
 
 import re
 from functools import partial
@@ -22,7 +22,7 @@ _LEXICON_NUMBER = re.compile(r".*_(\d+)\.jpg \1")
 
 
 def is_paddleocr(probe: Probe) -> bool:
-    """An image, a tab and its text on most lines, perhaps with a width and a height."""
+    """Return whether most lines are an image, a tab and a text, perhaps with a size."""
 
     def fits(line: str) -> bool:
         path, *rest = line.split("\t", 2)
@@ -34,7 +34,7 @@ def is_paddleocr(probe: Probe) -> bool:
 
 
 def open_paddleocr(probe: Probe, format: str) -> Manifest:
-    """A list for text detection is refused."""
+    """Open a PaddleOCR recognition list. A list for text detection is refused."""
     if probe.most_lines(lambda line: "\t[{" in line and '"points"' in line):
         raise _detection_list(probe)
     notes = []
@@ -63,7 +63,7 @@ def _parse_paddleocr(delimiter: str, line: str) -> dict[str, Any]:
 
 
 def is_icdar(probe: Probe) -> bool:
-    """`word_1.png, "text"` on most lines, or the boxes of a detection list."""
+    """Return whether most lines look like `word_1.png, "text"`, or like detection boxes."""
 
     def fits(line: str) -> bool:
         match = _ICDAR.fullmatch(line)
@@ -78,7 +78,7 @@ def is_icdar(probe: Probe) -> bool:
 
 
 def open_icdar(probe: Probe, format: str) -> Manifest:
-    """A list for text detection is refused."""
+    """Open an ICDAR word list. A list for text detection is refused."""
     if probe.most_lines(_ICDAR_BOX.match):
         raise _detection_list(probe)
     return open_lines(probe, format, _parse_icdar, delimiter=",")
@@ -93,14 +93,14 @@ def _parse_icdar(line: str) -> dict[str, str]:
 
 
 def is_easyocr(probe: Probe) -> bool:
-    """By its header, with images below it."""
+    """Return whether the file has EasyOCR's header, with images below it."""
     names = [line.partition(",")[0] for _, line in probe.lines[1:10]]
     has_header = bool(probe.lines) and probe.lines[0][1] == "filename,words"
     return has_header and "image" in map(media_kind, names)
 
 
 def open_easyocr(probe: Probe, format: str) -> Manifest:
-    """The first comma splits a line, and quotes are text."""
+    """Open EasyOCR's labels. The first comma splits a line, and quotes are part of the text."""
     notes = []
     if b'"' in probe.head:
         notes.append("quotes are part of the text; --manifest-format csv reads them as in CSV")
@@ -115,7 +115,7 @@ def _parse_easyocr(line: str) -> dict[str, str] | None:
 
 
 def is_path_list(probe: Probe) -> bool:
-    """The path of an image or a clip, a space and its text on most lines."""
+    """Return whether most lines are the path of an image or a clip, a space and a text."""
 
     def fits(line: str) -> bool:
         match = _PATH_AND_TEXT.fullmatch(line)
@@ -129,7 +129,7 @@ def is_path_list(probe: Probe) -> bool:
 
 
 def open_path_list(probe: Probe, format: str) -> Manifest:
-    """The first path says whether the media is audio or images."""
+    """Open a list of paths and texts. The first path decides between audio and images."""
     matches = (_PATH_AND_TEXT.fullmatch(line) for _, line in probe.lines)
     kind = next((media_kind(match[1]) for match in matches if match), None) or "image"
     notes = ("each line is read as a path and its text",)

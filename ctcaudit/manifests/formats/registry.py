@@ -1,4 +1,4 @@
-"""The table of formats."""
+"""The table of manifest formats, in the order in which they are tried."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -30,7 +30,7 @@ from ctcaudit.manifests.parsing.probe import Probe
 
 
 class Format(NamedTuple):
-    """A format's name for `--manifest-format`, and its two functions."""
+    """A format's name for `--manifest-format`, with its functions to detect and open it."""
 
     name: str
     recognises: Callable[[Probe], bool]

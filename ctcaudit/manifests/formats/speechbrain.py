@@ -19,7 +19,7 @@ _IN_SECONDS = _PREFERRED | {"start": ["start"], "end": ["stop"]}
 
 
 def is_speechbrain(probe: Probe) -> bool:
-    """JSON keyed by id with `wav`, or a CSV with `ID`, `duration` and one more of its habits."""
+    """Return whether the file is keyed JSON with `wav`, or a CSV with SpeechBrain's columns."""
     if probe.json_layout:
         return probe.json_layout == "keyed" and "wav" in probe.json_keys
     names = set(probe.header.names if probe.header else ())
@@ -30,7 +30,7 @@ def is_speechbrain(probe: Probe) -> bool:
 
 
 def open_speechbrain(probe: Probe, format: str) -> Manifest:
-    """The durations show which unit a CSV's `start` and `stop` have."""
+    """Open a SpeechBrain manifest. A CSV's durations show the unit of `start` and `stop`."""
     if probe.json_layout:
         return open_json(probe, format, _IN_SAMPLES, _flatten, late=_RANGE)
     table = DelimitedFile.open(probe, spaced=True)

@@ -1,4 +1,4 @@
-"""Tesseract and kraken ground truth: `0001.gt.txt` holds the text of the image `0001.png`."""
+"""Transcripts in text files beside their media: `.gt.txt` pairs, and LibriSpeech's chapters."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,12 +17,12 @@ _IMAGES = (".png", ".tif", ".jpg", ".bin.png", ".nrm.png", ".tiff", ".jpeg")
 
 
 def is_gt_pairs(probe: Probe) -> bool:
-    """By the files' names."""
+    """Return whether there are `.gt.txt` files."""
     return bool(probe.files_ending(GT_SUFFIX))
 
 
 def open_gt_pairs(probe: Probe, format: str) -> Manifest:
-    """A sample for each text file."""
+    """Open Tesseract or kraken ground truth: `0001.gt.txt` holds the text of `0001.png`."""
     return _open(probe, format, GT_SUFFIX, _parse_gt)
 
 

@@ -37,23 +37,23 @@ _PREFERRED: dict[str, list[str]] = {
 
 
 def is_webdataset(probe: Probe) -> bool:
-    """Any tar file."""
+    """Return whether the file is a tar archive."""
     return probe.raw_head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in probe.raw_head[:257]
 
 
 def open_webdataset(probe: Probe, format: str) -> Manifest:
-    """The media is embedded."""
+    """Open one tar shard, with its media embedded."""
     return _open_shards(probe, format, [probe.binary], probe.options)
 
 
 def is_shard_list(probe: Probe) -> bool:
-    """The path of a tar file on each line."""
+    """Return whether most lines are the path of a tar file."""
     suffixes = (".tar", ".tar.gz")
     return probe.most_lines(lambda line: line.rstrip().endswith(suffixes) and "," not in line)
 
 
 def open_shard_list(probe: Probe, format: str) -> Manifest:
-    """One manifest of all the shards. Their paths start from the working directory, or the list."""
+    """Open all listed shards as one manifest, from the working directory or beside the list."""
     shards = [_listed_shard(probe, *line) for line in probe.text.lines() if line[1].strip()]
     return _open_shards(
         probe,
@@ -98,7 +98,7 @@ def _first_rows(files: Sequence[InputFile], options: ManifestOptions) -> list[Ro
 
 
 def _has_dotted_key(row: Row) -> bool:
-    """`utt.1.txt` beside `utt.1.wav` is a sample of its own, not the field `1.txt` of `utt`."""
+    """Return whether a row has a pair like `utt.1.txt` and `utt.1.wav`, whose key has a dot."""
     names = row.values.get("__clips__", ())
     return any(f"{name.rpartition('.')[0]}.txt" in row.values for name in names)
 

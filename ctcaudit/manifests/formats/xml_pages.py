@@ -26,17 +26,17 @@ _ROOTS = {"page": "PcGts", "alto": "alto"}
 
 
 def is_page(probe: Probe) -> bool:
-    """By the root element of one of the first files."""
+    """Return whether one of the first XML files has PAGE's root element."""
     return any(_has_root(path, "page") for path in probe.files_ending(SUFFIX)[:20])
 
 
 def is_alto(probe: Probe) -> bool:
-    """By the root element of one of the first files."""
+    """Return whether one of the first XML files has ALTO's root element."""
     return any(_has_root(path, "alto") for path in probe.files_ending(SUFFIX)[:20])
 
 
 def open_xml(probe: Probe, format: str) -> Manifest:
-    """PAGE or ALTO. Other XML files in a folder are left out."""
+    """Open PAGE or ALTO files as one manifest. Other XML files in a folder are left out."""
     paths = probe.files_ending(SUFFIX) or ([] if probe.is_folder else [probe.binary.path])
     as_kraken = probe.options.kraken_text
     estimate = "a line's size is its bounding box: an estimate, if the trainer straightens lines"
@@ -52,7 +52,7 @@ def open_xml(probe: Probe, format: str) -> Manifest:
 
 
 def _start(path: Path) -> str:
-    """Enough to see the root element, in UTF-16 too."""
+    """Return enough of a file's start to see its root element, even in UTF-16."""
     try:
         if not path.is_file():
             return ""
@@ -96,7 +96,10 @@ def _parse(
 
 
 def _beside(path: Path, relative: Path, image: str) -> str:
-    """Transkribus keeps the XML in `page/` or `alto/`, below the images."""
+    """Return a page's image path from the dataset's folder.
+
+    Transkribus keeps the XML in `page/` or `alto/`, one level below the images.
+    """
     if "://" in image:
         return image
     folder = path.absolute().parent
@@ -118,14 +121,14 @@ def _page_line_text(line: Element) -> str:
 
 
 def _page_text(element: Element) -> str | None:
-    """Of several readings, the one with the lowest index is the main one."""
+    """Return the text of the element's main TextEquiv, which is that with the lowest index."""
     readings = element.findall("TextEquiv")
     main = min(readings, key=lambda reading: reading.get("index", "").zfill(9), default=None)
     return None if main is None else main.findtext("Unicode", "")
 
 
 def _kraken_page_text(line: Element) -> str:
-    """The first reading. Without one, all text below the line is joined with nothing between."""
+    """Return the first TextEquiv's text, or else all text below the line, as kraken does."""
     reading = next(iter(line.findall("TextEquiv")), line)
     return "".join(text.text or "" for text in reading.iter("Unicode"))
 
@@ -149,7 +152,7 @@ def _alto_text(line: Element) -> str:
 
 
 def _kraken_alto_text(line: Element) -> str:
-    """Only SP, or an empty String, is a space. HYP is left out."""
+    """Return a line's text as kraken does: only SP or an empty String is a space; no HYP."""
     return "".join(
         part.get("CONTENT") or " " for part in line.iter() if part.tag in ("String", "SP")
     )
@@ -173,7 +176,7 @@ def _sized(width: float, height: float, left: Any, top: Any) -> dict[str, Any]:
 
 
 def _read_tree(path: Path, encoding: str | None) -> Element:
-    """The tree, with names stripped of their namespace, which changes with each schema's date."""
+    """Parse an XML file, dropping namespaces, since they change with each schema version."""
     if path.stat().st_size > MAX_XML_BYTES:
         raise BadRow(f"is in an XML file larger than {size_in_words(MAX_XML_BYTES)}")
     builder, parser = TreeBuilder(), expat.ParserCreate()

@@ -1,1 +1,1 @@
-"""From bytes to the columns of `SCHEMA`: the parts that the formats share."""
+"""The parsing steps that several formats share."""

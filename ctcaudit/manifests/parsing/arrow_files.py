@@ -1,4 +1,4 @@
-"""Reading an Arrow IPC file, in its stream or its random-access layout."""
+"""Read Arrow IPC files and Parquet files, a few megabytes at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +16,13 @@ STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 
 def arrow_schema(path: Path) -> pa.Schema:
-    """The columns of a file, with its metadata."""
+    """Return the schema of an Arrow file, with its metadata."""
     with _reader(path) as reader:
         return reader.schema
 
 
 def arrow_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    """Its batches, read one at a time."""
+    """Yield the validated record batches of an Arrow file, in either IPC layout."""
     with _reader(path) as reader:
         batches = reader
         if isinstance(reader, pa.RecordBatchFileReader):
@@ -48,7 +48,7 @@ def _reader(path: Path) -> Iterator[pa.RecordBatchFileReader | pa.RecordBatchStr
 
 @contextmanager
 def parquet_reader(file: InputFile) -> Iterator[Any]:
-    """An open `ParquetFile`. Errors within the context are reported as the file's."""
+    """Open a `ParquetFile`. Read errors within the context become an `InputError` about it."""
     from pyarrow import parquet
 
     try:
@@ -66,7 +66,7 @@ def parquet_reader(file: InputFile) -> Iterator[Any]:
 
 
 def batch_rows(reader: Any, with_media: bool) -> int:
-    """How many rows make a few megabytes."""
+    """Return how many rows of a Parquet file to read at once, to hold a few megabytes."""
     groups = map(reader.metadata.row_group, range(reader.num_row_groups))
     row_bytes = max(
         (group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1

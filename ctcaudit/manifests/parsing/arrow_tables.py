@@ -1,4 +1,4 @@
-"""Data that has Arrow types already: Parquet, Arrow files, and tables in memory."""
+"""Convert data that already has Arrow types: Parquet, Arrow files, and tables in memory."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -22,23 +22,23 @@ from ctcaudit.util.text import choose_encoding
 BATCH_ROWS = 65_536
 MEDIA_BATCH_ROWS = 64
 _DECODED = ".array"
-# Beside a clip that is in the dataset itself, these say where it was cut from. They cut nothing.
+# Beside an embedded clip, these columns give its place in the source recording, and are unused.
 SOURCE_TIMES: dict[str, list[str]] = {"offset": [], "start": [], "end": []}
 PREPARED_ROLES = {"input_values": "samples", "input_features": "features"}
 MASK = "attention_mask"
-LENGTH, SUM = ".length", ".sum"  # after a column's name: of each of its lists
+LENGTH, SUM = ".length", ".sum"  # suffixes of the columns that `select` derives from lists
 
 _INPUT_ROLES = {"audio", "samples", "features", "frames", "duration", "duration_ms", "rate"}
 _TIME_ROLES = {"offset", "start", "end"}
 
 
 def table_shard(table: pa.Table, converter: Converter, size: int) -> Shard:
-    """The shard of a table that `select` has flattened."""
+    """Return a shard for a table that `select` has flattened."""
     return Shard(partial(_read, table, converter), size)
 
 
 def table_shards(table: pa.Table, converter: Converter, size: int) -> Iterator[Shard]:
-    """The shards of a table that is in memory. Their sizes add up to `size`."""
+    """Split a table in memory into shards whose sizes add up to `size`."""
     step = MEDIA_BATCH_ROWS if "media" in converter.roles else BATCH_ROWS
     for start in range(0, table.num_rows, step):
         part = select(table.slice(start, step), list(converter.inputs))
@@ -59,7 +59,7 @@ def _read(table: pa.Table, converter: Converter) -> pa.Table:
 
 
 def columns_to_inspect(schema: pa.Schema, options: ManifestOptions) -> list[str]:
-    """The columns whose first values may decide a role; never the embedded media itself."""
+    """Return the columns whose first values may decide a role, leaving out embedded media."""
     known = KNOWN_NAMES | set(map(plain_name, options.roles.values()))
     names = []
     for field in schema:
@@ -72,7 +72,7 @@ def columns_to_inspect(schema: pa.Schema, options: ManifestOptions) -> list[str]
 
 
 def bind_table(name: str, table: pa.Table, options: ManifestOptions) -> Converter:
-    """The converter of a table, judging by its first rows."""
+    """Return the converter for a table, inferring the roles from its first rows."""
     unique = len(set(table.column_names)) == table.num_columns
     wanted = columns_to_inspect(table.schema, options) if unique else []
     return bind_columns(name, table.schema, select(table.slice(0, FIRST_ROWS), wanted), options)
@@ -81,7 +81,7 @@ def bind_table(name: str, table: pa.Table, options: ManifestOptions) -> Converte
 def bind_columns(
     name: str, schema: pa.Schema, first_rows: pa.Table, options: ManifestOptions
 ) -> Converter:
-    """`first_rows` is flattened, and has the `columns_to_inspect`."""
+    """Return the converter for a schema. `first_rows` holds the flattened `columns_to_inspect`."""
     if len(set(schema.names)) < len(schema.names):
         raise InputError(f"{name} has two columns of one name", "Rename one of them.")
     seen: dict[str, list[object]] = {column: [] for column in schema.names}
@@ -112,21 +112,22 @@ def bind_columns(
 
 
 def reads_media(converter: Converter) -> bool:
-    """Whether a row may take megabytes."""
+    """Return whether the converter reads media or sample arrays, so that rows may be large."""
     arrays = (_DECODED, LENGTH, SUM)
     return "media" in converter.roles or any(name.endswith(arrays) for name in converter.inputs)
 
 
 def stored_columns(converter: Converter) -> list[str]:
-    """The columns of a file that `select` needs for this converter."""
+    """Return the columns to load from a file, so that `select` can derive the converter's."""
     return [name.removesuffix(LENGTH).removesuffix(SUM) for name in converter.inputs]
 
 
 def select(table: pa.Table, columns: list[str]) -> pa.Table:
-    """Pick columns, where `audio.path` is a field of a struct.
+    """Return a flat table of the named columns, some of which are derived.
 
-    `audio.name` is made of nulls, and `audio.array` gives the length of each array. For a
-    column of lists, `.length` and `.sum` give that of each.
+    `audio.path` is a field of the struct `audio`, `audio.name` is all nulls, and `audio.array` is
+    the length of each array. For a column of lists, `.length` is each list's length, and `.sum` its
+    number of nonzero values.
     """
     picked = {}
     for column in columns:
@@ -149,7 +150,7 @@ def select(table: pa.Table, columns: list[str]) -> pa.Table:
 
 
 def _one_sample_each(name: str, lists: pa.Array) -> pa.Array:
-    """An extractor gives a batch of one, and scripts often store that as it is."""
+    """Remove the batch axis of size 1 that feature extractors add and scripts often store."""
     lists = lists.storage if isinstance(lists, pa.ExtensionArray) else lists
     depth, kind = 0, lists.type
     while _is_list(kind):
@@ -172,7 +173,7 @@ def _has_bytes(schema: pa.Schema, column: str) -> bool:
 
 
 def _with_decoded_audio(converter: Converter, schema: pa.Schema) -> Converter:
-    """The array is what the trainer gets. Its path only says where it came from."""
+    """Take the length from a decoded audio array instead of its path, as the trainer does."""
     roles = dict(converter.roles)
     column = roles.pop("audio", None)
     if column is None or not _is_decoded(kind := schema.field(column).type):
@@ -279,7 +280,10 @@ def _python(values: pa.Array) -> list[object]:
 def with_prepared_inputs(
     converter: Converter, lists: Collection[str], options: ManifestOptions
 ) -> Converter:
-    """The model gets these arrays, whatever they came from. `lists` are the list columns."""
+    """Take the input size from a Hugging Face feature extractor's output, if it is stored.
+
+    The model gets these arrays, so they replace all other sizes. `lists` names the list columns.
+    """
     column = next((name for name in PREPARED_ROLES if name in lists), None)
     if column is None or any(options.roles.get(role) for role in _INPUT_ROLES):
         return converter

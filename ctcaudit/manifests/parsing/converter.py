@@ -1,4 +1,4 @@
-"""From a manifest's own columns to those of the schema. Every format ends here."""
+"""Convert a manifest's own columns to those of `SCHEMA`. All formats go through this step."""
 
 import re
 from collections import ChainMap
@@ -28,7 +28,7 @@ from ctcaudit.manifests.parsing.roles import (
 )
 from ctcaudit.util.wording import quoted, visible
 
-Problems = dict[int, str]  # by row; the first one found stays
+Problems = dict[int, str]  # by row index; only a row's first problem is kept
 
 NUMBER_ROLES = {
     **dict.fromkeys(("duration", "duration_ms", "offset", "start", "end"), number_columns.SECONDS),
@@ -62,7 +62,7 @@ def hint_of(problem: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class Converter:
-    """Turns a manifest's cells into a table of `SCHEMA`, by each column's role."""
+    """Converts a manifest's cells to a table of `SCHEMA`, according to each column's role."""
 
     name: str
     roles: Mapping[str, str]  # role: column
@@ -74,11 +74,11 @@ class Converter:
     integer_text: bool = False  # the user chose a column of integers as the transcript
     decimal_comma: bool = False
     decimals: int = 0  # of the durations
-    placeholder: bool = False
+    placeholder: bool = False  # paths start with $name or {name}, which stands for --root
     embedded: bool = False  # the media is in the manifest, so a row needs no path
     tokenized_text: bool = False  # the transcripts look like tokens with spaces between
     encoding: str = "utf-8"  # of an Arrow column whose bytes are not UTF-8
-    extras: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()  # columns of SCHEMA that rows pass on unchanged
     notes: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
@@ -91,7 +91,7 @@ class Converter:
         decimal_comma: bool = False,
         needed: Collection[str] = (),
     ) -> "Converter":
-        """Settle the roles and the style of numbers from the first rows."""
+        """Create a converter, inferring the roles and the number format from the first rows."""
         found, notes = assign_roles(name, seen, options, preferred or {})
         roles = {role: columns[0] for role, columns in found.items()}
         duplicates = tuple(
@@ -119,22 +119,22 @@ class Converter:
         )
 
     def with_extras(self, *columns: str) -> "Converter":
-        """For a format whose rows also have these columns of `SCHEMA`, in need of no checks."""
+        """Return a converter whose rows also pass on these columns of `SCHEMA`, unchecked."""
         return replace(self, extras=columns)
 
     def with_embedded(self, column: str | None) -> "Converter":
-        """For media that is in the manifest itself. `column` has its bytes, if they are wanted."""
+        """Return a converter for embedded media. `column` holds the bytes, or None skips them."""
         media = {"media": column} if column else {}
         return replace(self, roles={**self.roles, **media}, embedded=True)
 
     @property
     def inputs(self) -> dict[str, str]:
-        """The columns to parse, each with its role."""
+        """The manifest's columns that must be parsed, mapped to their roles."""
         return {column: role for role, column in (*self.duplicates, *self.roles.items())}
 
     @property
     def columns(self) -> frozenset[str]:
-        """The names that `convert` gives."""
+        """The names of the columns in the tables that `convert` returns."""
         empty = {column: pa.nulls(0, pa.string()) for column in self.inputs}
         return frozenset(self.convert(empty, pa.nulls(0, pa.int64()), {}).column_names).union(
             self.extras
@@ -147,9 +147,9 @@ class Converter:
         problems: Problems,
         bad_cells: Mapping[str, Problems] | None = None,
     ) -> pa.Table:
-        """`cells` has the columns of `inputs`, as strings or in their own types.
+        """Convert the columns named in `inputs`, given as strings or typed, to `SCHEMA`.
 
-        `problems` are those of whole rows, and `bad_cells` those that are known already by column.
+        `problems` holds the known problems of whole rows, and `bad_cells` those of single columns.
         """
         faults = {role: (bad_cells or {}).get(column, {}) for role, column in self.roles.items()}
         columns = {
@@ -165,7 +165,7 @@ class Converter:
                 self._convert(role, duplicate, cells[duplicate], {}),
                 lines,
             )
-        for origin in faults.keys() & {"crop_x", "crop_y"}:  # no verdict depends on a place
+        for origin in faults.keys() & {"crop_x", "crop_y"}:  # no verdict depends on where a crop is
             faults[origin].clear()
         gaps: Problems = {}
         self._require_values(columns, faults, gaps)
@@ -184,7 +184,10 @@ class Converter:
         columns: Mapping[str, pa.Array],
         count: int,
     ) -> dict[str, pa.Array]:
-        """A row whose only faults are in sizes is not bad yet: the verdict may not need them."""
+        """Build the `problem`, `hint`, `unread` and `unbounded` columns.
+
+        An unreadable size goes to `unread` and not to `problem`, since the verdict may not need it.
+        """
         first = dict(ChainMap(problems, *faults.values(), gaps))
         sizes = NUMBER_ROLES.keys() - self.needed
         bad = set(problems).union(gaps, *(faults[role] for role in faults.keys() - sizes))
@@ -215,7 +218,7 @@ class Converter:
         if role == "media":
             return values.cast(pa.large_binary())
         values = values.cast(pa.string())
-        if role == "channel":  # the two sides of a call
+        if role == "channel":  # A and B are the two sides of a phone call
             return pc.index_in(values, pa.array(["A", "B"])).cast(pa.int64())
         if role == "text":
             return values
@@ -241,7 +244,7 @@ class Converter:
     def _require_values(
         self, columns: Mapping[str, pa.Array], faults: Mapping[str, Problems], problems: Problems
     ) -> None:
-        """A row needs its label, and its length if only one column could give it."""
+        """Flag rows that lack their label, or their size if only one column can give it."""
         sizes = [role for role in self.roles if role not in _NOT_SIZES | self.late]
         only_size = sizes if len(sizes) == 1 and not self.embedded else []
         for role in ["text" if "text" in columns else "ids", *only_size]:
@@ -251,7 +254,7 @@ class Converter:
 
 
 def shown(value: object) -> str:
-    """A user's value, quoted and cut short for a message."""
+    """Quote and shorten a user's value for a message."""
     return quoted(visible(str(value)[:100]), 40)
 
 
@@ -260,7 +263,7 @@ def _empty_as_null(values: pa.Array) -> pa.Array:
 
 
 def has_empty(values: pa.Array) -> bool:
-    """Whether a string column has an empty value or a null."""
+    """Return whether a string column has an empty value or a null."""
     offsets = np.frombuffer(values.buffers()[1], np.int32)[values.offset :][: len(values) + 1]
     return bool((offsets[1:] == offsets[:-1]).any())
 
@@ -272,7 +275,7 @@ def _problem_column(problems: Problems, count: int) -> pa.Array:
 
 
 def _token_ids(column: str, values: pa.Array, problems: Problems) -> pa.Array:
-    """Lists of integers, or strings such as `1 2 3` and `[1, 2, 3]`."""
+    """Convert lists of integers, or strings such as `1 2 3` and `[1, 2, 3]`, to lists of ids."""
     if not pa.types.is_nested(values.type):
         text = pc.replace_substring(values.cast(pa.string()), ",", " ")
         text = pc.ascii_trim(text, "[]() \t\r\n\v\f")

@@ -1,4 +1,4 @@
-"""Chunks of CSV or TSV: parsed by Arrow where that is safe, and otherwise in plain Python."""
+"""Parse chunks of CSV or TSV: with Arrow where that is safe, and otherwise with `csv`."""
 
 import csv
 from collections.abc import Iterator
@@ -83,7 +83,11 @@ class Dialect:
         return next(unclosed, len(data))
 
     def regular_quotes(self, data: bytes) -> np.ndarray | None:
-        """The quotes' positions, if they open and close fields by turns. Then parity says all."""
+        """Return the offsets of the quotes if they alternately open and close fields, else None.
+
+        If they do, an offset is inside a quoted field exactly when an odd number of quotes precede
+        it.
+        """
         codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
         quotes = np.flatnonzero(codes == QUOTE)
         border = np.zeros(256, bool)
@@ -106,11 +110,11 @@ class CsvParser:
         return self.read_with_python(chunk) if table is None else table
 
     def read_with_python(self, chunk: Chunk) -> pa.Table:
-        """A record at a time."""
+        """Parse the chunk one record at a time, turning each faulty record into a bad row."""
         return rows_to_table(list(csv_rows(chunk, self.dialect, self.header)), self.converter)
 
     def read_with_arrow(self, chunk: Chunk) -> pa.Table | None:
-        """Only if the quotes are regular, and every record is a full row."""
+        """Parse the chunk, or return None unless its quotes are regular and all rows are full."""
         data, dialect = chunk.data, self.dialect
         quotes: np.ndarray | None = np.empty(0, np.int64)
         if dialect.quoted and b'"' in data:
@@ -154,7 +158,7 @@ class CsvParser:
 
 
 def csv_rows(chunk: Chunk, dialect: Dialect, header: tuple[str, ...]) -> Iterator[Row]:
-    """The chunk's records by column name, without the empty ones."""
+    """Yield the chunk's nonempty records as rows keyed by column name."""
     for line, cells, text, _ in dialect.records(chunk.data, chunk.first_line):
         if cells is None:
             yield Row(line, {}, _BAD_QUOTE, raw=text)
@@ -167,7 +171,7 @@ def csv_rows(chunk: Chunk, dialect: Dialect, header: tuple[str, ...]) -> Iterato
 
 
 def is_empty_row(cells: list[str]) -> bool:
-    """Whether this is a blank line, or a spreadsheet's row of empty cells."""
+    """Return whether a record is a blank line, or a spreadsheet's row of empty cells."""
     return not any(cells) or (len(cells) == 1 and cells[0].isspace())
 
 

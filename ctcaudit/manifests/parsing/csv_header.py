@@ -1,4 +1,4 @@
-"""Finding a table's header, delimiter and quoting in its first lines."""
+"""Detect a table's header, delimiter and quoting from its first lines."""
 
 import re
 from collections import Counter
@@ -26,12 +26,12 @@ class Header:
 
     @property
     def plain_names(self) -> set[str]:
-        """The names as `plain_name` spells them."""
+        """The column names, normalized by `plain_name`."""
         return set(map(plain_name, self.names))
 
 
 def find_header(head: bytes, options: ManifestOptions) -> Header | None:
-    """The first record that names known columns, read with the delimiter that finds the most."""
+    """Find the first record with known column names, under the delimiter that gives the most."""
     if options.header:
         return _given_header(head, options.header)
     known = KNOWN_NAMES | {plain_name(name) for name in options.roles.values() if name}
@@ -49,7 +49,10 @@ def find_header(head: bytes, options: ManifestOptions) -> Header | None:
 
 
 def refine_dialect(header: Header, head: bytes, quoted: bool | None) -> Header:
-    """Look at the rows too. `quoted` is None where the format leaves quoting open."""
+    """Return the header with its quoting and its width adjusted to the rows in `head`.
+
+    If `quoted` is None, the rows decide whether quotes delimit fields or are part of the text.
+    """
     body = b"".join(head.splitlines(keepends=True)[header.lines :]) if b'"' in head else b""
     dialect = header.dialect
     if quoted is None:
@@ -90,7 +93,7 @@ def _header_with(delimiter: str, head: bytes, known: frozenset[str]) -> Header |
 
 
 def _is_id(cell: str) -> bool:
-    """`u1|text` is a row whose transcript happens to be a column's name."""
+    """Return whether a cell looks like an id, as in the row `u1|text`, which is no header."""
     return bool(re.search(r"\d", cell)) and not cell.startswith("Unnamed")
 
 
@@ -111,7 +114,7 @@ def _given_header(head: bytes, names: tuple[str, ...]) -> Header | None:
 
 
 def _shows_quoting(body: bytes, dialect: Dialect, width: int) -> bool:
-    """Whether a CSV writer made this TSV, rather than quotes being part of the transcripts.
+    """Return whether a CSV writer put the quotes in this TSV, so that they are not text.
 
     A writer leaves no quote outside a quoted field, and quotes only where it must, or everywhere.
     """

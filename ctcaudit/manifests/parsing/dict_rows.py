@@ -1,4 +1,4 @@
-"""Rows that are Python dicts: a list, a generator, a streamed dataset or a torch Dataset."""
+"""Read rows that are Python dicts, from a list, a generator, a stream or a torch Dataset."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,7 +25,7 @@ _TABLE_MARKS = ("__arrow_c_stream__", "num_rows", "iloc")
 
 
 def is_iterable_of_rows(data: Any) -> bool:
-    """Whether it can give rows one by one, and is no table."""
+    """Return whether `data` yields rows one by one, as opposed to being a table."""
     if isinstance(data, Mapping | bytes) or any(hasattr(data, mark) for mark in _TABLE_MARKS):
         return False
     return isinstance(data, Iterable) or (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
@@ -34,7 +34,10 @@ def is_iterable_of_rows(data: Any) -> bool:
 def read_rows(
     name: str, data: Any, options: ManifestOptions
 ) -> tuple[Converter, int, Callable[[], Iterator[Shard]]]:
-    """Go through the rows once, keeping sizes in place of arrays. Also gives their number."""
+    """Read all rows, and return their converter, their count and a function that yields shards.
+
+    `data` is iterated only once. Arrays are replaced by their sizes, to save memory.
+    """
     items = data if isinstance(data, Iterable) else map(data.__getitem__, range(len(data)))
     rows: list[Row] = []
     for item in items:
@@ -84,7 +87,7 @@ def _small_values(item: Mapping[Any, Any], options: ManifestOptions) -> dict[str
 
 
 def _media(column: str, kind: str, value: Any, with_bytes: bool) -> dict[str, Any]:
-    """An encoded file, as bytes or as `datasets` stores it, or the size of a decoded one."""
+    """Return the columns for a media value: the bytes of a file, or the size of decoded media."""
     if isinstance(value, bytes):
         value = {"bytes": value}
     if hasattr(value, "get_all_samples"):  # the lazy decoder of `datasets`

@@ -1,4 +1,4 @@
-"""One file of a manifest as a stream: unpacked, turned into UTF-8, and cut into chunks of lines."""
+"""Stream one file of a manifest: decompress it, recode it as UTF-8, and cut it into chunks."""
 
 import atexit
 import codecs
@@ -24,14 +24,14 @@ from ctcaudit.util.text import ENCODING_HINT, byte_order_mark, choose_encoding, 
 
 CHUNK_BYTES = 4 * limits.MIB
 SHARD_BYTES = 8 * limits.MIB  # of rows that come decoded, from Parquet, Arrow or Python
-HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its encoding and its quoting
+HEAD_BYTES = 8 * limits.MIB  # how much of a file decides its format and its quoting
 LF, CR = b"\n\r"
 _LINE_END = re.compile(rb"[\r\n]")
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Whole records, as UTF-8."""
+    """A run of complete records, encoded as UTF-8."""
 
     data: bytes
     first_line: int
@@ -39,7 +39,7 @@ class Chunk:
     size: int  # bytes of the file on disk
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Numbered lines, without their ends. Bad bytes become lone surrogates."""
+        """Yield each line with its number, without its ending. Bad bytes become surrogates."""
         return enumerate(decode_lines(self.data), self.first_line)
 
 
@@ -53,11 +53,11 @@ class InputFile:
     gzipped: bool
     piped: bool  # `path` is a temporary copy
     encoding: str = "utf-8"
-    mark: bytes = b""
+    mark: bytes = b""  # its byte-order mark
 
     @classmethod
     def open(cls, name: str) -> "InputFile":
-        """A pipe is copied to a file first, because a manifest is read more than once."""
+        """Open a file, or `-`. A pipe is copied to disk, because it is read more than once."""
         watch([name])
         try:
             piped = name == "-" or not stat.S_ISREG(os.stat(name).st_mode)
@@ -70,26 +70,26 @@ class InputFile:
 
     @classmethod
     def open_text(cls, path: Path, encoding: str | None) -> "InputFile":
-        """Open a file and settle its encoding."""
+        """Open a text file in the given encoding, or else as its byte-order mark or UTF-8."""
         file = cls.open(str(path))
         return file.as_text(file.head(), encoding)
 
     @property
     def folder(self) -> Path:
-        """Where its side files and its media are looked for."""
+        """The folder in which the file's side files and media are looked for."""
         return Path() if self.piped else self.path.parent
 
     def as_text(self, head: bytes, encoding: str | None) -> "InputFile":
-        """The same file with its encoding settled: the one given, or what `head` shows."""
+        """Return a copy with the given encoding, or the one that `head` is marked with."""
         encoding = choose_encoding(head, self.name, encoding)
         return replace(self, encoding=encoding, mark=byte_order_mark(head, encoding))
 
     def head(self) -> bytes:
-        """The first bytes, unpacked."""
+        """Return the first `HEAD_BYTES` of the file, decompressed."""
         return next(self.unpacked_pieces(HEAD_BYTES), (b"", 0))[0]
 
     def unpacked_pieces(self, size: int) -> Iterator[tuple[bytes, int]]:
-        """Unpacked bytes, each piece with the position reached in the file."""
+        """Yield decompressed pieces of `size` bytes, each with the offset reached on disk."""
         try:
             with open(self.path, "rb") as handle:
                 stream = gzip.GzipFile(fileobj=handle) if self.gzipped else handle
@@ -104,7 +104,7 @@ class InputFile:
             raise unreadable(self.name, error) from error
 
     def check_unpacked(self, unpacked: int, packed: int) -> None:
-        """Refuse a gzip file that unpacks out of all proportion."""
+        """Raise `InputError` if a gzip file has expanded by more than the allowed ratio."""
         limit = max(limits.MIN_UNPACKED_BYTES, limits.MAX_UNPACKED_RATIO * packed)
         if self.gzipped and unpacked > limit:
             raise InputError(
@@ -113,7 +113,7 @@ class InputFile:
             )
 
     def utf8_pieces(self) -> Iterator[tuple[bytes, int]]:
-        """Like `unpacked_pieces`, as UTF-8. What cannot be decoded comes out as invalid UTF-8."""
+        """Yield pieces as `unpacked_pieces` does, recoded as UTF-8. Bad bytes stay invalid."""
         decoder = codecs.getincrementaldecoder(self.encoding)(self._error_handler)
         mark = self.mark
         try:
@@ -130,7 +130,7 @@ class InputFile:
             ) from error
 
     def encode(self, data: bytes) -> bytes:
-        """Undo `utf8_pieces`, for whole lines."""
+        """Recode whole lines from UTF-8 to the file's encoding, reversing `utf8_pieces`."""
         if self.encoding == "utf-8":
             return data
         return data.decode("utf-8", "surrogatepass").encode(self.encoding, self._error_handler)
@@ -141,9 +141,10 @@ class InputFile:
         return "surrogatepass" if wide else "surrogateescape"
 
     def chunks(self, skip: int = 0, record_end: Callable[[bytes], int] = len) -> Iterator[Chunk]:
-        """Cut the text into chunks, leaving out the first `skip` lines.
+        """Yield the text in chunks of complete records, leaving out the first `skip` lines.
 
-        `record_end` is given whole lines, and says where the last whole record among them ends.
+        `record_end` takes whole lines, and returns the offset where their last complete record
+        ends.
         """
         line, done = 1, 0
         pending = b""
@@ -169,12 +170,12 @@ class InputFile:
             yield Chunk(pending, line, count_lines(pending), self.size - done)
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Numbered lines, without their ends. Bad bytes become lone surrogates."""
+        """Yield each line with its number, without its ending. Bad bytes become surrogates."""
         for chunk in self.chunks():
             yield from chunk.lines()
 
     def _whole_lines(self) -> Iterator[tuple[bytes | None, int]]:
-        """None stands for a line that is too long."""
+        """Yield runs of whole lines with the offset on disk, or None at an overlong line."""
         rest = b""
         for piece, position in self.utf8_pieces():
             first_end = _LINE_END.search(piece)
@@ -191,12 +192,12 @@ class InputFile:
 
 
 def changed_input(name: str) -> InputError:
-    """The error for a file that no longer has the rows that it had."""
+    """Return the error for a file whose rows changed between two reads."""
     return InputError(f"{name} changed while it was being checked", "Run the command again.")
 
 
 def row_too_long(name: str, line: int) -> InputError:
-    """The error for a row past the limit."""
+    """Return the error for a row that is longer than `MAX_ROW_BYTES`."""
     return InputError(
         f"{name}:{line}: a row is longer than {limits.size_in_words(limits.MAX_ROW_BYTES)}",
         "Check that this is a manifest, with a line for each sample.",
@@ -209,7 +210,7 @@ def count_lines(data: bytes) -> int:
 
 
 def line_spans(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """Where each line starts, and where it stops before its LF, CRLF or CR."""
+    """Return the offsets at which each line starts and stops, excluding its line ending."""
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(_line_end_mask(data))
     starts = np.concatenate(([0], ends + 1))
@@ -225,7 +226,7 @@ def decode_lines(data: bytes) -> list[str]:
 
 
 def _last_line_end(data: bytes) -> int:
-    """Where the last whole line ends. A CR at the very end may be half of a CRLF."""
+    """Return the offset after the last whole line. A final CR may be half of a CRLF."""
     after_lf = data.rfind(b"\n") + 1
     return data.rfind(b"\r", after_lf, -1) + 1 or after_lf
 

@@ -1,4 +1,4 @@
-"""JSON in plain Python: one object on a line, or the entries of a document of any size."""
+"""Parse JSON in Python: one object on a line, or the entries of a whole document."""
 
 import json
 import re
@@ -39,7 +39,7 @@ class JsonEntry(NamedTuple):
 
 
 def parse_json(text: str) -> Any:
-    """Parse one value, or raise `BadRow`."""
+    """Parse one JSON value, or raise `BadRow`."""
     if _too_deep(text):
         raise BadRow(_TOO_DEEP)
     try:
@@ -51,7 +51,7 @@ def parse_json(text: str) -> Any:
 
 
 def parse_object(line: str) -> dict[str, Any]:
-    """Parse one object, or raise `BadRow`."""
+    """Parse one JSON object, or raise `BadRow`."""
     value = parse_json(line)
     if not isinstance(value, dict):
         raise BadRow("is not a JSON object")

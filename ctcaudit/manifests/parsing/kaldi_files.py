@@ -1,4 +1,4 @@
-"""The files of a Kaldi data folder, and what the first field of each names."""
+"""Read the `key value` files of a Kaldi data folder, and join them by key with Arrow."""
 
 import re
 from collections.abc import Container, Mapping
@@ -23,23 +23,23 @@ _ARCHIVE_OFFSET = r"\.ark:\d+(\[.*\])?$"
 
 
 def keyed_files(folder: Path) -> dict[str, str]:
-    """Kaldi's own files in a folder, each with what its keys name."""
+    """Return the names of the Kaldi files in a folder, each mapped to its `key_kind`."""
     names = sorted(path.name for path in folder.iterdir() if path.is_file())
     return {name: kind for name in names if (kind := key_kind(name))}
 
 
 def key_kind(name: str) -> str | None:
-    """What the keys of the file with this name are, or None if it is not Kaldi's."""
+    """Return what a Kaldi file's keys identify, such as "utterance", or None for other files."""
     return next((kind for kind, pattern in _KEYS.items() if re.fullmatch(pattern, name)), None)
 
 
 def utterance_list(names: Container[str]) -> str | None:
-    """Which of a folder's files says where the audio of each utterance is."""
+    """Return the name of the file that locates each utterance's audio, if it is in `names`."""
     return next((name for name in ("segments", "wav.scp") if name in names), None)
 
 
 def keyed_lines(chunk: Chunk) -> pa.Table:
-    """The `line`, `key` and `value` of each line that is not blank. Bad bytes are left in."""
+    """Split the nonblank lines into a table of `line`, `key` and `value`. Bad bytes remain."""
     starts, _ = line_spans(chunk.data)
     offsets = pa.py_buffer(np.append(starts, len(chunk.data)).astype(np.int64))
     lines = pa.LargeStringArray.from_buffers(len(starts), offsets, pa.py_buffer(chunk.data))
@@ -51,14 +51,14 @@ def keyed_lines(chunk: Chunk) -> pa.Table:
 
 
 def keyed_file(file: InputFile, columns: tuple[str, ...] = ("key", "value")) -> list[pa.Array]:
-    """Some columns of `keyed_lines`, for a whole file."""
+    """Return the given columns of `keyed_lines` for a whole file."""
     parts = (keyed_lines(chunk).select(columns) for chunk in file.chunks())
     table = pa.concat_tables([_COLUMNS.empty_table().select(columns), *parts])
     return [column.combine_chunks() for column in table.columns]
 
 
 def join_side_files(utterances: pa.Array, sides: Mapping[str, InputFile]) -> pa.Table:
-    """A row for each utterance: its `problem`, or else its values as they are written."""
+    """Return a table with each utterance's values from the side files, or its `problem`."""
     join = _Join(sides, len(utterances))
     listing = utterance_list(sides)
     entry = join.required(listing, utterances) if listing else None
@@ -92,6 +92,8 @@ def join_side_files(utterances: pa.Array, sides: Mapping[str, InputFile]) -> pa.
 
 @dataclass
 class _Join:
+    """Looks up values in side files, and collects the problems of the rows that do not join."""
+
     sides: Mapping[str, InputFile]
     count: int
     problems: list[pa.Array] = field(default_factory=list)  # a row has the first that is not null
@@ -106,7 +108,7 @@ class _Join:
         return values
 
     def values(self, name: str, wanted: pa.Array) -> pa.Array:
-        """Null where the key, or the whole file, is absent."""
+        """Return a side file's value for each key, or null where the key or the file is absent."""
         if name not in self.sides:
             return pa.nulls(self.count, pa.large_string())
         values, conflicts = join_by_key(name, *keyed_file(self.sides[name]), wanted)

@@ -1,4 +1,4 @@
-"""A Lhotse cut as rows: one for the whole cut, or one for each of its supervisions."""
+"""Flatten a Lhotse cut into rows: one for the whole cut, or one for each supervision."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class _Supervision(NamedTuple):
 
 
 def cut_rows(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], str | None]]:
-    """The values and the problem of each row. Raises `BadRow` if this is no cut."""
+    """Return the values and the problem of each of a cut's rows. Raises `BadRow` if malformed."""
     try:
         tracks = list(_tracks(cut, 0))
         supervisions = [
@@ -51,7 +51,10 @@ def cut_rows(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], st
 
 
 def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> dict[str, Any]:
-    """The columns for a stretch of a recording, whose times are those after any change of speed."""
+    """Return the columns for a segment of a recording.
+
+    `start` and `duration` are as Lhotse stores them: in seconds, after any change of speed.
+    """
     sources = recording.get("sources") or []
     if len(sources) > 1:
         wanted = set(channel if isinstance(channel, list) else [channel])
@@ -93,12 +96,12 @@ def _seconds(value: Any) -> float:
 
 
 def _text(value: Any) -> str:
-    """Raises one of `SHAPE_ERRORS` for what an Arrow string cannot hold."""
+    """Return a valid string unchanged, and raise one of `SHAPE_ERRORS` for any other value."""
     return value.encode().decode()
 
 
 def _tracks(cut: Record, offset: float) -> Iterator[_Track]:
-    """Those that can be heard. Lhotse ignores `mute` if every track has it."""
+    """Yield the audible tracks of a cut. Lhotse ignores `mute` if every track has it."""
     if "tracks" not in cut:
         yield _Track(offset, cut)
         return
@@ -113,7 +116,7 @@ def _duration(cut: Record, tracks: list[_Track]) -> Any:
 
 
 def _main_track(tracks: list[_Track]) -> _Track:
-    """The first that is not padding."""
+    """Return the first track that is not padding."""
     for track in tracks:
         if "recording" in track.cut or "features" in track.cut:
             return track
@@ -121,7 +124,7 @@ def _main_track(tracks: list[_Track]) -> _Track:
 
 
 def _audio(tracks: list[_Track], own: _Track, start: float, duration: Any) -> dict[str, Any]:
-    """A stretch of one track. The files of the others must be there too."""
+    """Return the columns for a segment of `own`, with the other tracks' files in `mixed_with`."""
     row = _stretch(own.cut, start, duration)
     if len(tracks) > 1:
         parts = [row, *(_stretch(track.cut, 0, 0) for track in tracks if track is not own)]
@@ -171,7 +174,7 @@ def _whole_cut(
 def _supervision_rows(
     cut: Record, tracks: list[_Track], supervisions: list[_Supervision]
 ) -> Iterator[tuple[dict[str, Any], str | None]]:
-    """As K2SpeechRecognitionDataset hands them to the loss."""
+    """Yield a row for each supervision, as K2SpeechRecognitionDataset passes it to the loss."""
     duration = _seconds(_duration(cut, tracks))
     features = _main_track(tracks).cut.get("features")
     if not supervisions:

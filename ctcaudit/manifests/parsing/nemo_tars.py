@@ -1,4 +1,4 @@
-"""Where the audio of a NeMo tarred set is: a row's `shard_id` numbers the tar that holds it."""
+"""Locate the audio of a NeMo tarred set, where a row's `shard_id` selects its tar file."""
 
 import os
 import re
@@ -9,13 +9,12 @@ from pathlib import Path
 from ctcaudit.errors import InputError
 
 _SHARD = re.compile(r".*?([0-9]+)\.tar")
-REUSED_MEMBER = (
-    r"-sub[0-9]+(\.\w+)?$"  # how NeMo names the later rows of a file that is stored once
-)
+# NeMo stores a file once, and adds this suffix to its name in the later rows that use it.
+REUSED_MEMBER = r"-sub[0-9]+(\.\w+)?$"
 
 
 def shard_files(folder: Path) -> dict[str, str]:
-    """Each shard's tar, by its number, as a path from the manifest's folder."""
+    """Map each shard number to the path of its tar file, relative to the manifest's folder."""
     for place in (".", os.pardir) if folder.resolve().name == "sharded_manifests" else (".",):
         matches = (_SHARD.fullmatch(path.name) for path in sorted((folder / place).glob("*.tar")))
         if found := {str(int(m[1])): os.path.normpath(f"{place}/{m[0]}") for m in matches if m}:
@@ -24,7 +23,7 @@ def shard_files(folder: Path) -> dict[str, str]:
 
 
 def member_path(folder: Path, tar: str, name: str) -> str:
-    """A member as `audio_0.tar:offset:size`, or a path that does not exist if it is not there."""
+    """Return a member's location as `audio_0.tar:offset:size`, or a missing path if it has none."""
     path = (folder / tar).absolute()
     members = _members(path, path.stat().st_mtime_ns) if path.is_file() else {}
     found = members.get(name) or members.get(re.sub(REUSED_MEMBER, r"\1", name))
@@ -33,7 +32,7 @@ def member_path(folder: Path, tar: str, name: str) -> str:
 
 @lru_cache(maxsize=64)
 def _members(path: Path, modified: int) -> dict[str, tuple[int, int]]:
-    """Only the headers are read. `modified` keeps an index from outliving its file."""
+    """Map member names to (offset, size). `modified` only invalidates the cached result."""
     try:
         with tarfile.open(path, "r:") as tar:
             return {each.name: (each.offset_data, each.size) for each in tar if each.isfile()}

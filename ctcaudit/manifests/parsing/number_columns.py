@@ -1,4 +1,4 @@
-"""Columns of numbers, from text as people write it. A bad value spoils only its own row."""
+"""Parse columns of numbers and times as people write them. A bad value spoils only its row."""
 
 import re
 from dataclasses import dataclass
@@ -58,24 +58,28 @@ def to_numbers(
 
 
 def true_rows(mask: pa.Array) -> list[int]:
-    """The indices where a boolean column is true."""
+    """Return the indices at which a boolean column is true."""
     return pc.indices_nonzero(mask).to_pylist()
 
 
 def shows_decimal_comma(text: str) -> bool:
-    """`1,5` does; `1,500` may be a thousand and a half."""
+    """Return whether a number must have a decimal comma: `1,5` does, but `1,500` may not."""
     text = text.strip()
     return bool(_COMMA_FRACTION.fullmatch(text)) and not _THOUSAND_OR_FRACTION.fullmatch(text)
 
 
 def written_decimals(values: list[object]) -> int:
-    """The most decimals among these values: 2.0 in a column of 1.40275 is not rounded to 1."""
+    """Return the largest number of decimal places among the values.
+
+    This is taken as the precision of the column: beside 1.40275, the value 2.0 is not a rounded
+    one.
+    """
     fractions = (re.fullmatch(r"\s*\d*[.,](\d+)\s*", str(value)) for value in values)
     return max((len(match[1]) for match in fractions if match), default=0)
 
 
 def _rounding_steps(values: pa.Array, decimals: int) -> np.ndarray:
-    """The unit of each value's last decimal, given that all have at least `decimals` of them."""
+    """Return the unit of each value's last decimal place, assuming at least `decimals` places."""
     numbers = np.nan_to_num(values.to_numpy(zero_copy_only=False))
     steps = np.zeros(len(numbers))
     open_rows = np.ones(len(numbers), bool)
@@ -114,7 +118,7 @@ def _has_letters(values: pa.Array) -> bool:
 
 
 def _parse(text: str, kind: NumberRange, decimal_comma: bool) -> float | str | None:
-    """A number, what is wrong with it, or None for an empty cell."""
+    """Return the cell's number, or a clause that says what is wrong, or None if it is empty."""
     text = text.strip()
     if not text:
         return None
@@ -142,7 +146,7 @@ def _parse(text: str, kind: NumberRange, decimal_comma: bool) -> float | str | N
 def normalize_seconds(
     columns: dict[str, pa.Array], decimals: int, problems: dict[int, str]
 ) -> None:
-    """Reduce the ways to write times to `offset`, `duration` and `duration_step`."""
+    """Derive `offset`, `duration` and `duration_step` from the time columns, in place."""
     if "duration_ms" in columns:
         steps = _rounding_steps(columns["duration_ms"], decimals) / 1000
         columns["duration"] = pc.divide(columns["duration_ms"], 1000.0)
@@ -163,7 +167,7 @@ def normalize_seconds(
 
 
 def normalize_sample_range(columns: dict[str, pa.Array], problems: dict[int, str]) -> None:
-    """Reduce a first and a last sample to `offset_samples` and `segment_samples`."""
+    """Derive `offset_samples` and `segment_samples` from a start and a stop sample, in place."""
     if "start_samples" in columns and "stop_samples" in columns:
         span = pc.subtract(columns["stop_samples"], columns["start_samples"])
         span = _drop_negative(span, problems)
@@ -174,7 +178,7 @@ def normalize_sample_range(columns: dict[str, pa.Array], problems: dict[int, str
 
 
 def _implied_rate(samples: pa.Array, duration: pa.Array) -> pa.Array:
-    """The usual sample rate, if there is one, at which these samples last this long."""
+    """Return the common sample rate at which `samples` last `duration`, or null if none does."""
     counts, seconds = samples.to_numpy(False), duration.to_numpy(False)
     errors = np.abs(counts[:, None] / _USUAL_RATES - seconds[:, None])
     errors = np.nan_to_num(errors, nan=np.inf)

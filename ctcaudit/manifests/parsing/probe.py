@@ -1,4 +1,4 @@
-"""A first look at a file or folder, shared by all the formats that might recognise it."""
+"""Inspect the start of a file or folder once, for all the formats that try to recognise it."""
 
 import os
 import re
@@ -27,7 +27,10 @@ _TOKENIZED_NOTE = (
 
 @dataclass
 class Probe:
-    """Each view is worked out on first use. An opened manifest must not keep its probe alive."""
+    """Lazily computed views of an input, used to detect and open its format.
+
+    A probe caches megabytes of text, so an opened manifest must not keep a reference to it.
+    """
 
     name: str
     options: ManifestOptions
@@ -35,22 +38,22 @@ class Probe:
 
     @cached_property
     def path(self) -> Path:
-        """What the user named."""
+        """The path that the user named."""
         return Path(self.name)
 
     @cached_property
     def is_folder(self) -> bool:
-        """Whether that is a folder."""
+        """Whether the path is a folder."""
         return self.name != "-" and self.path.is_dir()
 
     @cached_property
     def file_name(self) -> str:
-        """In lower case, without `.gz`."""
+        """The file's name in lower case, without `.gz`."""
         return self.path.name.lower().removesuffix(".gz")
 
     @cached_property
     def tree(self) -> list[str]:
-        """All files below the folder, in order, without the hidden ones."""
+        """The sorted paths of all files below the folder, except hidden ones."""
         paths, visited = [], set()
         for folder, folders, files in os.walk(self.name, followlinks=True):
             is_new = (real := os.path.realpath(folder)) not in visited  # links may form a loop
@@ -61,34 +64,34 @@ class Probe:
         return paths
 
     def files_ending(self, suffix: str | tuple[str, ...]) -> list[Path]:
-        """Those in the folder, or those that were named."""
+        """Return the files with this suffix, among those in the folder or those named."""
         names = self.tree if self.is_folder else [self.name, *map(str, self.siblings)]
         return [Path(name) for name in names if name.lower().endswith(suffix)]
 
     @cached_property
     def binary(self) -> InputFile:
-        """The file, before its encoding is known."""
+        """The input as a file of bytes."""
         return InputFile.open(self.name)
 
     @cached_property
     def raw_head(self) -> bytes:
-        """Its first bytes, unpacked."""
+        """The file's first bytes, decompressed."""
         return self.binary.head()
 
     @cached_property
     def text(self) -> InputFile:
-        """The file, with its encoding settled."""
+        """The input as a text file with a known encoding."""
         return self.binary.as_text(self.raw_head, self.options.encoding)
 
     @cached_property
     def start(self) -> bytes:
-        """The first text that is not white space, as UTF-8."""
+        """The start of the text after any leading white space, as UTF-8."""
         starts = (piece.lstrip()[:_FIRST_BYTES] for piece, _ in self.text.utf8_pieces())
         return next(filter(None, starts), b"")
 
     @cached_property
     def head(self) -> bytes:
-        """Whole lines from the start, as UTF-8."""
+        """The first few megabytes of whole lines, as UTF-8."""
         head = b""
         for chunk in self.text.chunks():
             head += chunk.data
@@ -104,7 +107,7 @@ class Probe:
         return list(islice(((n, line) for n, line in lines if line.strip()), FIRST_ROWS))
 
     def most_lines(self, fits: Callable[[str], object]) -> bool:
-        """Whether a format fits, allowing for bad rows."""
+        """Return whether `fits` accepts most of the first lines, which allows for bad rows."""
         lines = [line for _, line in self.lines[:100]]
         return 2 * sum(bool(fits(line)) for line in lines) > len(lines)
 
@@ -123,12 +126,12 @@ class Probe:
 
     @cached_property
     def header(self) -> Header | None:
-        """Its header, if it is a delimited file."""
+        """The file's header if it is a delimited file, and otherwise None."""
         return find_header(self.head, self.options)
 
     @cached_property
     def json_layout(self) -> str | None:
-        """`lines`, `array` or `keyed`."""
+        """The layout of a JSON file (`lines`, `array` or `keyed`), or None for other files."""
         if self.start.startswith(b"["):
             return "array" if self.start[1:].lstrip()[:1] in (b"{", b"]") else None
         if not self.start.startswith(b"{"):
@@ -145,7 +148,7 @@ class Probe:
 
     @cached_property
     def json_rows(self) -> list[Row]:
-        """The first objects, in any of the layouts."""
+        """The first JSON objects as rows, whatever the layout."""
         if self.json_layout is None:
             return []
         if self.json_layout == "lines":
@@ -171,9 +174,9 @@ class Probe:
         text: InputFile | None = None,
         **details: Any,
     ) -> Manifest:
-        """Fill in what follows from the file and the converter; `details` win.
+        """Build the `Manifest` for this input. `details` set or override its fields.
 
-        `texts` are the files that are read as text, starting with the one that has the labels.
+        `text` is the text file that holds the labels, whose encoding is reported.
         """
         if text:
             details["encoding"] = text.encoding
@@ -201,7 +204,7 @@ class Probe:
 
 
 def entry_row(entry: JsonEntry) -> Row:
-    """An entry of a JSON document as a row. Its key, if it has one, is the id."""
+    """Convert an entry of a JSON document to a row. Its key, if it has one, becomes the id."""
     if not isinstance(entry.item.value, dict):
         return Row(entry.line, {}, "is not a JSON object", raw=entry.text.strip())
     values = (

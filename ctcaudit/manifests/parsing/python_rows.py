@@ -1,4 +1,4 @@
-"""The plain Python way to a table: a row at a time, for odd formats and for chunks with faults."""
+"""Build tables from rows parsed in Python, for rare formats and for chunks with faults."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class BadRow(Exception):
 
 
 class Row(NamedTuple):
-    """One sample as a format's parser gives it."""
+    """One sample as a format's parser produces it, before conversion."""
 
     line: int | None
     values: Mapping[str, Any]  # by the format's own column names
@@ -41,19 +41,19 @@ class Row(NamedTuple):
 
 
 def read_lines(parse: LineParser, converter: Converter, chunk: Chunk) -> pa.Table:
-    """The table of a chunk that has a sample on each line."""
+    """Parse a chunk that has one sample on each line into a table of `SCHEMA`."""
     return rows_to_table(list(parse_lines(chunk.lines(), parse)), converter)
 
 
 def split_id(line: str) -> tuple[str, str]:
-    """`id rest of line`, as Kaldi and its heirs read it: without the white space at either end."""
+    """Split a line into its first word and the rest, trimming both as Kaldi does."""
     line = line.strip(" \t")
     key = line.partition(" ")[0].partition("\t")[0]
     return key, line[len(key) :].lstrip(" \t")
 
 
 def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator[Row]:
-    """A row for each numbered line that is a sample."""
+    """Yield a row for each numbered line that is a sample. A `BadRow` becomes its problem."""
     for number, line in lines:
         if not line or line.isspace():
             continue
@@ -65,7 +65,7 @@ def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator
 
 
 def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterator[Shard]:
-    """Gather rows, each with its share of the manifest's size."""
+    """Group rows into shards. Each row comes with its share of the manifest's size."""
     batch: list[Row] = []
     size = held = 0
     columns = [*converter.inputs, *converter.extras]
@@ -83,7 +83,7 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
 
 
 def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, list[Any]]:
-    """The values of each column in these rows, starting with the `columns` that must be there."""
+    """Return the values of each column in these rows. `columns` are included even if absent."""
     seen: dict[str, list[Any]] = {column: [] for column in columns}
     for row in rows:
         for column, value in row.values.items():
@@ -93,7 +93,7 @@ def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, 
 
 
 def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
-    """The rows in the columns of `SCHEMA`."""
+    """Convert rows to a table of `SCHEMA`."""
     problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
     text_role = {"text": "id"} if converter.integer_text else {}  # an id may be an integer
     faults: dict[str, Problems] = {column: {} for column in converter.inputs}
@@ -137,7 +137,7 @@ def columns_to_table(
 
 
 def with_raw(table: pa.Table, text_of: Callable[[int], str | None]) -> pa.Table:
-    """Add the column `raw` if a row is bad. `text_of` is given the index of each such row."""
+    """Add the `raw` column if any row is bad. `text_of` returns a row's text by its index."""
     faults = [table[name] for name in ("problem", "unread") if name in table.column_names]
     if not (rows := [row for column in faults for row in true_rows(column.is_valid())]):
         return table

@@ -1,4 +1,4 @@
-"""Which column plays which role, judged from the names and the first rows."""
+"""Infer each column's role, such as transcript or duration, from its name and first values."""
 
 import re
 import shlex
@@ -10,9 +10,8 @@ from ctcaudit.manifests.manifest import ManifestOptions
 from ctcaudit.util.wording import quoted, visible
 
 FirstValues = Mapping[str, Sequence[Any]]  # the first values of each column
-PreferredColumns = Mapping[
-    str, Sequence[str]
-]  # a toolkit's columns for a role: the first present wins
+# A toolkit's column names for each role. The first one present is used; an empty list disables it.
+PreferredColumns = Mapping[str, Sequence[str]]
 
 ROLE_NAMES: dict[str, tuple[str, ...]] = {
     "id": ("id", "utt_id", "key", "uid"),
@@ -49,7 +48,7 @@ IMAGE_SUFFIXES = (
 )
 
 _SIZE_ROLES = {"audio", "image", "frames", "samples", "features", "duration", "duration_ms"}
-_FEWEST_SAMPLES = 4000  # no usual count of frames is as large, and no usual clip as short
+_FEWEST_SAMPLES = 4000  # frame counts are usually below this, and sample counts above
 _ID_LIST = re.compile(r"[\[(]?[\d\s,.+-]*[\])]?", re.ASCII)
 _TIME_UNIT = r"(_?(time|s|secs?|seconds?|ms|samples?))*"
 _STARTS = re.compile(rf"(seg(ment)?_)?(start|begin|offset){_TIME_UNIT}")
@@ -60,7 +59,7 @@ _ID_SEPARATOR = re.compile(r"\d[\s,]+[+-]?\d|\[")
 
 
 def parse_roles(pairs: Iterable[str]) -> dict[str, str]:
-    """`--column ROLE=NAME` values as a mapping. An empty NAME leaves the role unused."""
+    """Parse `--column ROLE=NAME` values into a mapping. An empty NAME leaves the role unused."""
     roles = {}
     for pair in pairs:
         role, equals, column = pair.partition("=")
@@ -71,7 +70,7 @@ def parse_roles(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def column_flag(role: str, column: str) -> str:
-    """The flag that gives a column a role, ready for a shell.
+    """Return the `--column` flag that gives a column a role, quoted for a shell.
 
     >>> column_flag("text", "My Caption")
     "--column 'text=My Caption'"
@@ -80,17 +79,17 @@ def column_flag(role: str, column: str) -> str:
 
 
 def is_internal(column: str) -> bool:
-    """Whether a reader made the column up, so that its name would mean nothing to the user."""
+    """Return whether a reader invented the column's name, so that messages should omit it."""
     return column.startswith("__") and column.endswith("__")
 
 
 def plain_name(column: str) -> str:
-    """A column's name in lower case, with underscores for spaces and dashes."""
+    """Return a column's name in lower case, with underscores for spaces and dashes."""
     return re.sub(r"[\s-]+", "_", column.strip().lower())
 
 
 def media_kind(path: object) -> str | None:
-    """`audio` or `image`, by extension."""
+    """Return "audio" or "image" according to a path's extension, or None for other values."""
     path = path.get("path") if isinstance(path, dict) else path
     name = path.rstrip().lower() if isinstance(path, str) else ""
     if name.endswith(AUDIO_SUFFIXES):
@@ -101,7 +100,10 @@ def media_kind(path: object) -> str | None:
 def assign_roles(
     name: str, seen: FirstValues, options: ManifestOptions, preferred: PreferredColumns
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """Each role's columns (several must turn out equal), and notes on what was passed over."""
+    """Return the columns for each role, and notes on columns that were left unused.
+
+    If a role has several columns, `Converter` later checks that they are equal.
+    """
     chosen = _chosen_columns(name, seen, options)
     free = [column for column in seen if column not in chosen.values()]
     roles = _recognised_columns(free, seen, preferred, by_role=bool(options.header))
@@ -209,13 +211,13 @@ def _choose_label(
 
 
 def _may_hold_text(values: Sequence[Any]) -> bool:
-    """Not so a `label` of classes, or a `words` that lists each word's times."""
+    """Return False for a column of class numbers or of lists, such as word timings."""
     present = [value for value in values if value is not None]
     return not present or not all(isinstance(value, int | list | dict) for value in present)
 
 
 def looks_tokenized(texts: Sequence[Any]) -> bool:
-    """Whether transcripts are tokens with spaces between: characters, pieces or ids."""
+    """Return whether transcripts look like space-separated characters, pieces or ids."""
     rows = [text.split() for text in texts[:100] if isinstance(text, str)]
     tokens = [token for row in rows for token in row]
     if len(tokens) < 3 * len(rows) or not tokens:
@@ -233,7 +235,7 @@ def _holds_ids(values: Sequence[Any]) -> bool:
 
 
 def _looks_like_sample_counts(values: Sequence[Any]) -> bool:
-    """Hugging Face's scripts call the number of audio samples `input_length`."""
+    """Return whether an `input_length` column counts audio samples, as Hugging Face's does."""
     written = [str(value).strip() for value in values]
     large = [
         text
@@ -258,7 +260,10 @@ def _check_segment_columns(
     chosen: Mapping[str, str],
     preferred: PreferredColumns,
 ) -> list[str]:
-    """A segment that is taken for its whole recording fits any label."""
+    """Return notes on unused start and end columns, or raise if only the start is used.
+
+    A segment that is mistaken for its whole recording would fit any label.
+    """
     if "audio" not in roles or preferred.keys() & {"start", "start_samples"} or "end" in chosen:
         return []
     start = next((column for column in seen if _STARTS.fullmatch(plain_name(column))), None)
@@ -283,7 +288,10 @@ def _check_segment_columns(
 def _choose_crop(
     seen: FirstValues, roles: dict[str, list[str]], chosen: Mapping[str, str]
 ) -> list[str]:
-    """A line that is taken for its whole page gets the wrong frames."""
+    """Treat box columns as a crop of the image, or return a note if their meaning is unclear.
+
+    A line that is mistaken for its whole page would get the wrong number of frames.
+    """
     if "image" not in roles or chosen.get("width") == "":
         return []
     names = set(map(plain_name, seen))
@@ -306,6 +314,6 @@ def _choose_crop(
 
 
 def listed(columns: Iterable[str]) -> str:
-    """The first column names, for a message."""
+    """Join the first 20 column names for a message."""
     names = [quoted(visible(column), 30) for column in columns if not is_internal(column)]
     return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "") or "none"

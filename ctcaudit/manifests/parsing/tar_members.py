@@ -1,4 +1,4 @@
-"""The files in a tar archive, in order, without trusting the sizes that it claims."""
+"""Read the files of a tar archive in order, checking the sizes that its headers claim."""
 
 import gzip
 import tarfile
@@ -21,7 +21,7 @@ class TarMember(NamedTuple):
 
 
 def tar_members(file: InputFile, wanted: Callable[[str], object]) -> Iterator[TarMember]:
-    """Each member, with its content if `wanted(name)`."""
+    """Yield each regular file of an archive, with its content if `wanted(name)` is true."""
     try:
         with open(file.path, "rb") as handle:
             stream = _BoundedStream(gzip.GzipFile(fileobj=handle) if file.gzipped else handle, file)
@@ -54,7 +54,7 @@ def _content(stream: "_BoundedStream", info: tarfile.TarInfo) -> bytes:
 
 
 class _BoundedStream:
-    """A stream that checks sizes first: tarfile reads as much as any header claims."""
+    """A stream that refuses oversized reads, since tarfile reads as much as a header claims."""
 
     def __init__(self, stream: Any, file: InputFile) -> None:
         self._stream, self._file = stream, file

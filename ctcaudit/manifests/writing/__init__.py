@@ -1,1 +1,1 @@
-"""Writing a manifest's kept and rejected rows, each in the manifest's own format."""
+"""Write a manifest's kept and rejected rows, each in the manifest's own format."""

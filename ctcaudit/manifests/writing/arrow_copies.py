@@ -1,4 +1,4 @@
-"""Writing some rows of an Arrow file, or of a folder from `datasets`' `save_to_disk`."""
+"""Write selected rows of an Arrow file, or of a folder from `datasets`' `save_to_disk`."""
 
 import hashlib
 import json
@@ -16,29 +16,29 @@ STATE, INFO = "state.json", "dataset_info.json"
 
 @dataclass(frozen=True)
 class ArrowFile(Storage):
-    """The output has the same layout, schema and metadata."""
+    """An Arrow IPC file. A copy has the same layout, schema and metadata."""
 
     path: Path
     random_access: bool
 
     def write(self, rows: Selection) -> None:
-        """Copy the batches, less the other rows."""
+        """Copy the selected rows of each batch."""
         _copy(self.path, rows, self.random_access)
 
 
 @dataclass(frozen=True)
 class SavedDataset(FolderStorage):
-    """The output opens with `load_from_disk`."""
+    """A folder from `save_to_disk`. A copy opens with `load_from_disk`."""
 
     data_files: tuple[Path, ...]
 
     def own_files(self, folder: Path) -> set[str]:
-        """The data and its two descriptions, but not the caches that `map` leaves."""
+        """Return the data files and the two JSON files, but not the caches that `map` leaves."""
         data = {path.name for path in folder.glob("*.arrow") if not path.name.startswith("cache-")}
         return data | {name for name in (STATE, INFO) if (folder / name).exists()}
 
     def write(self, rows: Selection) -> None:
-        """Each data file keeps its name, even if no row is left in it."""
+        """Copy the selected rows. Each data file keeps its name, even if it becomes empty."""
         start = 0
         for path in self.data_files:
             stop = start + sum(map(len, arrow_batches(path)))

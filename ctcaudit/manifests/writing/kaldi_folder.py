@@ -1,4 +1,4 @@
-"""Writing a part of a Kaldi data folder, with all its files in step."""
+"""Write a subset of a Kaldi data folder, keeping all its files consistent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ from ctcaudit.manifests.writing.storage import FolderStorage, Selection
 
 @dataclass(frozen=True)
 class KaldiFolder(FolderStorage):
-    """A row is a line of `text`, with the lines of the other files that have its ids."""
+    """A Kaldi folder. A row is a line of `text`, and the lines with its id in the other files."""
 
     files: Mapping[str, InputFile]  # by name: those of `keyed_files`
 
     def own_files(self, folder: Path) -> set[str]:
-        """The files that are keyed by id."""
+        """Return the names of the files that are keyed by id."""
         return set(keyed_files(folder))
 
     def write(self, rows: Selection) -> None:
@@ -66,7 +66,10 @@ class KaldiFolder(FolderStorage):
     def _named_in(
         self, name: str, utterances: pa.Array, otherwise: pa.Array | None
     ) -> pa.Array | None:
-        """The recordings or speakers that a file gives these utterances, if there is that file."""
+        """Return the recordings or speakers that the file `name` gives these utterances.
+
+        If the folder has no such file, return `otherwise`.
+        """
         if name not in self.files:
             return otherwise
         keys, values = keyed_file(self.files[name])
@@ -74,14 +77,14 @@ class KaldiFolder(FolderStorage):
         return pc.list_element(fields, 0).unique()
 
     def notes(self) -> list[str]:
-        """Names the folder's other files."""
+        """Return a note that lists the files that are not copied, if there are any."""
         names = sorted(path.name for path in self.folder.iterdir() if path.name not in self.files)
         names = [name for name in names if not name.startswith(".")]
         return [f"not copied, as they are not keyed by id: {', '.join(names)}"] if names else []
 
 
 def _copy_lines(file: InputFile, mask: np.ndarray, output: BinaryIO) -> None:
-    """`mask` is for the lines that are not blank."""
+    """Copy the lines that `mask` selects. It has an entry for each nonblank line."""
     wanted = iter(mask.tolist())
     output.write(file.mark)
     for chunk in file.chunks():

@@ -1,4 +1,4 @@
-"""Splitting a manifest in two, so that no output appears until all are complete."""
+"""Split a manifest into kept and rejected rows. No output appears until all are complete."""
 
 import gzip
 import os
@@ -32,7 +32,7 @@ _RELATIVE = re.compile(r"(?![/\\~]|\w+:[/\\]).*[^|]")
 def check_split_targets(
     manifest: Manifest, clean: Path | None, rejected: Path | None, inputs: Iterable[Path] = ()
 ) -> None:
-    """Refuse places that cannot be written or would replace an input, before any work is done."""
+    """Raise `InputError` if an output cannot be written, or would replace an input."""
     targets = [path for path in (clean, rejected) if path is not None]
     for target in targets:
         _check_name(manifest, target)
@@ -58,7 +58,7 @@ def _check_name(manifest: Manifest, target: Path) -> None:
 
 
 def kept_together(manifest: Manifest, keep: np.ndarray) -> np.ndarray:
-    """The rows that `split_manifest` really keeps: none of a record that has a rejected part."""
+    """Return `keep`, cleared for all rows of a record of which any row is rejected."""
     if "part" not in manifest.columns or keep.all():
         return keep
     record = np.cumsum(_line_and_part_columns(manifest)["part"].fill_null(0).to_numpy() == 0)
@@ -116,7 +116,7 @@ def _line_and_part_columns(manifest: Manifest) -> pa.Table:
 
 
 def _broken_paths(manifest: Manifest, folders: dict[Path, Path]) -> Iterator[str]:
-    """Paths that are relative to the manifest's folder are not rewritten."""
+    """Yield a note for each output from whose folder the relative media paths would break."""
     shard = next(manifest.shards(), None)
     table = shard.read().slice(0, 100) if shard else pa.table({})
     if "media" in table.column_names or os.path.isabs(manifest.media_folders[0]):

@@ -1,4 +1,4 @@
-"""The ways in which a manifest keeps its rows. Each can write some of them again."""
+"""The ways in which manifests store their rows, each with a writer for a subset of them."""
 
 import os
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ class Selection:
     columns: Callable[[], pa.Table]  # `line` and `part`, read once for both sides
 
     def column(self, name: str) -> np.ndarray:
-        """The `line` or the `part` of every row."""
+        """Return the `line` or the `part` of every row of the manifest."""
         self.check_count(self.columns().num_rows)
         return self.columns()[name].fill_null(0).to_numpy()
 
@@ -48,36 +48,36 @@ class Selection:
         self.check_count(start)
 
     def check_count(self, found: int) -> None:
-        """Stop if the manifest no longer has the rows that were judged."""
+        """Raise `InputError` if the manifest no longer has as many rows as were checked."""
         if found != len(self.mask):
             raise changed_input(self.manifest.name)
 
 
 class Storage(ABC):
-    """How a manifest keeps its rows."""
+    """Writes a subset of a manifest's rows in the manifest's own format."""
 
     @abstractmethod
     def write(self, rows: Selection) -> None:
-        """Write these rows to their target."""
+        """Write the selected rows to their target."""
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
-        """Refuse places that cannot be written, or that would replace an input."""
+        """Raise `InputError` if a target cannot be written, or would replace an input."""
         check_destinations(targets, inputs)
 
     def prepared(self, target: Path) -> AbstractContextManager[Path]:
-        """The folder that the files go to, which is there within the context."""
+        """Return a context that yields the folder for the output files, creating it if needed."""
         return nullcontext(target.parent)
 
     def notes(self) -> list[str]:
-        """What the user should know about the output."""
+        """Return notes for the user about the output."""
         return []
 
 
 class IdList(Storage):
-    """For rows that cannot be written again: their ids, one on each line."""
+    """Writes one id on each line, for formats whose rows cannot be rewritten."""
 
     def write(self, rows: Selection) -> None:
-        """A row without an id goes by its media, its file or its index."""
+        """Write each row's id or, failing that, its media path, its file or its index."""
         output, index = rows.create(rows.target), 0
         for shard in rows.manifest.shards():
             table = shard.read()
@@ -94,23 +94,23 @@ class IdList(Storage):
 
 @dataclass(frozen=True)
 class TextFile(Storage):
-    """A row runs from its `line` to the next row's. What precedes the first is the header."""
+    """A text file. A row runs from its `line` to the next row's, and the header comes first."""
 
     file: InputFile
 
     def write(self, rows: Selection) -> None:
-        """The header and the rows, byte for byte."""
+        """Copy the header and the selected rows, byte for byte."""
         copy_rows(self.file, rows.column("line"), rows.mask, rows.create(rows.target))
 
 
 @dataclass(frozen=True)
 class FairseqPair(TextFile):
-    """Line n + 1 of the list of clips goes with line n of each label file."""
+    """A fairseq list of clips, whose line n + 1 goes with line n of each label file."""
 
     labels: tuple[InputFile, ...]
 
     def write(self, rows: Selection) -> None:
-        """The label files go beside the list, under the list's name."""
+        """Write the list, and each label file beside it under the list's new name."""
         super().write(rows)
         for file in self.labels:
             copy_rows(
@@ -118,20 +118,20 @@ class FairseqPair(TextFile):
             )
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
-        """The label files too."""
+        """Check the targets, and the label files that will be written beside them."""
         labels = [_beside(target, file) for target in targets for file in self.labels]
         check_destinations(targets + labels, inputs)
 
 
 @dataclass(frozen=True)
 class JsonDocument(Storage):
-    """A row is an entry of a top-level array or object, or of its member `within`."""
+    """A JSON file. A row is an entry of the top-level array or object, or of `within` it."""
 
     file: InputFile
     within: str | None = None
 
     def write(self, rows: Selection) -> None:
-        """Each entry as it was written."""
+        """Copy the selected entries and the text around them, exactly as they were written."""
         text = read_document(self.file)
         spans = [(item.start, item.end) for item in json_items(text, 0, self.within)]
         rows.check_count(len(spans))
@@ -143,12 +143,12 @@ class JsonDocument(Storage):
 
 @dataclass(frozen=True)
 class ParquetFile(Storage):
-    """The output has the same schema and metadata."""
+    """A Parquet file. A copy has the same schema and metadata."""
 
     file: InputFile
 
     def write(self, rows: Selection) -> None:
-        """A few megabytes at a time."""
+        """Copy the selected rows, a few megabytes at a time."""
         from pyarrow import parquet
 
         with parquet_reader(self.file) as reader:
@@ -158,19 +158,19 @@ class ParquetFile(Storage):
                 writer.write_batch(batch)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        """Apart from the writing, so that a full disk is not blamed on the input."""
+        """Yield the input's batches. Being a generator keeps write errors out of the reader."""
         with parquet_reader(self.file) as reader:
             yield from reader.iter_batches(batch_rows(reader, with_media=True), use_threads=False)
 
 
 @dataclass(frozen=True)
 class MultiRowRecords(Storage):
-    """Each record of another storage makes several rows, and is kept only if all of them are."""
+    """A storage whose records each make several rows, such as cuts and their supervisions."""
 
     records: Storage
 
     def write(self, rows: Selection) -> None:
-        """The rejected side gets every record that has a rejected part."""
+        """Write a record as clean if all its rows are kept, and otherwise as rejected."""
         starts = np.flatnonzero(rows.column("part") == 0)
         join = np.logical_and if rows.is_clean else np.logical_or
         mask = join.reduceat(rows.mask, starts)
@@ -178,7 +178,10 @@ class MultiRowRecords(Storage):
 
 
 def copy_rows(file: InputFile, first_lines: np.ndarray, mask: np.ndarray, output: BinaryIO) -> None:
-    """A row runs up to the next one, so blank lines and comments stay with the row above them."""
+    """Copy the header and the rows that `mask` selects. Row n starts at `first_lines[n]`.
+
+    A row runs up to the next one, so blank lines and comments stay with the row above them.
+    """
     wanted = np.concatenate(([True], mask))  # the header comes first
     output.write(file.mark)
     for chunk in file.chunks():
@@ -195,16 +198,16 @@ def _beside(clips: Path, labels: InputFile) -> Path:
 
 @dataclass(frozen=True)
 class FolderStorage(Storage):
-    """Its rows are written to a folder like its own."""
+    """A dataset that is a folder of files, and whose copy is a folder too."""
 
     folder: Path
 
     @abstractmethod
     def own_files(self, folder: Path) -> set[str]:
-        """The names of the files in a folder that belong to a dataset of this kind."""
+        """Return the names of the files in a folder that belong to a dataset of this kind."""
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
-        """A target is a new folder, or one that holds no files of another dataset."""
+        """Require each target to be a new folder, or one without files of another dataset."""
         names = self.own_files(self.folder)
         if len(targets) == 2 and same_file(*targets):
             raise InputError(f"{targets[0]} is named for two outputs", "Give each its own name.")
@@ -225,7 +228,7 @@ class FolderStorage(Storage):
 
     @contextmanager
     def prepared(self, folder: Path) -> Iterator[Path]:
-        """Make the folder, and take it away again if the writing fails."""
+        """Create the folder, and remove it again if the writing fails."""
         is_new = not folder.exists()
         try:
             folder.mkdir(exist_ok=True)
