@@ -33,7 +33,7 @@ class Locator:
         return self.shown(self.forms[0][0]).rstrip(os.sep) or "the working directory"
 
     def shown(self, source: str | ByteRange) -> str:
-        """Return a file's path for messages, relative to the working directory if it was given so."""
+        """Return a file's path for messages, starting from `base` as the user wrote it."""
         path = source if isinstance(source, str) else source.path
         if not path.startswith(self.root):
             return path

@@ -92,11 +92,6 @@ def byte_order_mark(data: bytes, encoding: str) -> bytes:
     return mark if data.startswith(mark) else b""
 
 
-def encoding_notes(*_: object, **__: object) -> tuple[str, ...]:
-    """Return no notes, since no encoding is guessed."""
-    return ()
-
-
 def choose_encoding(data: bytes, name: str, encoding: str | None, hint: str = ENCODING_HINT) -> str:
     """Return the codec for a file that starts with `data`: as given, as marked, or UTF-8."""
     marked = next((codec for codec, mark in _MARKS.items() if data.startswith(mark)), None)

@@ -45,10 +45,10 @@ _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
 
 
 class _HintedProblem(str):
-    hint: str
+    hint: str | None
 
 
-def with_hint(problem: str, hint: str) -> str:
+def with_hint(problem: str, hint: str | None) -> str:
     """Return a row's problem with a remedy attached, which ends up in the `hint` column."""
     hinted = _HintedProblem(problem)
     hinted.hint = hint
@@ -57,7 +57,7 @@ def with_hint(problem: str, hint: str) -> str:
 
 def hint_of(problem: str | None) -> str | None:
     """Return the remedy that `with_hint` attached to a problem, if any."""
-    return getattr(problem, "hint", None) or None
+    return getattr(problem, "hint", None)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,8 @@ class _Join:
         """Return a side file's value for each key, or null where the key or the file is absent."""
         if name not in self.sides:
             return pa.nulls(self.count, pa.large_string())
-        values, conflicts = join_by_key(name, *keyed_file(self.sides[name]), wanted)
+        keys, values = keyed_file(self.sides[name])
+        values, conflicts = join_by_key(name, keys, values, wanted)
         self.flag(conflicts.is_valid(), conflicts)
         return values
 

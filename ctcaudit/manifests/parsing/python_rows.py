@@ -25,7 +25,7 @@ LineParser = Callable[[str], Mapping[str, Any] | None]  # None for a line that i
 class BadRow(Exception):
     """Raised for a row that cannot be read, with a clause such as "has no tab"."""
 
-    def __init__(self, problem: str, hint: str = "") -> None:
+    def __init__(self, problem: str, hint: str | None = None) -> None:
         super().__init__(problem)
         self.problem, self.hint = with_hint(problem, hint), hint
 

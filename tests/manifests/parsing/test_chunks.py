@@ -12,7 +12,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.manifests import ManifestOptions, open_manifests
 from ctcaudit.manifests.formats import json_objects
 from ctcaudit.manifests.parsing import input_file
-from ctcaudit.manifests.parsing.csv_chunks import CsvParser
+from ctcaudit.manifests.parsing.csv_chunks import CsvParser, Dialect
 from tests.manifests.support import DATASETS, open_one, read, rows_of, save_dataset, write
 
 ROUNDS = int(os.environ.get("CTCAUDIT_FUZZ_ROUNDS", "1"))
@@ -74,6 +74,23 @@ def test_a_file_of_several_real_chunks_takes_the_fast_path(tmp_path, monkeypatch
     assert tables == [shard.read() for shard in shards]
     lines = [line for table in tables for line in table["line"].to_pylist()]
     assert lines == list(range(2, 180_002, 2))
+
+
+@pytest.mark.parametrize("seed", range(4 * ROUNDS))
+def test_broken_quotes_spoil_the_lines_at_which_a_fresh_csv_reader_fails(seed):
+    rng = random.Random(seed)
+    lines = ["".join(rng.choices('a,""', k=rng.randrange(1, 6))) + "\n" for _ in range(500)]
+    expected, index = [], 0
+    while index < len(lines):
+        reader = csv.reader(lines[index:], strict=True)
+        try:
+            expected.append((index, next(reader)))
+            index += reader.line_num
+        except csv.Error:
+            expected.append((index, None))
+            index += 1
+    records = Dialect(",", quoted=True).records("".join(lines).encode(), 0)
+    assert [record[:2] for record in records] == expected
 
 
 def json_lines(rng, count):
