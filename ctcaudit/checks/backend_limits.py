@@ -1,4 +1,4 @@
-"""Samples that cuDNN or warp-ctc would refuse, or that torch would keep from cuDNN."""
+"""Flag samples that cuDNN or warp-ctc would refuse, or for which torch would not use cuDNN."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,14 +18,14 @@ _FALLBACK = "torch then runs the whole batch on its own kernel, without saying s
 
 @dataclass
 class BackendLimitCheck(Check[Block]):
-    """Findings about the whole batch are placed in `file`."""
+    """Report `backend-limit` for one library. Findings about the whole batch point at `file`."""
 
     library: Literal["cudnn", "warp-ctc"]
     file: str
     _broken: dict[str, str] = field(default_factory=dict, init=False)  # messages, by subject
 
     def block(self, block: Block) -> Iterator[FlaggedRows]:
-        """The samples whose label or length is past a limit."""
+        """Flag the samples whose label or length is past a limit."""
         assert block.scores is not None
         library, lengths, frames = self.library, block.labels.lengths, block.frames
         longest, padded = _LONGEST_LABEL[library], int(np.max(block.scores.capacity))
@@ -51,7 +51,7 @@ class BackendLimitCheck(Check[Block]):
         yield FlaggedRows("backend-limit", rows, describe, lengths[rows])
 
     def finish(self, samples: SampleStore) -> Iterator[Finding]:
-        """The limits that the batch breaks as a whole."""
+        """Yield a finding for each limit that the batch breaks as a whole."""
         smaller = "Give it float32 batches of under 2**31 scores."
         hint = _FALLBACK if self.library == "cudnn" else smaller
         for subject, message in self._broken.items():

@@ -1,4 +1,4 @@
-"""Scores that fit other labels as well as their own, or better."""
+"""Detect scores that fit reversed labels, or other samples' labels, as well as their own."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -15,17 +15,21 @@ from ctcaudit.util.wording import counted
 CALLS_FOR_A_PLATEAU = 200
 
 _FEWEST_SAMPLES = 4
-# A model that has learnt nothing gives a label and its rivals losses within a few percent.
+# A model that has learnt nothing gives a label and its controls losses within a few percent.
 _CLEARLY_LOWER = 0.8
 _LEAST_GAIN = 2.0  # per sample, in nats
 _LEAST_T_STATISTIC = 5.0
-# With too few samples for statistics, each must be past all doubt.
+# With too few samples for statistics, each must fit far better reversed.
 _FAR_LOWER, _GREAT_GAIN = 0.25, 20.0
 _NO_BETTER = 0.95
 
 
 class LabelOrderCheck(Check[Block]):
-    """reversed-labels, and the note on a plateau once `calls` says that training is under way."""
+    """Report `reversed-labels`, from the control losses of each block.
+
+    In training, set `calls` to the number of loss calls so far. After enough of them, a note
+    says if the model still fits other samples' labels as well as their own.
+    """
 
     def __init__(self, file: str | None = None) -> None:
         self._file = file
@@ -36,7 +40,7 @@ class LabelOrderCheck(Check[Block]):
         self.calls = 0
 
     def block(self, block: Block) -> list[FlaggedRows]:
-        """Judge the newest samples of this output layer: those of the block, if it has enough."""
+        """Test the block's samples, and earlier ones of the same output layer if they are few."""
         if block.scores is None or not block.scores.rivals:
             return []
         recent = self._recent[block.labeler.classes]
@@ -46,18 +50,20 @@ class LabelOrderCheck(Check[Block]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """The finding, or else the note."""
+        """Yield the finding, or else the note about a plateau."""
         if self._finding:
             yield self._finding
-        elif self.calls >= CALLS_FOR_A_PLATEAU and any(map(_fit_any, self._recent.values())):
+        elif self.calls >= CALLS_FOR_A_PLATEAU and any(
+            map(_fits_other_labels, self._recent.values())
+        ):
             yield Note(
                 f"after {self.calls:,} calls of the loss, the outputs fit other samples' labels "
                 "as well as their own. The model is still on its early plateau, or a reshape or "
                 "view stands where a transpose should, and mixes the samples of a batch"
             )
 
-    def _reversed(self, rivals: Sequence[ControlLosses]) -> Finding | None:
-        own, backwards = _compared([(each.own, each.backwards) for each in rivals])
+    def _reversed(self, controls: Sequence[ControlLosses]) -> Finding | None:
+        own, backwards = _compared([(each.own, each.backwards) for each in controls])
         gains = own - backwards
         if len(gains) >= _FEWEST_SAMPLES:
             noise = gains.std(ddof=1) / np.sqrt(len(gains))
@@ -76,12 +82,12 @@ class LabelOrderCheck(Check[Block]):
         )
 
 
-def _fit_any(rivals: Sequence[ControlLosses]) -> bool:
-    own, borrowed = _compared([(each.own, each.borrowed) for each in rivals])
+def _fits_other_labels(controls: Sequence[ControlLosses]) -> bool:
+    own, borrowed = _compared([(each.own, each.borrowed) for each in controls])
     return len(own) >= _FEWEST_SAMPLES and bool(own.sum() > _NO_BETTER * borrowed.sum())
 
 
 def _compared(pairs: list[tuple[float, float]]) -> np.ndarray:
-    """The pairs whose rival has a finite loss, as two rows."""
+    """Return the (own, control) pairs whose control loss is finite, as two rows."""
     table = np.array(pairs).reshape(-1, 2)
     return table[np.isfinite(table[:, 1])].T

@@ -1,4 +1,4 @@
-"""Labels that fit the model's output far worse than the others do, as a whole or in one place.
+"""Flag labels that fit the model's output far worse than the others, as a whole or in one place.
 
 The constants were chosen on the tuning sets of benchmarks/wrong_words.py and score_quality.py.
 """
@@ -27,7 +27,7 @@ from ctcaudit.util.wording import counted, quoted
 
 LEAST_THRESHOLD = 2.0
 DEVIATIONS = 5
-DOUBT_WEIGHT = 4
+DECODING_LOSS_WEIGHT = 4
 HESITATION = 0.2  # of the usual margin: a token with less was nearly decoded otherwise
 HESITANT_SHARES = (0.05, 0.15)  # of samples, for a model that is sure and one that is not
 SPAN_MARGINS = (0.4, 1.6)  # the least threshold for each of those, in usual margins
@@ -38,7 +38,11 @@ _KEPT = pa.schema({"label": pa.string(), "spans": pa.string()})
 
 
 class LabelQualityCheck(Check[Block]):
-    """The data sets both thresholds, but one given for the misfit alone leaves spans none."""
+    """Flag labels that disagree with the model.
+
+    Both thresholds are estimated from the data unless given. `threshold` without `span` turns
+    the detection of spans off.
+    """
 
     def __init__(self, threshold: float | None, span: float | None) -> None:
         if threshold is not None and not 0 < threshold < math.inf:
@@ -55,7 +59,7 @@ class LabelQualityCheck(Check[Block]):
         self._reversed = False
 
     def block(self, block: Block) -> list[FlaggedRows]:
-        """Only keeps what the findings will show."""
+        """Store each sample's measures, and what its finding would show."""
         scores, labeler = block.scores, block.labeler
         assert scores and scores.fits is not None
         measures = np.full((len(block), 4), np.nan)
@@ -81,7 +85,7 @@ class LabelQualityCheck(Check[Block]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """The outliers, and the thresholds that they pass."""
+        """Flag the outliers, and yield the thresholds."""
         if not len(samples):
             return
         measures = np.concatenate(self._measures)
@@ -100,6 +104,11 @@ class LabelQualityCheck(Check[Block]):
         yield Figure("threshold", limits.misfit, f"{limits.misfit:.2f}")
         if limits.span < math.inf:
             yield Figure("span_threshold", limits.span, f"{limits.span:.1f}")
+        if self._span == math.inf:
+            yield Note(
+                "--threshold alone judges only whole labels. To find single wrong words too, add "
+                "--span-threshold, or leave both out"
+            )
         if not self._span and not self._in_pixels:
             lower = float(f"{span_threshold(*ranked.T[1:], of_images=True):.3g}")
             if more := int(((excess <= 1) & (strongest > lower)).sum()):
@@ -124,14 +133,15 @@ class LabelQualityCheck(Check[Block]):
 
 
 def evidence(span: Span) -> float:
-    """The span's cost, which counts for less where the model is unsure of its own reading."""
-    return span.cost / (1 + DOUBT_WEIGHT * span.doubt)
+    """Return the span's cost, discounted where the model is unsure of its own decoding."""
+    return span.cost / (1 + DECODING_LOSS_WEIGHT * span.decoding_loss)
 
 
 def span_threshold(
     strongest: np.ndarray, margins: np.ndarray, least_margins: np.ndarray, *, of_images: bool
 ) -> float:
-    """The evidence that makes a suspect. Each array has one value for each sample.
+    """Estimate the evidence at which a span makes its label suspect. Each array has one value
+    per sample.
 
     A model that never hesitates seldom errs, so one token is enough against a label. One that does
     hesitate also misspells, as models of speech do, and then it takes more. An image does show its
@@ -149,7 +159,7 @@ def span_threshold(
 
 
 def _far_above(values: np.ndarray) -> float:
-    """Far above the usual value, as the median deviation measures, which outliers cannot widen."""
+    """Return the median plus `DEVIATIONS` robust standard deviations, or 0 for too few values."""
     if len(values) < FEWEST_SAMPLES:
         return 0.0
     median = float(np.median(values))

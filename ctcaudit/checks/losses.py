@@ -1,4 +1,4 @@
-"""Why the scores of one sample gave a loss that is not finite."""
+"""Find what in a sample's scores makes its loss NaN or infinite."""
 
 from collections.abc import Iterator
 
@@ -14,10 +14,10 @@ from ctcaudit.util.wording import counted
 
 
 class BrokenLossCheck(Check[Block]):
-    """Reads the scores of a sample only if its finding is listed."""
+    """Report `nan-scores` and `zero-probability`. Scores are read only for listed findings."""
 
     def block(self, block: Block) -> Iterator[FlaggedRows]:
-        """The losses that ids and lengths do not explain."""
+        """Flag the losses that are not finite although the ids and lengths allow an alignment."""
         scores, blank = block.scores, block.labeler.blank
         if scores is None or (rows := scores.rows) is None or blank is None:
             return
@@ -32,7 +32,7 @@ class BrokenLossCheck(Check[Block]):
 
 
 def _describe_nan(scores: np.ndarray, kind: ScoreKind) -> Finding:
-    """`scores` are the (T, V) rows within the sample's length."""
+    """Name the first frame that makes the loss NaN. `scores` is (T, V), without padding."""
     scores = widen(scores, computing_type(scores.dtype))
     bad_cells = ~(scores < np.inf) | ((scores < 0) & (kind == "probs"))
     bad_rows = bad_cells.any(axis=1) | ((scores == -np.inf).all(axis=1) & (kind == "logits"))
@@ -60,7 +60,7 @@ def _describe_nan(scores: np.ndarray, kind: ScoreKind) -> Finding:
 def _describe_zero_probability(
     scores: np.ndarray, kind: ScoreKind, label: np.ndarray, blank: int
 ) -> Finding:
-    """Follow the paths that can still finish in time, up to the frame where the last one ends."""
+    """Name the frame at which the last path that could still finish gets probability 0."""
     states = with_blanks(label, blank)
     may_skip = states[2:] != states[:-2]
     latest = latest_frames(label, len(scores))

@@ -1,4 +1,4 @@
-"""`ctcaudit score`: all that `check` finds, and then what a trained model makes of each sample."""
+"""`ctcaudit score`: the checks of `check`, and the labels that a trained model contradicts."""
 
 from dataclasses import replace
 
@@ -9,13 +9,13 @@ from ctcaudit.commands.caller import Caller
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import ScoreOptions
 from ctcaudit.report.report import Report
-from ctcaudit.sources.recognition.source import Recognition
+from ctcaudit.sources.recognition.source import ScoredDataset
 
 
 def run(options: ScoreOptions, caller: Caller) -> Report:
-    """The report always lists every sample."""
+    """Score a dataset, and return a report that lists every sample."""
     checks = [*manifest_checks(), LabelQualityCheck(options.threshold, options.span_threshold)]
-    report = audit("score", Recognition(options), checks, replace(options, all=True), caller)
+    report = audit("score", ScoredDataset(options), checks, replace(options, all=True), caller)
     if not report.summary["scored"] and report.ok:
         raise InputError(
             "no sample has audio or an image that can be scored", "score needs local files."

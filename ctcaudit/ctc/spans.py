@@ -1,4 +1,4 @@
-"""Where a label departs from what a model reads, and how sure the model is there.
+"""Find where a label differs from a model's greedy decoding, and how confident the model is.
 
 The model's own best path takes the best class of every frame. The label's best path must spell
 the label. Where the two spell different words, the label's path loses log-probability: that
@@ -25,21 +25,21 @@ Tokens = tuple[int, ...]
 class Span(NamedTuple):
     """Words on which a label and a model disagree, in the frames [start, end).
 
-    cost:  the log-probability that the label's path loses there.
-    doubt: the model's own loss there for what it decodes, wherever it may put the separators.
+    cost:          the log-probability that the label's path loses there.
+    decoding_loss: the CTC loss of the model's own decoding there, ignoring word separators.
     """
 
     start: int
     end: int
     cost: float
-    doubt: float
+    decoding_loss: float
     label: Tokens
     decoded: Tokens
 
 
 @dataclass(frozen=True)
 class WordBreaks:
-    """How classes make up words.
+    """The classes that mark the boundaries of words.
 
     separator: the class that stands between words.
     openers:   classes that begin a word, such as SentencePiece's `▁the`.
@@ -51,11 +51,11 @@ class WordBreaks:
     alone: Container[int] = frozenset()
 
     def breaks_at(self, token: int) -> bool:
-        """Whether no word goes on through this token."""
+        """Return whether this token ends the word before it."""
         return token == self.separator or token in self.openers or token in self.alone
 
     def words(self, tokens: list[int]) -> list[range]:
-        """The positions of each word.
+        """Return the positions in `tokens` of each word.
 
         >>> WordBreaks(separator=9, alone={5}).words([9, 1, 2, 9, 3, 5, 4])
         [range(1, 3), range(4, 5), range(5, 6), range(6, 7)]
@@ -87,7 +87,7 @@ class _Spelling(NamedTuple):
         return cls(path[starts].tolist(), starts, ends)
 
     def between(self, first: int, last: int) -> "_Spelling":
-        """The tokens from the one at frame `first` to the one before that at frame `last`."""
+        """Return the tokens that end after frame `first` and no later than frame `last`."""
         part = slice(*np.searchsorted(self.ends, [first, last], "right"))
         return _Spelling(self.tokens[part], self.starts[part], self.ends[part])
 
@@ -95,7 +95,7 @@ class _Spelling(NamedTuple):
 def find_spans(
     scores: np.ndarray, label: np.ndarray, blank: int, breaks: WordBreaks, backend: AligningBackend
 ) -> list[Span]:
-    """The costliest spans, worst first. `scores` is (T, V) logits or log-probabilities."""
+    """Return the costliest spans, worst first. `scores` is (T, V) logits or log-probabilities."""
     if not len(scores):
         return []
     scores = forgiving_ends(scores, blank, breaks.separator)
@@ -108,7 +108,7 @@ def find_spans(
     lost = scores.max(axis=1) - scores[np.arange(len(scores)), forced]
     wanted, decoded = _Spelling.of(forced, blank), _Spelling.of(free, blank)
     if max(len(breaks.words(side.tokens)) for side in (wanted, decoded)) < 2:
-        breaks = WordBreaks(breaks.separator, alone=range(scores.shape[1]))  # so go by tokens
+        breaks = WordBreaks(breaks.separator, alone=range(scores.shape[1]))  # compare tokens
 
     spans = []
     for first, last in pairwise([-1, *_shared_breaks(wanted, decoded, breaks), len(scores)]):
@@ -118,14 +118,18 @@ def find_spans(
             spans.append(span)
     most = max(MOST_SPANS, len(scores) // FRAMES_PER_SPAN)
     worst = sorted(spans, key=lambda span: -span.cost)[:most]
+    scores = _without_separators(scores, blank, breaks.separator)
     return [
-        span._replace(doubt=_doubt(scores[span.start : span.end], blank, breaks.separator, backend))
+        span._replace(decoding_loss=_decoding_loss(scores[span.start : span.end], blank, backend))
         for span in worst
     ]
 
 
 def margins(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
-    """For each decoded token but the separators, the cost of having another or none there."""
+    """Return the margin of each decoded token, except separators.
+
+    A token's margin is the log-probability that is lost by reading another class in its frames.
+    """
     if scores.shape[1] < 2:
         return np.zeros(0)
     scores = _without_separators(scores, blank, separator)
@@ -137,7 +141,7 @@ def margins(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray
 
 
 def forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.ndarray:
-    """Before the first word and after the last, a separator is as good as a blank."""
+    """Return scores in which separators before the first word or after the last count as blanks."""
     if not _has_own_class(scores, blank, separator):
         return scores
     free = scores.argmax(axis=1)
@@ -149,7 +153,7 @@ def forgiving_ends(scores: np.ndarray, blank: int, separator: int | None) -> np.
 
 
 def _has_own_class(scores: np.ndarray, blank: int, separator: int | None) -> bool:
-    """A vocabulary may be longer than the scores, or have its space where the blank is."""
+    """Return whether the separator is a class of the scores other than the blank."""
     return separator is not None and separator != blank and separator < scores.shape[1]
 
 
@@ -163,7 +167,7 @@ def _without_separators(scores: np.ndarray, blank: int, separator: int | None) -
 
 
 def _shared_breaks(wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks) -> Iterator[int]:
-    """A frame of each break between words that both paths make at once."""
+    """Yield one frame of each word boundary at which the two paths agree."""
     taken = -1
     for token, start, end in zip(*wanted, strict=True):
         if not breaks.breaks_at(token):
@@ -179,7 +183,7 @@ def _shared_breaks(wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks) ->
 def _difference(
     wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks, cost: float
 ) -> Span | None:
-    """What is left of a stretch without the words that both begin or end with."""
+    """Return the span that remains once the common first and last words are removed, if any."""
     ours, theirs = breaks.words(wanted.tokens), breaks.words(decoded.tokens)
     for end in (0, -1):
         while ours and theirs and _word(wanted, ours[end]) == _word(decoded, theirs[end]):
@@ -199,10 +203,7 @@ def _word(spelling: _Spelling, positions: range) -> Tokens:
     return tuple(spelling.tokens[positions.start : positions.stop])
 
 
-def _doubt(
-    scores: np.ndarray, blank: int, separator: int | None, backend: AligningBackend
-) -> float:
-    scores = _without_separators(scores, blank, separator)
+def _decoding_loss(scores: np.ndarray, blank: int, backend: AligningBackend) -> float:
     own = np.array(_Spelling.of(scores.argmax(axis=1), blank).tokens, np.int32)
     batch = Batch(scores[None], np.array([len(scores)]), own, np.array([0, len(own)]), blank)
     return float(backend.compute(batch).losses[0])

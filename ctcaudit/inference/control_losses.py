@@ -1,4 +1,4 @@
-"""The losses of a few samples under labels that are wrong on purpose."""
+"""Compute the losses of a few samples under deliberately wrong labels, as controls."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,9 +13,11 @@ _MOST_LATTICE_CELLS = 1 << 20  # of all those samples, which bounds the time tha
 
 
 class ControlLosses(NamedTuple):
-    """The losses of one sample. A rival is NaN if it is the sample's own label after all.
+    """The losses of one sample. A control is NaN if its label equals the sample's own.
 
-    borrowed: under as many tokens as its own label has, taken from the rest of the batch.
+    own:       under the sample's label.
+    backwards: under that label reversed.
+    borrowed:  under as many tokens taken from the rest of the batch.
     """
 
     own: float
@@ -24,7 +26,7 @@ class ControlLosses(NamedTuple):
 
 
 def rival_losses(batch: Batch, losses_of: Callable[[Batch], np.ndarray]) -> list[ControlLosses]:
-    """For the first few samples of `batch`, as far as their own loss is finite and positive."""
+    """Return the controls of the first few samples, leaving out those whose loss is 0 or inf."""
     cells = np.cumsum(batch.frames * (batch.label_lengths + 1))[:MOST_SAMPLES]
     few = batch.part(0, int(np.searchsorted(cells, _MOST_LATTICE_CELLS, "right")))
     if not len(few.labels):

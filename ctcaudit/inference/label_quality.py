@@ -1,8 +1,9 @@
-"""How badly a label fits a model's output, as a whole and in places.
+"""Measure how badly a label fits a model's output, as a whole and in places.
 
 The loss itself cannot be compared between samples: it grows with the length, and with the model's
-doubt about a right label. So the misfit takes off the loss of the model's own decoding, and spreads
-the rest over the tokens. One wrong word vanishes in that average, and shows as a span instead.
+uncertainty about a right label. So the misfit subtracts the loss of the model's greedy decoding,
+and divides the rest by the number of tokens. One wrong word vanishes in that average, and shows
+as a span instead.
 """
 
 import math
@@ -23,7 +24,7 @@ from ctcaudit.ctc.spans import Span, WordBreaks, find_spans, margins
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.report.documents import SpanEntry
 
-FEWEST_SAMPLES = 10  # for anything to be usual among them
+FEWEST_SAMPLES = 10  # for statistics over a dataset
 _USUAL_ENDING_SHARE = 0.8
 _FREQUENT_OPENING_SHARE = 0.1
 _WORD_MARKS = ("▁", "Ġ")  # begin a word in SentencePiece and in byte-level BPE
@@ -31,7 +32,7 @@ _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", 
 
 
 class LabelFit(NamedTuple):
-    """What a model makes of one sample. `misfit` is NaN unless the loss is finite.
+    """How one label fits a model's output. `misfit` is NaN unless the loss is finite.
 
     margin:       the median of `ctc.spans.margins`; NaN if nothing is decoded.
     least_margin: the smallest of them.
@@ -58,7 +59,7 @@ class FrameScale(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitter:
-    """Fits labels to scores. Losses come from `backend`, and best paths from `aligner`.
+    """Measures how labels fit scores. Losses come from `backend`, and best paths from `aligner`.
 
     Some models open or close their output with a word separator, which transcripts do not have.
     A label is not blamed for lacking it.
@@ -70,7 +71,7 @@ class Fitter:
     aligner: AligningBackend
 
     def fit(self, batch: Batch, losses: np.ndarray) -> list[LabelFit]:
-        """`batch` holds native float32 or float64 scores, and `losses` are its own."""
+        """Return each sample's fit, given native float32 or float64 scores and their `losses`."""
         fits = self._fit(batch, losses)
         for n, fit in enumerate(fits):
             label = batch.label(n)
@@ -101,6 +102,7 @@ class Fitter:
         return fits
 
     def _with_ends_of(self, label: np.ndarray, decoding: np.ndarray) -> np.ndarray:
+        """Return the label with the separators that the decoding has at its ends."""
         before, after = (
             [self.separator]
             * (_has_at(decoding, end, self.separator) > _has_at(label, end, self.separator))
@@ -119,7 +121,7 @@ class Fitter:
 
 
 def word_breaks(labeler: Labeler, separator: int | None) -> WordBreaks:
-    """How the vocabulary's tokens make up words."""
+    """Return the classes of the vocabulary that mark word boundaries."""
     tokens = labeler.vocabulary.tokens.items() if labeler.vocabulary else ()
     openers = frozenset(id for id, token in tokens if token.startswith(_WORD_MARKS))
     alone = frozenset(
@@ -132,7 +134,7 @@ def word_breaks(labeler: Labeler, separator: int | None) -> WordBreaks:
 
 
 def separator_of(labeler: Labeler, batch: Batch | None = None) -> int | None:
-    """The word separator. With no vocabulary, `batch` may show it.
+    """Return the id of the word separator, inferring it from `batch` if there is no vocabulary.
 
     It is then a token that closes nearly all decodings, or else one that opens many and no label.
     """
@@ -152,20 +154,20 @@ def separator_of(labeler: Labeler, batch: Batch | None = None) -> int | None:
 
 
 def are_reversed(fits: Sequence[LabelFit | None]) -> bool | None:
-    """Whether most labels fit better reversed. None if there is no sample to tell by."""
+    """Return whether most labels fit better reversed, or None if no decoding is long enough."""
     votes = [fit.backwards is not None for fit in fits if fit and len(fit.decoding) > 1]
     return sum(votes) > len(votes) / 2 if votes else None
 
 
 def reversed_fits(fits: Sequence[LabelFit | None]) -> list[LabelFit | None]:
-    """The fits by which to rank reversed labels. A label that reads forwards keeps its own."""
+    """Replace each fit with that of the reversed label, where that is better."""
     return [fit and (fit.backwards or fit) for fit in fits]
 
 
 def fit_columns(
     fits: Sequence[LabelFit | None], labels: Labels, labeler: Labeler, separator: int | None
 ) -> dict[str, pa.Array]:
-    """The columns misfit, cer and decoded of the sample table."""
+    """Return the columns misfit, cer and decoded of the sample table."""
     misfits = [fit.misfit if fit else math.nan for fit in fits]
     rates = [
         fit and error_rate(labels.row_ids(row), fit.decoding, labeler, separator)
@@ -180,7 +182,7 @@ def fit_columns(
 
 
 def span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) -> SpanEntry:
-    """A span as reports give it."""
+    """Convert a span to its JSON form, with seconds or pixels if there is a `scale`."""
     entry = SpanEntry(
         label=as_text(np.array(span.label), labeler),
         decoded=as_text(np.array(span.decoded), labeler),
@@ -198,14 +200,14 @@ def span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) ->
 
 
 def as_text(ids: np.ndarray, labeler: Labeler) -> str:
-    """Numbers, if there is no vocabulary."""
+    """Return the text of some ids, or the numbers themselves if there is no vocabulary."""
     return labeler.decode(ids.tolist()).strip()
 
 
 def error_rate(
     label: np.ndarray, decoding: np.ndarray, labeler: Labeler, separator: int | None
 ) -> float:
-    """Edits per character of the label, or per id without a vocabulary. Empty counts as one."""
+    """Return the edits per character of the label, or per id if there is no vocabulary."""
     wanted, decoded = (_characters(ids, labeler, separator) for ids in (label, decoding))
     return _edits(wanted, decoded) / max(len(wanted), 1)
 
@@ -230,7 +232,7 @@ def _decodings(batch: Batch) -> list[np.ndarray]:
 
 
 def _log_scores(batch: Batch, n: int) -> np.ndarray:
-    """A class that is impossible gets a finite score, so that margins are finite too."""
+    """Return sample n's scores in log space, with a floor that keeps margins finite."""
     scores = batch.scores[n, : batch.frames[n]]
     if batch.kind == "probs":
         return np.asarray(np.log(np.maximum(scores, np.finfo(scores.dtype).tiny)))

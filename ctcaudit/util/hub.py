@@ -1,4 +1,4 @@
-"""Finds the small files of a Hugging Face model, in a folder or on the hub. Never its weights."""
+"""Find the configuration and tokenizer files of a Hugging Face model, but not its weights."""
 
 import json
 import re
@@ -36,16 +36,16 @@ class ModelFiles:
     language: str | None = None
 
     def has(self, filename: str) -> bool:
-        """Whether the folder holds this file."""
+        """Return whether the folder holds this file."""
         return (self.folder / filename).is_file()
 
     def settings(self, filename: str) -> dict[str, Any]:
-        """The JSON object in one of the files, or an empty one if the file is absent."""
+        """Return the JSON object in one of the files, or an empty one if the file is absent."""
         return read_json_object(self.folder / filename) if self.has(filename) else {}
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
-    """The object in a JSON file. Any other content is refused."""
+    """Return the object in a JSON file. Raise InputError for any other content."""
     text, _ = read_text(path)
     try:
         content = json.loads(text)
@@ -57,12 +57,15 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def is_hub_name(name: str) -> bool:
-    """`owner/model` or `owner/model@revision`. A mistyped path should not reach the network."""
+    """Return whether `name` has the form `owner/model` or `owner/model@revision`.
+
+    Names with a file suffix are excluded, so that a mistyped path does not reach the network.
+    """
     return bool(_HUB_NAME.fullmatch(name)) and not name.endswith(_FILE_SUFFIXES)
 
 
 def split_revision(name: str) -> tuple[str, str | None]:
-    """A hub name's repository, and its branch, tag or commit if it has one.
+    """Split a hub name into its repository and its branch, tag or commit, if it has one.
 
     >>> split_revision("facebook/mms-1b-all@refs/pr/3")
     ('facebook/mms-1b-all', 'refs/pr/3')

@@ -1,4 +1,4 @@
-"""The user's own functions: importing those that options name, and calling them on rows."""
+"""Import the user's functions that options name, and call them on rows."""
 
 import importlib
 import os
@@ -16,7 +16,7 @@ _ONE_AT_A_TIME = threading.RLock()  # blocks run on several threads, which such 
 
 
 def names_function(text: str) -> bool:
-    """Whether `text` has the form `package.module:function`. Nothing is imported.
+    """Return whether `text` has the form `package.module:function`. Nothing is imported.
 
     >>> names_function("my.text:clean"), names_function("conv:k=3")
     (True, False)
@@ -26,13 +26,13 @@ def names_function(text: str) -> bool:
 
 @cache
 def import_function(text: str, flag: str) -> Callable[..., Any]:
-    """The callable that `text` names. `flag` is the option that gave it, for the error."""
+    """Import the callable `module:function`. `flag` names the option in an error message."""
     module, _, attribute = text.partition(":")
     if os.getcwd() not in sys.path:  # `python -m` puts it there, but a console script does not
         sys.path.append(os.getcwd())
     try:
         function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
-    except SystemExit as error:  # its code would pass for the audit's own
+    except SystemExit as error:  # its exit code would be mistaken for the audit's
         raise InputError(
             f"{flag} {text} cannot be imported: the module exits",
             'Put its script under `if __name__ == "__main__":`.',
@@ -52,7 +52,7 @@ def import_function(text: str, flag: str) -> Callable[..., Any]:
 
 
 def function_name(function: Callable[..., Any]) -> str:
-    """What a report calls a function, or an object that can be called."""
+    """Return the name of a function or a callable object, for a report."""
     described = type(function).__str__ is not object.__str__
     plain = str(function) if described else type(function).__name__
     return getattr(function, "__name__", plain)
@@ -61,7 +61,9 @@ def function_name(function: Callable[..., Any]) -> str:
 def call_on_each(
     function: Callable[[Any], Any], name: str, values: Iterable[Any], fallback: Any
 ) -> tuple[list[Any], dict[int, str]]:
-    """The result for each value, with `fallback` where the function raises, and what it raised.
+    """Call `function` on each value. Return the results, and the failures' messages by index.
+
+    A call that raises has `fallback` as its result.
 
     >>> call_on_each(lambda x: 6 // x, "divide", [2, 0], -1)
     ([3, -1], {1: 'makes divide raise ZeroDivisionError: integer division or modulo by zero'})

@@ -55,17 +55,17 @@ def test_a_span_holds_whole_words_or_else_characters(label, read, expected):
 def test_a_span_has_the_frames_and_the_cost_of_its_word():
     [span] = spans(plainly("ab cd ef"), "ab cg ef")
     assert (span.start, span.end, span.cost) == (11, 15, 10)
-    assert span.doubt < 0.01
+    assert span.decoding_loss < 0.01
 
 
 def test_a_separator_at_the_end_adds_nothing_to_the_last_word():
     assert spans(plainly("ab cd "), "ab cg")[0].cost == pytest.approx(10, abs=1e-3)
 
 
-def test_doubt_is_the_loss_of_the_models_own_reading():
+def test_a_span_has_the_loss_of_the_models_own_reading():
     scores = 5 * plainly("ab cd")
     scores[14, TOKENS.index("e")] = 50 - 1e-9  # d or e
-    assert spans(scores, "ab cg")[0].doubt == pytest.approx(np.log(2))
+    assert spans(scores, "ab cg")[0].decoding_loss == pytest.approx(np.log(2))
 
 
 def test_costs_never_pass_what_the_best_path_loses_and_differences_are_never_missed():

@@ -1,4 +1,4 @@
-"""What the two kinds of explanation share."""
+"""The parts of an explanation that are the same for manifests and for saved scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from ctcaudit.util.wording import counted, quoted
 
 @dataclass
 class Explanation:
-    """`lattice` is None if there is none to draw."""
+    """The report on one sample. `lattice` is None if its label or frame count is not known."""
 
     body: ExplainBody
     findings: list[Finding]
@@ -27,7 +27,7 @@ class Explanation:
     media: list[Path] = field(default_factory=list)  # which no output may replace
 
     def add(self, findings: Sequence[Finding]) -> None:
-        """List further findings."""
+        """Append findings to the report."""
         self.findings += findings
         self.body["findings"] += [cast(FindingEntry, each.to_dict()) for each in findings]
 
@@ -40,7 +40,7 @@ def explain_sample(
     settings: dict[str, Any],
     notes: list[str],
 ) -> Explanation:
-    """What can be said of any sample: its counts, its findings, its tokens, its bare lattice."""
+    """Return a sample's counts, findings, tokens and lattice, none of which need scores."""
     if (length := int(block.labels.lengths[row])) > MAX_EXPLAINED_TOKENS:
         raise InputError(
             f"sample {index} has {length:,} labels, and explain takes {MAX_EXPLAINED_TOKENS:,}",
@@ -64,20 +64,20 @@ def explain_sample(
 
 
 def as_index(wanted: str) -> int | None:
-    """The number that --sample gives, if it is one."""
+    """Return the value of --sample as an index, or None if it is not a number."""
     return int(wanted) if wanted.isascii() and wanted.isdigit() and len(wanted) < 19 else None
 
 
 def not_found(wanted: str, file: str, samples: int, first_id: str | None) -> InputError:
-    """The error for a --sample that names none."""
+    """Return the error for a --sample that matches no sample."""
     named = "" if first_id in (None, "0") else f"an id such as {quoted(str(first_id))}, or "
     return InputError(
         f"{file} has no sample {quoted(wanted)}", f"Give {named}an index from 0 to {samples - 1}."
     )
 
 
-def namesakes_notes(indexes: Sequence[int]) -> list[str]:
-    """`indexes` are those of all samples with the wanted id."""
+def shared_id_notes(indexes: Sequence[int]) -> list[str]:
+    """Return a note if several samples, at `indexes`, have the wanted id."""
     if len(indexes) < 2:
         return []
     others = ", ".join(map(str, indexes[1:6])) + (", ..." if indexes[6:] else "")
@@ -88,7 +88,7 @@ def namesakes_notes(indexes: Sequence[int]) -> list[str]:
 
 
 def _tokens(block: Block, row: int) -> list[TokenEntry]:
-    """Without a vocabulary the ids only tell tokens apart, and are not shown."""
+    """List a label's tokens. Without a vocabulary their ids are arbitrary, and are left out."""
     if block.unreadable[row]:
         return []
     ids, real_ids = block.labels.row_ids(row).tolist(), block.labels.are_ids

@@ -1,4 +1,4 @@
-"""One row of a manifest: its tokens, its size after each stage, and the smallest fix."""
+"""Explain one row of a manifest: its tokens, its size after each stage, and the smallest fix."""
 
 import math
 from dataclasses import replace
@@ -14,8 +14,8 @@ from ctcaudit.commands.explain.explanation import (
     Explanation,
     as_index,
     explain_sample,
-    namesakes_notes,
     not_found,
+    shared_id_notes,
 )
 from ctcaudit.errors import InputError
 from ctcaudit.media.measure import Measurer
@@ -36,7 +36,7 @@ class _Row(NamedTuple):
 
 
 def explain_row(dataset: Dataset, wanted: str, progress: Progress) -> Explanation:
-    """Only the wanted row's media is read."""
+    """Explain the row with the wanted id or index. No other row's media is read."""
     dataset.require_frames()
     (settings, cells, index), notes = _find(dataset, wanted, progress)
     block = measure_block(settings, cells, Measurer(settings.decode, 1, settings.cache))
@@ -54,12 +54,12 @@ def explain_row(dataset: Dataset, wanted: str, progress: Progress) -> Explanatio
 
 
 def _find(dataset: Dataset, wanted: str, progress: Progress) -> tuple[_Row, list[str]]:
-    """By id or, if no sample has that id, by index."""
+    """Find a row by its id or, if no row has that id, by its index. Also return any notes."""
     by_id = by_index = first_id = dropped = None
-    namesakes: list[int] = []
+    same_id: list[int] = []
     index, start = as_index(wanted), 0
     settings_of = {part.settings.file: part.settings for part in dataset.parts}
-    # The media is needed only where a filter may go by it, since that moves the indices.
+    # The media is needed only where a filter may depend on it, since dropped rows shift indices.
     unread = [
         part
         if part.settings.has_filters
@@ -76,11 +76,11 @@ def _find(dataset: Dataset, wanted: str, progress: Progress) -> tuple[_Row, list
         if index is not None and start <= index < start + len(block):
             by_index = _Row(settings, block.rows.take([index - start]), index)
         dropped = dropped or _dropped_error(block, wanted)
-        namesakes += [start + row for row in rows]
+        same_id += [start + row for row in rows]
         start += len(block)
     if (found := by_id or by_index) is None:
         raise dropped or not_found(wanted, dataset.name, start, first_id)
-    return found, namesakes_notes(namesakes)
+    return found, shared_id_notes(same_id)
 
 
 def _dropped_error(block: ManifestBlock, wanted: str) -> InputError | None:
@@ -114,7 +114,7 @@ def _stages(block: ManifestBlock, source: InputSize) -> list[StageEntry]:
 
 
 def _fix(block: ManifestBlock, source: InputSize | None) -> FixEntry:
-    """The frames that are lacking, and the least input to add that brings them, if any does."""
+    """Return how many frames are missing, and how much more input would supply them."""
     needed = max(int(block.min_frames[0]), 1)
     fix = FixEntry(frames=needed - int(block.frames[0]), unit=None, add=None, seconds=None)
     if source is None or source.rule.constant is not None:

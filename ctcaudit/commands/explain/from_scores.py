@@ -1,4 +1,4 @@
-"""One sample of a saved batch: its best path, the model's own decoding, and what costs most."""
+"""Explain one sample of a saved batch: its best path, greedy decoding and costliest tokens."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -11,14 +11,14 @@ from ctcaudit.commands.explain.explanation import (
     Explanation,
     as_index,
     explain_sample,
-    namesakes_notes,
     not_found,
+    shared_id_notes,
 )
 from ctcaudit.ctc.alignment import best_path, posterior
-from ctcaudit.ctc.batch import widen
+from ctcaudit.ctc.batch import AligningBackend, widen
 from ctcaudit.ctc.decoding import greedy_decoding
 from ctcaudit.ctc.devices import cpu_backend
-from ctcaudit.ctc.reference import to_log_probs, with_blanks
+from ctcaudit.ctc.reference import ReferenceBackend, is_small, to_log_probs, with_blanks
 from ctcaudit.ctc.spans import find_spans
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.inference.label_quality import (
@@ -41,7 +41,7 @@ _LEAST_COST = 0.01  # nats; less is not worth a line
 
 
 def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
-    """Only the wanted sample's scores are read."""
+    """Explain the sample with the wanted id or index. No other sample's scores are read."""
     validated, labeler, kind = saved.validated, saved.labeler, saved.kind
     n, notes = _find(saved, wanted)
     label, blank = validated.targets.label(n), validated.blank
@@ -51,14 +51,16 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
         log_probs = to_log_probs(scores, kind)
     loss = np.inf if (log_probs < np.inf).all() else np.nan
     decodes = not validated.invalid[n] and not np.isnan(loss)
+    small = is_small(validated.safe_frames[[n]], np.array([len(label)]), validated.classes)
+    backend: AligningBackend = ReferenceBackend() if small else cpu_backend(None, ignore)
     path = shares = None
     if decodes and not validated.infeasible[n]:
         require_bounded_lattice(len(scores), len(label), f"sample {n}")
         if len(scores) * (2 * len(label) + 1) <= MOST_POSTERIOR_CELLS:
             loss, shares = posterior(log_probs, label, blank)
         else:
-            [loss], _ = cpu_backend(None, ignore).compute(validated.batch(stored, kind, n))
-        path = best_path(log_probs, label, blank)
+            [loss], _ = backend.compute(validated.batch(stored, kind, n))
+        path = best_path(log_probs, label, blank, backend)
 
     losses, survey = np.zeros(len(validated.frames)), RowSurvey(len(validated.frames), kind)
     losses[n] = max(loss, 0.0) if kind == "logits" else loss
@@ -67,11 +69,11 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
     block = saved.block(losses, survey=survey)
     found = explain_sample(block, n, n, checks, settings, saved.notes + notes)
     for check in checks:
-        if isinstance(check, NormalizationCheck):  # the others would speak of other samples
+        if isinstance(check, NormalizationCheck):  # the other checks concern the whole batch
             found.add(check.finish(SampleStore()))
     found.body["decoding"] = _decoding(log_probs, label, blank, labeler) if decodes else None
     found.body["alignment"] = None
-    found.body["spans"] = [] if path is None else _spans(log_probs, label, blank, labeler)
+    found.body["spans"] = [] if path is None else _spans(log_probs, label, blank, labeler, backend)
     if path is not None and found.lattice is not None:
         names = found.lattice.tokens
         found.body["alignment"] = _alignment(log_probs, path, label, names, blank, labeler)
@@ -81,8 +83,8 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
 
 def _find(saved: SavedBatch, wanted: str) -> tuple[int, list[str]]:
     ids, count = saved.labels.ids or [], len(saved.labels.targets)
-    if namesakes := [n for n, id in enumerate(ids) if id == wanted]:
-        return namesakes[0], namesakes_notes(namesakes)
+    if same_id := [n for n, id in enumerate(ids) if id == wanted]:
+        return same_id[0], shared_id_notes(same_id)
     if (index := as_index(wanted)) is None or index >= count:
         raise not_found(wanted, str(saved.places.file), count, ids[0] if ids else None)
     return index, []
@@ -101,10 +103,10 @@ def _decoding(
 
 
 def _spans(
-    log_probs: np.ndarray, label: np.ndarray, blank: int, labeler: Labeler
+    log_probs: np.ndarray, label: np.ndarray, blank: int, labeler: Labeler, backend: AligningBackend
 ) -> list[SpanEntry]:
     breaks = word_breaks(labeler, separator_of(labeler))
-    spans = find_spans(log_probs, label, blank, breaks, cpu_backend(None, ignore))
+    spans = find_spans(log_probs, label, blank, breaks, backend)
     return [span_entry(span, labeler) for span in spans]
 
 
@@ -116,7 +118,7 @@ def _alignment(
     blank: int,
     labeler: Labeler,
 ) -> BestPathEntry:
-    """A span for each run of one state, blanks included, so that their costs add up."""
+    """Describe each run of one state in the path, blanks included, so that the costs add up."""
     along = log_probs[np.arange(len(path)), with_blanks(label, blank)[path]]
     edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1)).tolist() if len(path) else []
     spans: list[PathStepEntry] = []
@@ -136,9 +138,9 @@ def _alignment(
                 "decoded": list(map(labeler.token, preferred)),
             }
         )
-    dearest = sorted(spans, key=lambda span: -(span["cost"] or 0))[:COSTLIEST]
+    by_cost = sorted(spans, key=lambda span: -(span["cost"] or 0))[:COSTLIEST]
     return {
         "loss": 0.0 - float(along.sum()),
         "spans": spans,
-        "costliest": [span for span in dearest if (span["cost"] or 0) >= _LEAST_COST],
+        "costliest": [span for span in by_cost if (span["cost"] or 0) >= _LEAST_COST],
     }

@@ -1,1 +1,1 @@
-"""Runs a trained model on the inputs of a dataset."""
+"""One runner for each kind of trained model."""

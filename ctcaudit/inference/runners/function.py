@@ -1,4 +1,4 @@
-"""A model that is the user's own function, from a waveform or an image to scores."""
+"""Run a user's function from a waveform or an image to scores as a model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from ctcaudit.util.user_code import import_function
 
 @dataclass(frozen=True)
 class FunctionRunner:
-    """`name` is `module:function`. Nothing tells when its weights change, so no result is kept."""
+    """A `Runner` for `module:function`. It has no fingerprint, since its weights are not known."""
 
     name: str
     sample_rate: int
@@ -30,7 +30,7 @@ class FunctionRunner:
     fingerprint = None
 
     def run(self, inputs: Sequence[Any]) -> list[Output]:
-        """Calls the function once for each input."""
+        """Call the function once for each input."""
         return list(map(self._run_one, inputs))
 
     def _run_one(self, given: Any) -> Output:

@@ -1,4 +1,4 @@
-"""A Hugging Face CTC model: its files, and its logits for clips of any length.
+"""Run a Hugging Face CTC model on batches of audio clips.
 
 Only weights and settings are read. The code that runs is always that of transformers itself.
 """
@@ -34,7 +34,7 @@ _LEAKY_OPTIONS = ("add_adapter", "conv_pos_batch_norm")
 
 
 class HuggingFaceRunner:
-    """torch is imported and the weights are loaded only when a clip needs them."""
+    """A `Runner` for a transformers model. It imports torch and loads the weights on first use."""
 
     takes = "audio"
 
@@ -58,12 +58,12 @@ class HuggingFaceRunner:
 
     @cached_property
     def device(self) -> str:
-        """Settled late, since a cluster's workers may have cards that this machine lacks."""
+        """The device, chosen on first use, since workers may have GPUs that this machine lacks."""
         return _choose_device(self._asked_device)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the weights and the settings, but not with the folder's name."""
+        """A hash of the weights and the settings, which does not depend on the folder's name."""
         settings = sorted(
             p for pattern in _BESIDES_WEIGHTS for p in self._files.folder.glob(pattern)
         )
@@ -77,7 +77,7 @@ class HuggingFaceRunner:
         return digest.hexdigest()
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[Output]:
-        """The output for each clip, as if it had been run alone."""
+        """Return the output for each clip, as if it had been run alone."""
         step = 1 / (self._rule.frames_per_second or 1)
         return [  # some front ends add a frame that the model's own loss leaves out
             Output(logits[: self._rule.frames_of(len(clip))], step)
@@ -107,7 +107,10 @@ class HuggingFaceRunner:
         return [each.float().cpu().numpy() for each in outputs]
 
     def _run_padded(self, waves: list[Any]) -> list[Any]:
-        """The feature encoder may normalize over all of time, so it gets one clip at a time."""
+        """Run the clips as one masked batch.
+
+        The feature encoder may normalize over all of time, so it gets one clip at a time.
+        """
         import torch
         from torch.nn.utils.rnn import pad_sequence
 
@@ -124,7 +127,7 @@ class HuggingFaceRunner:
         return [rows[: len(own)] for rows, own in zip(logits, features, strict=True)]
 
     def _run_by_length(self, inputs: list[Any]) -> list[Any]:
-        """Only inputs of one shape share a batch, so nothing is padded."""
+        """Run inputs of equal shape together, so that nothing is padded."""
         import torch
 
         _, model = self._loaded
@@ -194,10 +197,10 @@ def _choose_device(device: str) -> str:
     index = parse_device(device)
     if device == "cpu":
         return "cpu"
-    cards = import_extra("torch", "score", "score").cuda.device_count()
+    gpus = import_extra("torch", "score", "score").cuda.device_count()
     if index is None:
-        return "cuda:0" if cards else "cpu"
-    if index >= cards:
+        return "cuda:0" if gpus else "cpu"
+    if index >= gpus:
         raise DeviceError(
             f"torch sees no cuda:{index}", "Install a CUDA build of torch, or give --device cpu."
         )
@@ -205,7 +208,7 @@ def _choose_device(device: str) -> str:
 
 
 def _download(name: str, revision: str, patterns: Sequence[str]) -> None:
-    """Into the snapshot that the settings came from."""
+    """Download weights into the snapshot that the settings came from."""
     from huggingface_hub import snapshot_download
 
     try:
@@ -219,7 +222,7 @@ def _download(name: str, revision: str, patterns: Sequence[str]) -> None:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """transformers warns of things that are checked here, and draws its own progress bars."""
+    """Silence the progress bars of transformers, and its warnings, whose causes we check."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

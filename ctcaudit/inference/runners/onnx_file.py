@@ -1,4 +1,4 @@
-"""A recogniser in an ONNX file, for lines of text or for waveforms."""
+"""Run an ONNX model on images of text lines or on waveforms."""
 
 import hashlib
 import math
@@ -20,6 +20,7 @@ from ctcaudit.inference.runners.runner import (
     audio_step,
     first_line,
 )
+from ctcaudit.options.groups import ModelRunOptions
 
 _USE_A_FUNCTION = "Wrap the model in a function, and give --model module:function."
 _CHANNELS = {1: "L", 3: "RGB"}
@@ -28,7 +29,7 @@ _PADDLE_HEIGHT, _PADDLE_LEAST_WIDTH = 48, 320
 
 @dataclass(frozen=True)
 class LineInput:
-    """How an image becomes a model's input.
+    """The preprocessing that turns the image of a line into a model's input.
 
     width:       None if the model takes any. Otherwise a line is stretched to it, unless `paddle`.
     pixel_range: the values of black and of white.
@@ -43,7 +44,7 @@ class LineInput:
     paddle: bool
 
     def prepare(self, image: Any) -> tuple[np.ndarray, float]:
-        """A batch of one, and the width that it stands for in the pixels of `image`."""
+        """Return a batch of one, and its width, padding included, in the pixels of `image`."""
         from PIL.Image import Resampling
 
         scaled = math.ceil(image.width * self.height / image.height)
@@ -62,7 +63,7 @@ class LineInput:
 
 @dataclass(frozen=True)
 class OnnxRunner:
-    """`line` is None for a model of audio. `tokens` is the dictionary that a PP-OCR file holds."""
+    """A `Runner` for an ONNX file. `line` is None for audio; `tokens` is a PP-OCR dictionary."""
 
     name: str
     path: Path
@@ -75,18 +76,18 @@ class OnnxRunner:
 
     @property
     def takes(self) -> str:
-        """By the shape of its input."""
+        """The kind of input, inferred from the input's shape."""
         return "image" if self.line else "audio"
 
     @cached_property
     def device(self) -> str:
-        """A card only where the session did start on one."""
-        on_card = self._session.get_providers()[0] == "CUDAExecutionProvider"
-        return f"cuda:{parse_device(self.asked_device) or 0}" if on_card else "cpu"
+        """The device that the session actually runs on."""
+        on_gpu = self._session.get_providers()[0] == "CUDAExecutionProvider"
+        return f"cuda:{parse_device(self.asked_device) or 0}" if on_gpu else "cpu"
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the file, of weights beside it under its name, and of how it is fed."""
+        """A hash of the file, of files named after it, and of the preprocessing."""
         digest = hashlib.sha256(repr((self.sample_rate, self.kind, self.line)).encode())
         beside = (path for path in self.path.parent.iterdir() if path.is_file())
         for path in sorted(path for path in beside if path.name.startswith(self.path.name)):
@@ -95,7 +96,7 @@ class OnnxRunner:
         return digest.hexdigest()
 
     def run(self, inputs: Sequence[Any]) -> list[Output]:
-        """One input at a time, since padding to a common width would change the scores."""
+        """Run the inputs one at a time, since padding to a common width changes the scores."""
         return list(map(self._run_one, inputs))
 
     def _run_one(self, given: Any) -> Output:
@@ -120,18 +121,10 @@ class OnnxRunner:
         return _open_session(self.name, self.path, version, self.asked_device, self.threads)
 
 
-def open_onnx(
-    name: str,
-    *,
-    device: str,
-    threads: int | None,
-    kind: ScoreKind | None,
-    sample_rate: int | None,
-    height: int | None,
-    pixel_range: tuple[float, float] | None,
-) -> OnnxRunner:
-    """The keywords are the flags. They must supply what the file does not state."""
-    runner = OnnxRunner(name, Path(name).expanduser().absolute(), device, threads)
+def open_onnx(name: str, options: ModelRunOptions) -> OnnxRunner:
+    """Open an ONNX file. The options must supply the preprocessing that the file does not state."""
+    kind, height, pixel_range = options.input, options.height, _pixel_range(options.pixel_range)
+    runner = OnnxRunner(name, Path(name).expanduser().absolute(), options.device, options.threads)
     if not runner.path.is_file():
         raise InputError(f"--model {name} is not a file", "Check the path.")
     session = runner._session
@@ -144,9 +137,9 @@ def open_onnx(
         )
     shape = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
     if len(shape) == 2:
-        if sample_rate is None:
+        if options.sample_rate is None:
             raise InputError(f"{name} does not state the rate of its audio", "Give --sample-rate.")
-        return replace(runner, sample_rate=sample_rate, kind=kind or "logits")
+        return replace(runner, sample_rate=options.sample_rate, kind=kind or "logits")
     if characters := session.get_modelmeta().custom_metadata_map.get("character"):
         # Not splitlines: a dictionary may hold characters that Unicode counts as line ends.
         tokens = ("<blank>", *characters.replace("\r\n", "\n").removesuffix("\n").split("\n"), " ")
@@ -155,6 +148,20 @@ def open_onnx(
         return replace(runner, kind=kind or "probs", line=line, tokens=tokens)
     line = _line_input(name, shape, height, pixel_range, paddle=False)
     return replace(runner, kind=kind or "logits", line=line)
+
+
+def _pixel_range(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        black, white = map(float, text.split(","))
+    except ValueError:
+        black = white = math.nan
+    if not 0 < abs(white - black) < math.inf:
+        raise InputError(
+            f"--pixel-range is {text}", "Give the values of black and white, as in 0,1 or 0,255."
+        )
+    return black, white
 
 
 def _line_input(

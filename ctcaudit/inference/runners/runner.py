@@ -1,4 +1,4 @@
-"""What it takes to run a trained model, and how a long recording goes through one."""
+"""The interface of a trained model, and windowed inference for long recordings."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -14,9 +14,9 @@ CONTEXT_SECONDS = 3  # at each inner end of a window, whose frames are dropped
 
 
 class Output(NamedTuple):
-    """A model's answer for one input.
+    """A model's output for one input.
 
-    logits: (T, V) float32. Probabilities come as their logarithms.
+    logits: (T, V) float32. Probabilities are converted to their logarithms.
     step:   the seconds, or the pixels of the image as it was given, from one frame to the next.
     """
 
@@ -33,30 +33,30 @@ class Runner(Protocol):
 
     @property
     def name(self) -> str:
-        """As the user gave it."""
+        """The value of --model."""
 
     @property
     def takes(self) -> str | None:
-        """`audio` or `image`, or None if that is not known."""
+        """The kind of input: `audio`, `image`, or None if it is not known."""
 
     @property
     def sample_rate(self) -> int:
-        """The rate of the audio that it is given."""
+        """The sample rate that the model expects, in Hz."""
 
     @property
     def device(self) -> str:
-        """Where it runs: `cpu` or `cuda:N`."""
+        """The device that the model runs on: `cpu` or `cuda:N`."""
 
     @property
     def fingerprint(self) -> str | None:
-        """Changes whenever its outputs might. None if that cannot be told."""
+        """A hash that changes whenever the outputs might, or None if there is no such hash."""
 
     def run(self, inputs: Sequence[Any]) -> list[Output]:
-        """The output for each mono float32 waveform or Pillow image, as if it were run alone."""
+        """Return the output for each mono float32 waveform or Pillow image, as if run alone."""
 
 
 def recognize(runner: Runner, inputs: Sequence[Any]) -> list[Output]:
-    """As `runner.run`, for recordings of any length."""
+    """Return `runner.run(inputs)`, but split very long recordings into overlapping windows."""
     longest = LONGEST_PASS_SECONDS * runner.sample_rate
     long = [isinstance(each, np.ndarray) and len(each) > longest for each in inputs]
     short = [each for each, is_long in zip(inputs, long, strict=True) if not is_long]
@@ -68,7 +68,7 @@ def recognize(runner: Runner, inputs: Sequence[Any]) -> list[Output]:
 
 
 def _in_windows(runner: Runner, wave: np.ndarray) -> Output:
-    """Each window starts on a frame of the one before, so that their frames can be joined."""
+    """Run a recording in windows that start on frame boundaries, and join their frames."""
     rate = runner.sample_rate
     parts: list[np.ndarray] = []
     window = WINDOW_SECONDS * rate
@@ -85,7 +85,7 @@ def _in_windows(runner: Runner, wave: np.ndarray) -> Output:
 
 
 def as_logits(scores: np.ndarray, kind: ScoreKind, name: str) -> np.ndarray:
-    """(T, V) float32 from what a model gave for one input, which may have a batch axis of 1."""
+    """Convert a model's scores for one input to (T, V) float32 logits, without a batch axis."""
     if scores.ndim == 3 and 1 in scores.shape[:2]:
         scores = scores.reshape(scores.shape[0] * scores.shape[1], scores.shape[2])
     if scores.ndim != 2 or scores.dtype.kind != "f" or scores.shape[1] < 2:
@@ -106,10 +106,10 @@ def as_logits(scores: np.ndarray, kind: ScoreKind, name: str) -> np.ndarray:
 
 
 def audio_step(samples: int, frames: int, rate: int) -> float:
-    """The seconds from one frame to the next, for a model that does not state its stride."""
+    """Estimate the seconds per frame of a model that does not state its stride."""
     return samples / max(frames, 1) / rate
 
 
 def first_line(error: BaseException) -> str:
-    """What a library's error says, in short."""
+    """Return the first line of an error's message, or the error's type if it has no message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -8,10 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ctcaudit.ctc.batch import Backend, Batch, Gradient, computing_type, lattice_cells, widen
-from ctcaudit.ctc.devices import choose_backend, cpu_backend
+from ctcaudit.ctc.batch import (
+    AligningBackend,
+    Backend,
+    Batch,
+    Gradient,
+    computing_type,
+    lattice_cells,
+    widen,
+)
+from ctcaudit.ctc.devices import Notice, choose_backend, cpu_backend, parse_device
 from ctcaudit.ctc.layouts import LengthMismatch, batch_major
 from ctcaudit.ctc.reductions import reduction_weights
+from ctcaudit.ctc.reference import ReferenceBackend, is_small
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
 from ctcaudit.inference.control_losses import ControlLosses, rival_losses
@@ -56,22 +65,25 @@ class SavedScores:
             self.notes.append(f"no loss was computed{unwritten}")
             return
         require_bounded_lattices(saved, options.logits)
-        lengths = saved.validated.targets.lengths
-        cells = lattice_cells(saved.validated.safe_frames, lengths)
-        backend = choose_backend(options.device, options.threads, cells, progress.notice)
-        weights = reduction_weights(options.reduction, lengths)
-        block = self._compute(saved, backend, weights, progress)
+        backend, aligner = backends_for(saved, options.device, options.threads, progress.notice)
+        weights = reduction_weights(options.reduction, saved.validated.targets.lengths)
+        block = self._compute(saved, backend, aligner, weights, progress)
         self._describe(saved, block, backend, weights)
         yield block
 
     def _compute(
-        self, saved: SavedBatch, backend: Backend, weights: np.ndarray, progress: Progress
+        self,
+        saved: SavedBatch,
+        backend: Backend,
+        aligner: AligningBackend,
+        weights: np.ndarray,
+        progress: Progress,
     ) -> Block:
         options, scores, validated = self._options, saved.scores, saved.validated
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
         fitter = gradient = None
-        rivals: list[ControlLosses] = []
+        controls: list[ControlLosses] = []
         output: Any = nullcontext()
         if options.grad:
             gradient = Gradient(weights, options.zero_infinity)
@@ -85,10 +97,9 @@ class SavedScores:
                 )
                 survey.add(batch, start)
                 if start == 0 and not (self._ranks or survey.unnormalized.any()):
-                    rivals = rival_losses(batch, lambda each: backend.compute(each).losses)
+                    controls = rival_losses(batch, lambda each: backend.compute(each).losses)
                 if self._ranks:
                     if fitter is None:
-                        aligner = cpu_backend(options.threads, progress.notice)
                         separator = separator_of(saved.labeler, batch)
                         fitter = Fitter(saved.labeler, separator, backend, aligner)
                     fits += fitter.fit(batch, losses[start:stop])
@@ -106,7 +117,7 @@ class SavedScores:
             fits = reversed_fits(fits) if backwards else fits
             ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
         zeroed = options.zero_infinity
-        return saved.block(losses, survey=survey, rivals=rivals, zeroed=zeroed, **ranking)
+        return saved.block(losses, survey=survey, rivals=controls, zeroed=zeroed, **ranking)
 
     def _describe(
         self, saved: SavedBatch, block: Block, backend: Backend, weights: np.ndarray
@@ -136,6 +147,17 @@ class SavedScores:
             reduced = float((weights * scores.shown_losses).sum())
         if options.reduction != "none" and math.isfinite(reduced):
             self.summary["loss"] = reduced
+
+
+def backends_for(
+    saved: SavedBatch, device: str, threads: int | None, notice: Notice
+) -> tuple[Backend, AligningBackend]:
+    """Return the back ends for the losses and the best paths. A small batch compiles nothing."""
+    frames, lengths = saved.validated.safe_frames, saved.validated.targets.lengths
+    if parse_device(device) is None and is_small(frames, lengths, saved.validated.classes):
+        return ReferenceBackend(), ReferenceBackend()
+    backend = choose_backend(device, threads, lattice_cells(frames, lengths), notice)
+    return backend, cpu_backend(threads, notice)
 
 
 def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:

@@ -1,1 +1,1 @@
-"""A model that is run over a manifest."""
+"""Run a trained model over the rows of manifests."""

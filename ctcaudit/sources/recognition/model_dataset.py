@@ -1,4 +1,4 @@
-"""A dataset together with a trained model, which is run over it here or on a cluster."""
+"""Run a trained model over a dataset in batches, in this process or on a cluster."""
 
 import math
 import os
@@ -8,16 +8,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from ctcaudit.ctc.devices import Notice, parse_device
-from ctcaudit.errors import InputError, import_extra
+from ctcaudit.errors import InputError
 from ctcaudit.frame_rules import FrameRule
-from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.inference.runners.function import FunctionRunner
-from ctcaudit.inference.runners.huggingface import HuggingFaceRunner
-from ctcaudit.inference.runners.onnx_file import OnnxRunner, open_onnx
+from ctcaudit.inference.runners.onnx_file import OnnxRunner
+from ctcaudit.inference.runners.opening import open_runner, runner_notes
 from ctcaudit.inference.runners.runner import Runner
+from ctcaudit.inference.samples import ModelFailure, Sample
 from ctcaudit.labels import Labeler
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.media.stored import ByteRange
@@ -25,23 +26,22 @@ from ctcaudit.options.groups import DatasetOptions, ModelRunOptions
 from ctcaudit.report.findings import Finding
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
-from ctcaudit.sources.recognition.samples import ModelFailure, Sample, batches, effort, unrunnable
-from ctcaudit.toolkits import make_rule
-from ctcaudit.toolkits.config import Config, parse_overrides
-from ctcaudit.util.hub import is_hub_name
 from ctcaudit.util.progress import Progress, ignore
-from ctcaudit.util.user_code import import_function, names_function
-from ctcaudit.util.wording import quoted
+
+IMAGES_PER_BATCH = 16
 
 Result = TypeVar("Result")
-# What to do with one batch: it gives a result or a finding for each sample. It must be picklable.
+# Processes one batch, and returns a result or a finding for each sample. It must be picklable.
 Work = Callable[[Runner, Labeler, list[Sample], Notice], Sequence[Result | Finding]]
 
 _one_at_a_time = Lock()  # a worker may have several threads, and its model is shared
 
 
 class ModelDataset:
-    """`rule` gives the frames of a Hugging Face model. Other models have none until they run."""
+    """A dataset and the model to run over it.
+
+    `rule` predicts the frame counts of a Hugging Face model. It is None for other models.
+    """
 
     def __init__(self, given: Any, model: str, options: ModelRunOptions) -> None:
         if not 0 < options.batch_seconds < math.inf:
@@ -52,18 +52,15 @@ class ModelDataset:
         if options.scheduler == "local" and options.threads is None:  # a process for each core
             options = replace(options, threads=1)
         self._options, self.threads = options, options.threads
-        self.runner, self.rule = _open_runner(model, options)
+        self.runner, self.rule = open_runner(model, options)
         self.dataset = _open_for(self.runner, self.rule, given, options)
         self.files = self.dataset.files + [Path(model)] * os.path.isfile(model)
-        self.notes = self.dataset.reading_notes  # the rule's caveats concern training
-        self.notes += _unused_flags(self.runner, options)
-        line = self.runner.line if isinstance(self.runner, OnnxRunner) else None
-        if line and line.width and not line.paddle:
-            self.notes.append(f"each line is stretched to the model's width, {line.width}")
+        # The frame rule's caveats are left out, because they concern training.
+        self.notes = self.dataset.reading_notes + runner_notes(self.runner, options)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """For a report's header. Each worker of a cluster settles its own device."""
+        """The settings for a report's header. On a cluster, each worker chooses its device."""
         device = self._options.device if self._options.scheduler else self.runner.device
         shown = {name: value for name, value in self.dataset.settings.items() if name != "frames"}
         return shown | {"model": self.runner.name, "device": device}
@@ -74,30 +71,30 @@ class ModelDataset:
         progress: Progress,
         names: Callable[[ManifestBlock], Sequence[str]] | None = None,
     ) -> Generator[tuple[ManifestBlock, dict[int, Result | Finding]], None, None]:
-        """Each block, with the results by row. `names` gives those of a block's samples.
+        """Yield each block with the results of `work` by row. `names` gives each `Sample.name`.
 
-        A row has no result if the checks of a manifest find its fault.
+        A row has no result if the manifest checks already report why it cannot be run.
         """
         seconds, done = self._options.batch_seconds, 0
         failure, has_run = None, False
         total = sum(
-            effort(block, rows)
+            _progress_units(block, rows)
             for block in self.dataset.blocks(progress)
-            for rows in batches(block, seconds)
+            for rows in _batches(block, seconds)
         )
         with ExitStack() as stack:
             run = self._executor(stack, work, progress)
             for block in stack.enter_context(closing(self.dataset.blocks())):
                 own_names = names(block) if names else [""] * len(block)
-                groups = list(batches(block, seconds))
-                tasks = ([Sample.of(block, row, own_names[row]) for row in g] for g in groups)
+                groups = list(_batches(block, seconds))
+                tasks = ([_sample(block, row, own_names[row]) for row in g] for g in groups)
                 results: dict[int, Result | Finding] = dict(_not_run(block))
                 progress.update("running the model", done, total)
                 for rows, found in zip(groups, run(block.labeler, tasks), strict=True):
                     for row, result in zip(rows, found, strict=True):
                         if not (isinstance(result, Finding) and _is_faulty(block, row)):
                             results[row] = result
-                    done += effort(block, rows)
+                    done += _progress_units(block, rows)
                     progress.update("running the model", done, total)
                 for _, result in sorted(results.items()):
                     failure = failure or (result if isinstance(result, ModelFailure) else None)
@@ -117,11 +114,11 @@ class ModelDataset:
         from ctcaudit.sources import cluster
 
         on_cluster = stack.enter_context(cluster.mapping(address, self._options.workers, progress))
-        job = partial(_work_alone, work, runner)
+        job = partial(_run_on_worker, work, runner)
         return lambda labeler, tasks: on_cluster(job, ((labeler, samples) for samples in tasks))
 
 
-def _work_alone(work: Work[Any], runner: Runner, task: tuple[Labeler, list[Sample]]) -> Any:
+def _run_on_worker(work: Work[Any], runner: Runner, task: tuple[Labeler, list[Sample]]) -> Any:
     labeler, samples = task
     stored = samples[0].stored
     path = stored.path if isinstance(stored, ByteRange) else stored
@@ -134,11 +131,11 @@ def _work_alone(work: Work[Any], runner: Runner, task: tuple[Labeler, list[Sampl
 
 
 def _not_run(block: ManifestBlock) -> Iterator[tuple[int, Finding]]:
-    """The rows that would otherwise pass, though nothing is known of how they fit."""
+    """Yield `not-scored` for rows that cannot be run and that no other check reports."""
     for row in range(len(block)):
-        told = block.unreadable[row] or _is_faulty(block, row)
-        told = told or (block.rule is not None and block.frames[row] <= 0)
-        if not told and (reason := unrunnable(block, row)):
+        reported = block.unreadable[row] or _is_faulty(block, row)
+        reported = reported or (block.rule is not None and block.frames[row] <= 0)
+        if not reported and (reason := _why_unrunnable(block, row)):
             yield row, Finding("not-scored", reason)
 
 
@@ -146,70 +143,61 @@ def _is_faulty(block: ManifestBlock, row: int) -> bool:
     return block.inputs.files is not None and bool(block.inputs.files.faulty[row])
 
 
-def _open_runner(name: str, options: ModelRunOptions) -> tuple[Runner, FrameRule | None]:
-    if name.lower().endswith(".onnx"):
-        onnx = open_onnx(
-            name,
-            device=options.device,
-            threads=options.threads,
-            kind=options.input,
-            sample_rate=options.sample_rate,
-            height=options.height,
-            pixel_range=_pixel_range(options.pixel_range),
-        )
-        return onnx, None
-    if names_function(name) and not os.path.exists(name):
-        import_function(name, "--model")
-        rate = options.sample_rate or DEFAULT_SAMPLE_RATE
-        device = "cpu" if options.device == "auto" else options.device
-        return FunctionRunner(name, rate, options.input or "logits", device), None
-    if is_hub_name(name) and not os.path.exists(name):
-        import_extra("huggingface_hub", "score", name)  # `hf` alone would not be enough
-    rule = make_rule(name, overrides=options.set)
-    if rule is None or rule.files is None or rule.name != rule.files.name:
-        raise InputError(
-            f"--model {name} gives only a number of frames, and this command runs a real model",
-            "Name a Hugging Face CTC model, such as facebook/wav2vec2-base-960h, or its folder; an "
-            "ONNX file; or a function, as in my_module:my_function.",
-        )
-    saved = Config(name, rule.files.settings("config.json"))
-    for path, value in parse_overrides(options.set).items():
-        if (key := path.lstrip("+")) != "target_lang" and saved.get(key) != value:
-            raise InputError(
-                f"--set {quoted(path)}: {name} was trained and saved with another value",
-                "Leave that out. Only target_lang can change once a model has its weights.",
-            )
-    return HuggingFaceRunner(rule, options.device, options.threads), rule
+def _sample(block: ManifestBlock, row: int, name: str) -> Sample:
+    stored, files = block.stored_media(row), block.inputs.files
+    assert stored is not None and files is not None
+    label = block.labels.row_ids(row).copy()
+    channel = cast("int | None", block.cell("channel", row))
+    return Sample(files.kind, stored, block.segment(row), block.crop(row), label, name, channel)
 
 
-def _unused_flags(runner: Runner, options: ModelRunOptions) -> list[str]:
-    """Notes, not errors, since a config may set these for other commands."""
-    names: tuple[str, ...] = () if isinstance(runner, OnnxRunner) else ("height", "pixel_range")
-    if isinstance(runner, HuggingFaceRunner):
-        names += ("input",) + ("sample_rate",) * (options.sample_rate != runner.sample_rate)
-    given = [name.replace("_", "-") for name in names if getattr(options, name) is not None]
-    given += ["set"] * bool(options.set and not isinstance(runner, HuggingFaceRunner))
-    return [f"--{flag} does not apply to {runner.name}, and is not used" for flag in given]
+def _batches(block: ManifestBlock, batch_seconds: float) -> Iterator[list[int]]:
+    """Yield the rows that the model can be run on, in batches that are the same in every run.
+
+    Clips come longest first, so that a lack of memory shows early.
+    """
+    able = ~block.unreadable & (block.frames > 0 if block.rule else True)
+    rows = [row for row in np.flatnonzero(able).tolist() if _why_unrunnable(block, row) is None]
+    seconds = _clip_seconds(block)
+    if seconds is not None:
+        rows.sort(key=lambda row: -seconds[row])
+    start = 0
+    while start < len(rows):
+        count = IMAGES_PER_BATCH
+        if seconds is not None:
+            count = max(int(batch_seconds / max(seconds[rows[start]], 0.01)), 1)
+        yield rows[start : start + count]
+        start += count
 
 
-def _pixel_range(text: str | None) -> tuple[float, float] | None:
-    if text is None:
+def _progress_units(block: ManifestBlock, rows: list[int]) -> int:
+    """Return the milliseconds of audio, or the number of images, in these rows."""
+    seconds = _clip_seconds(block)
+    return len(rows) if seconds is None else round(1000 * seconds[rows].sum())
+
+
+def _why_unrunnable(block: ManifestBlock, row: int) -> str | None:
+    """Return the reason why a row has no input for a model, or None if it has one."""
+    files = block.inputs.files
+    if block.stored_media(row) is None:
+        kind, problem = (files.kind, files.of(row).problem) if files else ("media", "")
+        return f"the {kind} {problem}" if problem else f"names no {kind} file"
+    if block.cell("crop_width", row) is not None and block.crop(row) is None:
+        return "gives the size of its crop, but not where it lies in the image"
+    return None
+
+
+def _clip_seconds(block: ManifestBlock) -> np.ndarray | None:
+    files = block.inputs.files
+    if files is None or files.kind != "audio" or block.seconds is None:
         return None
-    try:
-        black, white = map(float, text.split(","))
-    except ValueError:
-        black = white = math.nan
-    if not 0 < abs(white - black) < math.inf:
-        raise InputError(
-            f"--pixel-range is {text}", "Give the values of black and white, as in 0,1 or 0,255."
-        )
-    return black, white
+    return np.nan_to_num(block.seconds)
 
 
 def _open_for(
     runner: Runner, rule: FrameRule | None, given: Any, options: ModelRunOptions
 ) -> Dataset:
-    """The labels must have the model's ids, and the manifests the media that it takes."""
+    """Open the dataset with the model's tokenizer, and check that it has the right media."""
     model, overrides = (runner.name, options.set) if rule else (None, ())
     changes: dict[str, Any] = {"model": model, "set": overrides, "media": "header"}
     if isinstance(runner, OnnxRunner) and runner.tokens and options.vocab is None:

@@ -1,4 +1,4 @@
-"""A dataset together with what a trained model makes of it, as a source."""
+"""The source of `score`: a dataset, with a trained model's results for each sample."""
 
 import math
 import shlex
@@ -17,20 +17,20 @@ from ctcaudit.inference.label_quality import (
     reversed_fits,
     separator_of,
 )
+from ctcaudit.inference.logits_folder import LogitsFolder
+from ctcaudit.inference.score_cache import ScoreCache, ScoredSample
+from ctcaudit.inference.scoring import Scorer
 from ctcaudit.options.commands import ScoreOptions
 from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.block import Scores
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.sources.recognition.journal import Journal, ScoredSample
-from ctcaudit.sources.recognition.logits_folder import LogitsFolder
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
-from ctcaudit.sources.recognition.scoring import Scorer
 from ctcaudit.util.progress import Progress, ignore
 from ctcaudit.util.wording import counted
 
 
-class Recognition:
-    """The blocks of a dataset, with the frames that the model really gave, and their scores."""
+class ScoredDataset:
+    """A source that yields a dataset's blocks with the model's frame counts, losses and fits."""
 
     def __init__(self, options: ScoreOptions) -> None:
         self._options = options
@@ -38,19 +38,19 @@ class Recognition:
         self.files, self.notes = self._opened.files, self._opened.notes
         self.settings = self._opened.settings
         self.summary: dict[str, Any] = {}
-        self._reversed: bool | None = None  # the first block that can tell decides
+        self._reversed: bool | None = None  # decided by the first block that has decodings
 
     def blocks(self, progress: Progress) -> Iterator[ManifestBlock]:
-        """Runs the model, or recalls its results from the journal."""
+        """Run the model, or read its results from the cache, and yield each block."""
         options, opened = self._options, self._opened
-        settings, journal = opened.dataset.parts[0].settings, None
+        settings, cache = opened.dataset.parts[0].settings, None
         if fingerprint := opened.runner.fingerprint:
             notice = ignore if options.scheduler else progress.notice
-            journal = Journal(settings.cache, fingerprint, notice)
+            cache = ScoreCache(settings.cache, fingerprint, notice)
         saved = LogitsFolder(Path(options.save_logits), self.files) if options.save_logits else None
         folder = saved.folder.absolute() if saved else None
-        scorer = Scorer(opened.rule, journal, folder, opened.threads)
-        samples = scored = recalled = 0
+        scorer = Scorer(opened.rule, cache, folder, opened.threads)
+        samples = scored = cached = 0
         names: list[str] = []
 
         def file_names(block: ManifestBlock) -> list[str]:
@@ -63,14 +63,14 @@ class Recognition:
             for block, results in blocks:
                 for row, result in sorted(results.items()):
                     if isinstance(result, ScoredSample):
-                        scored, recalled = scored + 1, recalled + result.recalled
+                        scored, cached = scored + 1, cached + result.from_cache
                         if saved:
                             saved.add_label(names[row], block.labels.row_ids(row))
                 samples += len(block)
                 yield self._with_results(block, results)
         self.summary = {**opened.dataset.summary, "scored": scored}
-        if journal and recalled:
-            progress.notice(f"{recalled:,} of {scored:,} results came from {journal.path}")
+        if cache and cached:
+            progress.notice(f"{cached:,} of {scored:,} results came from {cache.path}")
         if scored < samples:
             unscored = counted(samples - scored, "sample")
             self.notes.append(f"not scored: {unscored}, for which an error says why")
@@ -117,7 +117,7 @@ class Recognition:
 
 
 def nan_output(block: ManifestBlock, row: int) -> Finding:
-    """The finding for a row on which the model's output has no loss."""
+    """Return the finding for a row on which the model's output is not finite."""
     is_audio = block.inputs.files is not None and block.inputs.files.kind == "audio"
     hint = "'ctcaudit check --media full' shows whether the audio holds NaN or infinite samples."
     hint = hint if is_audio else "Check the model, and the range of the pixels that it is given."

@@ -14,7 +14,7 @@ import torch
 from ctcaudit.sources.arrays import source
 from tests.commands.loss.reading import codes, finding, losses, refusal, statuses
 from tests.ctc.oracles import make_batch, torch_float64
-from tests.support import run_cli
+from tests.support import SAMPLE_DATA, run_cli
 
 SCORES = (np.random.default_rng(0).integers(-64, 64, (3, 7, 9)) / 16).astype(np.float32)
 LABELS, FRAMES = [[1, 2, 2], [8], [4, 5]], [7, 4, 6]
@@ -272,3 +272,12 @@ def test_an_absurd_lattice_is_refused_under_a_cap_on_memory(tmp_path):
     environment = os.environ | {"OMP_NUM_THREADS": "1"}  # each thread reserves memory
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=120)
     assert (done.returncode, b"past the limit of 1e+12" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", [["loss", "--rank"], ["explain", "--sample", "0"]])
+def test_a_small_batch_needs_no_compiled_kernel(command):
+    script = "import runpy, sys; sys.modules['numba'] = None; "
+    script += "runpy.run_module('ctcaudit', run_name='__main__')"
+    arguments = [sys.executable, "-c", script, *command, "logits.npy", "labels.txt", "--json"]
+    done = subprocess.run(arguments, cwd=SAMPLE_DATA, capture_output=True, timeout=120)
+    assert "error" not in json.loads(done.stdout)

@@ -93,7 +93,9 @@ def test_the_model_and_the_preview_get_the_channel_that_a_manifest_names(work):
 
 def test_a_given_threshold_goes_by_the_misfit_alone(work):
     write_lines(work)
-    assert score(work, READ, *VOCAB, "--threshold", 2)["findings"] == []
+    report = score(work, READ, *VOCAB, "--threshold", 2)
+    assert report["findings"] == []
+    assert any("add --span-threshold" in note for note in report["notes"])
     [finding] = score(work, READ, *VOCAB, "--threshold", 0.1)["findings"]
     assert finding["spans"][0]["label"] == "beed"
 
@@ -246,17 +248,17 @@ def test_a_cluster_gives_the_same_report(work):
     )
 
 
-def test_the_loss_is_computed_on_the_card_that_the_model_runs_on(work, monkeypatch):
+def test_the_loss_is_computed_on_the_gpu_that_the_model_runs_on(work, monkeypatch):
     from ctcaudit.ctc.devices import cpu_backend
 
-    class Card:
+    class Gpu:
         def compute(self, batch):
             computed.append(len(batch))
             return cpu_backend(1, print).compute(batch)
 
     computed = []
     monkeypatch.setattr(
-        "ctcaudit.sources.recognition.scoring.trusted_card", lambda index, _: {1: Card()}[index]
+        "ctcaudit.inference.scoring.trusted_card", lambda index, _: {1: Gpu()}[index]
     )
     write_lines(work)
     the_span(score(work, READ, *VOCAB))

@@ -52,7 +52,7 @@ def test_the_misfit_is_the_excess_over_the_decoding_per_token(tmp_path):
     assert sample["misfit"] == pytest.approx(float(label - own) / 4, rel=1e-5)
 
 
-def test_a_doubtful_model_does_not_make_right_labels_suspect(tmp_path):
+def test_an_uncertain_model_does_not_make_right_labels_suspect(tmp_path):
     report = rank(tmp_path, sentences(12), sentences(12), margin=0.5)
     assert min(sample["loss"] for sample in report["samples"]) > 20
     assert {sample["misfit"] for sample in report["samples"]} == {0}

@@ -156,14 +156,14 @@ def test_only_what_changed_is_scored_again(work, heard, monkeypatch):
     assert again() == [6000]
     save_model(work / "model", seed=1)
     assert len(again()) == 4
-    monkeypatch.setattr("ctcaudit.sources.recognition.journal.FORMAT_VERSION", 0)
+    monkeypatch.setattr("ctcaudit.inference.score_cache.FORMAT_VERSION", 0)
     assert len(again()) == 4
 
 
-def test_a_damaged_journal_costs_only_time(work):
+def test_a_damaged_cache_costs_only_time(work):
     first = score(work)
-    [journal] = (work / "cache/ctcaudit").glob("score-*")
-    journal.write_bytes(b"not a database" * 100)
+    [cache] = (work / "cache/ctcaudit").glob("score-*")
+    cache.write_bytes(b"not a database" * 100)
     second = score(work)
     assert second.stdout == first.stdout
     assert "is being rebuilt" in second.stderr

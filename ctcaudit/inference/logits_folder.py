@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.sources.arrays.files import ArrayFile, open_array
-from ctcaudit.sources.recognition.journal import digest
+from ctcaudit.inference.score_cache import digest
 from ctcaudit.util.outputs import atomic_path, check_destinations
 
 _MARKER = ".ctcaudit-logits"
@@ -18,10 +17,10 @@ _LONGEST_NAME_BYTES = 180
 
 
 class LogitsFolder:
-    """It gets its labels.txt last, so that an unfinished folder cannot pass for a whole one."""
+    """Names the files of logits, and writes labels.txt last, which marks the folder as complete."""
 
     def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
-        """Only a new, empty or earlier such folder is taken: no other file can be replaced."""
+        """Accept only a folder that is new, empty or ours, so that no other file is replaced."""
         self.folder, self.labels = folder, folder / "labels.txt"
         self._taken: set[str] = set()
         self._lines: list[str] = []
@@ -33,14 +32,14 @@ class LogitsFolder:
                 )
             check_destinations([self.labels], inputs)
             (folder / _MARKER).touch()
-            self.labels.unlink(missing_ok=True)  # it stands for a finished run
+            self.labels.unlink(missing_ok=True)  # it marks a finished run
         except OSError as error:
             raise InputError(
                 f"cannot use {folder} for --save-logits: {error.strerror}", "Name another folder."
             ) from error
 
     def name(self, id: str, index: int) -> str:
-        """The id, escaped as in a URL. One that is too long or taken gets `~index` as its end."""
+        """Return the id escaped as in a URL, with `~index` appended if it is too long or taken."""
         name = _UNSAFE.sub(lambda found: "".join(f"%{b:02X}" for b in found[0].encode()), id)
         short = name.encode()[-_LONGEST_NAME_BYTES:].decode(errors="ignore")
         folded = unicodedata.normalize("NFC", name).casefold()  # as some file systems compare
@@ -60,10 +59,10 @@ class LogitsFolder:
 
 
 def holds_logits(folder: Path, name: str, logits_digest: bytes) -> bool:
-    """Whether an earlier run has saved these very logits."""
+    """Return whether the sample's file already holds logits with this digest."""
     try:
-        return digest(open_array(ArrayFile(folder / f"{name}.npy")).read()) == logits_digest
-    except InputError:
+        return digest(np.load(folder / f"{name}.npy")) == logits_digest
+    except Exception:  # NumPy raises many types for a damaged file, which is simply rewritten
         return False
 
 

@@ -1,4 +1,4 @@
-"""Remembers each scored sample, so that an interrupted or repeated run goes on where it was."""
+"""Cache the result for each scored sample, so that an interrupted or repeated run resumes."""
 
 import hashlib
 import json
@@ -17,17 +17,17 @@ FORMAT_VERSION = 3  # raise it when an entry's layout or meaning changes, the mi
 
 
 class ScoredSample(NamedTuple):
-    """What the model made of one sample."""
+    """The result of scoring one sample."""
 
     frames: int
     fit: LabelFit
     scale: FrameScale
-    logits: bytes  # their digest, which tells whether a saved file is still theirs
-    recalled: bool = False
+    logits_digest: bytes  # to check that a saved file still holds these logits
+    from_cache: bool = False
 
 
 def digest(*arrays: np.ndarray) -> bytes:
-    """16 bytes that change with any type, shape or value."""
+    """Return a 16-byte hash of the arrays' types, shapes and values."""
     total = hashlib.sha256()
     for array in arrays:
         total.update(f"{array.dtype.str}{array.shape}".encode())
@@ -35,27 +35,27 @@ def digest(*arrays: np.ndarray) -> bytes:
     return total.digest()[:16]
 
 
-class Journal:
-    """One file per format version and model. Keys are digests of content, so none goes stale."""
+class ScoreCache:
+    """The cached results of one model. Keys are hashes of content, so no entry goes stale."""
 
     def __init__(self, folder: Path | None, model: str, notice: Callable[[str], None]) -> None:
         self.path = (folder or cache_folder()) / f"score-v{FORMAT_VERSION}-{model[:16]}.sqlite"
         self._store = Store(self.path, notice)
 
     def get(self, key: bytes) -> ScoredSample | None:
-        """What was kept under `key`, if anything."""
+        """Return the result stored under `key`, or None."""
         if not (value := self._store.read([key]).get(key)):
             return None
         frames, fit, scale, logits = json.loads(value)
         return ScoredSample(frames, _fit_from(fit), FrameScale(*scale), bytes.fromhex(logits), True)
 
     def put(self, entries: Mapping[bytes, ScoredSample]) -> None:
-        """Keep all of them or, if the process dies, none."""
+        """Store the entries in one transaction."""
         self._store.write({key: _packed(entry) for key, entry in entries.items()})
 
 
 def _packed(entry: ScoredSample) -> bytes:
-    fields = [entry.frames, entry.fit, entry.scale, entry.logits.hex()]
+    fields = [entry.frames, entry.fit, entry.scale, entry.logits_digest.hex()]
     return json.dumps(fields, default=lambda array: array.tolist()).encode()
 
 
