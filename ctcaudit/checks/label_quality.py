@@ -19,9 +19,9 @@ from ctcaudit.errors import InputError
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, span_entry
 from ctcaudit.report.documents import SpanEntry
 from ctcaudit.report.findings import Excerpt, Finding, FlaggedRows, Media
-from ctcaudit.report.phrases import span_place
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.report.spool import Spool
+from ctcaudit.report.writers.phrases import span_place
 from ctcaudit.sources.block import Block
 from ctcaudit.util.wording import counted, quoted
 

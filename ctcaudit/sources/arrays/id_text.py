@@ -83,7 +83,7 @@ def read_lengths(
             raise InputError(f"{source} has shape {array.shape}", f"{flag} is one number a sample.")
         return whole_numbers(array.reshape(-1), lambda n: f"{source}: length {n}")
     else:
-        content = split_lines(read_text(source.path, encoding or "utf-8")[0])
+        content = split_lines(read_text(source.path, encoding)[0])
         lines = {f"{source}:{number}": line for number, line in enumerate(content, 1)}
     rows = []
     for place, line in lines.items():

@@ -45,7 +45,7 @@ def read_labels(
         targets = packing.from_array(array, lengths, options.pad, str(source))
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
     else:
-        text, encoding = read_text(source.path, options.encoding or "utf-8")
+        text, encoding = read_text(source.path, options.encoding)
         labels = _read_lines(split_lines(text), source.path, options, labeler, lengths, with_ids)
         form = labels.form if encoding == "utf-8" else f"{labels.form}, {encoding}"
         labels = replace(labels, form=form)

@@ -5,8 +5,7 @@ from typing import Any
 
 from ctcaudit.inference.label_quality import FrameScale
 from ctcaudit.inference.runners.runner import FailedOnInput, Output, Runner, recognize
-from ctcaudit.inference.samples import ModelFailure, Sample, load_inputs
-from ctcaudit.inference.samples import _require_classes as require_classes
+from ctcaudit.inference.samples import ModelFailure, Sample, load_inputs, require_classes
 from ctcaudit.report.findings import Finding
 
 __all__ = ["Sample", "frame_scale", "load_inputs", "require_classes", "run_model"]
