@@ -44,7 +44,7 @@ def run_cli(*args, cwd=None):
     with chdir(cwd) if cwd else nullcontext(), redirect_stdout(stdout), redirect_stderr(stderr):
         code = main([str(arg) for arg in args])
         if "ctcaudit crashed" in stderr.getvalue():
-            main(["--debug", *map(str, args)])
+            main([str(args[0]), "--debug", *map(str, args[1:])])
             pytest.fail(stderr.getvalue(), pytrace=False)
     stdout.flush()
     return Result(code, stdout.buffer.getvalue(), stderr.getvalue())

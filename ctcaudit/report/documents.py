@@ -31,6 +31,7 @@ Notes = Annotated[list[str], About("Caveats that are not faults.")]
 ShownSettings = Annotated[
     dict[str, Any], About("What was given or inferred. For people; keys vary with the input.")
 ]
+Passed = Annotated[bool, About("Whether the gates let the run pass. It is absent before 0.3.0.")]
 LabelLength = Annotated[Count | None, About("Tokens in the label.")]
 Repeats = Annotated[Count | None, About("Equal adjacent pairs of token ids.")]
 MinFrames = Annotated[Count | None, About("label_length + repeats.")]
@@ -177,6 +178,7 @@ class AuditBody(TypedDict):
 
     settings: ShownSettings
     notes: Notes
+    passed: NotRequired[Passed]
     summary: Summary
     findings: Annotated[
         list[FindingEntry], About("The whole dataset's first, then in index order.")
@@ -232,6 +234,7 @@ class TrainingBody(TypedDict):
 
     settings: ShownSettings
     notes: Notes
+    passed: NotRequired[Passed]
     summary: TrainingSummary
     findings: list[TrainingFindingEntry]
     samples: NotRequired[list[TrainingSampleEntry]]

@@ -13,7 +13,6 @@ MAX_XML_BYTES = 64 * MIB  # one page
 MAX_WHOLE_FILE_BYTES = 1 * GIB  # files that are read in one piece: vocabularies, label files
 MAX_EMBEDDED_MEDIA_BYTES = 1 * GIB  # one member of a tar shard
 MAX_CONFIG_BYTES = 1 * MIB
-MAX_CONFIG_DEPTH = 100
 MAX_EXPLAINED_TOKENS = 100_000
 MAX_LATTICE_CELLS = 10**12  # one sample's frames times its labels, in `loss`
 
