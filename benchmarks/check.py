@@ -178,7 +178,7 @@ def growth(bench, rows):
 
 
 def findings(bench, rows):
-    print(f"{rows:,} rows, half of them findings (target: under 600 MB)")
+    print(f"{rows:,} rows, half of them findings")
     cases = {
         "too-few-frames": bench.manifest(rows, infeasible_share=0.5),
         "duplicate-id": bench.manifest(rows, distinct_ids=rows // 2),

@@ -25,7 +25,7 @@ def audit(
     """Run `checks` over all of `source`, and return the report with the verdict of the gates."""
     caller.protect(source.files, options)
     gates = Gates(options)
-    pipeline = Pipeline(checks, replace(gates.selection, spool=caller.streams_findings))
+    pipeline = Pipeline(checks, gates.selection)
     for block in source.blocks(caller.progress):
         pipeline.add(block)
         if clean_copy:

@@ -141,11 +141,11 @@ class Block:
         """Return the audio or image that a report can show for a sample, if there is any."""
         return None
 
-    def keys(self) -> list[Column]:
+    def keys(self) -> Column:
         """Return the text that identifies each sample in a baseline. It must never change."""
         names = [""] * len(self) if self.places.names is None else self.places.names.to_pylist()
         keys = [f"{name} {self.labels.row_ids(n).tolist()}" for n, name in enumerate(names)]
-        return [pa.array(keys, pa.string())]
+        return pa.array(keys, pa.string())
 
     def samples(self, with_keys: bool = False) -> SampleBlock:
         """Return the per-sample columns that a report keeps."""
@@ -160,7 +160,7 @@ class Block:
             columns["status"] = pa.array(scores.status, pa.string())
             if scores.fits is not None:
                 columns |= fit_columns(scores.fits, self.labels, self.labeler, scores.separator)
-        return SampleBlock(pa.table(columns), self.places.file, self.keys() if with_keys else ())
+        return SampleBlock(pa.table(columns), self.places.file, self.keys() if with_keys else None)
 
 
 BlockType = TypeVar("BlockType", bound=Block, covariant=True)

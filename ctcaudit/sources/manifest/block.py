@@ -170,13 +170,11 @@ class ManifestBlock(Block):
             return None
         return Media(files.kind, stored, self.segment(row), crop, channel=channel)
 
-    def keys(self) -> list[Column]:
+    def keys(self) -> Column:
         """Return each sample's name and label, or its raw row if it has no label."""
         name = "" if self.places.names is None else self.places.names.fill_null("")
-        stand_ins = [self.rows["raw"] if "raw" in self.rows.column_names else ""]
-        stand_ins += [self.rows["problem"]] if self.label_texts.null_count else []
-        labels = (pc.coalesce(self.label_texts, stand_in, "") for stand_in in stand_ins)
-        return [pc.binary_join_element_wise(name, label, "\n") for label in labels]
+        raw = self.rows["raw"] if "raw" in self.rows.column_names else ""
+        return pc.binary_join_element_wise(name, pc.coalesce(self.label_texts, raw, ""), "\n")
 
     @cached_property
     def _sizes(self) -> tuple[np.ndarray, np.ndarray | None]:
