@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,18 +78,27 @@ def split_revision(name: str) -> tuple[str, str | None]:
 def download_settings(name: str) -> ModelFiles:
     """Fetch a model's configuration and tokenizer files, or find them in the hub's cache."""
     hub = import_extra("huggingface_hub", "hf", f"{quoted(name)} is not a path, and the hub")
-    from huggingface_hub.utils import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars
 
-    repository, revision = split_revision(name)
     silence = not are_progress_bars_disabled()
     if silence:
         disable_progress_bars()
     try:
-        folder = hub.snapshot_download(repository, revision=revision, allow_patterns=_SMALL_FILES)
+        return ModelFiles(name, download(name, _SMALL_FILES))
+    finally:
+        if silence:
+            hub.utils.enable_progress_bars()
+
+
+def download(name: str, patterns: Sequence[str], commit: str | None = None) -> Path:
+    """Fetch the files of a hub model that match `patterns`, and return their folder."""
+    from huggingface_hub import snapshot_download
+
+    repository, revision = split_revision(name)
+    try:
+        return Path(
+            snapshot_download(repository, revision=commit or revision, allow_patterns=[*patterns])
+        )
     except Exception as error:  # the client's errors share no base class across versions
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
@@ -96,7 +106,3 @@ def download_settings(name: str) -> ModelFiles:
             "Check the spelling and the connection, or name a local copy of the model's folder. "
             "A private model needs HF_TOKEN.",
         ) from error
-    finally:
-        if silence:
-            enable_progress_bars()
-    return ModelFiles(name, Path(folder))

@@ -18,7 +18,7 @@ from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import CtcAuditError, DeviceError, InputError, import_extra
 from ctcaudit.frame_rules.rule import FrameRule
 from ctcaudit.inference.runners.runner import Output, first_line
-from ctcaudit.util.hub import split_revision
+from ctcaudit.util.hub import download
 
 _WEIGHTS = (
     ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
@@ -153,7 +153,7 @@ class HuggingFaceRunner:
         name, folder = self._files.name, self._files.folder
         for patterns in kinds:
             if not os.path.exists(os.path.expanduser(name)) and not self._files.has(patterns[0]):
-                _download(name, folder.name, patterns)
+                download(name, patterns, commit=folder.name)  # beside the settings
             if found := sorted(path for pattern in patterns for path in folder.glob(pattern)):
                 return found
         raise InputError(f"{name} has no {kinds[0][0]} and no {kinds[1][0]}", hint)
@@ -205,19 +205,6 @@ def _choose_device(device: str) -> str:
             f"torch sees no cuda:{index}", "Install a CUDA build of torch, or give --device cpu."
         )
     return f"cuda:{index}"
-
-
-def _download(name: str, revision: str, patterns: Sequence[str]) -> None:
-    """Download weights into the snapshot that the settings came from."""
-    from huggingface_hub import snapshot_download
-
-    try:
-        snapshot_download(split_revision(name)[0], revision=revision, allow_patterns=list(patterns))
-    except Exception as error:  # the client's errors share no base class across versions
-        raise InputError(
-            f"the Hugging Face hub did not supply the weights of {name}: {first_line(error)}",
-            "Check the connection, or name a local copy of the model's folder.",
-        ) from error
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Memory-map one array of a .npy, .npz or .safetensors file, without unpickling anything."""
 
+import json
 import math
 import os
-import re
 import shlex
 import shutil
 import tempfile
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -126,8 +126,8 @@ def _npz_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     return {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
 
 
-def _pickled(name: str) -> InputError:
-    return InputError(f"{name} holds pickled objects, and loading those can run code", _SAVE_AS_NPY)
+def _pickled(name: str, hint: str = _SAVE_AS_NPY) -> InputError:
+    return InputError(f"{name} holds pickled objects, and loading those can run code", hint)
 
 
 def _open_npy(file: IO[bytes], name: str) -> np.ndarray:
@@ -141,10 +141,8 @@ def _open_npy(file: IO[bytes], name: str) -> np.ndarray:
         raise InputError(f"{name} has a damaged or truncated .npy header", _SAVE_AGAIN) from error
     shape, fortran_order, dtype = header
     if dtype.hasobject:
-        raise InputError(
-            f"{name} holds pickled objects, and loading those can run code",
-            "Arrays of unequal length end up like this. Pad them to one size and give the lengths.",
-        )
+        hint = "Arrays of unequal length end up like this. Pad them, and give the lengths."
+        raise _pickled(name, hint)
     if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > 2**50:
         raise InputError(f"{name} states the impossible shape {shape}", _SAVE_AGAIN)
     size, needed = end - file.tell(), math.prod(shape) * dtype.itemsize
@@ -206,24 +204,18 @@ def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) ->
 
 
 def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
-    """Map one tensor. The library only locates it here, since it would copy it into memory."""
+    """Map one tensor. The library only validates the file, since it would copy the tensor."""
     try:
-        with safe_open(source.path, "numpy") as opened:
-            tensors = {key: opened.get_slice(key) for key in opened.offset_keys()}
+        names = safe_open(source.path, "numpy").keys()
     except SafetensorError as error:
         raise InputError(
             f"{source.path} is a damaged or truncated safetensors file: {error}", _SAVE_AGAIN
         ) from error
-    key = _choose(list(tensors), source, usual_names)
-    name, kind, shape = f"{source.path}:{key}", tensors[key].get_dtype(), tensors[key].get_shape()
+    key = _choose(names, source, usual_names)
+    file.seek(0)
+    tensor = json.loads(file.read(int.from_bytes(file.read(8), "little")))[key]
+    name, kind = f"{source.path}:{key}", tensor["dtype"]
     if kind not in _SAFETENSORS_TYPES:
         raise InputError(f"{name} has type {kind}, which is not supported", "Save it as float32.")
-    # The format allows no gaps, so this array and those after it end the file.
-    sizes = [_stored_bytes(tensor) for tensor in tensors.values()][list(tensors).index(key) :]
-    start = file.seek(0, os.SEEK_END) - sum(sizes)
-    return np.memmap(file, _SAFETENSORS_TYPES[kind], "r", start, tuple(shape))
-
-
-def _stored_bytes(tensor: Any) -> int:
-    bits = re.search(r"\d+", tensor.get_dtype())  # as in F32 or F8_E4M3; BOOL takes a byte
-    return int(math.prod(tensor.get_shape()) * (int(bits[0]) if bits else 8) // 8)
+    start = file.tell() + tensor["data_offsets"][0]
+    return np.memmap(file, _SAFETENSORS_TYPES[kind], "r", start, tuple(tensor["shape"]))

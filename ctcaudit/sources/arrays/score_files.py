@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -18,20 +17,6 @@ from ctcaudit.util.changes import require_unchanged
 from ctcaudit.util.wording import counted, quoted
 
 _USUAL_NAMES = ("logits", "log_probs", "logprobs", "probs", "scores", "emissions", "activations")
-
-
-class ScoreFiles(Protocol):
-    """The stored scores of N samples."""
-
-    shape: tuple[int, ...]  # as stored, which is also the gradient's
-    layout: Layout
-    dtype: np.dtype
-    classes: int
-    capacity: np.ndarray  # (N,) the frames that each sample has room for
-    absent: dict[int, Finding]  # why some samples have no scores
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        """Return samples `start` to `stop` as (n, T, V), padded to at least the longest."""
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -59,7 +44,12 @@ def open_scores(source: ArrayFile) -> np.ndarray:
 
 
 class ScoreArray:
-    """The scores of all samples in one memory-mapped array."""
+    """The scores of N samples in one memory-mapped array.
+
+    shape:    as stored, which is also the gradient's.
+    capacity: (N,) the frames that each sample has room for.
+    absent:   the finding of each sample that has no scores, which only a folder can have.
+    """
 
     def __init__(self, array: np.ndarray, layout: Layout, samples: int) -> None:
         self.shape, self.layout, self.dtype = array.shape, layout, array.dtype
@@ -142,6 +132,9 @@ class ScoreFolder:
             if path := self._paths.get(n):
                 scores[n - start, : self.capacity[n]] = _open_sample(path)
         return scores
+
+
+ScoreFiles = ScoreArray | ScoreFolder
 
 
 def _open_sample(path: str) -> np.ndarray:
