@@ -12,6 +12,7 @@ from ctcaudit.ctc.devices import Notice, cpu_backend
 from ctcaudit.frame_rules import FrameRule
 from ctcaudit.inference.label_quality import separator_of
 from ctcaudit.inference.runners.runner import Runner
+from ctcaudit.inference.samples import Sample, load_inputs, run_model
 from ctcaudit.labels import Labeler
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ModelRunOptions
@@ -19,13 +20,6 @@ from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.aligning.words import Placed, WordWriter, align_label
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
-from ctcaudit.sources.recognition.samples import (
-    Sample,
-    frame_scale,
-    load_inputs,
-    require_classes,
-    run_model,
-)
 from ctcaudit.sources.recognition.source import nan_output
 from ctcaudit.util.progress import Progress
 
@@ -49,17 +43,14 @@ class _Aligner:
     def __call__(
         self, runner: Runner, labeler: Labeler, samples: list[Sample], notice: Notice
     ) -> list[_Outcome | Finding]:
-        results: list[Any] = load_inputs(samples, runner.sample_rate, self.rule)
-        inputs = {n: each for n, each in enumerate(results) if not isinstance(each, Finding)}
-        outputs = run_model(runner, list(inputs.values()))
+        inputs = load_inputs(samples, runner.sample_rate, self.rule)
+        results: list[Any] = run_model(runner, labeler, samples, inputs)
         backend, blank = cpu_backend(self.threads, notice), labeler.blank
         assert blank is not None
-        for (n, given), output in zip(inputs.items(), outputs, strict=True):
+        for n, (sample, output) in enumerate(zip(samples, results, strict=True)):
             if isinstance(output, Finding):
-                results[n] = output
                 continue
-            sample, (logits, step) = samples[n], output
-            require_classes(runner, labeler, sample.label, output)
+            logits, scale = output
             frames, classes = logits.shape
             label, is_nan = sample.label, not np.isfinite(logits.max(axis=1)).all()
             is_valid = ((label >= 0) & (label < classes) & (label != blank)).all()
@@ -67,7 +58,6 @@ class _Aligner:
                 results[n] = _Outcome(frames, is_nan=is_nan)
                 continue
             found = align_label(logits, "logits", label, blank, separator_of(labeler), backend)
-            scale = frame_scale(sample, given, step, runner.sample_rate)
             placed = Placed(found, scale, sample.segment and sample.segment[0]) if found else None
             results[n] = _Outcome(frames, placed, has_no_path=found is None)
         return results

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ctcaudit.ctc.batch import AligningBackend, Batch, lattice_cells
-from ctcaudit.ctc.devices import choose_backend, cpu_backend
+from ctcaudit.ctc.batch import AligningBackend, Batch
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.inference.label_quality import FrameScale, separator_of
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ArrayOptions
 from ctcaudit.sources.aligning.words import Placed, WordWriter, align_label
 from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
-from ctcaudit.sources.arrays.source import require_bounded_lattices, saved_parts
+from ctcaudit.sources.arrays.source import backends_for, require_bounded_lattices, saved_parts
 from ctcaudit.sources.block import Block
 from ctcaudit.util.progress import Progress
 
@@ -35,9 +34,7 @@ class AlignedScores:
         options = self._options
         saved = read_batch(options.files[0], options.files[1], self._arrays)
         require_bounded_lattices(saved, options.files[0])
-        cells = lattice_cells(saved.validated.safe_frames, saved.validated.targets.lengths)
-        backend = choose_backend(options.device, options.threads, cells, progress.notice)
-        aligner = cpu_backend(options.threads, progress.notice)
+        backend, aligner = backends_for(saved, options.device, options.threads, progress.notice)
         losses = np.zeros(len(saved.validated.frames))
         survey, labelled = RowSurvey(len(losses), saved.kind), saved.block(losses)
         for start, batch in saved_parts(saved):
