@@ -11,7 +11,7 @@ from ctcaudit.ctc.targets import LARGEST_NUMBER, Targets, whole_numbers
 from ctcaudit.errors import InputError
 from ctcaudit.report.findings import Finding
 from ctcaudit.sources.arrays.files import ArrayFile, open_array
-from ctcaudit.util.text import read_text, split_lines
+from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
 from ctcaudit.util.wording import quoted
 
 LABEL_NAMES = ("labels", "targets", "target")
@@ -83,7 +83,7 @@ def read_lengths(
             raise InputError(f"{source} has shape {array.shape}", f"{flag} is one number a sample.")
         return whole_numbers(array.reshape(-1), lambda n: f"{source}: length {n}")
     else:
-        content = split_lines(read_text(source.path, encoding)[0])
+        content = split_lines(read_text(source.path, encoding, ENCODING_HINT)[0])
         lines = {f"{source}:{number}": line for number, line in enumerate(content, 1)}
     rows = []
     for place, line in lines.items():

@@ -13,7 +13,7 @@ from ctcaudit.labels import Labeler, Labels
 from ctcaudit.options.groups import ArrayOptions
 from ctcaudit.sources.arrays import id_text
 from ctcaudit.sources.arrays.files import ArrayFile, companion, open_array
-from ctcaudit.util.text import read_text, split_lines
+from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
 
 _ID_AND_LABEL = re.compile(r"[ \t]*([^ \t]*)[ \t]?(.*)", re.DOTALL)
 
@@ -45,7 +45,7 @@ def read_labels(
         targets = packing.from_array(array, lengths, options.pad, str(source))
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
     else:
-        text, encoding = read_text(source.path, options.encoding)
+        text, encoding = read_text(source.path, options.encoding, ENCODING_HINT)
         labels = _read_lines(split_lines(text), source.path, options, labeler, lengths, with_ids)
         form = labels.form if encoding == "utf-8" else f"{labels.form}, {encoding}"
         labels = replace(labels, form=form)
