@@ -77,7 +77,7 @@ def run_model(
         if isinstance(output, Finding):
             results.append(output)
             continue
-        require_classes(runner, labeler, sample.label, output)
+        _require_classes(runner, labeler, sample.label, output)
         is_image = sample.kind == "image"
         size = given.width if is_image else len(given) / runner.sample_rate
         results.append(SampleOutput(output.logits, FrameScale(output.step, size, is_image)))
@@ -93,7 +93,7 @@ def _run(runner: Runner, inputs: Sequence[Any]) -> list[Output | Finding]:
         return [ModelFailure("not-scored", error.message, error.hint or "")]
 
 
-def require_classes(runner: Runner, labeler: Labeler, label: np.ndarray, output: Output) -> None:
+def _require_classes(runner: Runner, labeler: Labeler, label: np.ndarray, output: Output) -> None:
     """Raise InputError if the model and the labels differ in their number of classes."""
     frames, classes = output.logits.shape
     if labeler.classes not in (None, classes):
