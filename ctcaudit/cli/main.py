@@ -15,7 +15,7 @@ from ctcaudit.cli.flags import format_is_for_file
 from ctcaudit.cli.parsing import Invocation, parse, typed_options
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.options.commands import COMMANDS
-from ctcaudit.report.writers import json_report, layout
+from ctcaudit.report.writers import json_text, layout
 from ctcaudit.util.wording import escape_controls, quoted
 
 CANNOT_RUN = 2
@@ -33,7 +33,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = words[0] if words and words[0] in COMMANDS else None
     typed: dict[str, Any] = {}
     config = Configuration()
-    streams.begin()
     try:
         if not words and "_CTCAUDIT_COMPLETE" not in os.environ:
             with redirect_stdout(sys.stderr):
@@ -104,6 +103,7 @@ def _report_failure(error: CtcAuditError, command: str | None, as_json: bool) ->
     if error.hint:
         lines += layout.labelled(paint.hint("hint: "), error.hint, paint)
     streams.write_stderr("\n".join(lines) + "\n")
-    if as_json and not streams.stdout_was_used():
+    if as_json:
+        failure = {"error": {"message": error.message, "hint": error.hint}}
         with suppress(CtcAuditError):
-            streams.show(json_report.error_document(command, error))
+            streams.show(json_text.dumps(json_text.envelope(command, ok=False) | failure))

@@ -4,10 +4,10 @@ import importlib
 import os
 import sys
 from collections.abc import Collection
-from contextlib import ExitStack, nullcontext, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from ctcaudit.cli import streams
 from ctcaudit.cli.flags import PrintingOptions, ReportingOptions, format_is_for_file
@@ -25,14 +25,11 @@ from ctcaudit.util.outputs import atomic_path
 
 def run(invocation: Invocation) -> int:
     """Run the command, write its output, and return the exit code."""
-    flags = invocation.output_options
-    if isinstance(flags, ReportingOptions):
-        return _run_audit(invocation, flags)
-    if invocation.options.shows == "data":
-        return _run_for_data(invocation)
+    options, flags = invocation.options, invocation.output_options
+    if isinstance(options, GateOptions):
+        return _run_audit(invocation, options)
     as_json = isinstance(flags, PrintingOptions) and _named_format(flags) == "json"
-    document = _call(invocation, invocation.options, [])
-    assert isinstance(document, Document)
+    document: Document = _call(invocation, options, [])
     if as_json:
         envelope = json_text.envelope(invocation.command, document.ok)
         streams.show(json_text.dumps({**envelope, **document.body}))
@@ -41,7 +38,7 @@ def run(invocation: Invocation) -> int:
     return 0 if document.ok else 1
 
 
-def _call(invocation: Invocation, options: Options, reports: list[Path]) -> object:
+def _call(invocation: Invocation, options: Options, reports: list[Path]) -> Any:
     """Import the command's module, and return the result of its `run`."""
     command = importlib.import_module(f"ctcaudit.commands.{invocation.command}")
     config = invocation.config
@@ -55,54 +52,37 @@ def _write_data(data: bytes) -> None:
     streams.write_stdout(lambda stream: stream.write(data))
 
 
-def _run_for_data(invocation: Invocation) -> int:
-    """Run a command, such as `align`, that prints data. Its report goes to stderr."""
-    options = invocation.options
-    assert isinstance(options, GateOptions)
-    if options.max_findings is None:
-        options = replace(options, max_findings=formats.default_limit("text"))
-    report = _call(invocation, options, [])
-    assert isinstance(report, Report)
-    for line in text.lines(report, _view(report, options), streams.palette(sys.stderr)):
-        streams.write_stderr(f"{line}\n")
-    return 0 if report.passed else 1
-
-
-def _view(report: Report, options: GateOptions) -> formats.View:
-    return formats.View(
-        source=report.first_input,
-        every_sample=options.all,
-        warnings_fail=options.fail_on == "warning",
-        exit_reason=report.exit_reason,
-    )
-
-
-def _run_audit(invocation: Invocation, flags: ReportingOptions) -> int:
-    options = invocation.options
-    assert isinstance(options, GateOptions)
-    on_stdout, files = _destinations(flags, invocation.config.values)
+def _run_audit(invocation: Invocation, options: GateOptions) -> int:
+    """Run a command that gives a report, and write that in each requested format."""
+    on_stdout, files = _destinations(invocation.output_options, invocation.config.values)
     limits = {
         name: formats.default_limit(name) if options.max_findings is None else options.max_findings
         for name in [on_stdout, *(name for _, name in files)]
     }
     listing_enough = replace(options, max_findings=max(limits.values()))
-    report = _call(invocation, listing_enough, [path for path, _ in files])
-    assert isinstance(report, Report)
+    report: Report = _call(invocation, listing_enough, [path for path, _ in files])
     if config := invocation.config.path:
         report = replace(report, settings=report.settings | {"config": str(config)})
-    # Under `run`, stdout belongs to the program, and its failing exit code takes precedence.
-    its_exit_code = cast(int | None, report.summary.get("exit_code"))
-    with nullcontext() if its_exit_code is None else redirect_stdout(sys.stderr):
-        _write_reports(report, _view(report, options), limits, on_stdout, files)
-    return its_exit_code or (0 if report.passed else 1)
+    view = formats.View(
+        report.first_input, options.all, options.fail_on == "warning", report.exit_reason
+    )
+    _write_files(report, view, limits, files)
+    # stdout may belong to the words of `align`, or to the program under `run`.
+    program_code = cast(int | None, report.summary.get("exit_code"))
+    stream = sys.stderr if options.shows == "data" or program_code is not None else sys.stdout
+    shown = capped(report, limits[on_stdout])
+    if on_stdout == "text":
+        summary = replace(view, every_sample=False) if files else view  # the files hold the list
+        lines = (f"{line}\n" for line in text.lines(shown, summary, streams.palette(stream)))
+        (streams.show if stream is sys.stdout else streams.write_stderr)(lines)
+    else:
+        with redirect_stdout(stream):
+            streams.write_stdout(lambda out: formats.write(on_stdout, shown, view, out))
+    return program_code or (0 if report.passed else 1)
 
 
-def _write_reports(
-    report: Report,
-    view: formats.View,
-    limits: dict[str, int],
-    on_stdout: str,
-    files: list[tuple[Path, str]],
+def _write_files(
+    report: Report, view: formats.View, limits: dict[str, int], files: list[tuple[Path, str]]
 ) -> None:
     with ExitStack() as finished:  # no file is replaced until all are written
         for path, name in files:
@@ -110,12 +90,6 @@ def _write_reports(
                 formats.write(name, capped(report, limits[name]), view, file)
     if "github" in limits and (summary_file := os.environ.get("GITHUB_STEP_SUMMARY")):
         _append_job_summary(capped(report, limits["github"]), view, summary_file)
-    shown = capped(report, limits[on_stdout])
-    if on_stdout == "text":
-        summary = replace(view, every_sample=False) if files else view  # the files hold the list
-        streams.show_lines(text.lines(shown, summary, streams.palette(sys.stdout)))
-    else:
-        streams.write_stdout(lambda stream: formats.write(on_stdout, shown, view, stream))
 
 
 def _append_job_summary(report: Report, view: formats.View, path: str) -> None:
@@ -135,9 +109,11 @@ def _named_format(flags: PrintingOptions | ReportingOptions) -> str | None:
 
 
 def _destinations(
-    flags: ReportingOptions, configured: Collection[str]
+    flags: Options, configured: Collection[str]
 ) -> tuple[str, list[tuple[Path, str]]]:
     """Return the format for stdout, and each output file with its format."""
+    if not isinstance(flags, ReportingOptions):
+        return "text", []
     named, paths = _named_format(flags), list(map(Path, flags.output))
     if named and format_is_for_file(len(paths), configured):
         return "text", [(paths[0], named)]

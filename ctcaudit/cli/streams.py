@@ -12,19 +12,6 @@ from typing import BinaryIO, TextIO
 from ctcaudit.errors import CtcAuditError
 from ctcaudit.report.writers.layout import COLOURED, PLAIN, Palette
 
-_stdout_used = False
-
-
-def begin() -> None:
-    """Forget that stdout was written to. Tests run many commands in one process."""
-    global _stdout_used
-    _stdout_used = False
-
-
-def stdout_was_used() -> bool:
-    """Return whether this run has written to stdout, so that a second document would corrupt it."""
-    return _stdout_used
-
 
 def is_terminal(stream: TextIO | None) -> bool:
     """Return whether `stream` is a terminal. It is None if it was closed when Python started."""
@@ -42,10 +29,8 @@ def palette(stream: TextIO | None) -> Palette:
 
 def write_stdout(write: Callable[[BinaryIO], object]) -> None:
     """Call `write` with stdout's binary stream. A closed pipe is not an error."""
-    global _stdout_used
     if sys.stdout is None:
         return
-    _stdout_used = True
     stream = sys.stdout.buffer
     if isinstance(stream, io.RawIOBase):  # under python -u, where a write may silently stop short
         stream = open(stream.fileno(), "wb", closefd=False)  # noqa: SIM115
@@ -59,23 +44,19 @@ def write_stdout(write: Callable[[BinaryIO], object]) -> None:
         raise CtcAuditError(f"cannot write to stdout: {error.strerror or error}") from error
 
 
-def show(text: str) -> None:
-    """Write text to stdout, with escapes for the characters that its encoding lacks."""
-    write_stdout(lambda out: out.write(text.encode(sys.stdout.encoding, "backslashreplace")))
-
-
-def show_lines(lines: Iterable[str]) -> None:
-    """Write lines as `show` does, one at a time, so that they need not all be in memory."""
-    encoded = (f"{line}\n".encode(sys.stdout.encoding, "backslashreplace") for line in lines)
+def show(text: str | Iterable[str]) -> None:
+    """Write text, or its pieces, to stdout. Characters that the encoding lacks are escaped."""
+    pieces = [text] if isinstance(text, str) else text
+    encoded = (each.encode(sys.stdout.encoding, "backslashreplace") for each in pieces)
     write_stdout(lambda out: out.writelines(encoded))
 
 
-def write_stderr(text: str) -> None:
-    """Write text to stderr, unless it is closed."""
+def write_stderr(text: str | Iterable[str]) -> None:
+    """Write text, or its pieces, to stderr, unless it is closed."""
     if sys.stderr is None:
         return
     try:
-        sys.stderr.write(text)
+        sys.stderr.writelines([text] if isinstance(text, str) else text)
         sys.stderr.flush()
     except OSError:
         _discard(sys.stderr)
