@@ -29,7 +29,6 @@ class Caller:
     reads: Sequence[Path] = ()
     reports: Sequence[Path] = ()
     write_data: Callable[[bytes], object] = lambda data: None
-    streams_findings: bool = False  # TEMPORARY
 
     def protect(self, inputs: Iterable[Path], options: Options) -> None:
         """Watch the inputs for changes, and refuse any output that is unwritable or loses data."""
@@ -53,9 +52,6 @@ class Caller:
         for each in declared(type(options)):
             if each.name in names - self.configured and getattr(options, each.name) != each.default:
                 raise InputError(f"--{each.key} does not apply to {source}", hint)
-
-    def spare(self, *_: object) -> None:
-        """TEMPORARY, until its callers have dropped it."""
 
 
 PYTHON = Caller()

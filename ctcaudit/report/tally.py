@@ -37,7 +37,6 @@ class Selection:
     ignored: frozenset[str] = frozenset()
     baseline: Baseline | None = None
     record_baseline: bool = False
-    spool: bool = False  # TEMPORARY
 
     @property
     def needs_keys(self) -> bool:
