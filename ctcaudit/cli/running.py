@@ -63,9 +63,7 @@ def _run_audit(invocation: Invocation, options: GateOptions) -> int:
     report: Report = _call(invocation, listing_enough, [path for path, _ in files])
     if config := invocation.config.path:
         report = replace(report, settings=report.settings | {"config": str(config)})
-    view = formats.View(
-        report.first_input, options.all, options.fail_on == "warning", report.exit_reason
-    )
+    view = formats.View(options.all, options.fail_on == "warning")
     _write_files(report, view, limits, files)
     # stdout may belong to the words of `align`, or to the program under `run`.
     program_code = cast(int | None, report.summary.get("exit_code"))
@@ -89,15 +87,15 @@ def _write_files(
             with open(finished.enter_context(atomic_path(path)), "wb") as file:
                 formats.write(name, capped(report, limits[name]), view, file)
     if "github" in limits and (summary_file := os.environ.get("GITHUB_STEP_SUMMARY")):
-        _append_job_summary(capped(report, limits["github"]), view, summary_file)
+        _append_job_summary(capped(report, limits["github"]), summary_file)
 
 
-def _append_job_summary(report: Report, view: formats.View, path: str) -> None:
+def _append_job_summary(report: Report, path: str) -> None:
     from ctcaudit.report.writers import github
 
     try:
         with open(path, "ab") as file:
-            file.write(github.job_summary(report, view).encode())
+            file.write(github.job_summary(report).encode())
     except OSError as error:  # usual in a container that lacks the runner's folders
         streams.write_stderr(f"note: the job summary was not written: {error.strerror}\n")
 

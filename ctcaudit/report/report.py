@@ -40,7 +40,7 @@ class Report:
     baseline: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     passed: bool = True
     exit_reason: str = field(default="", repr=False)  # set if the gates changed the exit code
-    first_input: str = field(default="", repr=False)
+    first_input: str = field(default="", repr=False)  # findings without a file are placed there
 
     @property
     def ok(self) -> bool:

@@ -5,14 +5,13 @@ without it.
 """
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 LOCK_SECONDS = 5.0
 
-_KEYS_PER_QUERY = 500
 _TABLE = "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, entry BLOB) WITHOUT ROWID"
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -25,14 +24,8 @@ class Store:
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Return the stored value of each key that has one."""
-
-        def select(database: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = keys[start : start + _KEYS_PER_QUERY]
-                marks = ",".join("?" * len(some))
-                yield from database.execute(f"SELECT * FROM cache WHERE key IN ({marks})", some)
-
-        return self._transaction(select)
+        query = "SELECT * FROM cache WHERE key = ?"
+        return self._transaction(lambda db: [row for k in keys for row in db.execute(query, [k])])
 
     def write(self, values: Mapping[bytes, bytes]) -> None:
         """Store the values in one transaction."""

@@ -1,6 +1,7 @@
 """Reports made straight from the report model, with no manifest or scores behind them."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -110,7 +111,8 @@ def loss_report(losses, columns=None, **summary):
     return tally.report("loss", {}, [], **summary)
 
 
-def written(name, report, **view):
+def written(name, report, source="train.csv", exit_reason="", **view):
     stream = io.BytesIO()
-    formats.write(name, report, formats.View(**{"source": "train.csv", **view}), stream)
+    report = replace(report, first_input=source, exit_reason=exit_reason)
+    formats.write(name, report, formats.View(**view), stream)
     return stream.getvalue()

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from ctcaudit.report.documents import (
     BestPathEntry,
@@ -18,6 +17,7 @@ from ctcaudit.report.documents import (
 )
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.writers import text
+from ctcaudit.report.writers.differences import differences
 from ctcaudit.report.writers.layout import Palette, header, table
 from ctcaudit.report.writers.phrases import number
 from ctcaudit.util.wording import counted, escape_controls, width
@@ -109,17 +109,16 @@ def _stages(stages: list[StageEntry] | None, paint: Palette) -> list[str]:
 def _decoding(decoding: DecodingEntry | None, paint: Palette) -> list[str]:
     if decoding is None:
         return []
-    wanted, heard = decoding["label_text"].split(), decoding["text"].split()
     lines = [f"{paint.bold('Greedy decoding')}: error rate {decoding['cer']:.1%}"]
-    cells: tuple[list[str], list[str]] = [], []
-    for change, a, b, c, d in SequenceMatcher(None, wanted, heard, autojunk=False).get_opcodes():
-        for side, words in zip(cells, (wanted[a:b], heard[c:d]), strict=True):
-            part = escape_controls(" ".join(words))
-            side.append(part if change == "equal" else paint.warning(f"[{part}]"))
-    names = ("label  ", "decoded")
-    return lines + [
-        f"    {paint.dim(n)} | {' '.join(c)}" for n, c in zip(names, cells, strict=True)
-    ]
+    found = differences(decoding["label_text"], decoding["text"])
+    for side, (name, whole) in enumerate(
+        (("label  ", decoding["label_text"]), ("decoded", decoding["text"]))
+    ):
+        edges = [0, *(edge for each in found for edge in each[side]), len(whole)]
+        parts = (escape_controls(whole[start:stop]) for start, stop in pairwise(edges))
+        shown = (paint.warning(f"[{part}]") if n % 2 else part for n, part in enumerate(parts))
+        lines.append(f"    {paint.dim(name)} | {''.join(shown)}")
+    return lines
 
 
 def _disagreements(spans: list[SpanEntry] | None, paint: Palette) -> list[str]:

@@ -19,16 +19,10 @@ Format = Literal["text", "json", "sarif", "junit", "github", "html", "jsonl", "c
 
 @dataclass(frozen=True)
 class View:
-    """The facts about a run that writers need besides its report.
+    """The options that affect how a report is written: --all, and --fail-on warning."""
 
-    source:      the first input. Findings that have no file are placed there.
-    exit_reason: a sentence on the exit code, where the gates made it other than usual.
-    """
-
-    source: str = ""
     every_sample: bool = False
     warnings_fail: bool = False
-    exit_reason: str = ""
 
 
 class _Writer(NamedTuple):

@@ -31,21 +31,21 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
     opening = [
         f"{phrases.verdict(report.summary)} in {phrases.sample_counts(report.summary)}.",
         phrases.reduced_loss(report.summary),
-        view.exit_reason,
+        report.exit_reason,
     ]
     if hidden := sum(report.summary["by_code"].values()) - len(shown):
         opening.append(f"The worst {len(shown)} are annotated; {hidden:,} more are left out.")
     lines = [_command("notice", {"title": f"ctcaudit {report.command}"}, *opening)]
-    lines += [_annotation(finding, view) for finding in shown]
+    lines += [_annotation(finding, report.first_input) for finding in shown]
     stream.write("".join(lines).encode())
 
 
-def job_summary(report: Report, view: View) -> str:
+def job_summary(report: Report) -> str:
     """Return the Markdown to append to the file that GITHUB_STEP_SUMMARY names."""
     verdict, census = phrases.verdict(report.summary), phrases.sample_counts(report.summary)
     paragraphs = [
         f"### ctcaudit {report.command}",
-        f"**{verdict}** in {census}. {view.exit_reason}".rstrip(),
+        f"**{verdict}** in {census}. {report.exit_reason}".rstrip(),
         phrases.reduced_loss(report.summary),
     ]
     counts = report.summary["by_code"]
@@ -83,9 +83,9 @@ def _repository_root(folder: Path) -> Path:
     return next(roots, folder)
 
 
-def _annotation(finding: Finding, view: View) -> str:
+def _annotation(finding: Finding, source: str) -> str:
     properties = {
-        "file": repository_path(finding.file or view.source),
+        "file": repository_path(finding.file or source),
         "line": str(finding.line or 1),
         "title": finding.code,
     }

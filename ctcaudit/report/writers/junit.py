@@ -26,11 +26,11 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
     """Write the suites. Errors fail their case, and so do warnings under --fail-on warning."""
     counts_by_file: dict[str, Counter[str]] = {}
     for file, counts in (report.by_file or {None: Counter()}).items():
-        counts_by_file.setdefault(file or view.source, Counter()).update(counts)
+        counts_by_file.setdefault(file or report.first_input, Counter()).update(counts)
     listed: dict[tuple[str, str], list[Finding]] = {}
     for code, findings in phrases.by_code(report.findings, report.summary).items():
         for finding in findings:
-            listed.setdefault((finding.file or view.source, code), []).append(finding)
+            listed.setdefault((finding.file or report.first_input, code), []).append(finding)
     always = _ALWAYS_CHECKED.get(report.command, ("too-few-frames",))
     root = Element("testsuites", name=f"ctcaudit {report.command}")
     for file, counts in counts_by_file.items():

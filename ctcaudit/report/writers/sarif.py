@@ -39,7 +39,7 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
             }
         },
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
-        "results": [_result(finding, view, seen) for finding in findings],
+        "results": [_result(finding, report.first_input, seen) for finding in findings],
         "properties": {
             "settings": report.settings,
             "summary": report.summary | {"omitted": omitted},
@@ -59,15 +59,15 @@ def _rule(code: Code) -> dict[str, Any]:
     }
 
 
-def _result(finding: Finding, view: View, seen: Counter[str]) -> dict[str, Any]:
-    uri = _uri(finding.file or view.source)
+def _result(finding: Finding, source: str, seen: Counter[str]) -> dict[str, Any]:
+    uri = _uri(finding.file or source)
     line = finding.line or 1
     identity = _identity(finding, uri)
     seen[identity] += 1
     fingerprints = {"ctcaudit/v1": f"{identity}:{seen[identity]}"}
     # GitHub reads only this key. Its upload action fills it in for any file in the repository, and
     # warns if it finds another value there. So we give it only where the action cannot.
-    if not is_repository_file(finding.file or view.source):
+    if not is_repository_file(finding.file or source):
         fingerprints["primaryLocationLineHash"] = fingerprints["ctcaudit/v1"]
     location = {"artifactLocation": {"uri": uri}, "region": {"startLine": line, "endLine": line}}
     return {

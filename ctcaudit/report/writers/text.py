@@ -36,7 +36,7 @@ def lines(report: Report, view: View, paint: Palette = PLAIN) -> Iterator[str]:
             for code, listed in phrases.by_code(report.findings, report.summary).items()
         ),
         _counts(report, paint),
-        _verdict(report, view, paint),
+        _verdict(report, paint),
     ]
     for paragraph in paragraphs:
         for number, line in enumerate(paragraph):
@@ -124,12 +124,12 @@ def _counts(report: Report, paint: Palette) -> list[str]:
     return table((), rows, "><<")
 
 
-def _verdict(report: Report, view: View, paint: Palette) -> list[str]:
+def _verdict(report: Report, paint: Palette) -> list[str]:
     colour = getattr(paint, phrases.verdict_colour(report.summary))
     totals = (
         f"{colour(phrases.verdict(report.summary))} in {phrases.sample_counts(report.summary)}."
     )
     return [
         totals,
-        *filter(None, [phrases.split(report.summary), escape_controls(view.exit_reason)]),
+        *filter(None, [phrases.split(report.summary), escape_controls(report.exit_reason)]),
     ]

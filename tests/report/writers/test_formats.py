@@ -17,7 +17,6 @@ from sarif_pydantic import Sarif
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.tally import Selection, Tally
 from ctcaudit.report.writers import github, sarif
-from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.sample_rows import json_objects
 from tests.report.builders import (
     HOSTILE,
@@ -172,7 +171,7 @@ def test_github_annotates_the_worst_ten_after_the_totals():
     assert len(errors) == 10
     assert errors[0].startswith("::error file=a%2Cb%3Ac%25.csv,line=51,title=too-few-frames::u49 ")
     assert warning.startswith("::warning ")
-    assert "101 more are left out" in github.job_summary(report, View())
+    assert "101 more are left out" in github.job_summary(report)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +201,7 @@ def test_hostile_text_stays_text_in_markup():
     report = hostile_report()
     body = junit_cases(report)[1][HOSTILE[7], "too-few-frames"].result[0].text
     assert all(text in body for text in (HOSTILE[1], HOSTILE[2], HOSTILE[3], "nul\\x00here"))
-    summary = github.job_summary(report, View())
+    summary = github.job_summary(report)
     assert not re.search(r"<script|<img|\[link\]|`|\x1b", summary)
     assert all(line.count("|") in (0, 3, 4, 5) for line in summary.splitlines())
     assert not re.search(r"<script|<img|\" onmouseover", report._repr_html_())

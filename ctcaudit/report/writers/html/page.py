@@ -42,7 +42,7 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
     page = PAGE.render(
         report=report,
         summary=report.summary,
-        source=view.source,
+        source=report.first_input,
         figures=(charts.scatter(fits), charts.histogram(fits)) if len(fits.counts) else None,
         findings=list(zip(findings, rows, strict=True)),
         has_counts=has_counts,
