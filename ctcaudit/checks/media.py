@@ -182,41 +182,29 @@ class ChannelCheck(Check[ManifestBlock]):
     """Flag the few clips whose number of channels differs from that of all others."""
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._channels: list[np.ndarray] = []  # for each block of audio; 0 where unknown
-        self._samples = 0
+        self._channels = bytearray()  # of each sample; 0 where unknown
 
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Record each clip's channels. A row that selects one channel of its file has one."""
+        channels = np.zeros(len(block), np.uint8)
         if (files := block.inputs.files) and files.kind == "audio":
-            channels = files.column("channels").clip(0, 255).astype(np.uint8)
+            channels[:] = files.column("channels").clip(0, 255)
             if "channel" in block.rows.column_names:
                 channels[np.asarray(block.rows["channel"].is_valid()) & (channels > 0)] = 1
-            self._starts.append(self._samples)
-            self._channels.append(channels)
-        self._samples += len(block)
+        self._channels += channels.data
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[FlaggedRows]:
         """Flag the clips that differ, if they are a small minority."""
-        counts = sum(
-            (np.bincount(each, minlength=256) for each in self._channels), np.zeros(256, int)
-        )
-        counts[0] = 0
+        channels = np.frombuffer(self._channels, np.uint8)
+        counts = np.bincount(channels[channels > 0], minlength=1)
         usual, total = int(counts.argmax()), int(counts.sum())
-        if total - counts[usual] > LARGEST_MINORITY * total:
-            return
-        others = f"{counts[usual]:,} of {counted(total, 'clip')} have {usual}"
-        for start, channels in zip(self._starts, self._channels, strict=True):
-            yield _odd_clips(start, channels, usual, others)
 
+        def describe(index: int) -> Finding:
+            own, others = int(channels[index]), f"{counts[usual]:,} of {counted(total, 'clip')}"
+            message = f"the audio has {counted(own, 'channel')}, where {others} have {usual}"
+            return Finding("odd-media", message, details={"channels": own})
 
-def _odd_clips(start: int, channels: np.ndarray, usual: int, others: str) -> FlaggedRows:
-    def describe(index: int) -> Finding:
-        own = int(channels[index - start])
-        message = f"the audio has {counted(own, 'channel')}, where {others}"
-        return Finding("odd-media", message, details={"channels": own})
-
-    return FlaggedRows(
-        "odd-media", start + np.flatnonzero((channels != usual) & (channels > 0)), describe
-    )
+        if 0 < total - counts[usual] <= LARGEST_MINORITY * total:
+            odd = np.flatnonzero((channels != usual) & (channels > 0))
+            yield FlaggedRows("odd-media", odd, describe)

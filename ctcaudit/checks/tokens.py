@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Consequence, Occurrences
-from ctcaudit.labels import Labeler, Labels, TokenCount, code_points, mixed_spellings
+from ctcaudit.labels import Labeler, Labels
+from ctcaudit.labels.characters import code_points, mixed_spellings
+from ctcaudit.labels.pieces import TokenCount
 from ctcaudit.labels.subwords import SubwordTokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.report.findings import Finding, FlaggedRows

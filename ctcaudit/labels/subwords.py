@@ -4,6 +4,7 @@ A piece's code is its id. Text that the tokenizer does not know gets a code past
 so that it can be counted and shown as it was written.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from ctcaudit.labels.vocabulary import BLANK_NAMES, Vocabulary, find_token, numb
 from ctcaudit.util.text import read_text, unreadable
 
 
-class SubwordTokenizer:
+class SubwordTokenizer(ABC):
     """A tokenizer whose library gives ids, and which has a vocabulary of its own."""
 
     name: str
@@ -42,16 +43,13 @@ class SubwordTokenizer:
             pieces, name=lambda code: tokens[code] if code < size else extra[code - size]
         )
 
+    @abstractmethod
     def _encode(self, rows: list[str]) -> list[list[int]]:
-        raise NotImplementedError
+        """Return the ids of each row."""
 
+    @abstractmethod
     def _unknown_texts(self, rows: list[str]) -> list[str]:
         """Return the text behind each unknown token of these rows, in order."""
-        raise NotImplementedError
-
-    def join(self, pieces: list[str]) -> str:
-        """Return the text that these pieces spell."""
-        raise NotImplementedError
 
 
 class SentencePiece(SubwordTokenizer):

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import CtcAuditError, InputError, import_extra
-from ctcaudit.manifests import Manifest, Shard
+from ctcaudit.manifests import Shard
 from ctcaudit.media.measure import Measurer
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.measuring import measure_block
@@ -37,6 +37,7 @@ MAX_TASKS_AHEAD = 256
 _LEAVE_CTRL_C_TO_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 NeedsMedia = Callable[[ManifestBlock], np.ndarray] | None
+Task = tuple[int, Shard | pa.Table, float]  # which manifest, its rows, and their share of the work
 
 
 def measure_blocks(
@@ -44,13 +45,16 @@ def measure_blocks(
 ) -> Generator[ManifestBlock, None, None]:
     """Yield every block that has rows, with embedded media only where `needs_media` is true."""
     meter, notice = ShardProgress(parts, progress), cache(progress.notice)
-    with _ready_client(address, parts[0].settings.workers, progress) as client:
-        tasks = _submit(client, parts, needs_media, address == "local")
-        for results, notices, size in in_order(tasks, partial(_tasks_ahead, client)):
+    settings = [part.settings for part in parts]
+    workers = settings[0].workers
+    if address == "local":  # --workers sets the number of processes
+        settings = [replace(each, workers=1) for each in settings]
+    with mapping(address, workers, progress) as run:
+        for blocks, notices, size in run(partial(_measure, settings, needs_media), _tasks(parts)):
             for text in notices:
                 notice(text)
             meter.advance(size)
-            yield from results
+            yield from blocks
 
 
 @contextmanager
@@ -58,20 +62,37 @@ def mapping(
     address: str, workers: int | None, progress: Progress
 ) -> Iterator[Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]]:
     """Provide a `map` that runs on the cluster. Each worker unpickles a function only once."""
-    with _ready_client(address, workers, progress) as client:
-        import cloudpickle
+    distributed = import_extra("distributed", "cluster", "--scheduler")
+    import cloudpickle
+
+    with _connect(distributed, address, workers) as client:
+        if not client.nthreads():
+            progress.notice(f"waiting for a worker to join {address}")
+            client.wait_for_workers(1)
 
         @cache
         def sent(function: Callable[[Any], Any]) -> Any:
-            packed = cloudpickle.dumps(cloudpickle.dumps(function))
-            return client.submit(_unpack, __version__, packed, pure=False)
+            # As a task rather than scattered data, this too survives the loss of a worker.
+            packed = cloudpickle.dumps(function)
+            return client.submit(_check_version, __version__, packed, pure=False)
 
         def run(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
             packed = map(cloudpickle.dumps, items)
             tasks = (client.submit(_apply, sent(function), item, pure=False) for item in packed)
             return in_order(tasks, partial(_tasks_ahead, client))
 
-        yield run
+        try:
+            yield run
+        except distributed.KilledWorker as error:
+            raise CtcAuditError(
+                "several workers died on the same part of the dataset",
+                "Give the workers more memory, and look at their logs.",
+            ) from error
+        except (distributed.CancelledError, distributed.comm.CommClosedError, OSError) as error:
+            raise CtcAuditError(
+                f"the cluster at {address} stopped answering: {error}",
+                "Check that the scheduler is still running, and start the audit again.",
+            ) from error
 
 
 def _apply(function: bytes, item: bytes) -> Any:
@@ -84,28 +105,6 @@ _load_function = lru_cache(maxsize=1)(pickle.loads)  # keeps what it has loaded,
 def _tasks_ahead(client: Any) -> int:
     """Return how many tasks to keep pending. It changes, since queued workers join late."""
     return int(min(2 * sum(client.nthreads().values()) + 2, MAX_TASKS_AHEAD))
-
-
-@contextmanager
-def _ready_client(address: str, workers: int | None, progress: Progress) -> Iterator[Any]:
-    """Provide a client once it has a worker, and turn Dask's failures into our own errors."""
-    distributed = import_extra("distributed", "cluster", "--scheduler")
-    with _connect(distributed, address, workers) as client:
-        if not client.nthreads():
-            progress.notice(f"waiting for a worker to join {address}")
-            client.wait_for_workers(1)
-        try:
-            yield client
-        except distributed.KilledWorker as error:
-            raise CtcAuditError(
-                "several workers died on the same part of the dataset",
-                "Give the workers more memory, and look at their logs.",
-            ) from error
-        except (distributed.CancelledError, distributed.comm.CommClosedError, OSError) as error:
-            raise CtcAuditError(
-                f"the cluster at {address} stopped answering: {error}",
-                "Check that the scheduler is still running, and start the audit again.",
-            ) from error
 
 
 @contextmanager
@@ -143,57 +142,40 @@ def local_cluster(distributed: Any, workers: int) -> Any:
     )
 
 
-def _submit(
-    client: Any, parts: Sequence[Part], needs_media: NeedsMedia, local: bool
-) -> Iterator[Any]:
-    import cloudpickle
-
-    for manifest, settings, _ in parts:
-        if local:  # --workers has set the number of processes
-            settings = replace(settings, workers=1)
-        # As a task rather than scattered data, this too survives the loss of a worker.
-        job = client.submit(
-            _unpack, __version__, cloudpickle.dumps((settings, needs_media)), pure=False
-        )
-        for piece, size in _pieces(manifest, settings):
-            yield client.submit(_run, job, cloudpickle.dumps(piece), size, pure=False)
+def _tasks(parts: Sequence[Part]) -> Iterator[Task]:
+    """Yield a task for each shard, or several for one that names many files."""
+    for number, (manifest, settings, _) in enumerate(parts):
+        for shard in manifest.shards():
+            if settings.locator is None or "media" in manifest.columns:
+                yield number, shard, shard.size
+                continue
+            rows = shard.read()
+            for start in range(0, rows.num_rows, FILES_PER_TASK):
+                # A slice would be pickled with all of its parent's buffers.
+                some = rows.take(np.arange(start, min(start + FILES_PER_TASK, rows.num_rows)))
+                yield number, some, shard.size * some.num_rows / rows.num_rows
 
 
-def _pieces(
-    manifest: Manifest, settings: ManifestSettings
-) -> Iterator[tuple[Shard | pa.Table, float]]:
-    """Yield each task's rows and size. Shards that name files are split among the workers."""
-    for shard in manifest.shards():
-        if settings.locator is None or "media" in manifest.columns:
-            yield shard, shard.size
-            continue
-        rows = shard.read()
-        for start in range(0, rows.num_rows, FILES_PER_TASK):
-            # A slice would be pickled with all of its parent's buffers.
-            some = rows.take(np.arange(start, min(start + FILES_PER_TASK, rows.num_rows)))
-            yield some, shard.size * some.num_rows / rows.num_rows
-
-
-def _unpack(version: str, job: bytes) -> Any:
+def _check_version(version: str, function: bytes) -> bytes:
     if version != __version__:
         raise InputError(
             f"a worker runs ctcaudit {__version__}, and this is {version}",
             "Install the same version on all machines.",
         )
-    return pickle.loads(job)
+    return function
 
 
-def _run(
-    job: tuple[ManifestSettings, NeedsMedia], piece: bytes, size: float
+def _measure(
+    manifests: Sequence[ManifestSettings], needs_media: NeedsMedia, task: Task
 ) -> tuple[list[ManifestBlock], list[str], float]:
-    settings, needs_media = job
+    number, shard, size = task
+    settings = manifests[number]
     found_file = settings.locator.found_file if settings.locator else None
     if found_file and not os.path.lexists(found_file):  # or else every file would be called missing
         raise InputError(
             f"a worker cannot see {found_file}",
             "The media must be at the same path on all machines.",
         )
-    shard = pickle.loads(piece)
     rows = shard if isinstance(shard, pa.Table) else shard.read()
     notices: list[str] = []
     measurer = Measurer(settings.decode, settings.workers, settings.cache, notice=notices.append)

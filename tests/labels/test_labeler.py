@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels import LabelOptions, TokenCount, make_labeler, mixed_spellings
+from ctcaudit.labels import LabelOptions, make_labeler
+from ctcaudit.labels.characters import mixed_spellings
+from ctcaudit.labels.pieces import TokenCount
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 ASCII = "aAb \t\x1c\x00"

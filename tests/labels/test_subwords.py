@@ -7,7 +7,8 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
 from ctcaudit.errors import InputError
-from ctcaudit.labels import LabelOptions, TokenCount, make_labeler
+from ctcaudit.labels import LabelOptions, make_labeler
+from ctcaudit.labels.pieces import TokenCount
 
 WORDS = ["the", "little", "bookkeeper", "sees", "a", "small", "green", "balloon", "too"]
 

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.frame_rules import PRESETS, FrameRule
+from ctcaudit.frame_rules import PRESETS
 from ctcaudit.media.measure import Measurer
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.measuring import apply_rule, measure_block
@@ -40,8 +39,11 @@ def no_rule_error(part: Part) -> InputError:
         "Name yours with --model: a preset, a Hugging Face model or a list of stages. "
         "'ctcaudit models' describes them."
     )
-    total = sum(map(len, blocks))
-    counts = [(rule.name, *_count_verdicts(rule, blocks)) for rule in rules]
+    total, counts = sum(map(len, blocks)), []
+    for rule in rules:
+        ruled = [apply_rule(block, rule) for block in blocks]
+        judged = sum(int(block.judged.sum()) for block in ruled)
+        counts.append((rule.name, judged, sum(int(block.feasible.sum()) for block in ruled)))
     if not any(judged for _, judged, _ in counts):
         where = " If the media is elsewhere, give --root DIR." if settings.locator else ""
         return InputError(f"{message}, and none of its inputs could be measured", hint + where)
@@ -71,13 +73,3 @@ def _preview(part: Part) -> tuple[list[ManifestBlock], bool]:
         if room < 0:
             return blocks, False
     return blocks, True
-
-
-def _count_verdicts(rule: FrameRule, blocks: list[ManifestBlock]) -> tuple[int, int]:
-    """Return how many samples the rule can judge, and how many of those are feasible."""
-    judged = feasible = 0
-    for block in blocks:
-        seen = apply_rule(block, rule)
-        judged += int(np.count_nonzero(seen.judged))
-        feasible += int(np.count_nonzero(seen.feasible))
-    return judged, feasible
