@@ -1,5 +1,6 @@
 """The frame rules of well-known models. A new preset is one entry here."""
 
+from functools import partial
 from typing import Any
 
 from ctcaudit.frame_rules.rule import FrameRule, Unit
@@ -27,12 +28,7 @@ def _preset(
     )
 
 
-def _audio(name: str, summary: str, stages: str, *caveats: str, **fields: Any) -> FrameRule:
-    return _preset("samples", name, summary, stages, *caveats, **fields)
-
-
-def _image(name: str, summary: str, stages: str, *caveats: str, **fields: Any) -> FrameRule:
-    return _preset("pixels", name, summary, stages, *caveats, **fields)
+_audio, _image = partial(_preset, "samples"), partial(_preset, "pixels")
 
 
 def _nemo(name: str, summary: str, encoder: str, *caveats: str) -> list[FrameRule]:

@@ -3,25 +3,13 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ctcaudit.frame_rules.rule import FrameRule, Step, Unit
-from ctcaudit.frame_rules.stages import FEATURE_KINDS, Sizes, parse_stages
-
-_ANY_UNIT: tuple[Unit, ...] = ("samples", "features", "pixels")
+from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE, FrameRule, Step, Unit
+from ctcaudit.frame_rules.stages import FEATURE_KINDS, Sizes
 
 
-def constant_rule(frames: int) -> FrameRule:
-    """Return the rule for --frames, which gives every sample the same count."""
-    return FrameRule(f"--frames {frames}", _ANY_UNIT, parse_stages(f"fixed:w={frames}"))
-
-
-def stride_rule(stride: int) -> FrameRule:
-    """Return the rule for --stride, which divides the width or the feature frames."""
-    return FrameRule(f"--stride {stride}", ("features", "pixels"), parse_stages(f"div:s={stride}"))
-
-
-def custom_rule(name: str, stages: tuple[Step, ...], rate: int) -> FrameRule:
+def custom_rule(name: str, stages: tuple[Step, ...], rate: int = DEFAULT_SAMPLE_RATE) -> FrameRule:
     """Return a rule made of the user's stages or function. The first step may fix its unit."""
-    units = _ANY_UNIT
+    units: tuple[Unit, ...] = ("samples", "features", "pixels")
     if stages[0].kind in FEATURE_KINDS:
         units = ("samples",)
     elif stages[0].kind in ("resize", "image-function"):

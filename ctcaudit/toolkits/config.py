@@ -101,6 +101,13 @@ class Config:
             raise self.refusal(path)
         return len(items)
 
+    def wholes(self, path: str, default: list[int], least: int = 1) -> list[int]:
+        """Return a setting that is one integer or a non-empty list of them, as a list."""
+        if (value := self.get(path)) is None:
+            return default
+        keys = [f"{path}.{n}" for n in range(len(value))] if isinstance(value, list) else []
+        return [self.whole(key, -1, least) for key in keys or [path]]
+
     def switch(self, path: str, default: bool = False) -> bool:
         """Return a boolean setting, or raise."""
         return bool(self.choice(path, (False, True), default))
@@ -117,6 +124,10 @@ class Config:
         places = [named, self.folder / named, self.folder / named.name]
         return next((place for place in places if os.path.exists(place)), None)
 
+    def files(self, *paths: str) -> tuple[Path, ...]:
+        """Return the existing files that these settings name."""
+        return tuple(filter(None, map(self.file, paths)))
+
     def refusal(self, path: str, hint: str = SYNTAX_HINT) -> InputError:
         """Return the error for a setting whose effect on training ctcaudit does not model."""
         value = self.get(path)
@@ -125,6 +136,13 @@ class Config:
             f"{self.name}: {self.prefix}{path} is {'not set' if value is None else shown}, and "
             "ctcaudit cannot mirror that",
             hint,
+        )
+
+    def no_ctc_head(self, reason: str) -> InputError:
+        """Return the error for a recipe that is not trained with a CTC loss."""
+        return InputError(
+            f"{self.name} has no CTC head: {reason}",
+            "Only a CTC loss needs a frame for each token. Name a CTC or a hybrid recipe.",
         )
 
     def refuse_inherited_settings(self) -> None:

@@ -181,10 +181,7 @@ def _trainer(
 def _rule(request: ModelRequest, network: str, width: int) -> FrameRule:
     config = request.config
     if config.choice("Prediction", ("CTC", "Attn"), "CTC") != "CTC":
-        raise InputError(
-            f"{config.name} has no CTC head: Prediction is Attn",
-            "An attention decoder needs no frame for each character, so there is nothing to check.",
-        )
+        raise config.no_ctc_head("Prediction is Attn")
     layers = PRESETS[_PRESET_OF[config.choice("FeatureExtraction", _PRESET_OF, network)]].stages[1:]
     stages = (*parse_stages(f"fixed:w={config.whole('imgW', width)}"), *layers)
     return replace(request.preset or request.rule(units=("pixels",), blank=0), stages=stages)

@@ -15,13 +15,7 @@ from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.labels import FunctionTokenizer, Labeler, LabelOptions, missing_tokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.token_table import (
-    OWN_TOKENIZER_HINT,
-    TokenTableTrainer,
-    existing_files,
-    read_lines,
-    require_ctc_head,
-)
+from ctcaudit.toolkits.token_table import OWN_TOKENIZER_HINT, TokenTableTrainer, read_lines
 from ctcaudit.toolkits.trainer import ModelRequest, Risk, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
 
@@ -87,7 +81,8 @@ def load(request: ModelRequest) -> Trainer | None:
         return None
     for setting in filter(recipe.has, _TRANSLATION_KEYS):
         raise recipe.refusal(setting, _TRANSLATION_HINT)
-    require_ctc_head(recipe, "model_conf.ctc_weight", 0.5)
+    if recipe.number("model_conf.ctc_weight", 0.5) == 0:
+        raise recipe.no_ctc_head("model_conf.ctc_weight is 0")
     recipe.choice("preprocessor", ["default"], "default")
     cleaner = recipe.refusal("cleaner", "Pass that cleaning as --normalize module:function.")
     return Espnet(
@@ -96,7 +91,7 @@ def load(request: ModelRequest) -> Trainer | None:
         table=_token_list(recipe),
         cleaner=cleaner if recipe.get("cleaner") else None,
         rate_is_known=bool(request.sample_rate or recipe.get("frontend_conf.fs")),
-        files=existing_files(recipe, "token_list", "bpemodel", "non_linguistic_symbols"),
+        files=recipe.files("token_list", "bpemodel", "non_linguistic_symbols"),
     )
 
 

@@ -13,7 +13,6 @@ from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.frame_rules.stages import format_stages
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.manifests import Manifest, ManifestOptions
-from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.token_table import TokenTableTrainer
 from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
@@ -65,10 +64,7 @@ def load(request: ModelRequest) -> Trainer | None:
     if not (task.has("_name") and recipe.has("criterion._name")):
         return None
     if (criterion := recipe.get("criterion._name")) != "ctc":
-        raise InputError(
-            f"{recipe.name} has no CTC head: criterion._name is {criterion}",
-            "Only a CTC loss needs a frame for each token. Name a recipe that fine-tunes with it.",
-        )
+        raise recipe.no_ctc_head(f"criterion._name is {criterion}")
     is_hubert = (
         task.choice("_name", ["audio_finetuning", "audio_pretraining", "hubert_pretraining"])
         == "hubert_pretraining"
@@ -89,7 +85,8 @@ def load(request: ModelRequest) -> Trainer | None:
         blank=0,
         caveats=(_ENCODER, _CROPS) if crops_batches else (_ENCODER,),
     )
-    path = _dictionary_path(task, labels, "label_dir" if is_hubert else "target_dictionary")
+    folder = "label_dir" if is_hubert else "target_dictionary"
+    path = task.file(folder if task.get(folder) else "data", f"dict.{labels}.txt")
     limit = "task.max_keep_size" if is_hubert else "dataset.max_tokens"
     return Fairseq(
         rule=rule,
@@ -100,10 +97,6 @@ def load(request: ModelRequest) -> Trainer | None:
         shortest=task.number("min_sample_size", 0),
         longest=(limit, recipe.number(limit, np.inf)),
     )
-
-
-def _dictionary_path(task: Config, labels: str, own_setting: str) -> Path | None:
-    return task.file(own_setting if task.get(own_setting) else "data", f"dict.{labels}.txt")
 
 
 def _dictionary(path: Path) -> Vocabulary:

@@ -162,20 +162,14 @@ def _caveats(config: Config, extractor: Config) -> Iterator[str]:
 
 def _convolutions(config: Config, extractor: Config) -> list[str]:
     sew = config.get("model_type") in ("sew", "sew-d")
-    kernels = _wholes(config, "conv_kernel", _SEW_KERNELS if sew else _KERNELS)
-    strides = _wholes(config, "conv_stride", _SEW_STRIDES if sew else _STRIDES)
+    kernels = config.wholes("conv_kernel", _SEW_KERNELS if sew else _KERNELS)
+    strides = config.wholes("conv_stride", _SEW_STRIDES if sew else _STRIDES)
     if len(kernels) != len(strides):
         raise InputError(
             f"{config.name}: conv_kernel and conv_stride differ in length",
             "Give one stride for each kernel.",
         )
     return [f"conv:k={k},s={s}" for k, s in zip(kernels, strides, strict=True)]
-
-
-def _wholes(config: Config, path: str, default: list[int]) -> list[int]:
-    if config.get(path) is None:
-        return default
-    return [config.whole(f"{path}.{index}", 0) for index in range(config.count(path))]
 
 
 def _wav2vec2(config: Config, extractor: Config) -> list[str]:

@@ -132,12 +132,8 @@ def _pairs(config: Config, name: str) -> list[tuple[int, int]]:
     key, least = f"crnn.{name}", int(name != "cnn_poolsize")
     if config.get(key) is None:
         return [(size, size) for size in _DEFAULT_LAYERS[name]]
-    pairs = []
-    for block in (f"{key}.{index}" for index in range(config.count(key))):
-        both = isinstance(config.get(block), list)
-        height, width = (f"{block}.0", f"{block}.1") if both else (block, block)
-        pairs.append((config.whole(height, -1, least), config.whole(width, -1, least)))
-    return pairs
+    blocks = (config.wholes(f"{key}.{n}", [1], least) for n in range(config.count(key)))
+    return [(sizes[0], sizes[-1]) for sizes in blocks]
 
 
 def _least_size(stages: str) -> int:

@@ -13,7 +13,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.frame_rules.function import FunctionStep
 from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.frame_rules.shortcuts import constant_rule, custom_rule, stride_rule, time_rule
+from ctcaudit.frame_rules.shortcuts import custom_rule, time_rule
 from ctcaudit.frame_rules.stages import KINDS, SYNTAX_HINT, parse_stages
 from ctcaudit.toolkits.config import Config, Overrides, parse_overrides, parse_yaml
 from ctcaudit.toolkits.trainer import ModelRequest, Trainer
@@ -78,9 +78,10 @@ def make_trainer(
         trainer = _model_and_stages(request, rate)
         replace(config, name=request.name).refuse_unknown_overrides()
     elif frames is not None:
-        return Trainer(rule=constant_rule(frames))
+        return Trainer(rule=custom_rule(f"--frames {frames}", parse_stages(f"fixed:w={frames}")))
     elif stride is not None:
-        trainer = Trainer(rule=stride_rule(stride))
+        stages = parse_stages(f"div:s={stride}")
+        trainer = Trainer(rule=FrameRule(f"--stride {stride}", ("features", "pixels"), stages))
     elif frame_ms is not None:
         trainer = Trainer(rule=time_rule(frame_ms, rate))
     elif sample_rate is None and height is None:

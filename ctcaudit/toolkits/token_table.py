@@ -1,7 +1,6 @@
 """The base class of ESPnet, WeNet and fairseq, which look tokens up in a table of ids."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
@@ -60,17 +59,3 @@ def read_lines(recipe: Config, setting: str) -> list[str] | InputError:
         f"{recipe.name}: {recipe.prefix}{setting} names no file that exists here",
         f"Run from the recipe's folder, or add --set {recipe.prefix}{setting}=PATH.",
     )
-
-
-def existing_files(recipe: Config, *settings: str) -> tuple[Path, ...]:
-    """Return those of the files named by these settings that exist."""
-    return tuple(filter(None, map(recipe.file, settings)))
-
-
-def require_ctc_head(recipe: Config, setting: str, default: float) -> None:
-    """Refuse a recipe that gives the CTC loss no weight."""
-    if recipe.number(setting, default) == 0:
-        raise InputError(
-            f"{recipe.name} has no CTC head: {setting} is 0",
-            "Only a CTC loss needs a frame for each token. Name a CTC or a hybrid recipe.",
-        )

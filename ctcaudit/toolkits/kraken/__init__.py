@@ -201,7 +201,7 @@ def load(request: ModelRequest) -> Trainer | None:
     return Kraken(
         rule=replace(rule, stages=parse_stages(" ".join(stages))),
         toolkit="kraken",
-        files=tuple(filter(None, [request.path, config.file("codec")])) if request.path else (),
+        files=(request.path, *config.files("codec")) if request.path else (),
         spec=spec.strip(),
         dewarps=network.height > 0 and network.width == 0 and network.depth == 1,
         linetype=config.choice("linetype", (None, "baselines", "bbox")),

@@ -270,13 +270,8 @@ def _require_ctc_head(model: Config) -> None:
     if decoder in _CTC_DECODERS and not model.has("loss._target_"):
         return
     if any(model.get(part) is not None for part in others):
-        found = (
-            "has a loss of its own" if decoder in _CTC_DECODERS else f"is {decoder or 'not CTC'}"
-        )
-        raise InputError(
-            f"{model.name} has no CTC head: {model.prefix}decoder {found}",
-            "Only a CTC loss needs a frame for each token. Name a CTC or a hybrid recipe.",
-        )
+        why = "has a loss of its own" if decoder in _CTC_DECODERS else f"is {decoder or 'not CTC'}"
+        raise model.no_ctc_head(f"{model.prefix}decoder {why}")
 
 
 def _labels(model: Config, *places: str) -> tuple[str, ...]:

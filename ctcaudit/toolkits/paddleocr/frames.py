@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ctcaudit.errors import InputError
 from ctcaudit.toolkits.config import Config
 
 TRANSFORMS = "Train.dataset.transforms"
@@ -42,10 +41,7 @@ def ctc_models(config: Config) -> list[Config]:
         models = [config.section(f"Architecture.Models.{name}") for name in names]
     models = [model for model in models if model.get("Head.name", "CTCHead") in _CTC_HEADS]
     if not models or config.get("Loss.name", "CTCLoss") not in _CTC_LOSSES:
-        raise InputError(
-            f"{config.name} has no CTC head with a CTC loss: see its Architecture and its Loss",
-            "Only a recogniser that is trained with CTC needs a frame for each character.",
-        )
+        raise config.no_ctc_head("see its Architecture and its Loss")
     return models
 
 
@@ -99,21 +95,16 @@ def _widths(config: Config) -> tuple[tuple[str, ...], list[int]]:
     return (key,), [config.whole(key, 0)]
 
 
-def _width_setting(backbone: Config, key: str, default: int) -> int:
-    """Return the width of a stride or kernel that is given as (height, width) or one number."""
-    return backbone.whole(f"{key}.1" if isinstance(backbone.get(key), list) else key, default)
-
-
 def _mobilenet_v3(backbone: Config) -> str:
     is_large = backbone.choice("model_name", ("small", "large"), "small") == "large"
-    stride = _width_setting(backbone, "large_stride.0", 1) if is_large else 1
+    stride = backbone.wholes("large_stride.0", [1])[-1] if is_large else 1
     return f"ceil:s={2 * stride} pool:k=2"
 
 
 def _mobilenet_v1(backbone: Config) -> str:
     averages = backbone.get("last_pool_type") == "avg"
-    pool = _width_setting(backbone, "last_pool_kernel_size", 2) if averages else 2
-    return f"ceil:s={2 * _width_setting(backbone, 'last_conv_stride', 1)} pool:k={pool}"
+    pool = backbone.wholes("last_pool_kernel_size", [2])[-1] if averages else 2
+    return f"ceil:s={2 * backbone.wholes('last_conv_stride', [1])[-1]} pool:k={pool}"
 
 
 def _hgnet_v2(backbone: Config) -> str:
@@ -136,6 +127,7 @@ def _svtr_v2(backbone: Config) -> str:
     return " ".join(layers + ["pool:k=2"] * backbone.switch("use_pool"))
 
 
+# A stride or kernel is (height, width), or one number for both.
 _BACKBONES: dict[str, Callable[[Config], str]] = {
     "MobileNetV3": _mobilenet_v3,
     "MobileNetV1Enhance": _mobilenet_v1,

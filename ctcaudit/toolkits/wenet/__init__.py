@@ -15,12 +15,7 @@ from ctcaudit.labels.vocabulary_files import read_vocabulary
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Inputs
-from ctcaudit.toolkits.token_table import (
-    TokenTableTrainer,
-    existing_files,
-    read_lines,
-    require_ctc_head,
-)
+from ctcaudit.toolkits.token_table import TokenTableTrainer, read_lines
 from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Risk, Samples, Trainer
 from ctcaudit.toolkits.wenet.frames import recipe_rule
 from ctcaudit.toolkits.wenet.text import bpe_tokenizer, recipe_tokenizer
@@ -136,7 +131,8 @@ def load(request: ModelRequest) -> Trainer | None:
         return None
     recipe.choice("frontend", [None])  # FunASR's recipes look alike, but stack frames there
     model = recipe.choice("model", _MODELS, "asr_model")
-    require_ctc_head(recipe, "model_conf.ctc_weight", 0 if model == "transducer" else 0.5)
+    if recipe.number("model_conf.ctc_weight", 0 if model == "transducer" else 0.5) == 0:
+        raise recipe.no_ctc_head("model_conf.ctc_weight is 0")
     recipe.choice("model_conf.lfmmi_dir", [""], "")
     text, kind = recipe.section("tokenizer_conf"), recipe.get("tokenizer")
     lines = read_lines(text, "non_lang_syms_path") if text.get("non_lang_syms_path") else None
@@ -150,13 +146,8 @@ def load(request: ModelRequest) -> Trainer | None:
         tags=tags,
         wraps_bpe=kind != "sentencepiece",
         rounds_by_batch=recipe.get("encoder_conf.input_layer") == "conv1d2",
-        files=existing_files(
-            text,
-            "symbol_table_path",
-            "bpe_path",
-            "non_lang_syms_path",
-            "seg_dict_path",
-            "model_path",
+        files=text.files(
+            "symbol_table_path", "bpe_path", "non_lang_syms_path", "seg_dict_path", "model_path"
         ),
     )
     return _with_loader(trainer, data, with_defaults=True)

@@ -60,11 +60,8 @@ def _strided_layers(settings: Config) -> list[str]:
     blocks = settings.whole("num_blocks", 6)
     if settings.has("efficient_conf.stride_layer_idx"):
         settings = settings.section("efficient_conf")
-
-    def numbers(name: str, default: int, least: int) -> list[int]:
-        if not isinstance(values := settings.get(name), list):
-            return [settings.whole(name, default, least)]
-        return [settings.whole(f"{name}.{index}", default, least) for index in range(len(values))]
-
-    layers = zip(sorted(numbers("stride_layer_idx", 3, 0)), numbers("stride", 2, 1), strict=False)
+    if settings.get("stride_layer_idx") == []:
+        return []
+    indices = sorted(settings.wholes("stride_layer_idx", [3], least=0))
+    layers = zip(indices, settings.wholes("stride", [2]), strict=False)
     return [f"ceil:s={stride}" for layer, stride in layers if layer < blocks]
