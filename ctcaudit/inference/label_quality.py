@@ -11,7 +11,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.ctc.decoding import greedy_decoding
 from ctcaudit.ctc.spans import Span, WordBreaks, find_spans, margins
 from ctcaudit.labels import Labeler, Labels
+from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.report.documents import SpanEntry
 
 FEWEST_SAMPLES = 10  # for statistics over a dataset
@@ -87,7 +88,7 @@ class Fitter:
         differs = any(len(a) != len(b) for a, b in zip(closed, labels, strict=True))
         best = np.minimum(losses, self._losses(batch, closed)) if differs else losses
         own = self._losses(batch, decodings)
-        fits = []
+        fits, breaks = [], word_breaks(self.labeler, self.separator)
         for n, (loss, decoding) in enumerate(zip(losses.tolist(), decodings, strict=True)):
             if not math.isfinite(loss):
                 fits.append(LabelFit(loss, math.nan, decoding))
@@ -95,7 +96,7 @@ class Fitter:
             misfit = max(float(best[n] - own[n]), 0.0) / max(len(labels[n]), len(decoding), 1)
             scores, spans = _log_scores(batch, n), []
             if not np.array_equal(closed[n], decoding):
-                spans = find_spans(scores, labels[n], batch.blank, self._breaks, self.aligner)
+                spans = find_spans(scores, labels[n], batch.blank, breaks, self.aligner)
             sure = margins(scores, batch.blank, self.separator)
             sureness = (float(np.median(sure)), float(sure.min())) if len(sure) else ()
             fits.append(LabelFit(loss, misfit, decoding, spans, *sureness))
@@ -115,14 +116,15 @@ class Fitter:
         offsets = offsets_of(np.array([len(label) for label in labels]))
         return self.backend.compute(replace(batch, labels=ids, offsets=offsets)).losses
 
-    @cached_property
-    def _breaks(self) -> WordBreaks:
-        return word_breaks(self.labeler, self.separator)
-
 
 def word_breaks(labeler: Labeler, separator: int | None) -> WordBreaks:
     """Return the classes of the vocabulary that mark word boundaries."""
-    tokens = labeler.vocabulary.tokens.items() if labeler.vocabulary else ()
+    return _word_breaks(labeler.vocabulary, separator)
+
+
+@lru_cache(maxsize=4)
+def _word_breaks(vocabulary: Vocabulary | None, separator: int | None) -> WordBreaks:
+    tokens = vocabulary.tokens.items() if vocabulary else ()
     openers = frozenset(id for id, token in tokens if token.startswith(_WORD_MARKS))
     alone = frozenset(
         id

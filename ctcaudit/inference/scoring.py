@@ -32,7 +32,6 @@ class Scorer:
     cache: ScoreCache | None
     logits_folder: Path | None
     threads: int | None
-    _fitter: Fitter | None = None
 
     def __call__(
         self, runner: Runner, labeler: Labeler, samples: list[Sample], notice: Notice
@@ -55,7 +54,8 @@ class Scorer:
             results[n] = output
         if not (ran := [n for n in new if isinstance(results[n], SampleOutput)]):
             return results
-        fitter = self._fitter_for(runner, labeler, notice)
+        cpu = cpu_backend(self.threads, notice)
+        fitter = Fitter(labeler, separator_of(labeler), _model_gpu(runner, notice) or cpu, cpu)
         fits = _fit(fitter, [results[n].logits for n in ran], [samples[n].label for n in ran])
         for n, fit in zip(ran, fits, strict=True):
             logits, scale = results[n]
@@ -72,13 +72,6 @@ class Scorer:
         if known and (folder is None or holds_logits(folder, sample.name, known.logits_digest)):
             return known
         return None
-
-    def _fitter_for(self, runner: Runner, labeler: Labeler, notice: Notice) -> Fitter:
-        if self._fitter is None or self._fitter.labeler is not labeler:
-            cpu = cpu_backend(self.threads, notice)
-            backend = _model_gpu(runner, notice) or cpu
-            self._fitter = Fitter(labeler, separator_of(labeler), backend, cpu)
-        return self._fitter
 
 
 def _model_gpu(runner: Runner, notice: Notice) -> Backend | None:

@@ -29,10 +29,10 @@ from ctcaudit.inference.label_quality import (
     word_breaks,
 )
 from ctcaudit.labels import Labeler
-from ctcaudit.report.documents import BestPathEntry, DecodingEntry, PathStepEntry, SpanEntry
+from ctcaudit.report.documents import BestPathEntry, DecodingEntry, PathStepEntry
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.arrays.saved import SavedBatch
-from ctcaudit.sources.arrays.source import require_bounded_lattice
+from ctcaudit.sources.arrays.source import require_bounded_lattices
 from ctcaudit.util.progress import ignore
 
 MOST_POSTERIOR_CELLS = 10_000_000  # frames times states; each takes about 25 bytes
@@ -55,7 +55,7 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
     backend: AligningBackend = ReferenceBackend() if small else cpu_backend(None, ignore)
     path = shares = None
     if decodes and not validated.infeasible[n]:
-        require_bounded_lattice(len(scores), len(label), f"sample {n}")
+        require_bounded_lattices(saved, str(saved.places.file), only=n)
         if len(scores) * (2 * len(label) + 1) <= MOST_POSTERIOR_CELLS:
             loss, shares = posterior(log_probs, label, blank)
         else:
@@ -73,7 +73,9 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
             found.add(check.finish(SampleStore()))
     found.body["decoding"] = _decoding(log_probs, label, blank, labeler) if decodes else None
     found.body["alignment"] = None
-    found.body["spans"] = [] if path is None else _spans(log_probs, label, blank, labeler, backend)
+    breaks = word_breaks(labeler, separator_of(labeler))
+    spans = [] if path is None else find_spans(log_probs, label, blank, breaks, backend)
+    found.body["spans"] = [span_entry(span, labeler) for span in spans]
     if path is not None and found.lattice is not None:
         names = found.lattice.tokens
         found.body["alignment"] = _alignment(log_probs, path, label, names, blank, labeler)
@@ -100,14 +102,6 @@ def _decoding(
         "label_text": as_text(label, labeler),
         "cer": error_rate(label, ids, labeler, separator_of(labeler)),
     }
-
-
-def _spans(
-    log_probs: np.ndarray, label: np.ndarray, blank: int, labeler: Labeler, backend: AligningBackend
-) -> list[SpanEntry]:
-    breaks = word_breaks(labeler, separator_of(labeler))
-    spans = find_spans(log_probs, label, blank, breaks, backend)
-    return [span_entry(span, labeler) for span in spans]
 
 
 def _alignment(

@@ -1,19 +1,21 @@
-"""Read the scores of a batch from one array, or from a folder with an array per sample."""
+"""Read the scores of a batch from an array or a folder of arrays, and write their gradient."""
 
 import mmap
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from ctcaudit.ctc.batch import BFLOAT16
+from ctcaudit.ctc.batch import BFLOAT16, computing_type
 from ctcaudit.ctc.layouts import Layout, batch_major
 from ctcaudit.errors import InputError
 from ctcaudit.report.findings import Finding
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16, ArrayFile, open_array
 from ctcaudit.util.changes import require_unchanged
+from ctcaudit.util.outputs import atomic_path
 from ctcaudit.util.wording import counted, quoted
 
 _USUAL_NAMES = ("logits", "log_probs", "logprobs", "probs", "scores", "emissions", "activations")
@@ -135,6 +137,39 @@ class ScoreFolder:
 
 
 ScoreFiles = ScoreArray | ScoreFolder
+
+
+@contextmanager
+def gradient_file(path: Path, scores: ScoreFiles) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Yield `write(start, gradient)`, which stores the (n, T, V) gradient of some samples.
+
+    The .npy file has the shape and layout of the scores, and appears when the block ends.
+    """
+    if path.exists() and not path.is_file():
+        raise InputError(f"--grad {path} is not a regular file", "Name a .npy file.")
+    with atomic_path(path) as scratch:
+        header = np.lib.format.open_memmap(
+            scratch, "w+", computing_type(scores.dtype), scores.shape
+        ).offset
+        _allocate(scratch, header)
+
+        def write(start: int, gradient: np.ndarray) -> None:
+            # The map is closed after each part, since Windows cannot rename a mapped file.
+            cells = batch_major(np.load(scratch, "r+"), scores.layout, len(scores.capacity))
+            cells[start : start + len(gradient), : gradient.shape[1]] = gradient
+
+        yield write
+
+
+def _allocate(path: Path, header_bytes: int) -> None:
+    """Allocate a file's blocks, since writing through a map to a full disk kills the process."""
+    with open(path, "r+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+            return
+        for start in range(file.seek(header_bytes), size, 1 << 20):
+            file.write(bytes(min(1 << 20, size - start)))
 
 
 def _open_sample(path: str) -> np.ndarray:

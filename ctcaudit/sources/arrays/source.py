@@ -18,7 +18,7 @@ from ctcaudit.ctc.batch import (
     widen,
 )
 from ctcaudit.ctc.devices import Notice, choose_backend, cpu_backend, parse_device
-from ctcaudit.ctc.layouts import LengthMismatch, batch_major
+from ctcaudit.ctc.layouts import LengthMismatch
 from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.reference import ReferenceBackend, is_small
 from ctcaudit.ctc.survey import RowSurvey
@@ -32,9 +32,8 @@ from ctcaudit.inference.label_quality import (
     separator_of,
 )
 from ctcaudit.options.commands import LossOptions
-from ctcaudit.sources.arrays.gradient import gradient_file
 from ctcaudit.sources.arrays.saved import SavedBatch, input_paths, read_batch
-from ctcaudit.sources.arrays.score_files import ScoreFiles
+from ctcaudit.sources.arrays.score_files import ScoreFiles, gradient_file
 from ctcaudit.sources.block import Block
 from ctcaudit.util.limits import MAX_LATTICE_CELLS
 from ctcaudit.util.progress import Progress
@@ -65,30 +64,18 @@ class SavedScores:
             self.notes.append(f"no loss was computed{unwritten}")
             return
         require_bounded_lattices(saved, options.logits)
-        backend, aligner = backends_for(saved, options.device, options.threads, progress.notice)
-        weights = reduction_weights(options.reduction, saved.validated.targets.lengths)
-        block = self._compute(saved, backend, aligner, weights, progress)
-        self._describe(saved, block, backend, weights)
-        yield block
+        yield self._compute(saved, progress)
 
-    def _compute(
-        self,
-        saved: SavedBatch,
-        backend: Backend,
-        aligner: AligningBackend,
-        weights: np.ndarray,
-        progress: Progress,
-    ) -> Block:
-        options, scores, validated = self._options, saved.scores, saved.validated
+    def _compute(self, saved: SavedBatch, progress: Progress) -> Block:
+        options, validated = self._options, saved.validated
+        backend, aligner = backends_for(saved, options.device, options.threads, progress.notice)
+        weights = reduction_weights(options.reduction, validated.targets.lengths)
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
-        fitter = gradient = None
         controls: list[ControlLosses] = []
-        output: Any = nullcontext()
-        if options.grad:
-            gradient = Gradient(weights, options.zero_infinity)
-            output = gradient_file(Path(options.grad), scores.shape, computing_type(scores.dtype))
-        with output as stored:
+        fitter, gradient = None, Gradient(weights, options.zero_infinity) if options.grad else None
+        output = gradient_file(Path(options.grad), saved.scores) if options.grad else nullcontext()
+        with output as write_gradient:
             for start, batch in saved_parts(saved):
                 stop = start + len(batch)
                 progress.update("computing losses", start, len(losses))
@@ -103,11 +90,10 @@ class SavedScores:
                         separator = separator_of(saved.labeler, batch)
                         fitter = Fitter(saved.labeler, separator, backend, aligner)
                     fits += fitter.fit(batch, losses[start:stop])
-                if cells is not None:
+                if write_gradient and cells is not None:
                     for n in np.flatnonzero(validated.invalid[start:stop]):
                         cells[n, : max(validated.frames[start + n], 0)] = np.nan
-                    target = batch_major(stored, scores.layout, len(losses))
-                    target[start:stop, : cells.shape[1]] = cells
+                    write_gradient(start, cells)
         losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # below 0 by rounding
         trusted = ~validated.invalid & ~np.isnan(losses)
         fits = [fit if trusted[n] else None for n, fit in enumerate(fits)]
@@ -117,7 +103,9 @@ class SavedScores:
             fits = reversed_fits(fits) if backwards else fits
             ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
         zeroed = options.zero_infinity
-        return saved.block(losses, survey=survey, rivals=controls, zeroed=zeroed, **ranking)
+        block = saved.block(losses, survey=survey, rivals=controls, zeroed=zeroed, **ranking)
+        self._describe(saved, block, backend, weights)
+        return block
 
     def _describe(
         self, saved: SavedBatch, block: Block, backend: Backend, weights: np.ndarray
@@ -170,21 +158,15 @@ def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
         yield start, saved.validated.batch(scores, saved.kind, start)
 
 
-def require_bounded_lattices(saved: SavedBatch, name: str) -> None:
-    """Raise InputError if any sample would take hours. `name` is the score file's."""
+def require_bounded_lattices(saved: SavedBatch, name: str, only: int | None = None) -> None:
+    """Raise InputError if a sample, or the `only` one, would take hours. `name` is the scores'."""
     validated = saved.validated
     frames, lengths = validated.safe_frames, validated.targets.lengths
     cells = np.where(validated.infeasible | validated.invalid, 0, frames * lengths)
-    if cells[n := cells.argmax()]:
-        require_bounded_lattice(int(frames[n]), int(lengths[n]), f"{name}: sample {n}")
-
-
-def require_bounded_lattice(frames: int, labels: int, sample: str) -> None:
-    """Raise InputError if this sample would take hours. `sample` names it in the message."""
-    if frames * labels > MAX_LATTICE_CELLS:
+    if cells[n := cells.argmax() if only is None else only] > MAX_LATTICE_CELLS:
         raise InputError(
-            f"{sample} has {frames:,} frames and {labels:,} labels, and their product is past the "
-            f"limit of {MAX_LATTICE_CELLS:.0e}",
+            f"{name}: sample {n} has {frames[n]:,} frames and {lengths[n]:,} labels, and their "
+            f"product is past the limit of {MAX_LATTICE_CELLS:.0e}",
             "If this is a whole batch, give --layout and --label-lengths. Otherwise split it.",
         )
 
