@@ -1,5 +1,5 @@
 """One module for each manifest format, or family of them.
 
-A format has two functions. `is_NAME(probe)` says whether an input looks like it, and
-`open_NAME(probe, format)` returns the `Manifest`. `registry.py` lists them.
+`registry.py` lists each format with a test that recognises it from a `Probe`, and with its function
+`open_NAME(probe, format)`, which returns the `Manifest`.
 """

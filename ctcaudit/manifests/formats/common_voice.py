@@ -1,7 +1,7 @@
 """Common Voice: tabs, no quoting, clips in `clips/`, and lengths in `clip_durations.tsv`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.manifests.formats.delimited import DelimitedFile, has_columns, is_tsv
+from ctcaudit.manifests.formats.delimited import DelimitedFile, is_tsv
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import InputFile
@@ -20,11 +20,6 @@ from ctcaudit.manifests.parsing.python_rows import valid_text
 from ctcaudit.manifests.parsing.roles import media_kind
 
 _DURATIONS = "clip_durations.tsv"
-
-
-def is_common_voice(probe: Probe) -> bool:
-    """Return whether the header has Common Voice's columns."""
-    return has_columns(probe, "client_id", "path", "sentence")
 
 
 def open_common_voice(probe: Probe, format: str) -> Manifest:
@@ -43,12 +38,9 @@ def open_common_voice(probe: Probe, format: str) -> Manifest:
     joined = _Durations(table, InputFile.open_text(durations, None), converter)
     details |= {"shards": joined.shards, "files": (probe.text.path, durations)}
     notes = (f"durations are from {_DURATIONS}",)
-    manifest = table.manifest(probe, format, converter, notes, **details)
-    return replace(
-        manifest,
-        columns=manifest.columns | {"duration", "duration_step"},
-        roles={**manifest.roles, "duration_ms": "duration[ms]"},
-    )
+    details["columns"] = converter.columns | {"duration", "duration_step"}
+    details["roles"] = {**converter.roles, "duration_ms": "duration[ms]"}
+    return table.manifest(probe, format, converter, notes, **details)
 
 
 @dataclass

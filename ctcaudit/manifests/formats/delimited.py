@@ -1,5 +1,6 @@
-"""Tables with named columns: CSV, TSV, and columns separated by white space."""
+"""Delimited tables: CSV, TSV, columns split at white space, and LJSpeech's `id|text|text`."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from ctcaudit.manifests.parsing.csv_header import Header, refine_dialect
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, first_values
-from ctcaudit.manifests.parsing.roles import PreferredColumns
+from ctcaudit.manifests.parsing.roles import PreferredColumns, media_kind
 from ctcaudit.manifests.writing.storage import TextFile
 from ctcaudit.util.limits import MAX_COLUMNS
 from ctcaudit.util.wording import counted
@@ -123,19 +124,9 @@ def is_tsv(probe: Probe) -> bool:
     return probe.header is not None and probe.header.dialect.delimiter == "\t"
 
 
-def is_csv(probe: Probe) -> bool:
-    """Return whether the file has a header with any delimiter."""
-    return probe.header is not None
-
-
 def has_columns(probe: Probe, *names: str) -> bool:
     """Return whether the header has all these names, after `plain_name` normalizes it."""
     return probe.header is not None and probe.header.plain_names >= set(names)
-
-
-def is_deepspeech(probe: Probe) -> bool:
-    """Return whether the header has DeepSpeech's three columns."""
-    return has_columns(probe, "wav_filename", "wav_filesize", "transcript")
 
 
 def open_delimited(probe: Probe, format: str) -> Manifest:
@@ -144,11 +135,6 @@ def open_delimited(probe: Probe, format: str) -> Manifest:
         probe, quoted={"csv": True, "tsv": False}.get(probe.options.format or "")
     )
     return table.manifest(probe, format, table.bind(probe))
-
-
-def is_spaced(probe: Probe) -> bool:
-    """Return whether `--columns` was given, and no delimiter gives that many fields."""
-    return bool(probe.options.header) and probe.header is None
 
 
 def open_spaced(probe: Probe, format: str) -> Manifest:
@@ -170,3 +156,53 @@ def _parse_spaced(names: tuple[str, ...], line: str) -> dict[str, str]:
     if len(fields) < len(names) - 1:
         raise BadRow(f"has {counted(len(fields), 'field')}, not {len(names)}")
     return dict(zip(names, [*fields, ""], strict=False))
+
+
+def is_ljspeech(probe: Probe) -> bool:
+    """Return whether most lines are an id and one or two transcripts, separated by `|`."""
+    rows = [fields for _, line in probe.lines if len(fields := line.split("|")) == 3]
+    raw, normalised = (sum(len(fields[column]) for fields in rows) for column in (1, 2))
+    if 2 * normalised < raw:  # column 3 is a speaker or a language, not the same words again
+        return False
+    return probe.most_lines(lambda line: _is_ljspeech_line(line) or set(line) == {"|"})
+
+
+def _is_ljspeech_line(line: str) -> bool:
+    """Return whether a line has LJSpeech's form. Lists with a speaker column need --columns."""
+    key, *texts = line.split("|")
+    if len(key.split()) != 1 or set(key) & set(',"') or key.endswith((" ", "\t")):
+        return False
+    if all(text.startswith(" ") for text in texts):
+        return False
+    if len(texts) == 2:
+        return not media_kind(key) and not any(text.strip().isdigit() for text in texts[1:])
+    return len(texts) == 1 and media_kind(key) != "image"
+
+
+def open_ljspeech(probe: Probe, format: str) -> Manifest:
+    """Open an LJSpeech list. The label is the normalised transcript, if there is one."""
+    widths = Counter(line.count("|") + 1 for _, line in probe.lines)
+    width = 3 if widths[3] >= widths[2] else 2
+    notes: tuple[str, ...] = ()
+    if width == 3 and "text" not in probe.options.roles:
+        notes = ("labels are column 3, the normalised text; --column text=raw takes column 2",)
+    has_suffix = any(media_kind(line.partition("|")[0]) for _, line in probe.lines)
+    return open_lines(
+        probe,
+        format,
+        partial(_parse_ljspeech, width),
+        notes,
+        {"text": ["normalised", "raw"]},
+        delimiter="|",
+        media_folders=("wavs", ""),
+        media_suffixes=() if has_suffix else (".wav",),
+    )
+
+
+def _parse_ljspeech(width: int, line: str) -> dict[str, str] | None:
+    fields = line.split("|")
+    if not any(fields):
+        return None
+    if len(fields) != width:
+        raise BadRow(f"has {counted(len(fields), 'field')}, not {width}")
+    return dict(zip(("id", "raw", "normalised"), fields, strict=False)) | {"audio": fields[0]}

@@ -32,21 +32,6 @@ Reshape = Callable[[Mapping[str, Any]], Mapping[str, Any]]  # flattens a toolkit
 _LATE_ROLES = {role: role for role in ("offset", "start", "end", "duration")}
 
 
-def is_jsonl(probe: Probe) -> bool:
-    """Return whether the file has a JSON object on each line."""
-    return probe.json_layout == "lines"
-
-
-def is_json(probe: Probe) -> bool:
-    """Return whether the file holds JSON objects in any layout."""
-    return probe.json_layout is not None
-
-
-def is_wenet(probe: Probe) -> bool:
-    """Return whether the objects have WeNet's three keys."""
-    return probe.json_keys >= {"key", "wav", "txt"}
-
-
 def open_json(
     probe: Probe,
     format: str,

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,8 +39,8 @@ def open_kraken(probe: Probe, format: str) -> Manifest:
     converter = converter.with_embedded("im" if probe.options.load_media else None)
     boxes = _description(path, schema).get("type") == "kraken_recognition_bbox"
     shards = partial(_shards, path, converter, boxes)
-    manifest = probe.manifest(format, converter, shards, storage=KrakenFile(path))
-    return replace(manifest, columns=manifest.columns | ({"box_line"} if boxes else set()))
+    columns = converter.columns | ({"box_line"} if boxes else set())
+    return probe.manifest(format, converter, shards, storage=KrakenFile(path), columns=columns)
 
 
 def _has_lines(schema: pa.Schema) -> bool:

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -35,6 +34,7 @@ from ctcaudit.manifests.writing.storage import JsonDocument, MultiRowRecords, St
 
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
 _COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames")
+_DETAILS: dict[str, Any] = {"needs_paths": False, "roles": {}}  # our column names are not Lhotse's
 
 
 def is_lhotse(probe: Probe) -> bool:
@@ -64,7 +64,7 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
     converter, notes = _bind(probe, format, probe.json_rows)
     shards = partial(_cut_shards, file, layout, by_supervision, converter)
     storage = MultiRowRecords(_storage(probe)) if by_supervision else _storage(probe)
-    return _manifest(probe, format, converter, shards, notes, text=file, storage=storage)
+    return probe.manifest(format, converter, shards, notes, file, storage=storage, **_DETAILS)
 
 
 def is_shar(probe: Probe) -> bool:
@@ -88,7 +88,8 @@ def open_shar(probe: Probe, format: str) -> Manifest:
     converter = converter.with_embedded("__media__" if tars else None)
     shards = partial(_shar_shards, files, bool(tars), probe.options.supervisions, converter)
     size = sum(file.size for file in files)
-    return _manifest(probe, format, converter, shards, notes, files=(*paths, *tars), size=size)
+    details = {**_DETAILS, "files": (*paths, *tars), "size": size}
+    return probe.manifest(format, converter, shards, notes, **details)
 
 
 def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[str, ...]]:
@@ -103,18 +104,6 @@ def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[
     several = any(len(row.values.get("stretches", ())) > 1 for row in rows)
     notes = ("the texts of a cut's supervisions are joined with spaces",) if several else ()
     return converter.with_extras(*AUDIO_EXTRAS, "stretches"), notes
-
-
-def _manifest(
-    probe: Probe,
-    format: str,
-    converter: Converter,
-    shards: Callable[[], Iterator[Shard]],
-    notes: tuple[str, ...],
-    **details: Any,
-) -> Manifest:
-    manifest = probe.manifest(format, converter, shards, notes, needs_paths=False, **details)
-    return replace(manifest, roles={})  # the flattened names are not the user's
 
 
 def _storage(probe: Probe) -> Storage:
@@ -199,8 +188,7 @@ def _open_supervisions(probe: Probe, format: str) -> Manifest:
         rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
         return row_shards(rows, converter)
 
-    return _manifest(
-        probe,
+    return probe.manifest(
         format,
         converter,
         shards,
@@ -208,6 +196,7 @@ def _open_supervisions(probe: Probe, format: str) -> Manifest:
         text=file,
         files=(file.path, path) if recordings else (file.path,),
         storage=_storage(probe),
+        **_DETAILS,
     )
 
 

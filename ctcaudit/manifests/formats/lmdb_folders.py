@@ -12,19 +12,14 @@ from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import Row, row_shards
 
-_FILE = "data.mdb"
-
-
-def is_lmdb(probe: Probe) -> bool:
-    """Return whether there is a `data.mdb` file."""
-    return bool(probe.files_ending(_FILE))
+FILE = "data.mdb"
 
 
 def open_lmdb(probe: Probe, format: str) -> Manifest:
     """Open all databases below a folder as one manifest, with their images embedded."""
-    paths = probe.files_ending(_FILE)
+    paths = probe.files_ending(FILE)
     if not paths:
-        raise InputError(f"{probe.name} has no {_FILE}", "Name the database's folder.")
+        raise InputError(f"{probe.name} has no {FILE}", "Name the database's folder.")
     import_extra("lmdb", "lmdb", "Reading LMDB")
     seen: dict[str, list[str]] = {"key": [], "label": [], "image": []}
     converter = Converter.bind(probe.name, seen, probe.options)

@@ -38,11 +38,6 @@ def _parse_mjsynth(line: str) -> dict[str, str]:
     return {"image": found["image"], "text": found["text"]}
 
 
-def is_file_names(_: Probe) -> bool:
-    """Return False: nothing shows whether a name such as 0001.png is the label."""
-    return False
-
-
 def open_file_names(probe: Probe, format: str) -> Manifest:
     """Open a folder of images labelled by their names.
 

@@ -1,6 +1,7 @@
 """The table of manifest formats, in the order in which they are tried."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ctcaudit.manifests.formats import (
@@ -8,13 +9,11 @@ from ctcaudit.manifests.formats import (
     common_voice,
     delimited,
     fairseq,
-    fairseq_s2t,
     handwriting,
     json_objects,
     kaldi,
     kraken_arrow,
     lhotse,
-    ljspeech,
     lmdb_folders,
     named_images,
     nemo,
@@ -33,8 +32,16 @@ class Format(NamedTuple):
     """A format's name for `--manifest-format`, with its functions to detect and open it."""
 
     name: str
-    recognises: Callable[[Probe], bool]
+    recognises: Callable[[Probe], object]  # returns a true value if the input has this format
     open: Callable[[Probe, str], Manifest]
+
+
+def _has_columns(names: str) -> Callable[[Probe], object]:
+    return lambda probe: delimited.has_columns(probe, *names.split())
+
+
+def _has_files(suffix: str) -> Callable[[Probe], object]:
+    return lambda probe: probe.files_ending(suffix)
 
 
 # The first format that recognises the input reads it, so the special comes before the general.
@@ -42,12 +49,13 @@ FOLDER_FORMATS = (  # a folder, or files of it
     Format("kaldi", kaldi.is_kaldi_folder, kaldi.open_kaldi),
     Format("lhotse-shar", lhotse.is_shar, lhotse.open_shar),
     Format("saved-dataset", arrow.is_saved_dataset, arrow.open_saved_dataset),
-    Format("lmdb", lmdb_folders.is_lmdb, lmdb_folders.open_lmdb),
-    Format("librispeech", text_files.is_librispeech, text_files.open_librispeech),
-    Format("gt-pairs", text_files.is_gt_pairs, text_files.open_gt_pairs),
-    Format("page", xml_pages.is_page, xml_pages.open_xml),
-    Format("alto", xml_pages.is_alto, xml_pages.open_xml),
-    Format("file-names", named_images.is_file_names, named_images.open_file_names),
+    Format("lmdb", _has_files(lmdb_folders.FILE), lmdb_folders.open_lmdb),
+    Format("librispeech", _has_files(text_files.LIBRISPEECH_SUFFIX), text_files.open_librispeech),
+    Format("gt-pairs", _has_files(text_files.GT_SUFFIX), text_files.open_gt_pairs),
+    Format("page", partial(xml_pages.is_xml, "page"), xml_pages.open_xml),
+    Format("alto", partial(xml_pages.is_xml, "alto"), xml_pages.open_xml),
+    # Nothing shows whether a name such as 0001.png is the label.
+    Format("file-names", lambda _: False, named_images.open_file_names),
 )
 BINARY_FORMATS = (
     Format("parquet", arrow.is_parquet, arrow.open_parquet),
@@ -57,30 +65,32 @@ BINARY_FORMATS = (
 )
 TABLE_FORMATS = (  # the only ones that --columns applies to
     Format("tsv", delimited.is_tsv, delimited.open_delimited),
-    Format("csv", delimited.is_csv, delimited.open_delimited),
-    Format("spaced", delimited.is_spaced, delimited.open_spaced),
+    Format("csv", lambda probe: probe.header, delimited.open_delimited),
+    Format("spaced", lambda probe: probe.options.header, delimited.open_spaced),
 )
 TEXT_FORMATS = (
     Format("doctr", ocr_json.is_doctr, ocr_json.open_doctr),
     Format("mmocr", ocr_json.is_mmocr, ocr_json.open_mmocr),
     Format("lhotse", lhotse.is_lhotse, lhotse.open_lhotse),
     Format("nemo", nemo.is_nemo, nemo.open_nemo),
-    Format("wenet", json_objects.is_wenet, json_objects.open_json),
+    Format("wenet", lambda probe: probe.json_keys >= {"key", "wav", "txt"}, json_objects.open_json),
     Format("speechbrain", speechbrain.is_speechbrain, speechbrain.open_speechbrain),
-    Format("jsonl", json_objects.is_jsonl, json_objects.open_json),
-    Format("json", json_objects.is_json, json_objects.open_json),
+    Format("jsonl", lambda probe: probe.json_layout == "lines", json_objects.open_json),
+    Format("json", lambda probe: probe.json_layout, json_objects.open_json),
     Format("wenet-shards", webdataset.is_shard_list, webdataset.open_shard_list),
     Format("fairseq", fairseq.is_fairseq, fairseq.open_fairseq),
-    Format("fairseq-s2t", fairseq_s2t.is_fairseq_s2t, fairseq_s2t.open_fairseq_s2t),
-    Format("common-voice", common_voice.is_common_voice, common_voice.open_common_voice),
-    Format("deepspeech", delimited.is_deepspeech, delimited.open_delimited),
+    Format("fairseq-s2t", fairseq.is_fairseq_s2t, fairseq.open_fairseq_s2t),
+    Format("common-voice", _has_columns("client_id path sentence"), common_voice.open_common_voice),
+    Format(
+        "deepspeech", _has_columns("wav_filename wav_filesize transcript"), delimited.open_delimited
+    ),
     Format("easyocr", ocr_lists.is_easyocr, ocr_lists.open_easyocr),
     Format("iam", handwriting.is_iam, handwriting.open_iam),
     Format("mjsynth", named_images.is_mjsynth, named_images.open_mjsynth),
     *TABLE_FORMATS,
     Format("paddleocr", ocr_lists.is_paddleocr, ocr_lists.open_paddleocr),
     Format("icdar", ocr_lists.is_icdar, ocr_lists.open_icdar),
-    Format("ljspeech", ljspeech.is_ljspeech, ljspeech.open_ljspeech),
+    Format("ljspeech", delimited.is_ljspeech, delimited.open_ljspeech),
     Format("pylaia", handwriting.is_pylaia, handwriting.open_pylaia),
     Format("path-list", ocr_lists.is_path_list, ocr_lists.open_path_list),
     Format("kaldi", kaldi.is_kaldi_text, kaldi.open_kaldi),

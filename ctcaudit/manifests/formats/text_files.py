@@ -16,11 +16,6 @@ GT_SUFFIX, LIBRISPEECH_SUFFIX = ".gt.txt", ".trans.txt"
 _IMAGES = (".png", ".tif", ".jpg", ".bin.png", ".nrm.png", ".tiff", ".jpeg")
 
 
-def is_gt_pairs(probe: Probe) -> bool:
-    """Return whether there are `.gt.txt` files."""
-    return bool(probe.files_ending(GT_SUFFIX))
-
-
 def open_gt_pairs(probe: Probe, format: str) -> Manifest:
     """Open Tesseract or kraken ground truth: `0001.gt.txt` holds the text of `0001.png`."""
     return _open(probe, format, GT_SUFFIX, _parse_gt)
@@ -38,11 +33,6 @@ def _parse_gt(encoding: str | None, path: Path, relative: Path) -> Iterator[Row]
         problem,
         raw="\n".join(lines),
     )
-
-
-def is_librispeech(probe: Probe) -> bool:
-    """Return whether there are `.trans.txt` files."""
-    return bool(probe.files_ending(LIBRISPEECH_SUFFIX))
 
 
 def open_librispeech(probe: Probe, format: str) -> Manifest:

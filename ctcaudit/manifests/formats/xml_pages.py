@@ -25,14 +25,9 @@ _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _ROOTS = {"page": "PcGts", "alto": "alto"}
 
 
-def is_page(probe: Probe) -> bool:
-    """Return whether one of the first XML files has PAGE's root element."""
-    return any(_has_root(path, "page") for path in probe.files_ending(SUFFIX)[:20])
-
-
-def is_alto(probe: Probe) -> bool:
-    """Return whether one of the first XML files has ALTO's root element."""
-    return any(_has_root(path, "alto") for path in probe.files_ending(SUFFIX)[:20])
+def is_xml(format: str, probe: Probe) -> bool:
+    """Return whether one of the first XML files has the root element of "page" or "alto"."""
+    return any(_has_root(path, format) for path in probe.files_ending(SUFFIX)[:20])
 
 
 def open_xml(probe: Probe, format: str) -> Manifest:

@@ -5,14 +5,15 @@ import codecs
 import gzip
 import os
 import re
+import shutil
 import stat
 import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -242,30 +243,16 @@ def _line_end_mask(data: bytes) -> np.ndarray:
 
 
 def _spool(name: str) -> Path:
-    if name == "-":
-        if sys.stdin is None or sys.stdin.isatty():
-            raise InputError("nothing is piped to standard input", "Pipe a manifest, or name one.")
-        return _copy_to_temporary(sys.stdin.buffer)
-    if stat.S_ISCHR(os.stat(name).st_mode):
+    """Copy a pipe to a temporary file, which is deleted when the process ends."""
+    if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError("nothing is piped to standard input", "Pipe a manifest, or name one.")
+    if name != "-" and stat.S_ISCHR(os.stat(name).st_mode):
         raise InputError(f"{name} is a device", "Name a file, or pipe the manifest to -.")
-    with open(name, "rb") as pipe:
-        return _copy_to_temporary(pipe)
-
-
-def _copy_to_temporary(stream: BinaryIO) -> Path:
     with (
+        nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as pipe,
         temporary_space("keep a copy of the piped manifest"),
         tempfile.NamedTemporaryFile(prefix="ctcaudit-", delete=False) as copy,
     ):
-        path = Path(copy.name)
-        atexit.register(path.unlink, missing_ok=True)
-        while piece := _read_pipe(stream):
-            copy.write(piece)
-    return path
-
-
-def _read_pipe(stream: BinaryIO) -> bytes:
-    try:
-        return stream.read(CHUNK_BYTES)
-    except OSError as error:
-        raise unreadable("the pipe", error) from error
+        atexit.register(Path(copy.name).unlink, missing_ok=True)
+        shutil.copyfileobj(pipe, copy)
+    return Path(copy.name)

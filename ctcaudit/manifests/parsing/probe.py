@@ -192,15 +192,9 @@ class Probe:
         }
         if converter.tokenized_text and not (self.options.tokenizer or details.get("tokenizer")):
             notes += (_TOKENIZED_NOTE,)
-        return Manifest(
-            name=self.name,
-            format=format,
-            shards=shards,
-            columns=converter.columns,
-            roles=roles,
-            notes=(*notes, *converter.notes),
-            **details,
-        )
+        details = {"columns": converter.columns, "roles": roles, **details}
+        notes += converter.notes
+        return Manifest(name=self.name, format=format, shards=shards, notes=notes, **details)
 
 
 def entry_row(entry: JsonEntry) -> Row:

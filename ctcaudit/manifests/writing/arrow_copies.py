@@ -23,7 +23,10 @@ class ArrowFile(Storage):
 
     def write(self, rows: Selection) -> None:
         """Copy the selected rows of each batch."""
-        _copy(self.path, rows, self.random_access)
+        new_writer = pa.ipc.new_file if self.random_access else pa.ipc.new_stream
+        with new_writer(rows.create(rows.target), arrow_schema(self.path)) as writer:
+            for batch in rows.filter(arrow_batches(self.path)):
+                writer.write_batch(batch)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class SavedDataset(FolderStorage):
         for path in self.data_files:
             stop = start + sum(map(len, arrow_batches(path)))
             part = replace(rows, mask=rows.mask[start:stop], target=rows.target / path.name)
-            _copy(path, part, random_access=False)
+            ArrowFile(path, random_access=False).write(part)
             start = stop
         rows.check_count(start)
         state = read_json_object(self.folder / STATE)
@@ -53,10 +56,3 @@ class SavedDataset(FolderStorage):
         rows.create(rows.target / STATE).write(json.dumps(state, indent=2).encode())
         if (self.folder / INFO).exists():
             rows.create(rows.target / INFO).write((self.folder / INFO).read_bytes())
-
-
-def _copy(path: Path, rows: Selection, random_access: bool) -> None:
-    new_writer = pa.ipc.new_file if random_access else pa.ipc.new_stream
-    with new_writer(rows.create(rows.target), arrow_schema(path)) as writer:
-        for batch in rows.filter(arrow_batches(path)):
-            writer.write_batch(batch)

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,7 +15,7 @@ from ctcaudit.manifests.parsing.kaldi_files import (
     keyed_files,
     utterance_list,
 )
-from ctcaudit.manifests.writing.storage import FolderStorage, Selection
+from ctcaudit.manifests.writing.storage import FolderStorage, Selection, copy_rows
 
 
 @dataclass(frozen=True)
@@ -53,12 +51,13 @@ class KaldiFolder(FolderStorage):
             output, kept = rows.create(rows.target / name), wanted.get(key_kind(name) or "")
             if name == "spk2utt":
                 _copy_speakers(file, set(utterances.cast(pa.large_binary()).to_pylist()), output)
-            elif name == "text":  # by position, since an id may be there twice
-                _copy_lines(file, rows.mask[: len(in_text)], output)
+                continue
+            lines, keys = keyed_file(file, ("line", "key"))
+            if name == "text":  # by position, since an id may be there twice
+                mask = rows.mask[: len(in_text)]
             else:
-                keys = self._keys(name)
-                is_kept = pc.is_in(keys, keys if kept is None else kept)
-                _copy_lines(file, is_kept.to_numpy(zero_copy_only=False), output)
+                mask = pc.is_in(keys, keys if kept is None else kept).to_numpy(False)
+            copy_rows(file, lines.to_numpy(), mask, output)
 
     def _keys(self, name: str) -> pa.Array:
         return keyed_file(self.files[name], ("key",))[0]
@@ -81,15 +80,6 @@ class KaldiFolder(FolderStorage):
         names = sorted(path.name for path in self.folder.iterdir() if path.name not in self.files)
         names = [name for name in names if not name.startswith(".")]
         return [f"not copied, as they are not keyed by id: {', '.join(names)}"] if names else []
-
-
-def _copy_lines(file: InputFile, mask: np.ndarray, output: BinaryIO) -> None:
-    """Copy the lines that `mask` selects. It has an entry for each nonblank line."""
-    wanted = iter(mask.tolist())
-    output.write(file.mark)
-    for chunk in file.chunks():
-        lines = filter(bytes.strip, chunk.data.splitlines(keepends=True))
-        output.write(file.encode(b"".join(compress(lines, wanted))))
 
 
 def _copy_speakers(file: InputFile, utterances: set[bytes], output: BinaryIO) -> None:

@@ -131,7 +131,7 @@ def test_kaldi_s_repeated_and_untranscribed_ids_go_with_their_rows(tmp_path):
     ] == [
         b"u1 b\nu2 c",
         b"u1\t/1.wav\r\nu2 /2.wav\n",
-        b"u1 a\n",
+        b"u1 a\n\n",
         b"u0 /0.wav\nu1\t/1.wav\r\n",
     ]
 
