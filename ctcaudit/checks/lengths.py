@@ -1,4 +1,4 @@
-"""Lengths that are possible, but are probably not those of the inputs and labels."""
+"""Flag input lengths and label lengths that are valid, but probably not the real ones."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _ROUNDING = 1.5  # frames that a chain of floor divisions may lose or gain
 
 @dataclass
 class _Head:
-    """What the batches of one output layer have shown of its input lengths."""
+    """The input lengths seen so far in the batches of one output layer."""
 
     longest: dict[int, int] = field(default_factory=dict)  # by T
     cleared: bool = False
@@ -29,10 +29,11 @@ class _Head:
 
 
 class InputLengthCheck(Check[Block]):
-    """lengths-suspect. `blame` is a hint for the last block's labels that do not fit, if any.
+    """Gives `lengths-suspect` when the input lengths seem not to be the model's output lengths.
 
-    One batch whose lengths reach past the middle of the scores clears all others of its layer:
-    those were short by chance, and padded to a fixed size.
+    One batch whose lengths reach past the middle of the scores withdraws the finding for its
+    layer: the others were short by chance, and padded to a fixed size. After a suspect block,
+    `blame` is the hint for its labels that do not fit.
     """
 
     def __init__(self, file: str | None = None) -> None:
@@ -41,13 +42,13 @@ class InputLengthCheck(Check[Block]):
         self.blame = ""
 
     def block(self, block: Block) -> list[FlaggedRows]:
-        """Only looks. The finding concerns all samples."""
+        """Record the block's lengths. No row is flagged, since the finding concerns all samples."""
         self.blame = ""
         if block.given is None or not len(block) or not block.judged.all():
             return []
         head, capacity = self._heads[block.given.classes], int(np.max(block.given.capacity))
         longest = int(block.frames.max())
-        message = _stand_in(block, capacity)
+        message = _wrong_quantity(block, capacity)
         if message is None and longest > (capacity + 1) // 2:
             head.cleared, head.finding = True, None
         if head.cleared or not longest:
@@ -69,12 +70,12 @@ class InputLengthCheck(Check[Block]):
         return []
 
     def finish(self, samples: SampleStore) -> list[Finding]:
-        """One finding for each output layer, at most."""
+        """Return at most one finding for each output layer."""
         return [head.finding for head in self._heads.values() if head.finding]
 
 
-def _stand_in(block: Block, capacity: int) -> str | None:
-    """Another number that was at hand, given in place of the input lengths."""
+def _wrong_quantity(block: Block, capacity: int) -> str | None:
+    """Return a message if the input lengths equal the label lengths or the batch size."""
     if len(block) < 2 or block.frames.max() >= capacity:
         return None
     scores = f"though the scores have {counted(capacity, 'frame')}"
@@ -86,6 +87,7 @@ def _stand_in(block: Block, capacity: int) -> str | None:
 
 
 def _too_short(block: Block, capacity: int) -> str | None:
+    """Return a message if some labels that fail would fit the full length of the scores."""
     failing = int(np.count_nonzero(~block.feasible & (block.min_frames <= capacity)))
     if not failing:
         return None
@@ -96,6 +98,7 @@ def _too_short(block: Block, capacity: int) -> str | None:
 
 
 def _in_ratio(longest: dict[int, int]) -> str | None:
+    """Return a message if the longest input length is a constant fraction of T in all batches."""
     if len(set(longest.values())) < _SIZES_FOR_A_RATIO:
         return None
     capacities, lengths = np.array(list(longest.items())).T
@@ -109,7 +112,10 @@ def _in_ratio(longest: dict[int, int]) -> str | None:
 
 
 class PaddingCheck(Check[Block]):
-    """padding-suspect. `blame` is a hint for the last block's labels that do not fit, if any."""
+    """Gives `padding-suspect` when the label lengths include padding, or cut a label off.
+
+    After a block with counted padding, `blame` is the hint for its labels that do not fit.
+    """
 
     def __init__(self, file: str | None = None) -> None:
         self._file = file
@@ -117,7 +123,7 @@ class PaddingCheck(Check[Block]):
         self.blame = ""
 
     def block(self, block: Block) -> Iterator[FlaggedRows]:
-        """The samples whose label a length of 0 has cut off."""
+        """Flag the samples whose label length is 0 although their row holds a label."""
         self.blame = ""
         if block.given is None:
             return
@@ -147,12 +153,12 @@ class PaddingCheck(Check[Block]):
         )
 
     def finish(self, samples: SampleStore) -> list[Finding]:
-        """The finding that padding is counted as labels."""
+        """Return the finding that padding is counted as labels, if there is one."""
         return [self._finding] if self._finding else []
 
 
 def _counted_padding(block: Block) -> tuple[int, int] | None:
-    """The id that seems to be padding, and how many labels fail only because of it."""
+    """Return the id that seems to be padding, and how many labels fail only because of it."""
     labels = block.labels
     width = int(labels.lengths.max(initial=0))
     if width < 2 or (labels.lengths != width).any() or block.feasible.all():

@@ -1,4 +1,4 @@
-"""Scores that are not what the loss takes them for: not normalised, or with another blank."""
+"""Flag scores that do not sum to 1, had softmax applied twice, or have another blank."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,9 +18,9 @@ _LEAST_ROWS_FOR_BLANK = 20
 
 @dataclass
 class NormalizationCheck(Check[Block]):
-    """Reads the survey of a batch's scores. Findings about the whole batch are placed in `file`.
+    """Checks the row statistics of a batch's scores. Findings about all of it are put in `file`.
 
-    A model that has yet to learn may lead with any class, so `doubts_blank` is off in training.
+    Any class may have the top score in an untrained model, so `doubts_blank` is off in training.
     """
 
     file: str | None = None
@@ -28,7 +28,7 @@ class NormalizationCheck(Check[Block]):
     _findings: dict[str, Finding] = field(default_factory=dict, init=False)
 
     def block(self, block: Block) -> Iterator[FlaggedRows]:
-        """The samples with a row that does not sum to 1."""
+        """Flag the samples that have a frame whose probabilities do not sum to 1."""
         if block.scores is None or (survey := block.scores.survey) is None:
             return
         for finding in self._second_softmax(block.scores.kind, survey):
@@ -40,7 +40,7 @@ class NormalizationCheck(Check[Block]):
         yield FlaggedRows("unnormalized-scores", bad, describe, abs(survey.bad_log_sum[bad]))
 
     def finish(self, samples: SampleStore) -> list[Finding]:
-        """looks-like-probs and blank-suspect."""
+        """Return the `looks-like-probs` and `blank-suspect` findings, if there are any."""
         return list(self._findings.values())
 
     def _second_softmax(self, kind: ScoreKind, survey: RowSurvey) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from ctcaudit import monitor
 from ctcaudit.commands.caller import Caller
 from ctcaudit.errors import InputError
+from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.journal import read_journals
 from ctcaudit.monitor.reporting import training_report
 from ctcaudit.options.commands import RunOptions
@@ -26,7 +27,7 @@ _STARTUP = Path(monitor.__file__).with_name("startup")
 
 
 def run(options: RunOptions, caller: Caller) -> Report:
-    """Every process keeps a journal, so there is a report however the program ends."""
+    """Run the program and return its report, which the journals provide however it ends."""
     command = _command(options.program)
     if (dump_dir := options.dump_dir) and os.path.exists(dump_dir) and not os.path.isdir(dump_dir):
         raise InputError(f"--dump-dir {quoted(str(dump_dir))} is a file", "Name a folder.")
@@ -42,7 +43,7 @@ def run(options: RunOptions, caller: Caller) -> Report:
             code = run_child(command, _environment(folder, options))
         except OSError as error:
             raise InputError(f"cannot run {quoted(command[0])}: {error.strerror}") from error
-        record, processes = read_journals(Path(folder))
+        tally, processes = read_journals(Path(folder))
         failures = sorted({path.read_text() for path in Path(folder).glob("*.failure")})
     settings = {
         "program": shlex.join(options.program),
@@ -51,14 +52,14 @@ def run(options: RunOptions, caller: Caller) -> Report:
     }
     notes = [f"not watched, as ctcaudit must be installed beside torch: {why}" for why in failures]
     report = training_report(
-        record, "run", gates, {k: v for k, v in settings.items() if v}, notes, exit_code=code
+        tally, "run", gates, {k: v for k, v in settings.items() if v}, notes, exit_code=code
     )
     reason = f"Exit {code}, as the program did." if code else report.exit_reason
     return replace(report, exit_reason=reason, first_input=str(next(iter(scripts), command[0])))
 
 
 def _command(words: Sequence[str]) -> list[str]:
-    """A script is run by this Python, in which ctcaudit is sure to be installed."""
+    """Return the command to start. A script gets this Python, which is sure to have ctcaudit."""
     name = words[0]
     if name.endswith(".py") and os.path.isfile(name):
         return [sys.executable, *words]
@@ -79,4 +80,8 @@ def _environment(folder: str, options: RunOptions) -> dict[str, str]:
     dump_dir = options.dump_dir and os.path.abspath(options.dump_dir)
     settings = {"folder": folder, "on_infinite": options.on_infinite, "dump_dir": dump_dir}
     path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, "CTCAUDIT_RUN": json.dumps(settings), "PYTHONPATH": path}
+    return {
+        **os.environ,
+        "CTCAUDIT_RUN": json.dumps({**settings, "adapters": ADAPTERS}),
+        "PYTHONPATH": path,
+    }

@@ -1,5 +1,6 @@
-"""The calls of a training loop on their way to a report. Nothing here needs torch.
+"""Watch the CTC loss calls of a training run. Only the `adapters` import a framework.
 
-`diagnosis` runs the checks on a call, and turns what they find into `events`. A `record` merges
-those by sample, a `journal` carries them from process to process, and `reporting` sums them up.
+An adapter describes each call as a `LossCall` and gives it to a `Monitor`. The monitor identifies
+the samples (`naming`), runs the checks (`call_checks`), and adds the results to a `RunTally`. A
+`journal` carries each process's tally to `ctcaudit run`, and `reporting` makes the report.
 """

@@ -1,4 +1,4 @@
-"""The findings of one batch in memory, for the Python functions and for the guard in training."""
+"""Describe the faulty samples of one batch, in the message of an exception or a warning."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,33 +10,22 @@ from ctcaudit.errors import InputError
 from ctcaudit.pipeline import check_block
 from ctcaudit.report.findings import Finding
 from ctcaudit.sources.batch import batch_block
-from ctcaudit.sources.block import Places, Scores
+from ctcaudit.sources.block import Places
 
 _MOST_NAMED = 5
 
 
-def sample_errors(
-    validated: ValidatedBatch, scores: Scores | None = None, ids: Sequence[str] | None = None
-) -> list[Finding]:
-    """Every error of every sample, in their order. Without `scores`, those of ids and lengths."""
-    block = batch_block(validated, Places(), scores)
-    flags = check_block(block, batch_checks())
-    found = [
-        replace(group.describe(n), index=n, id=ids[n] if ids else str(n))
-        for group in flags
-        for n in group.rows.tolist()
-    ]
-    errors = [finding for finding in found if finding.severity == "error"]
-    return sorted(errors, key=lambda finding: finding.index or 0)
+class ArgumentError(InputError, RuntimeError):
+    """An InputError that is also a RuntimeError, like the errors of torch's own loss."""
 
 
-def in_words(findings: Sequence[Finding]) -> str:
-    """A line for each of the first few, for an exception or a warning."""
+def describe(findings: Sequence[Finding]) -> str:
+    """Return one line for each of the first few findings, whose `index` is the batch row."""
     lines = []
     for finding in findings[:_MOST_NAMED]:
         line = f"{finding.code}: {finding.message}"
         if finding.index is not None:
-            name = "" if finding.id == str(finding.index) else f" ({finding.id!r})"
+            name = "" if finding.id in (None, str(finding.index)) else f" ({finding.id!r})"
             line = f"sample {finding.index}{name}: {line}"
         if finding.dataset_index is not None:
             line += f" (dataset index {finding.dataset_index} in {finding.details['dataset']})"
@@ -46,13 +35,15 @@ def in_words(findings: Sequence[Finding]) -> str:
     return "\n".join(lines)
 
 
-def valid_batch(
-    scores: Array, validated: ValidatedBatch, kind: ScoreKind, ids: Sequence[str] | None = None
-) -> Batch:
-    """The batch, or an InputError that names the samples whose ids or lengths are impossible."""
-    if validated.invalid.any():
-        found = [
-            each for each in sample_errors(validated, None, ids) if each.code != "too-few-frames"
-        ]
-        raise InputError(in_words(found), found[0].hint)
-    return validated.batch(scores, kind)
+def valid_batch(scores: Array, validated: ValidatedBatch, kind: ScoreKind) -> Batch:
+    """Return the batch for a kernel, or raise InputError if an id or a length is impossible."""
+    if not validated.invalid.any():
+        return validated.batch(scores, kind)
+    found = [
+        replace(group.describe(row), index=row)
+        for group in check_block(batch_block(validated, Places()), batch_checks())
+        for row in group.rows.tolist()
+    ]
+    errors = [each for each in found if each.severity == "error" and each.code != "too-few-frames"]
+    errors.sort(key=lambda each: each.index or 0)
+    raise InputError(describe(errors), errors[0].hint)

@@ -1,4 +1,4 @@
-"""Turns the record of a run into a report, through the same tally and gates as any audit."""
+"""Turn the tally of a training run into a report, with the same gates as any other command."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.monitor.diagnosis import ALL_NAN, points_back
-from ctcaudit.monitor.events import DatasetName, Fault
-from ctcaudit.monitor.record import MOST_FAULTS, Record, sample_of, verdicts
+from ctcaudit.checks.check import Note
+from ctcaudit.monitor.loss_call import DatasetName
+from ctcaudit.monitor.run_tally import (
+    CANDIDATE,
+    INDEX,
+    LABEL_HASH,
+    LABEL_LENGTH,
+    MOST_FAULTS,
+    RunTally,
+    spare_frames,
+)
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
@@ -20,108 +28,155 @@ from ctcaudit.util.columns import nullable
 from ctcaudit.util.wording import counted
 
 _VERDICTS = ("feasible", "infeasible", "unjudged")
-_NO_ROWS = np.zeros((0, 4), np.int64)
+_COUNTS = ("label_length", "repeats", "frames")
 
 
 def training_report(
-    record: Record,
+    run: RunTally,
     command: str,
     gates: Gates,
     settings: Mapping[str, Any] | None = None,
     notes: Sequence[str] = (),
     **summary: Any,
 ) -> Report:
-    """The report so far. The record may go on growing."""
-    with record.lock:
-        record = record.with_duplicates_joined()
-    seen = record.sightings()
-    totals, faults = record.totals, defaultdict(list)
-    for fault in record.faults.values():
-        faults[fault.dataset].append(fault)
-    datasets = list({**seen, **faults})
-    labels, tally = _labels(datasets), Tally(gates.selection)
-    census = Counter({verdict: totals[f"unnamed {verdict}"] for verdict in _VERDICTS})
-    for dataset in datasets:
-        rows = seen.get(dataset, _NO_ROWS)
-        is_judged, spare = verdicts(rows)
-        census["feasible"] += int((is_judged & (spare >= 0)).sum())
-        census["infeasible"] += int((is_judged & (spare < 0)).sum())
-        census["unjudged"] += int((~is_judged).sum())
+    """Return the report on a run so far. `settings`, `notes` and `summary` are added to its own."""
+    run = _without_duplicates(run)
+    counts, tally = run.counts, Tally(gates.selection)
+    faults: defaultdict[DatasetName | None, list[tuple[Hashable, Finding]]] = defaultdict(list)
+    for (dataset, sample, _), finding in run.faults.items():
+        faults[dataset].append((sample, finding))
+    names = _displayed_names(list(dict.fromkeys([*run.rows, *faults])))
+    verdicts = Counter({verdict: counts[f"unnamed {verdict}"] for verdict in _VERDICTS})
+    for dataset, name in names.items():
+        rows = run.samples(dataset)
+        verdicts.update(_verdicts(rows, faults[dataset]))
+        rows = rows[rows[:, LABEL_LENGTH] != CANDIDATE]
         if len(rows) or faults[dataset]:
-            tally.add_block(*_block(labels[dataset], rows, faults[dataset]))
-    for finding in _of_the_whole_run(record, labels):
+            tally.add_block(*_block(name, rows, faults[dataset]))
+    conclusions = [each for some in run.conclusions.values() for each in some]
+    for finding in _run_findings(run, conclusions, names):
         tally.add_finding(finding)
-    own_notes = [note for each in record.conclusions.values() for note in each.notes]
-    notes = [*notes, *record.remarks, *_notes(totals), *dict.fromkeys(own_notes)]
+    own_notes = dict.fromkeys(each.text for each in conclusions if isinstance(each, Note))
     shown = {
         **(settings or {}),
-        "datasets": [labels[each] for each in datasets if each],
-        "losses": _losses(totals),
+        "datasets": list(filter(None, names.values())),
+        "losses": _describe_losses(counts),
     }
-    summary |= {name: totals[name] for name in ("calls", "infinite", "hidden", "nan")}
-    report = tally.report(command, shown, notes, samples=census.total(), **census, **summary)
+    summary |= {name: counts[name] for name in ("calls", "infinite", "hidden", "nan")}
+    notes = [*notes, *own_notes, *_notes(counts)]
+    report = tally.report(command, shown, notes, samples=verdicts.total(), **verdicts, **summary)
     return gates.judge(report)
 
 
-def _labels(datasets: Sequence[DatasetName | None]) -> dict[DatasetName | None, str | None]:
-    """Each dataset's class, and as much more as it takes to tell it from the others."""
+def _verdicts(rows: np.ndarray, faults: list[tuple[Hashable, Finding]]) -> dict[str, int]:
+    """Count a dataset's samples by verdict. A sample known only by its candidates counts once."""
+    is_judged, spare = spare_frames(rows)
+    codes = Counter(each.code for _, each in faults if "candidates" in each.details)
+    infeasible = int((is_judged & (spare < 0)).sum()) + codes["too-few-frames"]
+    unjudged = int((~is_judged & (rows[:, LABEL_LENGTH] != CANDIDATE)).sum())
+    unjudged += codes["length-mismatch"]
+    feasible = max(len(rows) - infeasible - unjudged, 0)
+    return {"feasible": feasible, "infeasible": infeasible, "unjudged": unjudged}
+
+
+def _without_duplicates(run: RunTally) -> RunTally:
+    """Return a copy in which each dataset, and each fault of a sample, appears once.
+
+    Each process has its own instance of a dataset, and some programs make a new one each epoch.
+    Those are joined unless they hold different labels at the same indices, as shards do. A fault
+    that was traced to its index in only some calls is joined too.
+    """
+    joined = RunTally(run.counts.copy(), conclusions=dict(run.conclusions))
+    firsts: dict[DatasetName | None, DatasetName | None] = {None: None}
+    for dataset in [*run.rows, *(key[0] for key in run.faults)]:
+        if dataset and dataset not in firsts:
+            rows = run.samples(dataset)
+            similar = (each for each in joined.rows if each[:3] == dataset[:3])
+            same = (each for each in similar if _same_labels(joined.samples(each), rows))
+            firsts[dataset] = first = next(same, dataset)
+            joined.rows.setdefault(first, []).append(rows)
+    faults = [(firsts[dataset], finding) for (dataset, _, _), finding in run.faults.items()]
+    traced = {_appearance(f): (dataset, f) for dataset, f in faults if f.index is not None}
+    for dataset, finding in faults:
+        if finding.index is None and "frames" in finding.details:
+            its_dataset, twin = traced.get(_appearance(finding), (dataset, finding))
+            candidates = finding.details.get("candidates", [twin.index])
+            may_be_twin = finding.id in (None, twin.id) and twin.index in candidates
+            if may_be_twin and dataset in (None, its_dataset):
+                details = {**twin.details, "times": finding.details["times"]}
+                dataset, finding = its_dataset, replace(twin, details=details)
+        joined.add_fault(dataset, finding)
+    joined.nan_cause = (cause := run.nan_cause) and cause._replace(dataset=firsts[cause.dataset])
+    return joined
+
+
+def _same_labels(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether the indices in both sets of sample rows mostly have the same label."""
+    first, second = (rows[rows[:, LABEL_LENGTH] >= 0] for rows in (first, second))
+    _, ours, theirs = np.intersect1d(first[:, INDEX], second[:, INDEX], True, return_indices=True)
+    return 2 * int((first[ours, LABEL_HASH] == second[theirs, LABEL_HASH]).sum()) >= len(ours)
+
+
+def _appearance(finding: Finding) -> Hashable:
+    return finding.code, repr(finding.details.get("label")), finding.details.get("frames")
+
+
+def _displayed_names(
+    datasets: Sequence[DatasetName | None],
+) -> dict[DatasetName | None, str | None]:
+    """Name each dataset by its class, adding its length and a number where those are needed."""
     kinds = Counter(each.kind for each in datasets if each)
-    labels: dict[DatasetName | None, str | None] = {None: None}
-    for each in filter(None, datasets):
-        length = f"(len={each.length})" if kinds[each.kind] > 1 and each.length else ""
-        labels[each] = each.kind + length + (f"#{each.ordinal}" if each.ordinal > 1 else "")
-    return labels
+    names: dict[DatasetName | None, str | None] = dict.fromkeys(datasets)
+    uses: Counter[str] = Counter()
+    for each in sorted(filter(None, datasets), key=lambda each: each.ordinal):
+        name = each.kind + (f"(len={each.length})" if kinds[each.kind] > 1 and each.length else "")
+        uses[name] += 1
+        names[each] = name + (f"#{uses[name]}" if uses[name] > 1 else "")
+    return names
 
 
 def _block(
-    dataset: str | None, named: np.ndarray, faults: list[Fault]
+    dataset: str | None, indexed: np.ndarray, faults: list[tuple[Hashable, Finding]]
 ) -> tuple[SampleBlock, list[FlaggedRows]]:
-    """The samples that have an index, and after them the faulty ones that have none."""
-    unnamed: dict[Hashable, int] = {}
-    extra: dict[int, list[int]] = {}
+    """Return a dataset's table and findings: the samples with an index, then the faulty others."""
+    others: dict[Hashable, tuple[int, list[int]]] = {}
     found: defaultdict[str, dict[int, Finding]] = defaultdict(dict)
-    for fault in faults:
-        finding = fault.finding
+    for sample, finding in faults:
         if finding.index is not None:
-            row = int(np.searchsorted(named[:, 0], finding.index))
+            row = int(np.searchsorted(indexed[:, INDEX], finding.index))
         else:
-            row = unnamed.setdefault(sample_of(fault), len(named) + len(unnamed))
-            counts = (finding.details.get(name) for name in ("label_length", "repeats", "frames"))
-            extra[row] = [-1, *(-1 if count is None else count for count in counts)]
-        details = {**finding.details, "dataset": dataset, "times": fault.times}
-        found[finding.code][row] = replace(finding, details=details)
-    rows = np.concatenate([named, np.array([*extra.values()], np.int64).reshape(-1, 4)])
-    firsts = {row: finding for own in found.values() for row, finding in own.items()}
+            counts = [-1 if (count := finding.details.get(n)) is None else count for n in _COUNTS]
+            row = others.setdefault(sample, (len(indexed) + len(others), [-1, *counts, 0]))[0]
+        found[finding.code][row] = replace(finding, details={**finding.details, "dataset": dataset})
+    rows = np.vstack([indexed, *(values for _, values in others.values())])
+    faulty = {row: finding for own in found.values() for row, finding in own.items()}
 
     def sparse(values: Iterable[Any], kind: pa.DataType) -> pa.Array:
-        """A column in which only the faulty samples have a value."""
+        """Return a column in which only the faulty samples have a value."""
         positions = np.full(len(rows), -1)
-        positions[list(firsts)] = np.arange(len(firsts))
+        positions[list(faulty)] = np.arange(len(faulty))
         return pa.array(values, kind).take(nullable(positions, positions >= 0))
 
-    is_judged, spare = verdicts(rows)
-    names = "index", "label_length", "repeats", "frames"
-    columns = {name: nullable(each, each >= 0) for name, each in zip(names, rows.T, strict=True)}
+    is_judged, spare = spare_frames(rows)
+    columns = {n: nullable(x, x >= 0) for n, x in zip(("index", *_COUNTS), rows.T, strict=False)}
     columns |= {
-        "id": sparse((_encodable(each.id) for each in firsts.values()), pa.string()),
-        "file": sparse((_encodable(each.file) for each in firsts.values()), pa.string()),
-        "line": sparse((each.line for each in firsts.values()), pa.int64()),
+        "id": sparse((_encodable(each.id) for each in faulty.values()), pa.string()),
+        "file": sparse((_encodable(each.file) for each in faulty.values()), pa.string()),
+        "line": sparse((each.line for each in faulty.values()), pa.int64()),
         "feasible": nullable(spare >= 0, is_judged),
         "dataset": pa.repeat(pa.scalar(dataset, pa.string()), len(rows)),
     }
-    keys = sparse((_encodable(_baseline_key(each)) for each in firsts.values()), pa.string())
-    flags = [
-        FlaggedRows(
-            code, np.array(order), own.__getitem__, np.array([own[row].rank for row in order])
-        )
+    keys = sparse((_encodable(_baseline_key(each)) for each in faulty.values()), pa.string())
+    flagged = [
+        FlaggedRows(code, np.array(order), own.__getitem__, np.array([own[n].rank for n in order]))
         for code, own in found.items()
         for order in [sorted(own)]
     ]
-    return SampleBlock(pa.table(columns), keys=[keys]), flags
+    return SampleBlock(pa.table(columns), keys=keys), flagged
 
 
 def _baseline_key(finding: Finding) -> str:
-    """It follows the sample when rows move. Baselines hash it, so it never changes."""
+    """Return a key that stays with the sample when rows move. Stored baselines hold its hash."""
     label = finding.details.get("label")
     return f"{finding.id or ''} {finding.index if label is None and not finding.id else label}"
 
@@ -130,43 +185,35 @@ def _encodable(text: str | None) -> str | None:
     return text and text.encode(errors="backslashreplace").decode()
 
 
-def _of_the_whole_run(
-    record: Record, labels: Mapping[DatasetName | None, str | None]
-) -> list[Finding]:
-    """Ranks mostly conclude the same. One rank's broken loss makes the NaNs of all."""
-    merged: dict[tuple[str, str], Finding] = {}
-    for each in record.conclusions.values():
-        for finding in each.findings:
-            if (first := merged.get(key := (finding.code, finding.subject))) is None:
-                merged[key] = finding
-            elif finding.subject == ALL_NAN:
-                times = first.details["times"] + finding.details["times"]
-                merged[key] = replace(first, details={"times": times})
-    culprits = [each.culprit for each in record.conclusions.values() if each.culprit]
-    if culprits and (finding_of_nans := merged.get(key := ("nan-scores", ALL_NAN))):
-        culprit = min(culprits, key=lambda each: each.time)
-        hint = points_back(culprit, labels.get(culprit.fault.dataset))
-        merged[key] = replace(finding_of_nans, hint=hint)
-    return list(merged.values())
+def _run_findings(
+    run: RunTally, conclusions: list[Finding | Note], names: Mapping[DatasetName | None, str | None]
+) -> Iterable[Finding]:
+    """Yield each finding about the whole run once, however many processes made it."""
+    findings = [each for each in conclusions if isinstance(each, Finding)]
+    for finding in {(each.code, each.subject): each for each in reversed(findings)}.values():
+        if finding.code == "nan-scores":
+            hint = (cause := run.nan_cause) and cause.hint(names.get(cause.dataset))
+            finding = replace(finding, hint=hint or "", details={"times": run.counts["all NaN"]})
+        yield finding
 
 
-def _losses(totals: Counter[str]) -> str:
-    parts = [counted(totals["calls"], "call")]
-    if totals["infinite"]:
-        hidden = f", of which zero_infinity hid {totals['hidden']:,}" if totals["hidden"] else ""
-        parts.append(f"{totals['infinite']:,} infinite{hidden}")
-    if totals["nan"]:
-        parts.append(f"{totals['nan']:,} NaN")
+def _describe_losses(counts: Counter[str]) -> str:
+    parts = [counted(counts["calls"], "call")]
+    if counts["infinite"]:
+        hidden = f", of which zero_infinity hid {counts['hidden']:,}" if counts["hidden"] else ""
+        parts.append(f"{counts['infinite']:,} infinite{hidden}")
+    if counts["nan"]:
+        parts.append(f"{counts['nan']:,} NaN")
     return "; ".join(parts)
 
 
-def _notes(totals: Counter[str]) -> Iterable[str]:
-    if not totals["calls"]:
+def _notes(counts: Counter[str]) -> Iterable[str]:
+    if not counts["calls"]:
         yield "no call of a CTC loss was seen, so nothing was checked"
-    if unnamed := sum(totals[f"unnamed {verdict}"] for verdict in _VERDICTS):
+    if unnamed := sum(counts[f"unnamed {verdict}"] for verdict in _VERDICTS):
         yield (
             f"{counted(unnamed, 'sample')} could not be traced to an index of a DataLoader's "
             "dataset. Those are counted each time that they were seen"
         )
-    if lost := totals["faults not kept"]:
+    if lost := counts["faults not kept"]:
         yield f"only the first {MOST_FAULTS:,} findings were kept; {lost:,} more are not counted"

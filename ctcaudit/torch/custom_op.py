@@ -1,7 +1,7 @@
-"""The loss as a torch operator, for everything that must not look inside it.
+"""The loss as a torch operator, for the modes of torch that must not trace into it.
 
 torch.compile and the tracers keep it as one node. Subclasses and torch.func unwrap their tensors
-before they reach it, and meta tensors get only its shapes.
+before they reach it, and meta tensors get only its shapes. Stored graphs hold its signature.
 """
 
 import json
@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from ctcaudit.torch import on_card
-from ctcaudit.torch.call import Call
+from ctcaudit.monitor.adapters.torch_arguments import Lengths, LossArguments
+from ctcaudit.torch import on_cpu, on_gpu
 from ctcaudit.torch.derivatives import no_forward_mode, scaled
-from ctcaudit.torch.evaluation import evaluate_on_host, loss_shape, start_on_card
-from ctcaudit.torch.tensors import Lengths, loss_type
+from ctcaudit.torch.tensors import loss_shape, loss_type
 
 _TENSORS = 5  # the operator's first arguments
 # It reads its labels on the host, which the replay of a CUDA graph would not. Older versions of
@@ -24,16 +23,15 @@ _TAGS: Any = (
 )
 
 
-def operator_loss(scores: torch.Tensor, call: Call) -> torch.Tensor:
-    """The loss of any kind of tensors, in any mode."""
-    guard, names = call.guard, None
-    ids = guard.ids if isinstance(guard.ids, torch.Tensor) else None
-    if ids is None and guard.ids is not None:
-        names = json.dumps(guard.ids if isinstance(guard.ids, str) else list(map(str, guard.ids)))
+def operator_loss(scores: torch.Tensor, given: LossArguments) -> torch.Tensor:
+    """Compute the loss through the operator, which works for any kind of tensor and in any mode."""
+    ids, names = given.ids if isinstance(given.ids, torch.Tensor) else None, None
+    if ids is None and given.ids is not None:
+        names = json.dumps(given.ids if isinstance(given.ids, str) else list(map(str, given.ids)))
     arguments = (
-        *(scores, *map(_as_tensor, call.labels), ids, names, call.blank, call.reduction),
-        *(call.zero_infinity, call.kind == "logits", call.normalized),
-        *(guard.on_infinite, None if guard.dump_dir is None else str(guard.dump_dir)),
+        *(scores, *map(_as_tensor, given.labels), ids, names, given.blank, given.reduction),
+        *(given.zero_infinity, given.kind == "logits", given.normalized),
+        *(given.on_infinite or "warn", None if given.dump_dir is None else str(given.dump_dir)),
         # jit.trace wants the same graph with and without gradients.
         scores.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing(),
     )
@@ -68,27 +66,18 @@ def ctc_loss_operator(
     dump_dir: str | None,
     with_gradient: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The loss, and its gradient or an empty tensor. `names` is the ids as JSON, if no tensor."""
-    if unpack_dual(scores).primal is not scores:  # torch would drop a tangent without a word
+    """Return the loss, and its gradient or an empty tensor. `names` holds string ids as JSON."""
+    if unpack_dual(scores).primal is not scores:  # torch would silently drop the tangent
         raise no_forward_mode()
-    given = ids if names is None else json.loads(names)
-    options: Any = (
-        blank,
-        reduction,
-        zero_infinity,
-        from_logits,
-        normalized,
-        on_infinite,
-        given,
-        dump_dir,
-    )
-    call = Call(targets, input_lengths, target_lengths, *options)
-    if card := on_card.card_for(scores):
-        # A compiled graph reuses the scores' memory, whoever holds them.
-        loss, work = start_on_card(card, scores, call, with_gradient, hold=False)
+    options: Any = blank, reduction, zero_infinity, from_logits, normalized, on_infinite
+    options += ids if names is None else json.loads(names), dump_dir
+    arguments = LossArguments(targets, input_lengths, target_lengths, *options)
+    if backend := on_gpu.backend_for(scores):
+        # A compiled graph reuses the scores' memory, even while we hold a reference.
+        loss, work = on_gpu.start(backend, scores, arguments, with_gradient, keep_scores=False)
         gradient = work.queue_gradient(scores, loss.dtype) if with_gradient else None
     else:
-        loss, gradient = evaluate_on_host(scores, call, with_gradient)
+        loss, gradient = on_cpu.evaluate(scores, arguments, with_gradient)
     return loss, loss.new_empty(0) if gradient is None else gradient.contiguous()
 
 
@@ -121,7 +110,7 @@ ctc_loss_operator.register_autograd(_backward, setup_context=_save)
 
 
 class _Transformable(torch.autograd.Function):
-    """The same again, as torch.func does not take the derivative that an operator registers."""
+    """Wraps the operator for torch.func, which ignores an operator's registered derivative."""
 
     generate_vmap_rule = True
     setup_context = staticmethod(_save)

@@ -1,4 +1,4 @@
-"""Scales a gradient by what arrives for the loss, and refuses the derivatives that torch lacks."""
+"""Scale the loss's gradient in backward, and refuse the derivatives that torch also lacks."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 
 from ctcaudit.errors import CtcAuditError
+from ctcaudit.torch.tensors import are_readable
 
 
 class DerivativeError(CtcAuditError, NotImplementedError):
@@ -13,25 +14,30 @@ class DerivativeError(CtcAuditError, NotImplementedError):
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    """Whether forward-mode AD follows it."""
+    """Return whether the tensor carries a tangent of forward-mode AD."""
     return unpack_dual(tensor).tangent is not None
 
 
 def no_forward_mode() -> DerivativeError:
-    """The error for a tangent, which would otherwise be lost in silence. In torch's own words."""
+    """Return torch's own error for forward-mode AD, which would otherwise lose its tangent."""
     return DerivativeError(
         "Trying to use forward AD with ctc_loss that does not support it",
         "Use backward mode: torch.func.grad, vjp or jacrev.",
     )
 
 
+def needs_autograd(upstream: torch.Tensor) -> bool:
+    """Return whether backward must scale by `upstream` with operations that torch can follow."""
+    return torch.is_grad_enabled() or not are_readable([upstream]) or has_tangent(upstream)
+
+
 def per_sample(upstream: torch.Tensor) -> torch.Tensor:
-    """The gradient that arrives for the loss, shaped to multiply the scores' gradient."""
+    """Reshape the loss's incoming gradient, so that it broadcasts over (T, N, V) scores."""
     return upstream[:, None] if upstream.ndim else upstream
 
 
 def scaled(gradient: torch.Tensor, upstream: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    """What backward returns, for any kind of `upstream`, such as a batch of them."""
+    """Return `gradient` times `upstream`, which may be batched or a tensor subclass."""
     return final(gradient * per_sample(upstream), scores)
 
 
@@ -49,7 +55,7 @@ class _Final(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        """Nothing needs saving, but torch.func takes only functions that have this method."""
+        """Save nothing. torch.func accepts only functions that have this method."""
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> None:

@@ -11,16 +11,22 @@ import torch.nn.functional as F
 
 from ctcaudit.ctc.batch import Batch, Gradient
 from ctcaudit.ctc.cuda.tables import tables_of
-from ctcaudit.torch import on_card, tensors
-from ctcaudit.torch.call import Call, Ids
+from ctcaudit.monitor.adapters.torch import loss_overrides
+from ctcaudit.monitor.adapters.torch_arguments import (
+    Ids,
+    LazyScores,
+    Lengths,
+    LossArguments,
+    batch_major,
+    check_scores,
+)
+from ctcaudit.monitor.batch_errors import ArgumentError
+from ctcaudit.monitor.loss_call import OnInfinite
+from ctcaudit.torch import on_cpu, on_gpu, tensors
+from ctcaudit.torch.deferred import report_finished, report_later
 from ctcaudit.torch.derivatives import final, has_tangent, no_forward_mode, per_sample
-from ctcaudit.torch.evaluation import loss_shape
-from ctcaudit.torch.guard import OnInfinite
 from ctcaudit.torch.loss import is_ordinary, loss_of
-from ctcaudit.torch.observation import Observation
-from ctcaudit.torch.on_host import host_loss
-from ctcaudit.torch.stand_in import stand_ins
-from ctcaudit.torch.tensors import ArgumentError, Lengths
+from ctcaudit.torch.monitoring import kernel_inputs, report_losses
 
 # Each part holds about 1/PARTS of the batch's logits, within these bounds, and at least one sample.
 PARTS = 16
@@ -55,18 +61,18 @@ def linear_ctc_loss(
     `ctc_loss`.
     """
     options = blank, reduction, zero_infinity, True, True, on_infinite, ids, dump_dir
-    call = Call(targets, input_lengths, target_lengths, *options)
+    arguments = LossArguments(targets, input_lengths, target_lengths, *options)
     if torch.compiler.is_compiling():  # a graph would not know how to split the batch
-        return torch.compiler.disable(_loss)(hidden, weight, bias, call)
-    return _loss(hidden, weight, bias, call)
+        return torch.compiler.disable(_loss)(hidden, weight, bias, arguments)
+    return _loss(hidden, weight, bias, arguments)
 
 
 def _loss(
-    hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, call: Call
+    hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, arguments: LossArguments
 ) -> torch.Tensor:
     _check_shapes(hidden, weight, bias)
-    if stand_ins or not is_ordinary(hidden, weight, bias, *call.labels):
-        return loss_of(F.linear(hidden, weight, bias), call)
+    if loss_overrides or not is_ordinary(hidden, weight, bias, *arguments.labels):
+        return loss_of(F.linear(hidden, weight, bias), arguments)
     layer = [each if each is None else _as_autocast_would(each) for each in (hidden, weight, bias)]
     present = [each for each in layer if each is not None]
     if any(map(has_tangent, present)):
@@ -77,8 +83,8 @@ def _loss(
             f"hidden, weight and bias differ in type or device: {kinds}",
             "Convert them to one type, or call this under autocast.",
         )
-    tensors.check_scores(present[0])
-    return _LinearLoss.apply(*layer, call, torch.is_grad_enabled())
+    check_scores(present[0])
+    return _LinearLoss.apply(*layer, arguments, torch.is_grad_enabled())
 
 
 def _check_shapes(hidden: Any, weight: Any, bias: Any) -> None:
@@ -117,25 +123,25 @@ class _LinearLoss(torch.autograd.Function):
         hidden: torch.Tensor,
         weight: torch.Tensor,
         bias: torch.Tensor | None,
-        call: Call,
+        arguments: LossArguments,
         records_graph: bool,
     ) -> torch.Tensor:
         ctx.save_for_backward(hidden, weight, bias)
-        per_sample = bool(loss_shape(hidden, call.reduction))
+        per_sample = bool(tensors.loss_shape(hidden, arguments.reduction))
         early = records_graph and not per_sample and hidden.dtype != torch.float16
-        call.fetch_labels()
-        lazy = tensors.LazyScores(hidden.detach(), (weight, bias))
-        seen = Observation(lazy, call, records_graph)
-        batch, rule = seen.batch(), seen.gradient()
+        arguments.fetch_labels()
+        lazy = LazyScores(hidden.detach(), (weight, bias))
+        report_finished()
+        batch, rule = kernel_inputs(lazy, arguments)
         wanted = ctx.needs_input_grad[:3] if early else (False,) * 3
-        work = _Pass((hidden, weight, bias), wanted, call)
+        work = _Pass((hidden, weight, bias), wanted, arguments)
         work.run(batch, rule)
-        if work.card:
-            seen.report_later(work.sample_losses, holder=None)
+        if work.backend:
+            report_later(lazy, arguments, work.sample_losses, records_graph)
         else:
-            seen.report(np.concatenate(work.sample_losses))
+            report_losses(batch, arguments, np.concatenate(work.sample_losses), records_graph)
         ctx.gradients = work.gradients if early else None
-        ctx.again = call, replace(batch, scores=None, frames=batch.frames.copy()), rule
+        ctx.again = arguments, replace(batch, scores=None, frames=batch.frames.copy()), rule
         losses = torch.cat([loss.reshape(-1) for loss in work.losses])
         return losses if per_sample else losses.sum()
 
@@ -152,9 +158,9 @@ class _LinearLoss(torch.autograd.Function):
             raise no_forward_mode()
         with torch.no_grad():
             if gradients is None:
-                call, batch, rule = ctx.again
-                work = _Pass(layer, ctx.needs_input_grad[:3], call)
-                work.run(replace(batch, scores=tensors.batch_major(layer[0])), rule, upstream)
+                arguments, batch, rule = ctx.again
+                work = _Pass(layer, ctx.needs_input_grad[:3], arguments)
+                work.run(replace(batch, scores=batch_major(layer[0])), rule, upstream)
                 gradients = work.gradients
             else:
                 gradients = [each if each is None else each.mul_(upstream) for each in gradients]
@@ -164,9 +170,9 @@ class _LinearLoss(torch.autograd.Function):
 class _Pass:
     """Runs the layer and the loss on each part, and collects the losses and `wanted` gradients."""
 
-    def __init__(self, layer: Layer, wanted: tuple[bool, ...], call: Call) -> None:
-        self._layer, self._call, self._with_gradient = layer, call, any(wanted)
-        self.card = on_card.card_for(layer[0])
+    def __init__(self, layer: Layer, wanted: tuple[bool, ...], arguments: LossArguments) -> None:
+        self._layer, self._arguments, self._with_gradient = layer, arguments, any(wanted)
+        self.backend = on_gpu.backend_for(layer[0])
         self.losses: list[torch.Tensor] = []
         self.sample_losses: list[Any] = []  # arrays, or the Tables that a GPU copies them to
         # In float32 at least: sums over many parts would lose their digits in 16 bits.
@@ -183,7 +189,7 @@ class _Pass:
             for start, stop in _parts(len(batch), len(hidden) * len(weight)):
                 part = batch.part(start, stop)
                 place = slice(start, stop), slice(max(int(part.frames.max()), 1))
-                rows = tensors.batch_major(hidden)[place].contiguous()
+                rows = batch_major(hidden)[place].contiguous()
                 factor = (
                     upstream[start:stop] if upstream is not None and upstream.ndim else upstream
                 )
@@ -200,16 +206,16 @@ class _Pass:
         """Record one part's loss. Return the gradient of its (T, n, V) logits, if one is needed."""
         losses: Any
         cells = None
-        if self.card:
-            lazy, work = tensors.LazyScores(logits), on_card.CardLoss(self.card, logits.device)
-            losses = tables_of(self.card.card, replace(part, scores=lazy), rule.weights)
-            loss = work.queue_loss(lazy, losses, self._call, self._with_gradient)
+        if self.backend:
+            lazy, work = LazyScores(logits), on_gpu.GpuLoss(self.backend, logits.device)
+            losses = tables_of(self.backend.gpu, replace(part, scores=lazy), rule.weights)
+            loss = work.queue_loss(lazy, losses, self._arguments, self._with_gradient)
             if self._with_gradient:
                 cells = work.queue_gradient(logits, logits.dtype, upstream)
         else:
             part = replace(part, scores=tensors.batch_major_scores(logits))
-            each = self._call.reduction == "none"
-            loss, cells, losses = host_loss(logits, part, rule, each, self._with_gradient)
+            each = self._arguments.reduction == "none"
+            loss, cells, losses = on_cpu.compute_loss(logits, part, rule, each, self._with_gradient)
             if cells is not None and upstream is not None:
                 cells.mul_(per_sample(upstream))
         self.losses.append(loss)
@@ -221,7 +227,7 @@ class _Pass:
     ) -> None:
         of_hidden, of_weight, of_bias = self.gradients
         if of_hidden is not None:
-            tensors.batch_major(of_hidden)[place] = cells @ self._layer[1]
+            batch_major(of_hidden)[place] = cells @ self._layer[1]
         cells, rows = cells.flatten(0, 1), rows.flatten(0, 1)
         if of_weight is not None and of_weight.dtype == cells.dtype:
             of_weight.addmm_(cells.T, rows)

@@ -6,12 +6,15 @@ from typing import Any, Literal
 import torch
 from torch.overrides import has_torch_function
 
-from ctcaudit.torch.call import Call, Ids
+from ctcaudit.monitor.adapters.torch import loss_overrides
+from ctcaudit.monitor.adapters.torch_arguments import Ids, Lengths, LossArguments, check_scores
+from ctcaudit.monitor.batch_errors import ArgumentError
+from ctcaudit.monitor.loss_call import OnInfinite
+from ctcaudit.monitor.monitor import check_on_infinite
+from ctcaudit.torch import on_cpu, on_gpu
 from ctcaudit.torch.custom_op import operator_loss
-from ctcaudit.torch.eager import eager_loss
-from ctcaudit.torch.guard import OnInfinite, check_policy
-from ctcaudit.torch.stand_in import stand_ins
-from ctcaudit.torch.tensors import ArgumentError, Lengths, are_readable, check_scores
+from ctcaudit.torch.derivatives import has_tangent, no_forward_mode
+from ctcaudit.torch.tensors import are_readable
 
 
 def ctc_loss(
@@ -29,10 +32,10 @@ def ctc_loss(
     ids: Ids = None,
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> torch.Tensor:
-    """`torch.nn.functional.ctc_loss`, which also says which sample is broken and why.
+    """Compute `torch.nn.functional.ctc_loss`, and report which sample is broken and why.
 
     from_logits: `log_probs` holds logits, and log-softmax is fused into the loss.
-    normalized:  False says that `log_probs` do not sum to 1 on purpose, as with label priors. The
+    normalized:  False if `log_probs` do not sum to 1 on purpose, as with label priors. The
                  gradient is then the true derivative, and a negative loss gives no warning.
     on_infinite: "warn" gives a CtcWarning and torch's values. "raise" raises InfiniteLossError.
                  "zero" warns, and acts as `zero_infinity`.
@@ -43,7 +46,7 @@ def ctc_loss(
     is a RuntimeError too.
     """
     options = blank, reduction, zero_infinity, from_logits, normalized, on_infinite, ids, dump_dir
-    return loss_of(log_probs, Call(targets, input_lengths, target_lengths, *options))
+    return loss_of(log_probs, LossArguments(targets, input_lengths, target_lengths, *options))
 
 
 class CTCLoss(torch.nn.CTCLoss):
@@ -63,7 +66,7 @@ class CTCLoss(torch.nn.CTCLoss):
         dump_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(blank, reduction, zero_infinity)
-        check_policy(on_infinite)
+        check_on_infinite(on_infinite)
         self.from_logits, self.on_infinite, self.dump_dir = from_logits, on_infinite, dump_dir
         self.normalized = normalized
 
@@ -76,7 +79,7 @@ class CTCLoss(torch.nn.CTCLoss):
         *,
         ids: Ids = None,
     ) -> torch.Tensor:
-        """`ctc_loss` with this module's options."""
+        """Compute `ctc_loss` with this module's options."""
         return ctc_loss(
             log_probs,
             targets,
@@ -93,23 +96,25 @@ class CTCLoss(torch.nn.CTCLoss):
         )
 
 
-def loss_of(scores: torch.Tensor, call: Call) -> torch.Tensor:
+def loss_of(scores: torch.Tensor, arguments: LossArguments) -> torch.Tensor:
     """Compute the loss in the cheapest way that is right for these tensors, in the present mode."""
     if not isinstance(scores, torch.Tensor):
         raise ArgumentError("log_probs is not a tensor", "For other arrays, use ctcaudit.ctc_loss.")
     check_scores(scores)
     if torch.compiler.is_compiling():
-        if call.guard.ids is None or isinstance(call.guard.ids, torch.Tensor):
-            return operator_loss(scores, call)
-        return torch.compiler.disable(_uncompiled)(scores, call)  # a graph cannot carry strings
-    return _uncompiled(scores, call)
+        if arguments.ids is None or isinstance(arguments.ids, torch.Tensor):
+            return operator_loss(scores, arguments)
+        return torch.compiler.disable(_uncompiled)(
+            scores, arguments
+        )  # a graph cannot carry strings
+    return _uncompiled(scores, arguments)
 
 
-def is_ordinary(*arguments: Any) -> bool:
-    """Whether the tensors among these can be read behind torch's back, with nothing recording."""
-    if not are_readable(arguments):
+def is_ordinary(*values: Any) -> bool:
+    """Return whether the tensors among `values` can be read directly, with no tracer recording."""
+    if not are_readable(values):
         return False
-    if has_torch_function(arguments):  # as under make_fx, but also with a default device
+    if has_torch_function(values):  # as under make_fx, but also with a default device
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
         if get_proxy_mode() is not None:
@@ -117,9 +122,19 @@ def is_ordinary(*arguments: Any) -> bool:
     return not torch.jit.is_tracing()
 
 
-def _uncompiled(scores: torch.Tensor, call: Call) -> torch.Tensor:
-    if stand_ins:
-        return stand_ins[-1](scores, call)
-    if is_ordinary(scores, *call.labels):
-        return eager_loss(scores, call)
-    return operator_loss(scores, call)
+def _uncompiled(scores: torch.Tensor, arguments: LossArguments) -> torch.Tensor:
+    """Use an autograd function for ordinary tensors, since it costs less than the operator."""
+    if loss_overrides:
+        return loss_overrides[-1](scores, arguments)
+    if not is_ordinary(scores, *arguments.labels):
+        return operator_loss(scores, arguments)
+    if has_tangent(scores):
+        raise no_forward_mode()
+    backend = on_gpu.backend_for(scores)
+    if scores.requires_grad and torch.is_grad_enabled():
+        if backend:
+            return on_gpu.GpuFunction.apply(scores, arguments, backend)
+        return on_cpu.CpuFunction.apply(scores, arguments)
+    if backend:
+        return on_gpu.start(backend, scores, arguments, with_gradient=False)[0]
+    return on_cpu.evaluate(scores, arguments, with_gradient=False)[0]

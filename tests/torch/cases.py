@@ -1,9 +1,9 @@
-"""A small batch, what torch makes of it in float64, and a way to try the card's path."""
+"""A small batch, what torch makes of it in float64, and a way to try the GPU's path."""
 
 import torch
 import torch.nn.functional as F
 
-from ctcaudit.torch import on_card
+from ctcaudit.torch import on_gpu
 from tests.ctc.cuda.host.host_backend import host_backend
 
 
@@ -27,8 +27,8 @@ def assert_close(loss, gradient, expected, atol=2e-5):
     )
 
 
-def treat_as_card(monkeypatch, cupy):
-    """Send CPU tensors down the card's path, on a stand-in that shares their memory."""
+def treat_as_gpu(monkeypatch, cupy):
+    """Send CPU tensors down the GPU's path, on a stand-in that shares their memory."""
     backend = host_backend(cupy)
-    monkeypatch.setattr(on_card, "card_for", lambda scores: backend if scores.numel() else None)
-    monkeypatch.setattr(on_card, "_current_stream", lambda device: 0)
+    monkeypatch.setattr(on_gpu, "backend_for", lambda scores: backend if scores.numel() else None)
+    monkeypatch.setattr(on_gpu, "_current_stream", lambda device: 0)

@@ -15,7 +15,16 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_se
 import ctcaudit
 from ctcaudit.torch import audit
 from tests.support import ROOT, parse_report
-from tests.torch.pipelines import CLASSES, FEATURES, STRIDE, Lines, Reader, loader_of, named
+from tests.torch.pipelines import (
+    CLASSES,
+    FEATURES,
+    STRIDE,
+    Lines,
+    Reader,
+    loader_of,
+    named,
+    sorting_collate,
+)
 
 PLANTED = (5, 17)
 EXPECTED = [("Lines", n) for n in PLANTED]
@@ -81,9 +90,9 @@ def test_a_whole_training_step_leaves_no_trace(kind, dry):
         return loss.item(), scores.argmax(2).tolist()
 
     def state():
-        chance = torch.get_rng_state(), np.random.get_state()[1:3], random.getstate()[1]
+        rng_state = torch.get_rng_state(), np.random.get_state()[1:3], random.getstate()[1]
         modes = [each.training for each in model.modules()]
-        return model.state_dict(), model.head.bias.grad, chance, modes, shuffler.get_state()
+        return model.state_dict(), model.head.bias.grad, rng_state, modes, shuffler.get_state()
 
     shuffler = torch.Generator()
     loader = loader_of(Lines(24, PLANTED), shuffle=True, generator=shuffler)
@@ -119,6 +128,13 @@ def test_lengths_that_come_from_the_models_values_are_computed(read):
         model, loader_of(torch.utils.data.Subset(Lines(24, PLANTED), range(1, 24))), step
     )
     assert (named(report), report.settings["arithmetic"]) == (EXPECTED, "computed")
+
+
+def test_labels_that_the_step_looks_up_are_named_by_running_each_sample_alone():
+    lines, model = Lines(24, PLANTED), Reader()
+    loader = torch.utils.data.DataLoader(range(24), 8, shuffle=True)
+    report = audit(model, loader, lambda batch: model(**sorting_collate([lines[n] for n in batch])))
+    assert named(report) == [("range", n) for n in PLANTED]
 
 
 def test_more_epochs_find_what_only_stretching_breaks():
@@ -241,7 +257,7 @@ def test_a_step_that_skips_its_loss_for_a_value_is_computed():
 
 
 def test_batches_that_the_step_skips_do_not_hide_the_next():
-    model, lines = Reader(), Lines(12, [7])
+    model, lines = Reader(), Lines(12, [7], as_ids=True)
     lines.texts = ["7"] * 12
     lines.frames = [0 if n == 7 else 3 for n in range(12)]
     numbers = iter(range(12))

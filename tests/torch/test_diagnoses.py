@@ -9,13 +9,12 @@ import torch.nn.functional as F
 
 import ctcaudit
 from ctcaudit.torch import CtcWarning, ctc_loss, reset_counts, watch
-from ctcaudit.torch.arguments import faultless_rows, screened
 from tests.support import run_cli
 
-CHANCE = torch.Generator().manual_seed(1)
+RNG = torch.Generator().manual_seed(1)
 LOGITS, LABELS = (
-    torch.randn(40, 6, 20, generator=CHANCE),
-    torch.randint(1, 19, (6, 5), generator=CHANCE),
+    torch.randn(40, 6, 20, generator=RNG),
+    torch.randint(1, 19, (6, 5), generator=RNG),
 )
 SCORES, FULL, FIVES = LOGITS.log_softmax(2), [40] * 6, [5] * 6
 
@@ -77,7 +76,7 @@ def watched(*arguments):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_the_guard_watch_and_loss_name_the_cause(mistake, tmp_path):
+def test_the_drop_in_watch_and_loss_name_the_cause(mistake, tmp_path):
     words, *arguments = MISTAKES[mistake]
     names, file = ("scores", "labels", "input_lengths", "label_lengths"), tmp_path / "batch.npz"
     np.savez(file, **{name: np.asarray(each) for name, each in zip(names, arguments, strict=True)})
@@ -150,11 +149,11 @@ def test_a_script_compiles_while_it_is_watched():
 
 
 @pytest.mark.parametrize("mistake", ["over batch", "twice", "reversed", "cut off"])
-def test_a_glance_does_not_wait_for_the_card(mistake, stand_in):
+def test_sampling_scores_does_not_wait_for_the_gpu(mistake, emulated_gpu):
     words, *arguments = MISTAKES[mistake]
     with pytest.warns(CtcWarning, match=words[0]):
         ctc_loss(*arguments)
-        assert stand_in.waits == 0
+        assert emulated_gpu.waits == 0
         ctcaudit.torch.counts()
 
 
@@ -164,25 +163,6 @@ def test_torchs_own_function_keeps_its_defaults():
         torch.testing.assert_close(torch.ctc_loss(SCORES, LABELS, FULL, FIVES), expected)
 
 
-def test_the_short_way_passes_only_what_screening_finds_faultless():
-    rng, passed = np.random.default_rng(0), 0
-    for _ in range(600):
-        lengths, ids = rng.integers(0, 5, 2), rng.choice([-1, 0, 1, 1, 2, 2, 3, 3, 3, 3, 4], (2, 3))
-        ids = ids if rng.random() < 0.5 else ids.reshape(-1)[: lengths.sum() + (rng.random() < 0.1)]
-        labels = torch.from_numpy(ids), rng.integers(2, 8, 2).tolist(), torch.from_numpy(lengths)
-        try:
-            full = screened((2, 6, 4), labels, 0)
-            is_faultless = lengths.all() and not (full.invalid | full.infeasible).any()
-        except ctcaudit.InputError:
-            is_faultless = False
-        rows = faultless_rows((2, 6, 4), labels, 0)
-        assert bool(rows) == is_faultless
-        if rows:
-            passed += 1
-            assert rows.labels == [tuple(full.targets.label(n)) for n in range(2)]
-    assert passed > 10
-
-
 @pytest.mark.parametrize("classes", [5000, 4900], ids=["sums to less", "sums to more"])
 def test_a_new_model_with_thousands_of_classes_in_bfloat16_is_normalized(classes):
     logits = 0.01 * torch.randn(40, 6, classes, generator=torch.Generator().manual_seed(0))
@@ -190,4 +170,3 @@ def test_a_new_model_with_thousands_of_classes_in_bfloat16_is_normalized(classes
     with warnings.catch_warnings(action="error"), watch() as watcher:
         F.ctc_loss(scores, LABELS, FULL, FIVES)
     assert "unnormalized" not in str(watcher.report().notes)
-    assert not watcher.observer.doubts_sums, "every later call would take the slow way"

@@ -150,10 +150,10 @@ def test_masked_classes_and_nan_padding_leave_the_gradient_finite(device):
         ({"log_probs": torch.zeros(9, 3, 10).long()}, "type int64"),
     ],
 )
-@pytest.mark.parametrize("as_card", [False, True])
-def test_impossible_arguments_raise_before_any_kernel(request, as_card, changes, words):
-    if as_card:
-        request.getfixturevalue("stand_in")
+@pytest.mark.parametrize("as_gpu", [False, True])
+def test_impossible_arguments_raise_before_any_kernel(request, as_gpu, changes, words):
+    if as_gpu:
+        request.getfixturevalue("emulated_gpu")
     names = "log_probs", "targets", "input_lengths", "target_lengths"
     arguments = dict(zip(names, small_batch(), strict=True)) | {"ids": ["a", "b", "c"]}
     with pytest.raises(ctcaudit.InputError, match=words) as raised:

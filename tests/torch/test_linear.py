@@ -90,7 +90,7 @@ def test_float16_gradients_are_scaled_before_they_are_rounded():
     assert bias.grad[6] > 0
 
 
-def test_the_guard_names_samples_across_parts(device):
+def test_the_drop_in_names_samples_across_parts(device):
     hidden, weight, bias = layer(device=device)
     labels = TARGETS, (9, 5, 7, 0, 2), LABELS[2]
     with pytest.warns(CtcWarning, match=r"sample 4 \('e'\): too-few-frames"):

@@ -139,7 +139,7 @@ def test_transforms(device, name):
     )
 
 
-def test_the_guard_works_inside_a_transform():
+def test_the_drop_in_works_inside_a_transform():
     def loss(x):
         return ctc_loss(x, LABELS[0], (3, 5, 7), LABELS[2], from_logits=True, ids=["a", "b", "c"])
 

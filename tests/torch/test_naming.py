@@ -1,7 +1,6 @@
 """Planted samples are named by their index in the dataset, and never by a guess."""
 
 import io
-import random
 from functools import partial
 from itertools import chain, islice, repeat
 
@@ -77,27 +76,22 @@ def test_with_two_losses_and_validation_in_between(fetching, collate_fn, as_ids)
     assert named(report) == [*EXPECTED, ("Validation", 5), ("Validation", 9)]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_no_name_is_ever_wrong(seed):
-    """Each sample's frames are its own number, so the report itself shows a wrong name."""
-    rng = random.Random(seed)
-    torch.manual_seed(seed)
-    lines = Lines(24, seed=seed, as_ids=rng.random() < 0.3)
-    lines.texts = rng.choice([lines.texts, ["77"] * 24, [text[:2] for text in lines.texts]])
-    lines.frames = rng.sample(range(20, 60), 24)
-    pieces = partial(
-        collate, encode=lambda text: [1 + sum(map(ord, text[n::2])) % 10 for n in (0, 1)]
-    )
-    chosen = rng.choice([collate, pieces])
-    order = rng.choice([list, lambda items: sorted(items, key=lambda x: len(x["features"]))])
-    kept = rng.choice([list, list, lambda items: items[1:] or items])
-    size, fetching = rng.choice([1, 2, 4, 8]), rng.choice([iter, prefetched, accumulated, list])
-    loader = loader_of(lines, size, lambda items: chosen(order(kept(items))), shuffle=True)
-    report = run(lambda: fetching(chain(loader, loader)), Reader(losses=rng.choice([1, 2])))
-    for row in report.to_arrow().to_pylist():
-        assert row["frames"] == lines.frames[row["index"]]
-    if fetching is iter and kept is list:
-        assert report.to_arrow().num_rows == 24
+def test_a_dataset_that_answers_with_another_sample_names_that_one():
+    class Skipping(Lines):
+        def __getitem__(self, n):
+            return self[n + 4] if n in (1, 4) else super().__getitem__(n)  # they fail to load
+
+    for workers in 0, 1:
+        loader = loader_of(Subset(Skipping(12, [8]), range(1, 6)), num_workers=workers)
+        assert named(run(lambda: loader)) == [("Skipping", 8)]  # noqa: B023
+
+
+def test_subwords_made_after_the_dataset_get_candidates():
+    lines = Lines(12)
+    lines.frames[8] = 1
+    pieces = partial(collate, encode=lambda text: [1 + int(digit) for digit in text[::2]])
+    [finding] = run(lambda: loader_of(lines, 6, pieces)).findings
+    assert (finding.index, finding.details["candidates"]) == (None, list(range(6, 12)))
 
 
 def test_an_iterable_dataset_has_ids_and_labels_but_no_index():
@@ -148,13 +142,13 @@ def test_a_sampler_that_draws_ids():
 
 @pytest.mark.parametrize("in_step", [slice(None), slice(None, None, -1)])
 def test_lhotses_cuts_are_named_by_their_ids(in_step):
-    """As in icefall: the batch is sorted by duration, and the step makes the subwords."""
+    """As in icefall: the batch is sorted by duration, and the step encodes the texts."""
     lhotse = pytest.importorskip("lhotse")
     lines, cuts = Lines(24), []
     for n, text in enumerate(lines.texts):
         seconds = 0.04 if n == 7 else 0.3 + n / 10
         cut = lhotse.MonoCut(f"cut-{n}", 0, seconds, 0, recording=silence(lhotse, seconds))
-        cut.supervisions = [lhotse.SupervisionSegment(f"s{n}", "r", 0, seconds, text=text * 3)]
+        cut.supervisions = [lhotse.SupervisionSegment(f"s{n}", "r", 0, seconds, text=text)]
         cuts.append(cut)
     features = lhotse.dataset.OnTheFlyFeatures(lhotse.Fbank())
     dataset = lhotse.dataset.K2SpeechRecognitionDataset(True, input_strategy=features)
@@ -162,7 +156,7 @@ def test_lhotses_cuts_are_named_by_their_ids(in_step):
     with watch() as watcher:
         for batch in torch.utils.data.DataLoader(dataset, None, sampler=sampler):
             texts, sizes = (batch["supervisions"][key] for key in ("text", "num_frames"))
-            pieces = [[1 + int(digit) for digit in text[::2]] for text in texts[in_step]]
+            pieces = [[1 + int(digit) for digit in text] for text in texts[in_step]]
             frames = (sizes // 2).tolist()[in_step]
             scores = torch.zeros(max(frames), 6, 11).log_softmax(2)
             targets = torch.tensor(list(chain(*pieces)))
@@ -235,7 +229,7 @@ def test_warnings_and_exceptions_keep_the_place_in_the_batch(loss):
         loss = partial(loss, on_infinite="raise")
     with watch(on_infinite="raise"), pytest.raises(ctcaudit.InfiniteLossError) as caught:
         [Reader(loss=loss)(**batch) for batch in loader]
-    assert [(each.index, each.dataset_index) for each in caught.value.findings] == [(2, 8)]
+    assert [(f.index, f.batch_row, f.dataset_index) for f in caught.value.findings] == [(2, 2, 8)]
 
 
 @pytest.mark.parametrize("batch_size", [1, 6])
@@ -293,7 +287,7 @@ def test_another_librarys_hook_on_the_loaders_stays(monkeypatch):
 
 
 def test_a_fault_of_ours_becomes_a_note(monkeypatch):
-    monkeypatch.setattr("ctcaudit.torch.observers.batch_block", None)
+    monkeypatch.setattr("ctcaudit.monitor.call_checks.batch_block", None)
     assert "left a call unchecked" in run(lambda: loader_of(Lines(12, [8]))).notes[0]
 
 

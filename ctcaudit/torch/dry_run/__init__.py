@@ -1,6 +1,5 @@
-"""Runs the user's own step on their own batches, and leaves no trace of it.
+"""Run the user's own step on their own batches, and leave no trace of it.
 
-`auditing` goes through the epochs, and `rehearsal` runs one step and catches its losses. `hollow`
-skips the model's arithmetic, `calls` stands in for whole functions of torch, and `preserving` puts
-everything back.
+`auditing` goes through the epochs, and `dry_step` runs one step and captures its loss calls.
+`shape_only` skips the model's arithmetic, and `preserving` restores the model and the generators.
 """

@@ -1,4 +1,4 @@
-"""Keeps a model and the random generators as they were, whatever a step does to them."""
+"""Save and restore a model and the random generators, whatever a step does to them."""
 
 import copy
 import random
@@ -29,8 +29,8 @@ class ModelState:
             self._has_weights = True
             self._values += [(data, data.to("cpu", copy=True)) for _, data, _ in self._weights]
 
-    def drop_caches(self) -> None:
-        """Put the attributes back. A module may have kept a result, which would be hollow."""
+    def restore_attributes(self) -> None:
+        """Restore the modules' attributes, which may have cached a shape-only result."""
         for module, attributes in self._attributes:
             own = vars(module)
             for name in own.keys() - attributes.keys():
@@ -44,8 +44,8 @@ class ModelState:
                     value.update(contents)
 
     def restore(self) -> None:
-        """Put everything back."""
-        self.drop_caches()
+        """Restore the whole model."""
+        self.restore_attributes()
         for weight, data, gradient in self._weights:
             weight.data = data
             weight.grad = gradient
@@ -56,7 +56,7 @@ class ModelState:
 
 
 def _attributes_of(module: torch.nn.Module) -> dict[str, tuple[Any, Any]]:
-    """Each value, and a copy of what it holds if it is a plain container."""
+    """Return each attribute's value, with a copy of its contents if it is a dict or a list."""
     return {
         name: (value, copy.copy(value) if type(value) in (dict, list) else None)
         for name, value in vars(module).items()
@@ -64,16 +64,16 @@ def _attributes_of(module: torch.nn.Module) -> dict[str, tuple[Any, Any]]:
 
 
 class RandomState:
-    """The global generators of Python, NumPy and torch, and any `generators` besides."""
+    """The state of the global generators of Python, NumPy and torch, and of `generators`."""
 
     def __init__(self, generators: Iterable[torch.Generator] = ()) -> None:
-        cards = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        every = torch.default_generator, *cards, *generators
+        gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        every = torch.default_generator, *gpus, *generators
         self._torch = [(each, each.get_state()) for each in every]
         self._python, self._numpy = random.getstate(), np.random.get_state()
 
     def restore(self) -> None:
-        """Put them back."""
+        """Restore every generator."""
         random.setstate(self._python)
         np.random.set_state(self._numpy)
         for generator, state in self._torch:
@@ -81,7 +81,7 @@ class RandomState:
 
 
 def generators_of(loader: object) -> list[torch.Generator]:
-    """Those of a loader and of its samplers."""
+    """Return the generators of a loader and of its samplers."""
     sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
     owners = loader, getattr(loader, "sampler", None), sampler
     found = (getattr(owner, "generator", None) for owner in owners)

@@ -98,6 +98,23 @@ def test_watch_reports_and_leaves_the_loss_alone(theirs):
     assert (len(caught), counts().samples) == (1, 6)
 
 
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("form", [tuple, torch.tensor])
+@pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
+def test_a_watched_loss_and_its_gradient_keep_every_bit(reduction, form):
+    def compute(scores, *others):
+        scores = scores.clone().requires_grad_()
+        loss = F.ctc_loss(scores, *others, reduction=reduction, zero_infinity=True)
+        return loss, torch.autograd.grad(loss.sum(), scores)
+
+    scores, targets, frames, _ = batch()
+    batched = scores, targets, form(frames), form([0, 2, 1])
+    for arguments in batched, (scores[:, 0].double(), targets[0], form([6]), form([2])):
+        with watch():
+            watched = compute(*arguments)
+        torch.testing.assert_close(watched, compute(*arguments), rtol=0, atol=0)
+
+
 def test_watch_sees_what_zero_infinity_hides_and_stops_a_bad_id():
     scores, targets, *sizes = batch((6, 6, 6))
     scores[:, 2, 4] = -torch.inf

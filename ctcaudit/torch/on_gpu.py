@@ -4,23 +4,29 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
+import numpy as np
 import torch
 
+from ctcaudit.ctc.batch import Batch
 from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.computation import Computation, Place
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from ctcaudit.ctc.cuda.tables import Tables
+from ctcaudit.ctc.cuda.tables import Tables, tables_of
 from ctcaudit.ctc.devices import trusted_card
 from ctcaudit.errors import DeviceError
-from ctcaudit.torch.call import Call
-from ctcaudit.torch.tensors import LazyScores, loss_type
+from ctcaudit.monitor.adapters.torch_arguments import LazyScores, LossArguments
+from ctcaudit.torch.deferred import report_finished, report_later
+from ctcaudit.torch.derivatives import needs_autograd, scaled
+from ctcaudit.torch.monitoring import kernel_inputs
+from ctcaudit.torch.tensors import integer_array, loss_type
 
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
 _notice = logging.getLogger("ctcaudit").warning
 
 
-def card_for(scores: torch.Tensor) -> CudaBackend | None:
+def backend_for(scores: torch.Tensor) -> CudaBackend | None:
     """Return the back end of the GPU that holds `scores`, or None if the CPU must be used.
 
     That is the case for CPU tensors, empty tensors, and a GPU that failed its self-test.
@@ -35,19 +41,82 @@ def card_for(scores: torch.Tensor) -> CudaBackend | None:
     return trusted_card(scores.get_device(), _notice)
 
 
-class CardLoss:
+def start(
+    backend: CudaBackend,
+    scores: torch.Tensor,
+    arguments: LossArguments,
+    with_gradient: bool,
+    keep_scores: bool = True,
+) -> tuple[torch.Tensor, "GpuLoss"]:
+    """Validate a call, and queue its loss and its report. Also return what queues the gradient."""
+    report_finished()
+    arguments.fetch_labels()
+    lazy, work = LazyScores(scores.detach()), GpuLoss(backend, scores.device)
+    tables = _tables(backend, lazy, arguments)
+    loss = work.queue_loss(lazy, tables, arguments, with_gradient)
+    keeping = (scores.nbytes / backend.budget, partial(_recompute, backend)) if keep_scores else ()
+    report_later(lazy, arguments, [tables], with_gradient, *keeping)
+    return loss, work
+
+
+def _tables(backend: CudaBackend, scores: LazyScores, arguments: LossArguments) -> Tables:
+    """Pack the labels and lengths, in one compiled pass if they are valid integer arrays."""
+    shape, is_mean = scores.shape, arguments.reduction == "mean"
+    arguments.check_ids(shape[0])
+    targets, frames, lengths = map(integer_array, arguments.labels)
+    if targets is not None and frames is not None and lengths is not None:
+        tables = Tables(backend.gpu, shape[0], targets.size)
+        if tables.pack(targets, frames, lengths, shape, arguments.blank, is_mean):
+            return tables
+    batch, request = kernel_inputs(scores, arguments)
+    return tables_of(backend.gpu, batch, request.weights)
+
+
+def _recompute(backend: CudaBackend, batch: Batch, arguments: LossArguments) -> np.ndarray | None:
+    """Compute the losses of kept scores again, or return None if they can no longer be read."""
+    tables, work = tables_of(backend.gpu, batch, None), GpuLoss(backend, batch.scores.source.device)
+    try:
+        work.queue_loss(batch.scores, tables, arguments, with_gradient=False)
+    except RuntimeError:  # torch refuses to read the output of a CUDA graph that has run again
+        return None
+    return tables.losses().copy()
+
+
+class GpuFunction(torch.autograd.Function):
+    """Keeps the lattice, and writes the gradient once, in backward, when its scale is known."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, scores: torch.Tensor, arguments: LossArguments, backend: CudaBackend
+    ) -> torch.Tensor:
+        """Queue the loss."""
+        loss, ctx.work = start(backend, scores, arguments, with_gradient=True)
+        ctx.save_for_backward(scores)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        """Queue the gradient."""
+        (scores,) = ctx.saved_tensors
+        if needs_autograd(upstream):
+            gradient = ctx.work.queue_gradient(scores, loss_type(scores))
+            return scaled(gradient, upstream, scores), None, None
+        return ctx.work.queue_gradient(scores, scores.dtype, upstream), None, None
+
+
+class GpuLoss:
     """Queues the forward and backward kernels for one batch, on the stream that is current now."""
 
     def __init__(self, backend: CudaBackend, device: torch.device) -> None:
         self._backend, self._device = backend, device
-        self._queue = StreamQueue(backend.card, _current_stream(device.index))
+        self._queue = StreamQueue(backend.gpu, _current_stream(device.index))
 
     def queue_loss(
-        self, scores: LazyScores, tables: Tables, call: Call, with_gradient: bool
+        self, scores: LazyScores, tables: Tables, arguments: LossArguments, with_gradient: bool
     ) -> torch.Tensor:
         """Return the reduced loss, and queue a copy of the per-sample losses into `tables`."""
         tensor = scores.source
-        dtype, per_sample = loss_type(tensor), call.reduction == "none" and tensor.ndim == 3
+        dtype, per_sample = loss_type(tensor), arguments.reduction == "none" and tensor.ndim == 3
         loss = torch.empty((tables.count,) if per_sample else (), dtype=dtype, device=self._device)
         with self._queue:
             computation = self._computation = Computation(
@@ -57,11 +126,11 @@ class CardLoss:
                 tables,
                 scores.shape,
                 scores.dtype,
-                call.blank,
-                call.kind,
+                arguments.blank,
+                arguments.kind,
                 with_gradient,
-                call.zero_infinity,
-                call.normalized,
+                arguments.zero_infinity,
+                arguments.normalized,
                 _LARGEST[dtype],
             )
             computation.queue_losses(_place(tensor))

@@ -1,8 +1,8 @@
-"""Skips the arithmetic of every operation that depends on a weight.
+"""Skip the arithmetic of every operation that depends on a weight.
 
-The results are hollow: they have the right shape, strides and type, and hold zeros. All else is
-computed for real, lengths and masks among it. If the code ever reads a hollow value, that is
-noted, because whatever it does afterwards may differ from a real run.
+The results are shape-only tensors: they have the right shape, strides and type, and hold zeros.
+Everything else, including lengths and masks, is computed. If the code reads a value of a shape-only
+tensor, that is recorded, because whatever it does afterwards may differ from a real run.
 """
 
 import weakref
@@ -21,10 +21,17 @@ _OF_SHAPE_ALONE = {
     *(aten.zeros_like, aten.ones_like, aten.full_like),
 }
 # A test for NaN or infinity is taken to come out as it does for a healthy model.
-_TESTS_OF_HEALTH = {aten.isnan, aten.isinf, aten.isposinf, aten.isneginf}
+_NON_FINITE_TESTS = {aten.isnan, aten.isinf, aten.isposinf, aten.isneginf}
 # The shapes of these, or their errors, follow from the values of their other arguments.
 _SELECTIONS = {aten.index, aten.masked_select, aten.embedding, aten._pack_padded_sequence}
 _VALUE_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
+_IS_FINITE = {torch.isfinite, torch.Tensor.isfinite}  # which torch builds from comparisons
+# These read a tensor's memory without dispatching an operation.
+_READS = {
+    *(torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__),
+    torch.tensor,
+}
 _MOST_LAYOUTS = 20_000
 
 
@@ -35,8 +42,11 @@ class _Layout(NamedTuple):
     size: int  # in elements
 
 
-class Hollow(TorchDispatchMode):
-    """A mode in which `weights`, and all that is made from them, are hollow. None is changed."""
+class ShapeOnlyMode(TorchDispatchMode):
+    """A mode in which `weights`, and all results that depend on them, are shape-only.
+
+    No weight is changed. `was_read` is set when the code reads a value of such a tensor.
+    """
 
     def __init__(self, weights: Iterable[torch.Tensor]) -> None:
         super().__init__()
@@ -44,21 +54,40 @@ class Hollow(TorchDispatchMode):
         self._weights = list(weights)
         self._storages = weakref.WeakSet(each.untyped_storage() for each in self._weights)
         self._zeros: dict[tuple[torch.dtype, torch.device], torch.Tensor] = {}
-        self._layouts: dict[
-            Any, Any
-        ] = {}  # layers repeat, and working these out is most of the cost
+        self._layouts: dict[Any, Any] = {}  # cached, since finding them is most of the cost
 
-    def holds(self, value: Any) -> bool:
-        """Whether `value` is a hollow tensor."""
+    def is_shape_only(self, value: Any) -> bool:
+        """Return whether `value` is a shape-only tensor."""
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
             return False
         return value.untyped_storage() in self._storages
 
-    def make(self, shape: Iterable[int], like: torch.Tensor) -> torch.Tensor:
-        """A contiguous hollow tensor."""
-        return self._made(
-            _layout(torch.empty(tuple(shape), dtype=like.dtype, device="meta")), like.device
-        )
+    def call_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call a function of torch, handling those that cannot be caught as single operations."""
+        if function in _RECURRENT and not kwargs and (result := self._recurrent(*args)):
+            return result
+        if function in _READS or function is torch.Tensor.new_tensor:
+            self.was_read |= any(map(self.is_shape_only, args[function not in _READS :]))
+        elif function in _IS_FINITE and self.is_shape_only(args[0]):
+            return torch.ones_like(args[0], dtype=torch.bool)
+        return function(*args, **kwargs)
+
+    def _recurrent(self, inputs: torch.Tensor, *others: Any) -> tuple[Any, ...] | None:
+        """Return an RNN's output and last states, which torch would compute frame by frame."""
+        is_packed = isinstance(others[0], torch.Tensor) and not others[0].is_floating_point()
+        state, weights, _bias, _layers, _dropout, _train, is_bidirectional, *_ = others[is_packed:]
+        if not (inputs.numel() and self.is_shape_only(weights[0])):
+            return None
+        states = [state] if isinstance(state, torch.Tensor) else state
+        width = states[0].shape[-1] * (2 if is_bidirectional else 1)
+        if is_packed or not others[-1]:
+            output = self._empty((*inputs.shape[:-1], width), inputs)
+        else:  # batch first, which torch gives as a transposed view
+            output = self._empty((inputs.shape[1], inputs.shape[0], width), inputs).transpose(0, 1)
+        return output, *(self._empty(each.shape, each) for each in states)
+
+    def _empty(self, shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+        return self._made(_layout(torch.empty(shape, dtype=like.dtype, device="meta")), like.device)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -66,13 +95,13 @@ class Hollow(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.is_view:
             return op(*args, **kwargs)
-        hollow = [each for each in _tensors((*args, *kwargs.values())) if self.holds(each)]
+        inputs = [each for each in _tensors((*args, *kwargs.values())) if self.is_shape_only(each)]
         kind = op.overloadpacket
-        if not hollow or kind in _OF_SHAPE_ALONE or torch.Tag.inplace_view in op.tags:
+        if not inputs or kind in _OF_SHAPE_ALONE or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        if kind in _TESTS_OF_HEALTH:
+        if kind in _NON_FINITE_TESTS:
             return torch.zeros_like(args[0], dtype=torch.bool)
-        if kind in _SELECTIONS and len(hollow) == 1 and hollow[0] is args[0]:
+        if kind in _SELECTIONS and len(inputs) == 1 and inputs[0] is args[0]:
             result = op(*args, **kwargs)
             self._mark(result[:1] if isinstance(result, tuple) else [result])
             return result
@@ -81,11 +110,14 @@ class Hollow(TorchDispatchMode):
             return self._without_writing(op, args, kwargs, written, layouts)
         if layouts is None:
             return self._on_zeros(op, args, kwargs)
-        return self._made(layouts, kwargs.get("device") or hollow[0].device)
+        return self._made(layouts, kwargs.get("device") or inputs[0].device)
 
     def _layouts_of(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """None where the meta device cannot tell. It accepts some inputs that are too small."""
-        key = op, _outline(args), _outline(tuple(kwargs.items()))
+        """Return the layouts of the op's results, or None if the meta device cannot give them.
+
+        An empty result gives None too, since the meta device accepts inputs that are too small.
+        """
+        key = op, _signature(args), _signature(tuple(kwargs.items()))
         if key not in self._layouts:
             if len(self._layouts) > _MOST_LAYOUTS:
                 self._layouts.clear()
@@ -99,7 +131,7 @@ class Hollow(TorchDispatchMode):
         return self._layouts[key]
 
     def _on_zeros(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The real kernel raises the real error, or else gives the shapes."""
+        """Run the real kernel on the zeros, to get the real error or else the shapes."""
         result = op(*args, **kwargs)
         made = list(_tensors([result]))
         self.was_read |= not made or not _VALUE_TAGS.isdisjoint(op.tags)
@@ -109,6 +141,7 @@ class Hollow(TorchDispatchMode):
     def _without_writing(
         self, op: Any, args: Any, kwargs: Any, written: list[torch.Tensor], layouts: Any
     ) -> Any:
+        """Mark the tensors that an in-place op would write as shape-only, and leave them as is."""
         if "out" in kwargs and layouts is not None and kwargs["out"].shape != layouts.shape:
             kwargs["out"].resize_(layouts.shape)
         self._mark(written)
@@ -122,7 +155,7 @@ class Hollow(TorchDispatchMode):
         self._storages.update(each.untyped_storage() for each in tensors)
 
     def _made(self, layouts: Any, device: torch.device) -> Any:
-        """All hollow results are views of the same zeros, since nothing writes to them."""
+        """Return shape-only tensors with these layouts. All share one buffer, which stays zero."""
         if isinstance(layouts, _Layout):
             shape, strides, dtype, size = layouts
             zeros = self._zeros.get((dtype, device))
@@ -157,11 +190,12 @@ def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tor
     return list(_tensors(given.get(each.name) for each in changed))
 
 
-def _outline(value: Any) -> Any:
+def _signature(value: Any) -> Any:
+    """Return a hashable description of an op's arguments, without the tensors' values."""
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype
     if isinstance(value, tuple | list):
-        return tuple(map(_outline, value))
+        return tuple(map(_signature, value))
     return type(value), value  # 1 and 1.0 give results of different types
 
 

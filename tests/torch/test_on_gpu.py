@@ -1,4 +1,4 @@
-"""On a card the drop-in does not wait, and so reports some faults late."""
+"""On a GPU the drop-in does not wait, and so reports some faults late."""
 
 import weakref
 
@@ -6,15 +6,15 @@ import pytest
 import torch
 
 import ctcaudit
-from ctcaudit.torch import Counts, CtcWarning, counts, ctc_loss, linear_ctc_loss, on_card
+from ctcaudit.torch import Counts, CtcWarning, counts, ctc_loss, linear_ctc_loss, on_gpu
 from tests.ctc.cuda.host.host_backend import cupy_with_bug
 from tests.ctc.cuda.host.host_device import SharedDevice
-from tests.torch.cases import assert_close, expected_values, small_batch, treat_as_card
-from tests.torch.conftest import CARDS
+from tests.torch.cases import assert_close, expected_values, small_batch, treat_as_gpu
+from tests.torch.conftest import GPUS
 
 pytestmark = pytest.mark.filterwarnings("error::ctcaudit.torch.CtcWarning")
-on_cards = pytest.mark.parametrize("device", CARDS, indirect=True)
-on_a_real_card = pytest.mark.parametrize("device", CARDS[1:], indirect=True)
+on_gpus = pytest.mark.parametrize("device", GPUS, indirect=True)
+on_a_real_gpu = pytest.mark.parametrize("device", GPUS[1:], indirect=True)
 
 
 def step(logits=None, frames=(9, 5, 7), **options):
@@ -29,43 +29,43 @@ def with_nan(device="cpu", sample=1):
     return logits.to(device)
 
 
-def test_a_step_waits_for_nothing_and_takes_no_memory_from_cupy(stand_in):
-    stand_in.peak_bytes = stand_in.bytes_in_use
+def test_a_step_waits_for_nothing_and_takes_no_memory_from_cupy(emulated_gpu):
+    emulated_gpu.peak_bytes = emulated_gpu.bytes_in_use
     for _ in range(3):
         step().backward()
-    assert (stand_in.waits, stand_in.peak_bytes) == (0, stand_in.bytes_in_use)
+    assert (emulated_gpu.waits, emulated_gpu.peak_bytes) == (0, emulated_gpu.bytes_in_use)
     assert counts() == Counts(samples=9)
-    assert stand_in.waits == 1
+    assert emulated_gpu.waits == 1
 
 
-def test_the_gradient_is_written_in_backward(stand_in):
+def test_the_gradient_is_written_in_backward(emulated_gpu):
     loss = step()
-    assert "write_gradient" not in stand_in.launches
-    stand_in.launches.clear()
+    assert "write_gradient" not in emulated_gpu.launches
+    emulated_gpu.launches.clear()
     loss.backward()
-    assert set(stand_in.launches) == {"write_gradient"}
+    assert set(emulated_gpu.launches) == {"write_gradient"}
 
 
-def test_too_few_frames_are_reported_at_once(stand_in):
+def test_too_few_frames_are_reported_at_once(emulated_gpu):
     with pytest.warns(CtcWarning, match="sample 0: too-few-frames") as caught:
         assert step(frames=(3, 5, 7)) == torch.inf
-    assert (stand_in.waits, caught[0].filename) == (0, __file__)
+    assert (emulated_gpu.waits, caught[0].filename) == (0, __file__)
     assert counts() == Counts(samples=3, infinite=1)
 
 
-def test_a_nan_is_reported_at_the_first_call_after_the_card_has_it(stand_in):
+def test_a_nan_is_reported_at_the_first_call_after_the_gpu_has_it(emulated_gpu):
     ids, frames = ["a", "b", "c"], torch.tensor([9, 5, 7])
     step(with_nan(), frames, ids=ids)
     ids[:], frames[:] = "xyz", 1  # refilled for the next batch
     step()
-    stand_in.catch_up()
+    emulated_gpu.catch_up()
     with pytest.warns(
         CtcWarning, match=r"\('b'\): nan-scores: frame 2 .*1 of 5(.|\n)*earlier call"
     ):
         step()
 
 
-@on_cards
+@on_gpus
 def test_counts_waits_for_the_last_call(device):
     logits = small_batch()[0].detach()
     logits[:, 2, 4] = -torch.inf
@@ -74,7 +74,7 @@ def test_counts_waits_for_the_last_call(device):
         assert counts() == Counts(samples=3, infinite=1, hidden=1)
 
 
-@on_cards
+@on_gpus
 def test_a_sample_with_too_few_frames_and_a_nan_counts_as_on_the_cpu(device):
     with pytest.warns(CtcWarning, match="too-few-frames"):
         step(with_nan(device, sample=0), (3, 5, 7), zero_infinity=True)
@@ -83,7 +83,7 @@ def test_a_sample_with_too_few_frames_and_a_nan_counts_as_on_the_cpu(device):
     assert "too-few-frames" not in str(caught[0].message)
 
 
-@on_cards
+@on_gpus
 def test_overwritten_scores_are_not_blamed(device):
     step(logits := with_nan(device))
     logits.data.zero_()
@@ -91,7 +91,7 @@ def test_overwritten_scores_are_not_blamed(device):
         counts()
 
 
-@on_cards
+@on_gpus
 def test_raise_and_dumps_have_the_scores(device, tmp_path):
     with pytest.raises(ctcaudit.InfiniteLossError, match="sample 1: nan-scores: frame 2"):
         step(with_nan(device), on_infinite="raise")
@@ -100,35 +100,35 @@ def test_raise_and_dumps_have_the_scores(device, tmp_path):
         counts()
 
 
-def test_raise_waits_once(stand_in):
+def test_raise_waits_once(emulated_gpu):
     step(on_infinite="raise").backward()
-    assert stand_in.waits == 1
+    assert emulated_gpu.waits == 1
 
 
-def test_a_compiled_call_and_a_linear_one_do_not_wait_either(stand_in):
+def test_a_compiled_call_and_a_linear_one_do_not_wait_either(emulated_gpu):
     torch.compile(step, backend="eager", fullgraph=False)(with_nan())
     linear_ctc_loss(with_nan(), torch.eye(10), None, *small_batch()[1:])
-    assert stand_in.waits == 0
+    assert emulated_gpu.waits == 0
     with pytest.warns(CtcWarning, match="sample 1: nan-scores: its loss is NaN") as caught:
         assert counts() == Counts(samples=6, nan=2)
     assert len(caught) == 2
 
 
-def test_scores_are_held_for_a_bounded_time(stand_in):
-    on_card.card_for(torch.ones(1)).budget = 2.5 * small_batch()[0].nbytes
+def test_scores_are_held_for_a_bounded_time(emulated_gpu):
+    on_gpu.backend_for(torch.ones(1)).budget = 2.5 * small_batch()[0].nbytes
     held = []
     for _ in range(8):
         logits = small_batch()[0].detach()
         held.append(weakref.ref(logits.untyped_storage()))
         step(logits)
         assert sum(storage() is not None for storage in held) <= 3
-    assert stand_in.waits
+    assert emulated_gpu.waits
 
 
-@on_cards
+@on_gpus
 def test_a_batch_over_the_budget_is_walked_again_in_backward(device, monkeypatch):
     logits, *others = small_batch(device=device)
-    monkeypatch.setattr(on_card.card_for(logits), "budget", 1)
+    monkeypatch.setattr(on_gpu.backend_for(logits), "budget", 1)
     loss = step(logits, reduction="none")
     loss.backward(upstream := torch.tensor([1.0, -2, 3], device=device))
     expected = expected_values(logits, *others, upstream=upstream.cpu(), reduction="none")
@@ -137,7 +137,7 @@ def test_a_batch_over_the_budget_is_walked_again_in_backward(device, monkeypatch
 
 def test_a_planted_kernel_bug_shows_in_the_drop_in(monkeypatch):
     bug = "walk_lattice", "repeats[p] ? Number(blank[p])", "false ? Number(blank[p])"
-    treat_as_card(monkeypatch, cupy_with_bug(*bug, SharedDevice))
+    treat_as_gpu(monkeypatch, cupy_with_bug(*bug, SharedDevice))
     logits, *others = small_batch()
     loss = step(logits)
     loss.backward()
@@ -145,8 +145,8 @@ def test_a_planted_kernel_bug_shows_in_the_drop_in(monkeypatch):
         assert_close(loss, logits.grad, expected_values(logits, *others))
 
 
-@on_a_real_card
-def test_labels_and_lengths_on_the_card(device):
+@on_a_real_gpu
+def test_labels_and_lengths_on_the_gpu(device):
     logits, *others = small_batch(device=device)
     loss = ctc_loss(
         logits, *(torch.as_tensor(each).int().cuda() for each in others), from_logits=True
@@ -155,7 +155,7 @@ def test_labels_and_lengths_on_the_card(device):
     assert_close(loss, logits.grad, expected_values(logits, *others))
 
 
-@on_a_real_card
+@on_a_real_gpu
 def test_on_a_side_stream(device):
     logits, *others = small_batch(device=device)
     torch.cuda.synchronize()
@@ -167,8 +167,8 @@ def test_on_a_side_stream(device):
     assert_close(loss, logits.grad, expected_values(logits, *others))
 
 
-@on_a_real_card
-def test_a_full_card_is_torchs_own_error(device):
+@on_a_real_gpu
+def test_a_full_gpu_is_torchs_own_error(device):
     """The scores are one row, repeated, and their gradient would take 1.2 TB."""
     row, ones = torch.zeros(1, 1, 3000, device=device, requires_grad=True), [1] * 10**4
     loss = ctc_loss(
@@ -178,7 +178,7 @@ def test_a_full_card_is_torchs_own_error(device):
         loss.backward()
 
 
-@on_a_real_card
+@on_a_real_gpu
 def test_a_capture_in_a_cuda_graph_is_refused(device, monkeypatch):
     step(logits := small_batch(device=device)[0])
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)

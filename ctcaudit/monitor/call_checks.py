@@ -1,0 +1,139 @@
+"""Run the batch checks on the loss calls of one training loop."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ctcaudit.checks.check import Note
+from ctcaudit.checks.excerpts import label_excerpt
+from ctcaudit.checks.label_order import LabelOrderCheck
+from ctcaudit.checks.suites import batch_checks
+from ctcaudit.ctc.batch import on_host
+from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.monitor.loss_call import LossCall, Site
+from ctcaudit.monitor.score_sampling import widened
+from ctcaudit.pipeline import check_block
+from ctcaudit.report.findings import Excerpt, Finding, group_by_code
+from ctcaudit.report.samples import SampleStore
+from ctcaudit.sources.batch import batch_block, batch_scores
+from ctcaudit.sources.block import Block, Places, Scores
+
+# Rounding alone takes a loss a little below 0. Under this, the scores are not log-probabilities.
+LEAST_ORDINARY_LOSS = -0.01
+SCORE_CODES = ("nan-scores", "zero-probability", "unnormalized-scores")
+_NO_SCORES_HINT = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
+
+
+class CallChecks:
+    """The checks and their state across calls.
+
+    unnormalized: the first finding of scores that do not sum to 1 but gave a positive loss. Some
+                  users intend that, so it is reported as a note and not as an error.
+    """
+
+    def __init__(self) -> None:
+        self.unnormalized: Finding | None = None
+        self._checks = batch_checks(is_trained=False)
+        self._first_sites: dict[tuple[str, str], Site] = {}
+
+    def of_samples(self, call: LossCall, losses: np.ndarray) -> list[Finding]:
+        """Return the findings about the call's samples, in order. `index` is the batch row."""
+        block = batch_block(call.batch, Places(), _scores(call, losses))
+        if call.scores is None:
+            faults = group_by_code(_findings_from_losses(call, losses))
+            block = replace(block, faults=[*block.faults, *faults])
+        found: dict[tuple[int, str], Finding] = {}
+        for group in check_block(block, self._checks):
+            ranks = np.zeros(len(group.rows)) if group.rank is None else np.nan_to_num(group.rank)
+            for row, rank in zip(group.rows.tolist(), ranks.tolist(), strict=True):
+                finding = replace(group.describe(row), index=row, rank=rank)
+                found.setdefault((row, group.code), finding)
+        findings = sorted(found.values(), key=lambda each: each.index or 0)
+        if not (losses < LEAST_ORDINARY_LOSS).any():
+            unnormalized = [each for each in findings if each.code == "unnormalized-scores"]
+            findings = [each for each in findings if each.code != "unnormalized-scores"]
+            is_masked = any(each.code == "zero-probability" for each in findings)
+            if unnormalized and not (self.unnormalized or is_masked):
+                self.unnormalized = replace(unnormalized[0], index=None)
+        return [_with_label(each, block, call) for each in findings]
+
+    def of_run(self, site: Site, training_calls: int) -> list[Finding | Note]:
+        """Return what all calls so far show together. A new finding is placed at `site`."""
+        conclusions: list[Finding | Note] = []
+        for check in self._checks:
+            if isinstance(check, LabelOrderCheck):
+                check.calls = training_calls
+            for each in check.finish(SampleStore()):
+                if isinstance(each, Finding):
+                    file, line = self._first_sites.setdefault((each.code, each.subject), site)
+                    conclusions.append(replace(each, file=file, line=line))
+                elif isinstance(each, Note):
+                    conclusions.append(each)
+        if finding := self.unnormalized:
+            why = "The losses were finite and positive, so this is not counted as an error"
+            conclusions.append(Note(f"{finding.code}: {finding.message}. {finding.hint} {why}"))
+        return conclusions
+
+
+def _scores(call: LossCall, losses: np.ndarray) -> Scores:
+    """Return what the checks read of the scores: all rows if a loss is negative, else a sample."""
+    batch, scores, survey, controls = call.batch, call.scores, None, []
+    if scores is not None and (losses < LEAST_ORDINARY_LOSS).any():
+        survey = RowSurvey(len(call), call.kind)
+        survey.add(batch.batch(widened(on_host(scores)), call.kind), 0)
+    elif call.score_sample and call.normalized and not call.is_deferred:
+        survey = call.score_sample.survey(batch)
+        if not survey.unnormalized.any():
+            controls = call.score_sample.control_losses(batch, call.compute_losses)
+    measured = batch_scores(
+        batch,
+        losses,
+        call.kind,
+        np.dtype(np.float64) if scores is None else scores.dtype,
+        lambda row: on_host(scores[row]),  # type: ignore[index]
+        survey=survey,
+        rivals=controls,
+        zeroed=call.zero_infinity,
+    )
+    return replace(measured, rows=None) if scores is None else measured
+
+
+def _findings_from_losses(call: LossCall, losses: np.ndarray) -> list[tuple[int, Finding]]:
+    """Flag the rows whose loss is broken, when there are no scores to explain why."""
+    fits = ~call.batch.infeasible
+    rounding = 0.02 * call.batch.safe_frames  # what bfloat16 can take off a loss
+    causes = [
+        ("nan-scores", np.isnan(losses), "its loss is NaN"),
+        ("zero-probability", np.isinf(losses) & fits, "no path has a probability"),
+        ("unnormalized-scores", losses < -rounding, "its loss is negative"),
+    ]
+    return [
+        (row, Finding(code, message, _NO_SCORES_HINT))
+        for code, rows, message in causes
+        for row in np.flatnonzero(rows).tolist()
+    ]
+
+
+def _with_label(finding: Finding, block: Block, call: LossCall) -> Finding:
+    """Add the sample's counts and label to a finding, and its text if that is known."""
+    row = finding.index or 0
+    details = {
+        "label_length": int(block.labels.lengths[row]),
+        "repeats": int(block.labels.repeats[row]),
+        "frames": int(block.frames[row]) if block.frames[row] >= 0 else None,
+        **finding.details,
+        "label": block.labels.row_ids(row).tolist(),
+    }
+    excerpt = finding.excerpt or label_excerpt(block, row)
+    if (text := call.samples[row].text) is not None:
+        details["text"] = text
+        excerpt = _as_text(excerpt, text)
+    return replace(finding, details=details, excerpt=excerpt)
+
+
+def _as_text(ids: Excerpt, text: str) -> Excerpt:
+    """Move the marks of an excerpt of ids onto `text`, if that has one character per id."""
+    if ids.text.count(" ") + 1 != len(text):
+        return ids
+    marks = ((ids.text.count(" ", 0, a), ids.text.count(" ", 0, b) + 1) for a, b in ids.marks)
+    return Excerpt(text, tuple(marks), ids.caption)

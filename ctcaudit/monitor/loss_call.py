@@ -1,0 +1,106 @@
+"""One call of a CTC loss, described independently of the framework that made it."""
+
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+from types import FrameType
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ctcaudit.ctc.batch import Array, Batch, ScoreKind
+from ctcaudit.ctc.validation import ValidatedBatch
+from ctcaudit.monitor.score_sampling import ScoreSample, losses_on_cpu
+
+Label = tuple[int, ...]
+Site = tuple[str | None, int | None]  # a file and a line of the user's code
+OnInfinite = Literal["warn", "raise", "zero"]
+
+
+class DatasetName(NamedTuple):
+    """The class name and length of a dataset.
+
+    ordinal:  distinguishes datasets of the same class and length that exist at the same time.
+    instance: is unique to one dataset object in one process.
+    """
+
+    kind: str
+    length: int | None
+    ordinal: int = 1
+    instance: str = ""
+
+
+class SampleIdentity(NamedTuple):
+    """Which sample a row of a loss call is. Without an `index`, it is one of the `candidates`."""
+
+    dataset: DatasetName | None = None
+    index: int | None = None  # type: ignore[assignment]
+    id: str | None = None
+    text: str | None = None
+    candidates: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class LossCall:
+    """The arguments and results of one call of a CTC loss on N samples.
+
+    batch:          the labels, input lengths, padded T, number of classes and blank.
+    scores:         (N, T, V), or None if unavailable. Either a NumPy array, or an object whose
+                    slices `on_host` can fetch, so that only the parts a check reads are copied.
+    losses:         (N,) before `zero_infinity` is applied, or None if unknown.
+    is_deferred:    whether the losses will follow later, through `Monitor.observe_losses`.
+    normalized:     False if the user has declared that the scores do not sum to 1.
+    is_training:    whether a gradient will be taken.
+    site:           where the loss was called. By default it is read from the current stack.
+    ids:            the user's name for each sample.
+    on_infinite:    overrides the monitor's setting for this call, as does `dump_dir`.
+    compute_losses: computes a batch's losses, for the checks that try other labels.
+
+    The monitor fills in `number` (from 1), `score_sample`, and `samples` unless they are given.
+    """
+
+    batch: ValidatedBatch
+    scores: Array | None = None
+    kind: ScoreKind = "log-probs"
+    losses: np.ndarray | None = None
+    is_deferred: bool = False
+    zero_infinity: bool = False
+    normalized: bool = True
+    is_training: bool = False
+    site: Site | None = None
+    ids: Sequence[str] | None = None
+    on_infinite: str | None = None
+    dump_dir: str | os.PathLike[str] | None = None
+    compute_losses: Callable[[Batch], np.ndarray] = losses_on_cpu
+    number: int = 0
+    samples: Sequence[SampleIdentity] = ()
+    score_sample: ScoreSample | None = None
+
+    def __len__(self) -> int:
+        return len(self.batch.frames)
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """The ids of each sample's label."""
+        ids, offsets = self.batch.targets.ids.tolist(), self.batch.targets.offsets.tolist()
+        return [tuple(ids[start:stop]) for start, stop in pairwise(offsets)]
+
+
+def call_site(stack: Iterable[tuple[FrameType, int]] | None = None) -> Site:
+    """Return the first line of `stack`, by default the current one, that is in the user's code."""
+    for frame, line in stack or traceback.walk_stack(sys._getframe()):
+        if _is_user_file(path := frame.f_code.co_filename):
+            return path.removeprefix(os.getcwd() + os.sep), line
+    return None, None
+
+
+@cache
+def _is_user_file(file: str) -> bool:
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return not (is_installed or file.startswith(("<", ours, sysconfig.get_path("stdlib"))))

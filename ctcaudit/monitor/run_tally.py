@@ -1,0 +1,120 @@
+"""The results of a training run, in memory that grows with the samples and not with the steps."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctcaudit.checks.check import Note
+from ctcaudit.monitor.loss_call import DatasetName
+from ctcaudit.report.findings import Finding
+
+MOST_FAULTS = 100_000
+# The columns of a dataset's sample rows. A length or frame count that is not known is -1.
+INDEX, LABEL_LENGTH, REPEATS, FRAMES, LABEL_HASH, COLUMNS = range(6)
+CANDIDATE = -2  # the label length of a sample that reached a loss in some unidentified row
+# Rows are merged after this many calls, or later where a large dataset makes merging slow.
+_LEAST_PARTS_MERGED, _ROWS_PER_PART = 1024, 1024
+
+FaultKey = tuple[DatasetName | None, Hashable, str]  # the dataset, the sample and the code
+
+
+class NanCause(NamedTuple):
+    """A non-finite loss that went into a gradient. `time` orders those of different processes."""
+
+    time: float
+    call: int
+    dataset: DatasetName | None
+    finding: Finding
+
+    def hint(self, dataset: str | None) -> str:
+        """Return the hint for the NaN losses that follow, given the dataset's displayed name."""
+        finding = self.finding
+        name = "a sample" if finding.id is None else repr(finding.id)
+        if finding.index is not None:
+            name = f"{dataset}[{finding.index}]"
+        return (
+            f"This follows the loss of {name} in call {self.call:,}, which was not finite "
+            f"({finding.code}). Its gradient has probably destroyed the weights, so put that "
+            "sample right first."
+        )
+
+
+@dataclass
+class RunTally:
+    """What some loss calls have shown. Tallies of one call, one process or a whole run add up.
+
+    counts:      calls, samples, infinite, hidden, nan, and the untraced samples by verdict.
+    ids:         the `ids=` of the samples with an error, as an ordered set.
+    rows:        for each dataset, lists of the sample rows that have an index. See `samples`.
+    faults:      the worst finding of each code for each sample. `index` is that in the dataset.
+    conclusions: findings and notes about the whole run. A later entry replaces one with its key.
+    nan_cause:   the earliest loss after which whole batches were NaN.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    ids: dict[str, None] = field(default_factory=dict)
+    rows: dict[DatasetName, list[Any]] = field(default_factory=dict)
+    faults: dict[FaultKey, Finding] = field(default_factory=dict)
+    conclusions: dict[str, Sequence[Finding | Note]] = field(default_factory=dict)
+    nan_cause: NanCause | None = None
+
+    def add(self, other: "RunTally") -> None:
+        """Add another tally to this one."""
+        self.add_counts(other)
+        for dataset, parts in other.rows.items():
+            own = self.rows.setdefault(dataset, [])
+            own += parts
+            if len(own) > max(_LEAST_PARTS_MERGED, len(own[0]) // _ROWS_PER_PART):
+                self.samples(dataset)
+        for (source, _, _), finding in other.faults.items():
+            self.add_fault(source, finding)
+        self.conclusions.update(other.conclusions)
+        causes = filter(None, [self.nan_cause, other.nan_cause])
+        self.nan_cause = min(causes, key=lambda each: each.time, default=None)
+
+    def add_counts(self, other: "RunTally") -> None:
+        """Add only the counts and the ids of another tally."""
+        for name, count in other.counts.items():  # `update` is slow in cold caches
+            self.counts[name] += count
+        if len(self.ids) < MOST_FAULTS:
+            self.ids.update(other.ids)
+
+    def add_fault(self, dataset: DatasetName | None, finding: Finding) -> None:
+        """Add a finding about one sample. The detail `times` counts how often it was made."""
+        key, times = (dataset, _sample_key(finding), finding.code), finding.details.get("times", 1)
+        if earlier := self.faults.get(key):
+            times += earlier.details["times"]
+            finding = max(earlier, finding, key=lambda each: each.rank)
+        elif len(self.faults) >= MOST_FAULTS:
+            self.counts["faults not kept"] += times
+            return
+        self.faults[key] = replace(finding, details={**finding.details, "times": times})
+
+    def samples(self, dataset: DatasetName | None) -> np.ndarray:
+        """Return a dataset's (n, COLUMNS) rows in order of index, each sample at its worst."""
+        parts = self.rows.get(dataset) or [()]  # type: ignore[arg-type]
+        rows = np.concatenate([np.asarray(each, np.int64).reshape(-1, COLUMNS) for each in parts])
+        is_judged, spare = spare_frames(rows)
+        order = np.select([is_judged, rows[:, LABEL_LENGTH] == CANDIDATE], [spare, np.inf], -0.5)
+        rows = rows[np.lexsort((order, rows[:, INDEX]))]
+        parts[:] = [rows[np.diff(rows[:, INDEX], prepend=-1) > 0]]
+        return parts[0]
+
+
+def spare_frames(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return whether each sample row can be judged, and its frames beyond those it needs."""
+    length, frames = rows[:, LABEL_LENGTH], rows[:, FRAMES]
+    return (length >= 0) & (frames >= 0), frames - length - rows[:, REPEATS]
+
+
+def _sample_key(finding: Finding) -> Hashable:
+    """Return a key for the finding's sample: its index, or else all that is known of it."""
+    details = finding.details
+    if finding.index is not None:
+        return finding.index
+    if finding.id is not None:  # which may be that of a recording with many segments
+        return repr([finding.id, details.get("text", details.get("label"))])
+    return repr([details.get(name) for name in ("label", "frames", "indices", "batch")])
