@@ -13,7 +13,8 @@ from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 
 # The tables are columns of an 8-byte word per sample, and then the concatenated int32 labels.
 # cuda/kernels/job.cuh has the same list, and explains it.
-LOSSES, NEEDS_FLOAT64, WEIGHTS, LABEL_STARTS, FRAMES, LENGTHS, MEMBERS, LABELS = range(8)
+LOSSES, NEEDS_FLOAT64, TOTAL_EXPONENTS = range(3)  # written by the GPU
+WEIGHTS, LABEL_STARTS, FRAMES, LENGTHS, MEMBERS, LABELS = range(3, 9)
 _INVALID = -1, 0, 0, False
 
 

@@ -11,7 +11,13 @@ from ctcaudit.ctc.batch import ScoreKind, computing_type
 from ctcaudit.ctc.cuda.gpu import Allocator
 from ctcaudit.ctc.cuda.groups import Group, Planner
 from ctcaudit.ctc.cuda.launches import GroupLaunches
-from ctcaudit.ctc.cuda.programs import KINDS, REDUCE_LOSSES, WARP, choose_formats
+from ctcaudit.ctc.cuda.programs import (
+    KINDS,
+    REDUCE_LOSSES,
+    REDUCE_THREADS,
+    choose_programs,
+    stored_pairs,
+)
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import WORD_BYTES, Tables
 from ctcaudit.ctc.packing import FRAMES, LENGTHS, MEMBERS
@@ -47,11 +53,11 @@ class Computation:
     ) -> None:
         count, self._padded_frames, classes = shape
         self._queue, self._allocate, self._score_type = queue, allocate, score_type
-        self._exact_only = kind == "probs" or score_type.itemsize == 8
+        self._probs = kind == "probs"
         self._kept: GroupLaunches | None = None
 
         planner = Planner(classes, with_gradient, budget)
-        frames, pairs = tables.most_frames or 1, tables.longest + 1
+        frames, pairs = tables.most_frames or 1, stored_pairs(tables.longest)
         fits = count * planner.sample_bytes(frames, pairs) <= budget
         self._keeps_lattice = fits and with_gradient
         if fits:
@@ -64,7 +70,7 @@ class Computation:
         self._memory, (job.tables,) = allocate([size])
         queue.send(tables.pinned, job.tables, size)
         job.samples, job.classes, job.blank, job.kind = count, classes, blank, KINDS.index(kind)
-        job.exact_only, job.largest_loss = self._exact_only, largest_loss
+        job.largest_loss = largest_loss
         job.zero_infinity, job.add_probs = zero_infinity, add_probs
         self._job = job
 
@@ -73,21 +79,18 @@ class Computation:
         job = self._job
         job.scores, (job.frame_stride, job.sample_stride, job.class_stride) = scores
         for group in self._groups:
-            formats = choose_formats(
-                self._score_type, self._score_type, job.classes, group.pairs, self._exact_only
+            programs = choose_programs(
+                self._score_type, self._score_type, job.classes, group.pairs, self._probs
             )
-            if self._keeps_lattice:
-                self._kept = GroupLaunches(self._queue, self._allocate, group, keeps_lattice=True)
-                self._kept.queue_lattice(formats)
-            else:
-                GroupLaunches(self._queue, self._allocate, group, keeps_lattice=False).queue_losses(
-                    formats
-                )
+            launches = GroupLaunches(self._queue, self._allocate, group, self._keeps_lattice)
+            launches.queue_losses(programs)
+            self._kept = launches if self._keeps_lattice else None
+            del launches  # its workspace is free for the next group
 
     def queue_reduction(self, address: int, per_sample: bool) -> None:
         """Write the computed losses, or their weighted sum, to `address` as float32 or float64."""
         self._job.reduced, self._job.per_sample = address, per_sample
-        self._queue.launch(REDUCE_LOSSES[self._score_type.itemsize == 8], 1, WARP)
+        self._queue.launch(REDUCE_LOSSES[self._score_type.itemsize == 8], 1, REDUCE_THREADS)
 
     def fetch_losses(self, tables: Tables) -> None:
         """Queue a copy of the computed losses into `tables` on the host."""
@@ -109,12 +112,11 @@ class Computation:
         job.upstream, job.upstream_stride = upstream
         cell_type = self._score_type if narrow else computing_type(self._score_type)
         for group in self._groups:
-            formats = choose_formats(
-                self._score_type, cell_type, job.classes, group.pairs, self._exact_only
+            programs = choose_programs(
+                self._score_type, cell_type, job.classes, group.pairs, self._probs
             )
-            if kept:
-                kept.queue_gradient(formats, self._padded_frames)
-            else:
-                launches = GroupLaunches(self._queue, self._allocate, group, keeps_lattice=True)
-                launches.queue_losses_and_gradient(formats, self._padded_frames)
-                del launches  # its workspace is free for the next group
+            launches = kept or GroupLaunches(self._queue, self._allocate, group, with_gradient=True)
+            if not kept:
+                launches.queue_losses(programs)
+            launches.queue_gradient(programs, self._padded_frames)
+            del launches  # its workspace is free for the next group

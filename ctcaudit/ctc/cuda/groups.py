@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctcaudit.ctc.cuda.programs import NUMBER_BYTES, OCCURRENCE_BYTES, ROW_BYTES, SPARE_ROWS
+from ctcaudit.ctc.cuda.programs import (
+    NUMBER_BYTES,
+    POSITION_BYTES,
+    ROW_BYTES,
+    RUN_BYTES,
+    SPARE_ROWS,
+    stored_pairs,
+)
 
 # Per frame: two directions, each with the two edge columns that tiles alternate between.
 EDGE_BYTES = 4 * NUMBER_BYTES
@@ -20,7 +27,7 @@ class Group(NamedTuple):
     start: int
     stop: int
     frames: int  # the most of any sample, and at least 1
-    pairs: int  # the longest label's length plus 1
+    pairs: int  # `stored_pairs` of the longest label
     window: int  # the frames that the workspace holds at a time
 
 
@@ -38,7 +45,8 @@ class Planner(NamedTuple):
         """
         # A group is padded to its largest sample, so put samples of like size together.
         order = np.lexsort((-frames, -lengths))
-        sizes = np.maximum(frames[order], 1).tolist(), (np.maximum(lengths[order], 0) + 1).tolist()
+        pairs = [stored_pairs(max(length, 0)) for length in lengths[order].tolist()]
+        sizes = np.maximum(frames[order], 1).tolist(), pairs
         groups = [self._group_from(0, *sizes)]
         while groups[-1].stop < len(order):
             groups.append(self._group_from(groups[-1].stop, *sizes))
@@ -46,7 +54,7 @@ class Planner(NamedTuple):
 
     def sample_bytes(self, frames: int, pairs: int) -> int:
         """Return the bytes of workspace that each sample of a group needs."""
-        per_pair = OCCURRENCE_BYTES + 2 * SPARE_ROWS * NUMBER_BYTES
+        per_pair = RUN_BYTES + POSITION_BYTES + 2 * SPARE_ROWS * NUMBER_BYTES
         return frames * self._frame_bytes(pairs) + pairs * per_pair
 
     def _frame_bytes(self, pairs: int) -> int:

@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import math
 from ctypes import c_double, c_int32, c_int64, c_uint64
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -14,20 +14,24 @@ from ctcaudit.ctc.batch import FAST_FRAMES_PER_PAIR, FAST_LOSS_LIMIT
 
 WARP = 32
 ROW_THREADS = 128
+REDUCE_THREADS = 256
+# A thread of walk_lattice holds one pair of states if a block can then hold the label, as that
+# makes a frame quickest. Otherwise it holds more.
 LATTICE_THREADS = 512
-# Rows with more classes get a block each, the others a warp.
-WIDE_ROW = 2048
-# Up to here a thread holds one pair of states, which makes a frame quickest. Beyond, it holds more.
-SHORT_LABEL_PAIRS = 256
 LONG_LABEL_PAIRS_PER_THREAD = 4
+# The threads that share a row of scores, by the most classes that such a team takes.
+TEAMS = {32: 4, 128: 8, 2048: WARP, math.inf: ROW_THREADS}
+# A team of write_gradient keeps this many label positions per thread in shared memory.
+SHARES_PER_THREAD = 16
 
 KINDS = ("logits", "log-probs", "probs")
 FLOAT_TYPES = {"e": "Float16", "H": "BFloat16", "f": "Float32", "d": "Float64"}  # by dtype.char
 NUMBER_BYTES = 8
 ROW_BYTES = 16
-OCCURRENCE_BYTES = 16
+RUN_BYTES = 16
+POSITION_BYTES = 4
 # Rows on either side of the emissions, into which walk_lattice may fetch ahead.
-SPARE_ROWS = 4
+SPARE_ROWS = 6
 
 
 def _fields(*runs: tuple[type, str]) -> list[tuple[str, type]]:
@@ -47,9 +51,9 @@ class Job(ctypes.Structure):
         (c_int64, "upstream_stride"),
         (c_uint64, "reduced"),
         (c_double, "largest_loss"),
-        (c_uint64, "tables rows emissions lattice edges occurrences"),
+        (c_uint64, "tables rows emissions lattice edges runs positions"),
         (c_uint64, "alpha_in alpha_out beta_in beta_out"),
-        (c_int32, "samples first_member count classes blank kind exact_only"),
+        (c_int32, "samples first_member count classes blank kind"),
         (c_int32, "pairs columns first_frame window span"),
         (c_int32, "adds_to_loss zero_infinity add_probs per_sample"),
     )
@@ -62,6 +66,7 @@ _CONSTANTS = (
     f"#define FAST_LOSS_LIMIT {FAST_LOSS_LIMIT}\n"
     f"#define FAST_FRAMES_PER_PAIR {FAST_FRAMES_PER_PAIR}\n"
     f"#define SPARE_ROWS {SPARE_ROWS}\n"
+    f"#define SHARES_PER_THREAD {SHARES_PER_THREAD}\n"
 )
 
 
@@ -70,12 +75,13 @@ class Program(NamedTuple):
 
     name: str
     threads: int  # the most that a block may have
-    number: str = "Scaled"
+    real: str  # the C type in which rows of scores are summed, or the loss is returned
+    number: str | None = None  # the lattice's format
     score: str | None = None
-    output: str | None = None  # the type of the gradient, or of the reduced loss
+    output: str | None = None  # the type of the gradient
     team: int = 0  # threads that share a row of scores
     pairs: int = 0  # pairs of states in a thread
-    reach: str | None = None  # whether a label takes one warp, one tile or several
+    crosses_tiles: int = 0  # 1 if a label may be longer than a block holds
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -87,7 +93,8 @@ class Program(NamedTuple):
     def source(self) -> str:
         """The source with its headers pasted in, as CuPy's cache ignores included files."""
         headers = ["numbers.cuh", "floats.cuh", "job.cuh", "warps.cuh"]
-        headers += ["scores.cuh"] * bool(self.score) + ["sorting.cuh"] * bool(self.pairs)
+        needed = {"scores.cuh": self.score, "teams.cuh": self.team, "sorting.cuh": self.pairs}
+        headers += [header for header, is_needed in needed.items() if is_needed]
         names = [*headers, f"{self.name}.cu"]
         texts = (f'#line 1 "{name}"\n{(_KERNELS / name).read_text("utf-8")}' for name in names)
         return _CONSTANTS + "".join(texts)
@@ -99,51 +106,61 @@ def source_digest() -> str:
     return hashlib.sha256("".join([_CONSTANTS, *texts]).encode()).hexdigest()
 
 
-REDUCE_LOSSES = [Program("reduce_losses", WARP, output=loss) for loss in ("Float32", "Float64")]
+REDUCE_LOSSES = [Program("reduce_losses", REDUCE_THREADS, real) for real in ("float", "double")]
 
 
 class Programs(NamedTuple):
-    """The kernels that a group of samples goes through in one number format."""
+    """The kernels that a group of samples goes through."""
 
     read_rows: Program
-    walk_lattice: Program
+    walks: tuple[tuple[Program, int], ...]  # for each number format, with its block size
     write_gradient: Program
-    lattice_threads: int  # in a block; tiles share the longest label evenly, in whole warps
-    rows_per_block: int  # of the other two kernels
+
+    @property
+    def variants(self) -> tuple[Program, ...]:
+        """The kernels alone, in the order in which they run."""
+        return self.read_rows, *(walk for walk, _ in self.walks), self.write_gradient
 
 
-def choose_programs(
-    scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, exact: bool
-) -> Programs:
-    """Choose the kernel variants and block sizes for a group of samples.
+def stored_pairs(length: int) -> int:
+    """Return the pairs of states per frame that the lattice holds for labels of up to `length`.
 
-    `pairs` is the longest label's length plus 1. `exact` selects float64 log space.
+    >>> [stored_pairs(length) for length in (0, 511, 512, 2000)]
+    [1, 512, 640, 2048]
     """
-    if exact:  # its logarithms dwarf what a shorter reach would save
-        per_thread, reach = 1, "MANY_TILES"
-    elif pairs <= SHORT_LABEL_PAIRS:
-        per_thread, reach = 1, "ONE_WARP" if pairs <= WARP else "ONE_TILE"
-    else:
-        per_thread = LONG_LABEL_PAIRS_PER_THREAD
-        reach = "ONE_TILE" if pairs <= per_thread * LATTICE_THREADS else "MANY_TILES"
-    team = ROW_THREADS if classes > WIDE_ROW else WARP
-    number = "Log" if exact else "Scaled"
-    score, output = FLOAT_TYPES[scores.char], FLOAT_TYPES[gradient.char]
-    warps = math.ceil(pairs / (per_thread * WARP))
-    tiles = math.ceil(warps * WARP / LATTICE_THREADS)
-    return Programs(
-        Program("read_rows", ROW_THREADS, number, score, team=team),
-        Program("walk_lattice", LATTICE_THREADS, number, pairs=per_thread, reach=reach),
-        Program("write_gradient", ROW_THREADS, number, score, output, team),
-        math.ceil(warps / tiles) * WARP,
-        ROW_THREADS // team,
-    )
+    if length < LATTICE_THREADS:
+        return length + 1
+    per_warp = WARP * LONG_LABEL_PAIRS_PER_THREAD
+    return (length // per_warp + 1) * per_warp
 
 
 @lru_cache(maxsize=4096)
-def choose_formats(
-    scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, exact_only: bool
-) -> tuple[Programs, ...]:
-    """Return the kernels of each number format that a group goes through, in order."""
-    formats = (True,) if exact_only else (False, True)
-    return tuple(choose_programs(scores, gradient, classes, pairs, exact) for exact in formats)
+def choose_programs(
+    scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, probs: bool = False
+) -> Programs:
+    """Choose the kernel variants and block sizes for a group of samples.
+
+    `pairs` is `stored_pairs` of the longest label. `probs` is true if the scores are probabilities.
+    """
+    real = "double" if probs or scores.itemsize == 8 else "float"
+    score, output = FLOAT_TYPES[scores.char], FLOAT_TYPES[gradient.char]
+    walk = partial(Program, "walk_lattice", LATTICE_THREADS, real)
+    walks = [walk("Log", score, pairs=1, crosses_tiles=1)]
+    if real == "float":
+        per_thread = 1 if pairs <= LATTICE_THREADS else LONG_LABEL_PAIRS_PER_THREAD
+        crosses_tiles = int(pairs > per_thread * LATTICE_THREADS)
+        walks.insert(0, walk("Scaled", pairs=per_thread, crosses_tiles=crosses_tiles))
+    teams = [team for most, team in TEAMS.items() if classes <= most]
+    gradient_team = next((t for t in teams if pairs <= SHARES_PER_THREAD * t), ROW_THREADS)
+    return Programs(
+        Program("read_rows", ROW_THREADS, real, None, score, team=teams[0]),
+        tuple((each, _lattice_threads(pairs, each.pairs)) for each in walks),
+        Program("write_gradient", ROW_THREADS, real, None, score, output, gradient_team),
+    )
+
+
+def _lattice_threads(pairs: int, per_thread: int) -> int:
+    """Return the block size at which tiles share `pairs` evenly, in whole warps."""
+    warps = math.ceil(pairs / (per_thread * WARP))
+    tiles = math.ceil(warps * WARP / LATTICE_THREADS)
+    return math.ceil(warps / tiles) * WARP

@@ -24,7 +24,7 @@ def either_side(*sizes):
 
 FAST_LENGTHS = [
     *(0, 1, 33),
-    *either_side(32, 64, programs.SHORT_LABEL_PAIRS, 9 * 32, 3 * LONG_WARP),
+    *either_side(32, 64, 128, programs.LATTICE_THREADS, 5 * LONG_WARP),
     *either_side(FAST_TILE, 2 * FAST_TILE),
     5000,
 ]
@@ -52,7 +52,7 @@ def test_short_labels_in_the_tiles_of_a_long_one(backend, rng):
     ("lengths", "classes", "dtype"),
     [
         ([100, 3], 40, "float32"),
-        ([300], 40, "float32"),
+        ([600], 40, "float32"),
         ([2 * EXACT_TILE, 40], 40, "float64"),
         ([40, 2], 3000, "float32"),
         ([40, 2], 3000, "float64"),
@@ -67,10 +67,10 @@ def test_the_order_of_warps_changes_no_bit(host, rng, lengths, classes, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "classes", [2, 7, 8, 9, 32, 33, 224, 225, 256, 257, 2048, 2049, 2944, 2945, 3072, 3073]
+    "classes", [2, 7, 8, 9, 32, 33, 64, 65, 128, 129, 256, 257, 2048, 2049, 3072, 3073]
 )
 def test_vocabulary_sizes(backend, rng, classes, dtype):
-    """Around a column per class, a full bunch of loads, and a block per row."""
+    """Around a column per class, a full bunch of loads, and each size of team."""
     batch = tight_batch(rng, [7, 2], classes, dtype)
     batch.labels[-1] = classes - 1
     assert_matches_torch(with_gradient(backend, batch), batch)
@@ -78,17 +78,45 @@ def test_vocabulary_sizes(backend, rng, classes, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_number_of_frames_around_the_prefetch(backend, rng, dtype):
-    scores = rng.standard_normal((13, 13, 5)).astype(dtype)
-    batch = make_batch(scores, [[3]] * 13, range(1, 14))
+    scores = rng.standard_normal((18, 18, 5)).astype(dtype)
+    batch = make_batch(scores, [[3]] * 18, range(1, 19))
     assert_matches_torch(with_gradient(backend, batch), batch)
 
 
 @pytest.mark.parametrize("counts", [(31, 1), (32, 32), (33, 64, 1), (1, 100), (5, 27, 96)])
-def test_a_class_that_spans_rounds_of_the_gradient(backend, rng, counts):
+def test_classes_that_occur_many_times(backend, rng, counts):
     label = rng.permutation(np.repeat(np.arange(1, len(counts) + 1), counts))
     scores = rng.standard_normal((1, 2 * len(label) + 30, 5), np.float32)
     batch = make_batch(scores, [label])
     assert_matches_torch(with_gradient(backend, batch), batch)
+
+
+@pytest.mark.parametrize("length", [63, 64])
+def test_the_longest_label_of_the_smallest_team(backend, rng, length):
+    batch = tight_batch(rng, [length, 3], classes=20)
+    assert_matches_torch(with_gradient(backend, batch), batch)
+
+
+@pytest.mark.parametrize("classes", [2, 29, 511, 512, 513, 514, 2049, 4098])
+def test_16_bit_rows_that_start_or_end_within_a_pair(backend, rng, classes):
+    batch = tight_batch(rng, [3, 2], classes, "float16", spare=2)
+    batch.labels[-1] = classes - 1
+    assert_matches_torch(with_gradient(backend, batch), batch)
+    _, cells = backend.compute_as_trainer(batch, Gradient(np.ones(2)), np.ones(2))
+    np.testing.assert_array_equal(cells, with_gradient(backend, batch).gradient.astype(np.float16))
+
+
+@pytest.mark.parametrize("gap", [0.3, 50, 3e4, 3e5, 3e6, 1e30])
+def test_a_label_far_below_the_best_class(backend, rng, gap):
+    """The differences of the scores need more digits than float32 has."""
+    scores = rng.standard_normal((1, 3, 4), np.float32)
+    scores[..., 3] += gap
+    batch = make_batch(scores, [[1, 2]])
+    expected, found = with_gradient(ReferenceBackend(), batch), with_gradient(backend, batch)
+    assert_losses_match(found.losses, expected.losses, batch)
+    assert np.isfinite(found.gradient).all()
+    if gap < 1e30:  # where float64 itself has lost the scores
+        np.testing.assert_allclose(found.gradient, expected.gradient, rtol=0, atol=2e-6)
 
 
 @pytest.mark.parametrize("place", [0, 31, 32, 127, 128, 1024, 2999])

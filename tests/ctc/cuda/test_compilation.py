@@ -10,17 +10,17 @@ from ctcaudit.ctc.batch import BFLOAT16
 from ctcaudit.ctc.cuda.programs import FLOAT_TYPES, REDUCE_LOSSES, choose_programs
 from tests.ctc.cuda.nvrtc import compile_for
 
-HALF, SINGLE, DOUBLE = map(np.dtype, "efd")
+HALF, SINGLE = map(np.dtype, "ef")
+TEAMS_AT = 2, 100, 1000, 10**6  # a number of classes for each size of team
 
 
 def variants():
     types = [(np.dtype(char),) * 2 for char in FLOAT_TYPES] + [(HALF, SINGLE), (BFLOAT16, SINGLE)]
-    choices = itertools.product(types, (2, 10**6), (1, 100, 1000, 10**6), (False, True))
+    choices = itertools.product(types, TEAMS_AT, (1, 1024, 10**6), (False, True))
     found = {
         program
-        for (scores, gradient), classes, pairs, exact in choices
-        if exact or scores != DOUBLE
-        for program in choose_programs(scores, gradient, classes, pairs, exact)[:3]
+        for (scores, gradient), classes, pairs, probs in choices
+        for program in choose_programs(scores, gradient, classes, pairs, probs).variants
     }
     return sorted(found, key=str) + REDUCE_LOSSES
 
@@ -36,8 +36,12 @@ def clean_log(program, target):
     return log
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("program", variants(), ids=describe)
+@pytest.mark.parametrize(
+    ("program", "target"),
+    [(program, "sm_90") for program in variants()]
+    + [(program, "sm_80") for program in variants() if program.real == "float"],
+    ids=lambda value: value if isinstance(value, str) else describe(value),
+)
 def test_no_variant_spills(program, target):
     log = clean_log(program, target)
     in_memory = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", log)
@@ -46,7 +50,7 @@ def test_no_variant_spills(program, target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_120"])
 @pytest.mark.parametrize(
-    "program", [*choose_programs(HALF, HALF, 10**6, 10**6, False)[:3], *REDUCE_LOSSES], ids=describe
+    "program", [*choose_programs(HALF, HALF, 10**6, 10**6).variants, *REDUCE_LOSSES], ids=describe
 )
 def test_the_oldest_and_newest_gpus_of_cuda_13(program, target):
     clean_log(program, target)
@@ -55,5 +59,5 @@ def test_the_oldest_and_newest_gpus_of_cuda_13(program, target):
 def test_the_compiler_reports_errors_and_spills():
     cubin, log = compile_for("sm_90", "float x = INFINITY;", ())
     assert not cubin and "INFINITY" in log
-    program = choose_programs(SINGLE, SINGLE, 2, 10**6, False).walk_lattice._replace(pairs=12)
+    program = choose_programs(SINGLE, SINGLE, 2, 10**6).variants[1]._replace(pairs=12)
     assert re.search(r"[1-9]\d* bytes spill stores", clean_log(program, "sm_90"))

@@ -72,8 +72,8 @@ def test_rounding_gives_no_negative_loss_but_unnormalised_scores_do(backend):
 
 def test_the_kept_lattice_is_not_walked_again(host, rng):
     host_backend().compute_as_trainer(tight_batch(rng, [4]), Gradient(np.ones(1)), np.array(1.0))
-    forward = ["read_rows", "walk_lattice"] * 2 + ["reduce_losses"]
-    assert host.launches == [*forward, "write_gradient", "write_gradient"]
+    forward = ["read_rows", "walk_lattice", "walk_lattice", "reduce_losses"]
+    assert host.launches == [*forward, "write_gradient"]
 
 
 def test_the_self_test_sees_a_bug_that_only_a_trainer_meets():

@@ -39,7 +39,7 @@ def test_a_small_budget_changes_no_gradient(backend, rng, budget, dtype):
     np.testing.assert_allclose(backend.compute(batch).losses, whole.losses, rtol=1e-13)
 
 
-@pytest.mark.parametrize(("length", "dtype"), [(300, "f4"), (2100, "f4"), (1100, "f8")])
+@pytest.mark.parametrize(("length", "dtype"), [(600, "f4"), (2100, "f4"), (1100, "f8")])
 def test_checkpoints_across_tiles(backend, request, rng, length, dtype):
     batch = tight_batch(rng, [length], dtype=dtype)
     backend.budget = 4000 * length

@@ -17,7 +17,7 @@ __device__ inline unsigned short float_to_half(float value) {
 // CuPy compiles with -ftz, so a plain cast would turn a probability of 1e-40 into 0.
 __device__ inline Real widen(float value) {
   const int bits = __float_as_int(value);
-  if (!Number::EXACT || (bits & 0x7f800000)) return value;
+  if (!ONLY_LOG || (bits & 0x7f800000)) return value;
   return Real((bits & 0x007fffff) * (bits < 0 ? -0x1p-149 : 0x1p-149));
 }
 

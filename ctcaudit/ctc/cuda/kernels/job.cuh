@@ -5,7 +5,8 @@ enum Kind { LOGITS, LOG_PROBS, PROBS };
 // The batch's tables: a column of 8-byte words each, with a word per sample, and then its labels.
 enum Column {
   LOSSES,
-  NEEDS_FLOAT64,  // whether Log must repeat Scaled's work
+  NEEDS_FLOAT64,    // whether Log must repeat Scaled's work
+  TOTAL_EXPONENTS,  // of the probability of all paths, in Scaled
   WEIGHTS,
   LABEL_STARTS,
   FRAMES,
@@ -25,17 +26,16 @@ struct Sample {
 
 // A row's emissions are exp(score - top). The loss is the sum of the costs, less the logarithm of
 // the lattice's total.
-struct Row {
-  double top;
-  double cost;
+struct alignas(2 * sizeof(Real)) Row {
+  Real top;
+  Real cost;
 };
 
-// One label position, in a list sorted by id.
-struct alignas(16) Occurrence {
-  int position;
+// Where a column's class occurs in the label: at positions[start] to positions[stop - 1]. The id is
+// -1 if an earlier column has the same class.
+struct alignas(16) Run {
   int id;
-  int earlier;  // how many entries before this one have the same id
-  int later;
+  int start, stop;
 };
 
 // A group of samples and a window of frames. Shapes are in brackets; a sample's first index there
@@ -52,17 +52,18 @@ struct Job {
 
   i64* tables;
 
-  Row* rows;                // [count][window]
-  Number* emissions;        // [count][window][columns], with SPARE_ROWS before and after
-  Number* lattice;          // [count][direction][window][blank or label][pairs]; null keeps nothing
-  Number* edges;            // [direction][count][tile parity][window]; null with a single tile
-  Occurrence* occurrences;  // [count][pairs]
+  Row* rows;          // [count][window]
+  Scaled* emissions;  // [count][window][columns], with SPARE_ROWS before and after
+  char* lattice;      // Pairs: [count][direction][window][pairs]; null keeps nothing
+  char* edges;        // Numbers: [direction][count][tile parity][window]; unused with one tile
+  Run* runs;          // [count][columns]
+  int* positions;     // [count][pairs]: the label's positions, sorted by id
 
-  // Where a group of one long sample resumes and leaves off, each [blank or label][pairs] or null.
-  const Number* alpha_in;
-  Number* alpha_out;
-  const Number* beta_in;
-  Number* beta_out;
+  // Where a group of one long sample resumes and leaves off, each [pairs] Pairs or null.
+  const char* alpha_in;
+  char* alpha_out;
+  const char* beta_in;
+  char* beta_out;
 
   int samples;       // in the batch
   int first_member;  // the group's place in the MEMBERS column
@@ -70,8 +71,7 @@ struct Job {
   int classes;
   int blank;
   int kind;
-  int exact_only;  // whether Log takes every sample
-  int pairs;    // the group's longest label, plus 1
+  int pairs;    // at least the group's longest label plus 1
   int columns;  // the smaller of pairs and classes
   int first_frame;
   int window;
@@ -89,7 +89,8 @@ struct Job {
   __device__ Sample sample_at(i64 n) const {
     const int* label = table<int>(LABELS) + table(LABEL_STARTS)[n];
     const int length = int(table(LENGTHS)[n]);
-    return {n, label, table<double>(WEIGHTS)[n], int(table(FRAMES)[n]), max(length, 0), length >= 0};
+    const int frames = int(table(FRAMES)[n]);
+    return {n, label, table<double>(WEIGHTS)[n], frames, max(length, 0), length >= 0};
   }
 
   // A group of all the samples has them in their own order, which saves each row a load.
@@ -97,28 +98,38 @@ struct Job {
     return sample_at(count == samples ? slot : table(MEMBERS)[first_member + slot]);
   }
 
-  __device__ double& loss(const Sample& sample) const { return table<double>(LOSSES)[sample.index]; }
-  __device__ i64& needs_float64(const Sample& sample) const { return table(NEEDS_FLOAT64)[sample.index]; }
+  __device__ double& loss(const Sample& sample) const {
+    return table<double>(LOSSES)[sample.index];
+  }
 
   __device__ bool is_infinite(double loss) const {
     return loss > largest_loss || loss == infinity();
   }
 
-  // Log's kernels are always queued behind Scaled's, and leave at once where this is false.
-  __device__ bool needs_log(const Sample& sample) const { return exact_only || needs_float64(sample); }
+  // Log's walk is always queued behind Scaled's, and leaves at once where this is false.
+  __device__ bool needs_log(const Sample& sample) const {
+    return ONLY_LOG || table(NEEDS_FLOAT64)[sample.index];
+  }
 
   __device__ i64 row_index(int slot, int step) const { return i64(slot) * window + step; }
+  __device__ Run* runs_at(int slot) const { return runs + i64(slot) * columns; }
+  __device__ int* positions_at(int slot) const { return positions + i64(slot) * pairs; }
 
-  __device__ Number* emissions_at(int slot, int step) const {
+  __device__ Scaled* emissions_at(int slot, int step) const {
     return emissions + row_index(slot, step) * columns;
   }
 
-  __device__ Number* lattice_at(int slot, bool backward, int step) const {
-    return lattice + ((2 * i64(slot) + backward) * window + step) * 2 * pairs;
+  template <class Number>
+  __device__ Pair<Number>* lattice_at(int slot, bool backward, int step) const {
+    const i64 row = (2 * i64(slot) + backward) * window + step;
+    return reinterpret_cast<Pair<Number>*>(lattice) + row * pairs;
   }
 
-  // Emissions have a column per class or per label position, whichever are fewer. For this purpose
-  // the blank's position is the label's length.
+  // Emissions and runs have a column per class or per label position, whichever are fewer. For this
+  // purpose the blank's position is the label's length.
   __device__ bool column_per_class() const { return columns == classes; }
   __device__ int column(int position, int id) const { return column_per_class() ? id : position; }
+  __device__ int columns_of(const Sample& sample) const {
+    return column_per_class() ? classes : sample.length + 1;
+  }
 };

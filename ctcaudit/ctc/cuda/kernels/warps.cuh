@@ -1,5 +1,5 @@
-// Exchanges within a warp. All 32 lanes must call them together. The order of every sum is fixed,
-// so results are the same on every run.
+// Exchanges between threads. All 32 lanes of a warp must call them together. The order of every sum
+// is fixed, so results are the same on every run.
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
@@ -30,11 +30,21 @@ struct Largest {
   __device__ T operator()(T a, T b) const { return larger(a, b); }
 };
 
-// Every lane gets the result.
-template <class T, class Combine>
-__device__ inline T across_warp(T value, Combine combine) {
+// Combines the values of each SIZE adjacent threads, and gives the result to all of them. SIZE is a
+// power of two up to a warp, or else the whole block.
+template <int SIZE, class T, class Combine>
+__device__ inline T across(T value, Combine combine) {
 #pragma unroll
-  for (int distance = WARP / 2; distance > 0; distance /= 2)
+  for (int distance = (SIZE < WARP ? SIZE : WARP) / 2; distance > 0; distance /= 2)
     value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+  if constexpr (SIZE > WARP) {
+    __shared__ T parts[SIZE / WARP];
+    if (lane() == 0) parts[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = parts[0];
+#pragma unroll
+    for (int warp = 1; warp < SIZE / WARP; warp++) value = combine(value, parts[warp]);
+    __syncthreads();  // the next call writes to parts again
+  }
   return value;
 }

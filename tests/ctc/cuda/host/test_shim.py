@@ -8,7 +8,7 @@ from tests.ctc.cuda.cases import assert_matches_torch, tight_batch, with_gradien
 from tests.ctc.cuda.host.host_backend import cupy_with_bug, host_backend
 from tests.ctc.cuda.host.host_device import KernelFault, build_kernel
 
-BARRIER = "__syncthreads();\n      if (warp > 0)"
+BARRIER = "__syncthreads();  // the next warp"
 
 
 @pytest.fixture
@@ -19,15 +19,15 @@ def rng():
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong"),
     [
-        ("walk_lattice", BARRIER, "if (warp > 0)"),
-        ("walk_lattice", "handed_on[parity]", "handed_on[0]"),
-        ("write_gradient", "  sync_team();", "  if (TEAM == WARP) sync_team();"),
-        ("write_gradient", "return row.fill(team.member, 0);", "return;"),
+        ("walk_lattice", BARRIER, "//"),
+        ("walk_lattice", "round & 1", "0 & 0"),
+        ("walk_lattice", "__syncthreads();  // another thread may fill", "//"),
+        ("write_gradient", "if (in_span && !(in_sample && finite))", "if (false)"),
     ],
-    ids=["missing barrier", "one buffer for two", "late fill", "unwritten padding"],
+    ids=["missing barrier", "one buffer for two", "late clearing", "unwritten padding"],
 )
 def test_a_wrong_result_shows_in_one_order_of_warps_at_least(rng, kernel, right, wrong):
-    cupy, batch = cupy_with_bug(kernel, right, wrong), tight_batch(rng, [70], classes=2100)
+    cupy, batch = cupy_with_bug(kernel, right, wrong), tight_batch(rng, [70])
     results = []
     for cupy.reverse in (False, True):
         results.append(with_gradient(host_backend(cupy), batch))
@@ -42,14 +42,14 @@ def test_a_wrong_result_shows_in_one_order_of_warps_at_least(rng, kernel, right,
         ("walk_lattice", "other < sample.length", "other <= sample.length", "heap-buffer-overflow"),
         ("walk_lattice", "[2][THREADS / WARP]", "[2][1]", "out of bounds"),
         ("walk_lattice", BARRIER, "if (threadIdx.x < 40) " + BARRIER, "threads diverged"),
-        ("read_rows", "if (!(x > FLOOR * LN_2)) return zero();", "", "outside the range"),
+        ("walk_lattice", "int(FLOOR))}", "-0x7fffffff)}", "integer overflow"),
         ("read_rows", "read_rows(const Job job)", "read_rows(Job job, int)", "invalid conversion"),
     ],
     ids=["one label too many", "shared overrun", "divergence", "overflow", "extra parameter"],
 )
 def test_a_fault_is_reported(rng, kernel, right, wrong, report):
     batch = tight_batch(rng, [70])
-    batch.scores[0, 0, 39] = -1e30
+    batch.scores[0, :, 39] = 1e30
     with pytest.raises(KernelFault, match=report):
         with_gradient(host_backend(cupy_with_bug(kernel, right, wrong)), batch)
 
