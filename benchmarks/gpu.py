@@ -23,7 +23,7 @@ from loss import SHAPES
 
 import ctcaudit.torch
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from ctcaudit.ctc.devices import trusted_card
+from ctcaudit.ctc.devices import verified_gpu
 
 PIPELINED_STEPS = 20
 HIDDEN_SIZE = 256
@@ -224,7 +224,7 @@ def main():
         return print_column(TABLES[table][name], shapes, arguments.seconds)
 
     try:
-        gpu = trusted_card(0, print)
+        gpu = verified_gpu(0, print)
     except ctcaudit.DeviceError as error:
         parser.exit(2, f"error: {error}\n")
     if gpu is None or not torch.cuda.is_available():

@@ -13,7 +13,7 @@ from ctcaudit.ctc.batch import Array, Batch, Gradient, ScoreKind, on_host, witho
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
 from ctcaudit.ctc.devices import compute, cpu_backend, log_notice
 from ctcaudit.ctc.layouts import Layout, batch_major, choose_layout, in_layout
-from ctcaudit.ctc.validation import ordinary_batch, validate_batch
+from ctcaudit.ctc.validation import batch_if_valid, validate_batch
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import CheckOptions
 from ctcaudit.options.declaring import with_keywords
@@ -179,7 +179,7 @@ def _batch(
     scores = batch_major(scores, layout, samples)
     blank = _blank_id(blank, scores.shape[2])
     frames = np.full(samples, scores.shape[1]) if input_lengths is None else input_lengths
-    batch = ordinary_batch(scores, labels, frames, lengths, blank, kind)
+    batch = batch_if_valid(scores, labels, frames, lengths, blank, kind)
     if batch is None:
         from ctcaudit.monitor.batch_errors import valid_batch  # loads pyarrow
 

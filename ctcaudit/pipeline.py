@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ctcaudit.checks.check import Check, Consequence, Figure, Note
+from ctcaudit.checks.check import Check, DerivedFinding, Note, SummaryEntry
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.report import Report
 from ctcaudit.report.tally import Selection, Tally
@@ -45,12 +45,12 @@ class Pipeline:
                         tally.add_flags(conclusion)
                     case Finding():
                         tally.add_finding(conclusion)
-                    case Consequence(of):
+                    case DerivedFinding(of):
                         if finding := of(tally.dataset_findings):
                             tally.add_finding(finding)
                     case Note(text):
                         notes.append(text)
-                    case Figure(name, value, shown):
+                    case SummaryEntry(name, value, shown):
                         summary[name] = value
                         settings |= {name: shown} if shown else {}
         return tally.report(command, settings, notes, **summary)

@@ -20,7 +20,7 @@ class Note(NamedTuple):
     text: str
 
 
-class Figure(NamedTuple):
+class SummaryEntry(NamedTuple):
     """An entry of the report's summary. If `shown` is given, the header displays that text too."""
 
     name: str
@@ -28,7 +28,7 @@ class Figure(NamedTuple):
     shown: str | None = None
 
 
-class Consequence(NamedTuple):
+class DerivedFinding(NamedTuple):
     """A finding that is derived from others, so that silencing those also silences it.
 
     `of` receives the findings about the whole dataset that have been counted so far.
@@ -37,7 +37,7 @@ class Consequence(NamedTuple):
     of: Callable[[Sequence[Finding]], Finding | None]
 
 
-Conclusion = FlaggedRows | Finding | Consequence | Note | Figure
+Conclusion = FlaggedRows | Finding | DerivedFinding | Note | SummaryEntry
 
 
 class Check(Generic[BlockType]):

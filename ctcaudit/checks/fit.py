@@ -11,7 +11,7 @@ import numpy as np
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt, repeats_excerpt
 from ctcaudit.checks.lengths import InputLengthCheck, PaddingCheck
-from ctcaudit.ctc.targets import MISREAD_HINT, looks_misread
+from ctcaudit.ctc.targets import INT64_AS_INT32_HINT, looks_like_int64_as_int32
 from ctcaudit.frame_rules import FrameRule
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Block
@@ -36,7 +36,7 @@ class FitCheck(Check[Block]):
         failing = np.flatnonzero(block.judged & ~block.feasible & ~block.frames_estimated)
         short = failing[~block.too_short[failing]]
         lacking = block.min_frames[short] - block.frames[short]
-        misread = block.is_whole_batch and looks_misread(block.frames)
+        misread = block.is_whole_batch and looks_like_int64_as_int32(block.frames)
         blame = "" if misread else " ".join(each.blame for each in self.causes if each.blame)
         describe = partial(_too_few_frames, block, misread, blame)
         yield FlaggedRows("too-few-frames", short, describe, lacking)
@@ -56,7 +56,7 @@ def _too_few_frames(block: Block, lengths_misread: bool, blame: str, row: int) -
     length, repeats, needed, frames = counts.values()
     parts = f"{counted(length, 'label')} + {counted(repeats, 'repeat')}"
     if lengths_misread:
-        advice = f"Look at the input lengths. {MISREAD_HINT}"
+        advice = f"Look at the input lengths. {INT64_AS_INT32_HINT}"
     elif block.labels.blank_at[row] >= 0 or block.labels.out_of_range_at[row] >= 0:
         advice = "Correct this label's ids first: they count towards this."
     elif length <= frames:

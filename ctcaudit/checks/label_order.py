@@ -41,11 +41,11 @@ class LabelOrderCheck(Check[Block]):
 
     def block(self, block: Block) -> list[FlaggedRows]:
         """Test the block's samples, and earlier ones of the same output layer if they are few."""
-        if block.scores is None or not block.scores.rivals:
+        if block.scores is None or not block.scores.control_losses:
             return []
         recent = self._recent[block.labeler.classes]
-        recent.extend(block.scores.rivals)
-        newest = list(recent)[-max(len(block.scores.rivals), _FEWEST_SAMPLES) :]
+        recent.extend(block.scores.control_losses)
+        newest = list(recent)[-max(len(block.scores.control_losses), _FEWEST_SAMPLES) :]
         self._finding = self._finding or self._reversed(newest)
         return []
 

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.checks.check import Check, Conclusion, Figure, Note
+from ctcaudit.checks.check import Check, Conclusion, Note, SummaryEntry
 from ctcaudit.ctc.spans import Span
 from ctcaudit.errors import InputError
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, span_entry
@@ -101,9 +101,9 @@ class LabelQualityCheck(Check[Block]):
             suspects = start + np.flatnonzero(excess[start : start + len(block)] > 1)
             describe = partial(_suspect, block.table, kept, start, limits, media)
             yield FlaggedRows("suspect-label", suspects, describe, excess[suspects])
-        yield Figure("threshold", limits.misfit, f"{limits.misfit:.2f}")
+        yield SummaryEntry("threshold", limits.misfit, f"{limits.misfit:.2f}")
         if limits.span < math.inf:
-            yield Figure("span_threshold", limits.span, f"{limits.span:.1f}")
+            yield SummaryEntry("span_threshold", limits.span, f"{limits.span:.1f}")
         if self._span == math.inf:
             yield Note(
                 "--threshold alone judges only whole labels. To find single wrong words too, add "
@@ -117,7 +117,7 @@ class LabelQualityCheck(Check[Block]):
                     f"low enough for one wrong character and flags {counted(more, 'more sample')}"
                 )
         if self._reversed:
-            yield Figure("reversed", True)
+            yield SummaryEntry("reversed", True)
             yield Note(
                 "the labels fit better reversed, as with a right-to-left script that the model "
                 "reads from the left, so they are ranked that way. The loss is still that of each "

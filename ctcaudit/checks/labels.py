@@ -8,7 +8,7 @@ import numpy as np
 
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt
-from ctcaudit.ctc.targets import MISREAD_HINT, looks_misread
+from ctcaudit.ctc.targets import INT64_AS_INT32_HINT, looks_like_int64_as_int32
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.sources.block import Block
@@ -49,7 +49,7 @@ def _empty(block: Block, row: int) -> Finding:
 def _blank(block: Block, ids_misread: bool, last_unused: bool, row: int) -> Finding:
     blank, position = block.labeler.blank, int(block.labels.blank_at[row])
     label = block.labels.row_ids(row)
-    hint = MISREAD_HINT if ids_misread else _padding_hint(label, position)
+    hint = INT64_AS_INT32_HINT if ids_misread else _padding_hint(label, position)
     if last_unused and not hint:
         hint = (
             f"{CODES['blank-in-label'].hint} No label uses the last class, "
@@ -71,7 +71,9 @@ def _batch_patterns(block: Block) -> tuple[bool, bool]:
     ids, classes = block.labels.ids, block.labeler.classes
     if not block.is_whole_batch or classes is None:
         return False, False
-    return len(ids) > 3 and looks_misread(ids), block.labeler.blank == 0 and classes - 1 not in ids
+    return len(ids) > 3 and looks_like_int64_as_int32(
+        ids
+    ), block.labeler.blank == 0 and classes - 1 not in ids
 
 
 def _out_of_range(block: Block, row: int) -> Finding:

@@ -44,9 +44,12 @@ class InputLengthCheck(Check[Block]):
     def block(self, block: Block) -> list[FlaggedRows]:
         """Record the block's lengths. No row is flagged, since the finding concerns all samples."""
         self.blame = ""
-        if block.given is None or not len(block) or not block.judged.all():
+        if block.loss_arguments is None or not len(block) or not block.judged.all():
             return []
-        head, capacity = self._heads[block.given.classes], int(np.max(block.given.capacity))
+        head, capacity = (
+            self._heads[block.loss_arguments.classes],
+            int(np.max(block.loss_arguments.capacity)),
+        )
         longest = int(block.frames.max())
         message = _wrong_quantity(block, capacity)
         if message is None and longest > (capacity + 1) // 2:
@@ -61,7 +64,7 @@ class InputLengthCheck(Check[Block]):
                 message,
                 file=self._file,
                 details={"frames": capacity, "longest": longest},
-                subject=f"{block.given.classes} classes",
+                subject=f"{block.loss_arguments.classes} classes",
             )
             self.blame = (
                 f"The scores have {counted(capacity, 'frame')}, so look at the input lengths "
@@ -125,7 +128,7 @@ class PaddingCheck(Check[Block]):
     def block(self, block: Block) -> Iterator[FlaggedRows]:
         """Flag the samples whose label length is 0 although their row holds a label."""
         self.blame = ""
-        if block.given is None:
+        if block.loss_arguments is None:
             return
         if (padding := _counted_padding(block)) is not None:
             pad, rescued = padding
@@ -149,7 +152,9 @@ class PaddingCheck(Check[Block]):
             "not truncated, and counting ids other than the padding misses a token with that id.",
         )
         yield FlaggedRows(
-            "padding-suspect", np.array(block.given.targets.cut_off, int), lambda _: cut_off
+            "padding-suspect",
+            np.array(block.loss_arguments.targets.cut_off, int),
+            lambda _: cut_off,
         )
 
     def finish(self, samples: SampleStore) -> list[Finding]:

@@ -36,7 +36,7 @@ class MediaCheck(Check[ManifestBlock]):
                 )
             if block.rule is not None:
                 unexplained &= ~files.faulty
-            elif block.is_run:  # `score` and `align` report such rows themselves
+            elif block.frames_from_model:  # `score` and `align` report such rows themselves
                 unexplained[:] = False
             if files.kind == "audio" and clips is not None:
                 yield _bad_signal(block, files)

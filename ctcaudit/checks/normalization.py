@@ -20,11 +20,11 @@ _LEAST_ROWS_FOR_BLANK = 20
 class NormalizationCheck(Check[Block]):
     """Checks the row statistics of a batch's scores. Findings about all of it are put in `file`.
 
-    Any class may have the top score in an untrained model, so `doubts_blank` is off in training.
+    Any class may have the top score in an untrained model, so `checks_blank` is off in training.
     """
 
     file: str | None = None
-    doubts_blank: bool = True
+    checks_blank: bool = True
     _findings: dict[str, Finding] = field(default_factory=dict, init=False)
 
     def block(self, block: Block) -> Iterator[FlaggedRows]:
@@ -33,7 +33,7 @@ class NormalizationCheck(Check[Block]):
             return
         for finding in self._second_softmax(block.scores.kind, survey):
             self._findings.setdefault(finding.code, finding)
-        for finding in self._other_blanks(block, survey) if self.doubts_blank else ():
+        for finding in self._other_blanks(block, survey) if self.checks_blank else ():
             self._findings.setdefault(finding.code, finding)
         bad = np.flatnonzero(survey.unnormalized)
         describe = partial(_unnormalized, survey)

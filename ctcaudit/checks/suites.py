@@ -43,6 +43,6 @@ def batch_checks(scores_file: str | None = None, *, is_trained: bool = True) -> 
         FitCheck(causes=causes),
         TokenCheck(),
         BrokenLossCheck(),
-        NormalizationCheck(scores_file, doubts_blank=is_trained),
+        NormalizationCheck(scores_file, checks_blank=is_trained),
         LabelOrderCheck(scores_file),
     ]

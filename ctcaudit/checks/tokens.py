@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ctcaudit.checks.check import Check, Conclusion, Consequence, Occurrences
+from ctcaudit.checks.check import Check, Conclusion, DerivedFinding, Occurrences
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.labels.characters import code_points, mixed_spellings
 from ctcaudit.labels.pieces import TokenCount
@@ -65,7 +65,7 @@ class TokenCheck(Check[Block]):
             return
         for token in sorted(self._unknown):
             yield _unknown_token(labeler, token, self._unknown[token])
-        yield Consequence(partial(_mostly_unknown, labeler, self._tokens))
+        yield DerivedFinding(partial(_mostly_unknown, labeler, self._tokens))
         for character in sorted(self._invisible):
             if _changes_label(labeler, character):
                 yield _invisible_character(character, self._invisible[character])

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests import check_split_targets, kept_together, split_manifest
+from ctcaudit.manifests import check_split_targets, keep_whole_records, split_manifest
 from ctcaudit.options.declaring import PathName
 from ctcaudit.report.documents import SplitSummary
 from ctcaudit.report.report import Report
@@ -50,7 +50,7 @@ class CleanCopy:
         is_sample = ~np.concatenate(self._dropped)
         keep = is_sample.copy()
         keep[is_sample] = ~report.store.with_errors()
-        keep = kept_together(self._manifest, keep)
+        keep = keep_whole_records(self._manifest, keep)
         failing = ~keep[is_sample]
         notes = split_manifest(self._manifest, keep, self._clean, self._rejected, self._inputs)
         sides = (("clean", self._clean), ("rejected", self._rejected))

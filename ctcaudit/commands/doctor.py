@@ -5,7 +5,7 @@ from functools import partial
 from importlib import metadata
 
 from ctcaudit.commands.caller import Caller, Document
-from ctcaudit.ctc.devices import open_card, run_self_test
+from ctcaudit.ctc.devices import open_gpu, run_self_test
 from ctcaudit.ctc.selftest import self_test
 from ctcaudit.errors import DeviceError
 from ctcaudit.options.commands import DoctorOptions
@@ -44,7 +44,7 @@ def _backends(progress: Progress) -> list[BackendEntry]:
     while True:
         index = len(states) - 1
         try:
-            gpu = open_card(index)
+            gpu = open_gpu(index)
         except DeviceError as error:
             none = BackendEntry(
                 name="cuda", status="unavailable", message=error.message, hint=error.hint

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctcaudit.ctc import targets as packing
 from ctcaudit.ctc.batch import BFLOAT16, Array, on_host
-from ctcaudit.ctc.devices import open_card
+from ctcaudit.ctc.devices import open_gpu
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.errors import InputError
 
@@ -27,7 +27,7 @@ def as_array(value: Any, name: str) -> Array:
         if value.dtype == torch.bfloat16:  # which neither NumPy nor CuPy can import
             return as_array(value.view(torch.int16), name).view(BFLOAT16)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA:
-        open_card(int(value.__dlpack_device__()[1]))  # its error says what to install
+        open_gpu(int(value.__dlpack_device__()[1]))  # its error says what to install
         import cupy
 
         array = value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)

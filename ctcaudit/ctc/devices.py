@@ -45,10 +45,10 @@ def choose_backend(device: str, threads: int | None, lattice_cells: int, notice:
     `auto` uses a GPU only for large inputs. A GPU that is named never falls back to the CPU.
     """
     if (index := parse_device(device)) is not None:
-        return open_card(index)
+        return open_gpu(index)
     if device == "auto" and lattice_cells >= GPU_LATTICE_CELLS:
         with suppress(DeviceError):  # having no GPU is normal
-            if gpu := trusted_card(0, notice):
+            if gpu := verified_gpu(0, notice):
                 return gpu
     return cpu_backend(threads, notice)
 
@@ -65,8 +65,8 @@ def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int |
         raise InputError(f"the scores are on cuda:{index}, not {device}", "Leave out `device`.")
     with batch.scores.device:
         if device.startswith("cuda"):
-            return open_card(index).compute(batch, gradient)
-        if device == "auto" and (gpu := trusted_card(index, log_notice)):
+            return open_gpu(index).compute(batch, gradient)
+        if device == "auto" and (gpu := verified_gpu(index, log_notice)):
             return gpu.compute(batch, gradient)
         import cupy
 
@@ -84,19 +84,19 @@ def cpu_backend(threads: int | None, notice: Notice) -> AligningBackend:
 
 
 @cache
-def open_card(index: int) -> "CudaBackend":
+def open_gpu(index: int) -> "CudaBackend":
     """Return this process's back end for GPU `index`, or raise DeviceError if it does not work."""
     from ctcaudit.ctc import cuda
 
     return cuda.open_cuda(index)
 
 
-def trusted_card(index: int, notice: Notice) -> "CudaBackend | None":
+def verified_gpu(index: int, notice: Notice) -> "CudaBackend | None":
     """Return the back end for GPU `index` if it passes the self-test, and None otherwise.
 
     A pass is cached on disk until the GPU, a library version or the kernels change.
     """
-    gpu = open_card(index)
+    gpu = open_gpu(index)
     if gpu not in _self_test_failures:
         _self_test_failures[gpu] = _test_once(gpu, notice)
         if _self_test_failures[gpu]:

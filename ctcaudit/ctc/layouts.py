@@ -111,12 +111,12 @@ def _data_parallel_hint(shape: tuple[int, ...], samples: int) -> str:
     return ""
 
 
-def look_swapped(
+def lengths_look_swapped(
     frames: np.ndarray, label_lengths: np.ndarray, capacity: int, label_shape: tuple[int, ...]
 ) -> bool:
     """Return whether the input and label lengths are impossible as given, but fit if swapped.
 
-    >>> look_swapped(np.array([2, 3]), np.array([9, 8]), capacity=9, label_shape=(2, 3))
+    >>> lengths_look_swapped(np.array([2, 3]), np.array([9, 8]), capacity=9, label_shape=(2, 3))
     True
     """
     if not len(frames) or frames.shape != label_lengths.shape or not label_shape:

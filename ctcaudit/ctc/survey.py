@@ -8,7 +8,7 @@ from ctcaudit.ctc.batch import Batch, ScoreKind
 
 # How far a row's log-sum may be from 0. With thousands of classes, bfloat16 rounds a
 # log-probability by up to 1/32, and torch's log_softmax rounds twice.
-_TOLERANCE, _16_BIT_TOLERANCE, WIDEST_TOLERANCE = 0.001, 0.03, 0.07
+_TOLERANCE, _16_BIT_TOLERANCE, MAX_LOG_SUM_ERROR = 0.001, 0.03, 0.07
 _CELLS_AT_ONCE = 1 << 19
 _CLASSES_SUMMED = 64
 
@@ -167,7 +167,7 @@ class _SecondSoftmax:
 
 
 def _are_zero(log_sums: np.ndarray | float) -> bool:
-    return bool((abs(np.asarray(log_sums)) <= WIDEST_TOLERANCE).all())
+    return bool((abs(np.asarray(log_sums)) <= MAX_LOG_SUM_ERROR).all())
 
 
 def _log_sum_errors(log_sums: np.ndarray, rows: np.ndarray, are_logs: bool) -> np.ndarray:
@@ -176,11 +176,11 @@ def _log_sum_errors(log_sums: np.ndarray, rows: np.ndarray, are_logs: bool) -> n
     16-bit scores are recognised by their values, because they are often saved as float32.
     """
     is_rounding = abs(log_sums) <= _TOLERANCE
-    close = np.flatnonzero(~is_rounding & (abs(log_sums) <= WIDEST_TOLERANCE))
+    close = np.flatnonzero(~is_rounding & (abs(log_sums) <= MAX_LOG_SUM_ERROR))
     bits = np.bitwise_or.reduce(rows[close].astype(np.float32).view(np.uint32), axis=1)
     # float16 leaves the last 13 bits of a float32's mantissa empty, and bfloat16 the last 16.
     limits = np.where((bits & 0x1FFF) == 0, _16_BIT_TOLERANCE, _TOLERANCE)
     if are_logs:
-        limits[(bits & 0xFFFF) == 0] = WIDEST_TOLERANCE
+        limits[(bits & 0xFFFF) == 0] = MAX_LOG_SUM_ERROR
     is_rounding[close] = abs(log_sums[close]) <= limits.astype(log_sums.dtype)
     return np.where(is_rounding, 0, log_sums)

@@ -14,7 +14,7 @@ from ctcaudit.util.wording import counted
 USUAL_PADDING = (-1, -100)
 LARGEST_NUMBER = 2**53  # anything beyond is out of every range, and is clipped to this
 
-MISREAD_HINT = (
+INT64_AS_INT32_HINT = (
     "Every second value is 0, as when int64 data is read as int32. Convert the values, as in "
     "astype(np.int32), instead of reinterpreting their bytes."
 )
@@ -72,7 +72,7 @@ def whole_numbers(values: np.ndarray, name: Callable[[int], str]) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def looks_misread(values: np.ndarray) -> bool:
+def looks_like_int64_as_int32(values: np.ndarray) -> bool:
     """Return whether `values` look like small int64 numbers that were read as int32."""
     return len(values) > 1 and not values[1::2].any() and bool(values[::2].all())
 
@@ -110,8 +110,8 @@ def split(ids: np.ndarray, lengths: np.ndarray) -> Targets:
         message = f"the label length of sample {lengths.argmin()} is {lengths.min()}"
     raise LengthMismatch(
         message,
-        MISREAD_HINT
-        if looks_misread(lengths) or (len(ids) > 3 and looks_misread(ids))
+        INT64_AS_INT32_HINT
+        if looks_like_int64_as_int32(lengths) or (len(ids) > 3 and looks_like_int64_as_int32(ids))
         else "Concatenated labels have no padding: their lengths must add up to their number.",
     )
 
@@ -144,5 +144,7 @@ def require_count(lengths: np.ndarray, samples: int, noun: str) -> None:
     if len(lengths) != samples:
         raise LengthMismatch(
             f"{counted(len(lengths), noun)} for {counted(samples, 'sample')}",
-            MISREAD_HINT if looks_misread(lengths) else f"Give one {noun} per sample.",
+            INT64_AS_INT32_HINT
+            if looks_like_int64_as_int32(lengths)
+            else f"Give one {noun} per sample.",
         )

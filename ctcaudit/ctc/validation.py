@@ -119,7 +119,7 @@ def validate_batch(
     return ValidatedBatch(targets, frames, capacity, classes, blank)
 
 
-def ordinary_batch(
+def batch_if_valid(
     scores: Array, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, kind: ScoreKind
 ) -> Batch | None:
     """Return a `Batch` if the labels and lengths are valid integer arrays, and otherwise None.

@@ -25,7 +25,9 @@ class ControlLosses(NamedTuple):
     borrowed: float
 
 
-def rival_losses(batch: Batch, losses_of: Callable[[Batch], np.ndarray]) -> list[ControlLosses]:
+def compute_control_losses(
+    batch: Batch, losses_of: Callable[[Batch], np.ndarray]
+) -> list[ControlLosses]:
     """Return the controls of the first few samples, leaving out those whose loss is 0 or inf."""
     cells = np.cumsum(batch.frames * (batch.label_lengths + 1))[:MOST_SAMPLES]
     few = batch.part(0, int(np.searchsorted(cells, _MOST_LATTICE_CELLS, "right")))

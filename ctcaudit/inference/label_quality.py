@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ctcaudit.ctc.alignment import greedy_decoding
 from ctcaudit.ctc.batch import AligningBackend, Backend, Batch
 from ctcaudit.ctc.counting import offsets_of
-from ctcaudit.ctc.decoding import greedy_decoding
 from ctcaudit.ctc.spans import Span, WordBreaks, find_spans, margins
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.labels.vocabulary import Vocabulary

@@ -10,7 +10,7 @@ import numpy as np
 
 from ctcaudit.ctc.batch import Backend
 from ctcaudit.ctc.counting import offsets_of
-from ctcaudit.ctc.devices import Notice, cpu_backend, parse_device, trusted_card
+from ctcaudit.ctc.devices import Notice, cpu_backend, parse_device, verified_gpu
 from ctcaudit.ctc.targets import Targets
 from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import DeviceError
@@ -78,7 +78,7 @@ def _model_gpu(runner: Runner, notice: Notice) -> Backend | None:
     """Return the back end for the model's GPU, if it has one and our kernels work there."""
     if (index := parse_device(runner.device)) is not None:
         with suppress(DeviceError):
-            return trusted_card(index, notice)
+            return verified_gpu(index, notice)
     return None
 
 

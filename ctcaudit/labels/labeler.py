@@ -134,7 +134,9 @@ class Labeler:
             labels.problems.update(problems)
         return self._with_start_and_end(labels) if self.start or self.end else labels
 
-    def adopt(self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None) -> Labels:
+    def from_ids(
+        self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None
+    ) -> Labels:
         """Wrap existing ids as labels. `written` has their tokens, if they came from text."""
         if written is None:
             return self._labels(ids, Pieces(ids, offsets, self.token, are_ids=True), True)

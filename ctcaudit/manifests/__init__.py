@@ -5,7 +5,7 @@ from ctcaudit.manifests.formats.registry import FORMAT_NAMES
 from ctcaudit.manifests.manifest import SCHEMA, Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.opening import open_manifests
 from ctcaudit.manifests.parsing.roles import parse_roles
-from ctcaudit.manifests.writing.split import check_split_targets, kept_together, split_manifest
+from ctcaudit.manifests.writing.split import check_split_targets, keep_whole_records, split_manifest
 
 __all__ = [
     "FORMAT_NAMES",
@@ -14,7 +14,7 @@ __all__ = [
     "ManifestOptions",
     "Shard",
     "check_split_targets",
-    "kept_together",
+    "keep_whole_records",
     "open_manifests",
     "open_table",
     "parse_roles",

@@ -82,7 +82,7 @@ class ManifestOptions:
     delimiter: str = "\t"  # between the fields of a PaddleOCR list
     load_media: bool = True  # False leaves out the `media` column, for --media skip
 
-    def heeded_by(self, formats: Collection[str]) -> "ManifestOptions":
+    def relevant_to(self, formats: Collection[str]) -> "ManifestOptions":
         """Return a copy in which the options that none of `formats` uses have their defaults."""
         unused = {
             each.name: each.default

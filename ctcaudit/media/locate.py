@@ -49,7 +49,7 @@ class Locator:
         for form in self.forms[1:]:
             missing = [n for n, each in enumerate(found) if each.code == "missing-media"]
             others = [_source(paths[n], *form) for n in missing]
-            again = measurer.quietly().measure_all(kind, others)
+            again = measurer.without_progress().measure_all(kind, others)
             for number, source, each in zip(missing, others, again, strict=True):
                 if each.code != "missing-media":
                     sources[number], found[number] = source, each

@@ -80,7 +80,7 @@ class Measurer:
         decode, stop = self.decode, self.stop
         return self._map(lambda n: measure(kind, sources[n], decode, None, stop), len(sources))
 
-    def quietly(self) -> "Measurer":
+    def without_progress(self) -> "Measurer":
         """Return a copy that does not report progress."""
         return replace(self, advance=ignore)
 

@@ -92,7 +92,7 @@ def _scores(call: LossCall, losses: np.ndarray) -> Scores:
         np.dtype(np.float64) if scores is None else scores.dtype,
         lambda row: on_host(scores[row]),  # type: ignore[index]
         survey=survey,
-        rivals=controls,
+        control_losses=controls,
         zeroed=call.zero_infinity,
     )
     return replace(measured, rows=None) if scores is None else measured

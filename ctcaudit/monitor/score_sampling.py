@@ -9,7 +9,7 @@ from ctcaudit.ctc.batch import Array, Batch, ScoreKind, computing_type, widen
 from ctcaudit.ctc.devices import compute
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.ctc.validation import ValidatedBatch
-from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses, rival_losses
+from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses, compute_control_losses
 
 _MOST_CELLS = 1 << 20  # unless one sample has more
 
@@ -43,7 +43,9 @@ class ScoreSample:
         self, validated: ValidatedBatch, compute_losses: Callable[[Batch], np.ndarray]
     ) -> list[ControlLosses]:
         """Return the first samples' losses under their own labels and under wrong ones."""
-        return rival_losses(validated.batch(widened(self._few), self._kind), compute_losses)
+        return compute_control_losses(
+            validated.batch(widened(self._few), self._kind), compute_losses
+        )
 
 
 def widened(scores: np.ndarray) -> np.ndarray:

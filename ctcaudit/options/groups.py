@@ -99,7 +99,7 @@ class LabelOptions(VocabularyOptions):
         Option("The blank's id. Default: the model's, else the vocabulary's.", "first|last|N"),
     ] = None
 
-    def over(self, **defaults: Any) -> "LabelOptions":
+    def with_defaults(self, **defaults: Any) -> "LabelOptions":
         """Return these options, with a trainer's `defaults` for those that the user did not set."""
         left_open = {
             name: default

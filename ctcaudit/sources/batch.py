@@ -39,12 +39,12 @@ def batch_block(
     return Block(
         places=places,
         labeler=labeler,
-        labels=labeler.adopt(targets.ids, targets.offsets, written),
+        labels=labeler.from_ids(targets.ids, targets.offsets, written),
         unreadable=~validated.label_known,
         frames=np.where(validated.frames_known, validated.frames, -1),
         faults=group_by_code(faults),
         scores=scores,
-        given=validated,
+        loss_arguments=validated,
         is_whole_batch=True,
     )
 

@@ -65,7 +65,7 @@ class Scores:
     separator: int | None = None  # of words, for `fits`; a label may leave it out at either end
     scales: Sequence[FrameScale | None] | None = None  # where each sample's frames lie in its input
     reversed: bool = False  # whether `fits` are those of the reversed labels
-    rivals: Sequence[ControlLosses] = ()  # of a few samples
+    control_losses: Sequence[ControlLosses] = ()  # of a few samples
     zeroed: bool = False
 
     @property
@@ -97,7 +97,7 @@ class Block:
     frames: np.ndarray
     faults: Sequence[FlaggedRows] = ()
     scores: Scores | None = None
-    given: ValidatedBatch | None = None  # the arguments of a loss, if the block is those
+    loss_arguments: ValidatedBatch | None = None  # if the block is one call of a loss
     is_whole_batch: bool = False  # False for a slice, in which a pattern proves nothing
 
     def __len__(self) -> int:

@@ -16,7 +16,9 @@ class Crnn(Trainer):
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler that lower-cases text."""
-        return super().labeler(flags.over(normalize=["lower"] * (default == "chars")), default)
+        return super().labeler(
+            flags.with_defaults(normalize=["lower"] * (default == "chars")), default
+        )
 
     def width_overrides(self, width: int) -> tuple[str, ...]:
         """Set `imgW`, and turn off `keep_ratio`, under which the width has no effect."""

@@ -53,7 +53,9 @@ class DeepText(Trainer):
         """Build a labeler with ids from 1 that deletes unknown characters which pass the filter."""
         own = self.alphabet if flags.vocab is None and default != "ids" else None
         known = own is not None or flags.vocab is not None
-        chosen = flags.over(vocab=own and _vocabulary(own), unknown="drop" if known else None)
+        chosen = flags.with_defaults(
+            vocab=own and _vocabulary(own), unknown="drop" if known else None
+        )
         labeler = super().labeler(chosen, default)
         tokens = "".join(labeler.vocabulary.ids) if labeler.vocabulary else None
         no_capitals = tokens is not None and tokens == tokens.lower()

@@ -18,7 +18,7 @@ class DeepSpeech(Trainer):
         """Build a labeler that deletes unknown characters and `_`, the blank's symbol."""
         if flags.vocab is None:
             return super().labeler(flags, default)
-        labeler = super().labeler(flags.over(unknown="drop"), default)
+        labeler = super().labeler(flags.with_defaults(unknown="drop"), default)
         assert labeler.vocabulary is not None
         ids = {token: n for token, n in labeler.vocabulary.ids.items() if n != labeler.blank}
         return replace(labeler, vocabulary=replace(labeler.vocabulary, ids=ids))

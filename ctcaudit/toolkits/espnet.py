@@ -59,7 +59,7 @@ class Espnet(TokenTableTrainer):
         """Build a labeler that strips white space from both ends of the text, as ESPnet does."""
         if self.cleaner and not flags.normalize and default != "ids":
             raise self.cleaner
-        return super().labeler(flags.over(normalize=["strip"]), default)
+        return super().labeler(flags.with_defaults(normalize=["strip"]), default)
 
     def risks(self, samples: Samples) -> Iterator[Risk]:
         """Yield the risk that a clip stays at a lower sample rate, and so gets fewer frames."""

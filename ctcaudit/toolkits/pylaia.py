@@ -56,7 +56,7 @@ class PyLaia(Trainer):
                 f"the table of symbols, {self.symbols}, is not found",
                 "Run ctcaudit where you run PyLaia, or name the table with --vocab.",
             )
-        labeler = super().labeler(flags.over(vocab=self.symbols), default)
+        labeler = super().labeler(flags.with_defaults(vocab=self.symbols), default)
         if labeler.vocabulary is None or flags.unknown is not None:
             return labeler
         return replace(labeler, vocabulary=replace(labeler.vocabulary, unknown=None))

@@ -68,7 +68,9 @@ class Tesseract(Trainer):
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler with tesstrain's cleaning. Ids are arbitrary: no unicharset is read."""
         steps = ["strip", "nfc", clean_ligatures, *[recode] * self.recodes]
-        return super().labeler(flags.over(normalize=steps if default == "chars" else ()), default)
+        return super().labeler(
+            flags.with_defaults(normalize=steps if default == "chars" else ()), default
+        )
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
         """Drop empty labels and very wide images. Infeasible lines are reported, not dropped."""

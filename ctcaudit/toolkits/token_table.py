@@ -38,10 +38,10 @@ class TokenTableTrainer(Trainer):
                     f"{self.rule.name} names no tokenizer, so labels are {default}: if training is "
                     "launched with subwords, pass their model as --tokenizer"
                 )
-            flags = flags.over(tokenizer=self.tokenizer)
+            flags = flags.with_defaults(tokenizer=self.tokenizer)
         if isinstance(self.table, Vocabulary) and flags.vocab is None:
             unknown = "drop" if self.table.unknown is None else "unk"
-            flags = flags.over(vocab=self.table, unknown=unknown)
+            flags = flags.with_defaults(vocab=self.table, unknown=unknown)
         elif self.table is not None and flags.vocab is None:
             notes.append(
                 f"{self.table} names no table of tokens that exists here, so unknown tokens are "

@@ -14,7 +14,7 @@ from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.computation import Computation, Place
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
-from ctcaudit.ctc.devices import trusted_card
+from ctcaudit.ctc.devices import verified_gpu
 from ctcaudit.errors import DeviceError
 from ctcaudit.monitor.adapters.torch_arguments import LazyScores, LossArguments
 from ctcaudit.torch.deferred import report_finished, report_later
@@ -38,7 +38,7 @@ def backend_for(scores: torch.Tensor) -> CudaBackend | None:
             "the CTC loss cannot be captured in a CUDA graph: a replay would keep the first labels",
             "Capture the model alone, and call the loss on its output.",
         )
-    return trusted_card(scores.get_device(), _notice)
+    return verified_gpu(scores.get_device(), _notice)
 
 
 def start(

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ctcaudit
-from tests.ctc.cuda.host.host_backend import card_backend
+from tests.ctc.cuda.host.host_backend import gpu_backend
 from tests.ctc.oracles import make_batch, torch_float64
 
 SCORES = (np.random.default_rng(0).integers(-64, 64, (3, 7, 9)) / 16).astype(np.float32)
@@ -122,7 +122,7 @@ def test_cuda_never_falls_back_silently():
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["auto", "cuda", "cpu"])
 def test_gpu_data_stays_on_the_gpu(truth, device):
-    card_backend()
+    gpu_backend()
     import cupy
 
     scores = cupy.asarray(SCORES).transpose(1, 0, 2)

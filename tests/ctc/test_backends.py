@@ -9,7 +9,7 @@ import pytest
 
 from ctcaudit.ctc.batch import Gradient
 from ctcaudit.ctc.reference import ReferenceBackend
-from tests.ctc.cuda.host.host_backend import card_backend, host_backend
+from tests.ctc.cuda.host.host_backend import gpu_backend, host_backend
 from tests.ctc.oracles import (
     assert_losses_match,
     confident_scores,
@@ -45,7 +45,7 @@ def backend(request):
     elif request.param == "reference":
         yield ReferenceBackend()
     else:
-        yield host_backend() if request.param == "cuda-on-host" else card_backend()
+        yield host_backend() if request.param == "cuda-on-host" else gpu_backend()
 
 
 @pytest.fixture

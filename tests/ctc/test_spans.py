@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ctcaudit.ctc.decoding import collapse
+from ctcaudit.ctc.alignment import collapse
 from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.spans import WordBreaks, find_spans, margins
 from ctcaudit.util.progress import ignore

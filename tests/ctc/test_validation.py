@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctcaudit.ctc.conversion import as_targets
-from ctcaudit.ctc.validation import ordinary_batch, validate_batch
+from ctcaudit.ctc.validation import batch_if_valid, validate_batch
 from ctcaudit.errors import InputError
 
 
@@ -31,7 +31,7 @@ def test_the_quick_path_and_screening_accept_the_same_batches():
             labels = np.concatenate([row[:n] for row, n in zip(rows, lengths, strict=True)])
         scores = np.zeros((samples, capacity, classes), np.float32)
 
-        quick = ordinary_batch(scores, labels, frames, lengths, blank, "logits")
+        quick = batch_if_valid(scores, labels, frames, lengths, blank, "logits")
         try:
             validated = validate_batch(scores, as_targets(labels, lengths), frames, blank)
         except InputError:

@@ -6,7 +6,7 @@ import torch
 
 import ctcaudit.torch
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from tests.ctc.cuda.host.host_backend import card_backend, no_card
+from tests.ctc.cuda.host.host_backend import gpu_backend, no_gpu
 from tests.ctc.cuda.host.host_cupy import HostCupy
 from tests.ctc.cuda.host.host_device import SharedDevice
 from tests.torch.cases import treat_as_gpu
@@ -45,9 +45,9 @@ def device(request, monkeypatch):
     if request.param == "cuda-on-host":
         request.getfixturevalue("emulated_gpu")
     else:
-        card_backend()
+        gpu_backend()
         if not torch.cuda.is_available():
-            no_card("this build of torch has no CUDA")
+            no_gpu("this build of torch has no CUDA")
         assert ctcaudit.torch.on_gpu.backend_for(torch.empty(1, device="cuda")), "self-test failed"
     launch, launched = StreamQueue.launch, []
     monkeypatch.setattr(StreamQueue, "launch", lambda *given: launched.append(launch(*given)))

@@ -14,9 +14,8 @@ from ctcaudit.commands.explain.explanation import (
     not_found,
     shared_id_notes,
 )
-from ctcaudit.ctc.alignment import best_path, posterior
+from ctcaudit.ctc.alignment import best_path, greedy_decoding, posterior
 from ctcaudit.ctc.batch import AligningBackend, widen
-from ctcaudit.ctc.decoding import greedy_decoding
 from ctcaudit.ctc.devices import cpu_backend
 from ctcaudit.ctc.reference import ReferenceBackend, is_small, to_log_probs, with_blanks
 from ctcaudit.ctc.spans import find_spans

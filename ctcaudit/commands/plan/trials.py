@@ -154,7 +154,7 @@ def _reading_key(candidate: Candidate | None, dataset: Dataset) -> str:
     trainer = candidate.trainer if candidate else None
     asked = trainer.manifest_options(ManifestOptions()) if trainer else ManifestOptions()
     formats = {part.manifest.format for part in dataset.parts}
-    return repr((asked.heeded_by(formats), trainer and trainer.root))
+    return repr((asked.relevant_to(formats), trainer and trainer.root))
 
 
 def _is_pipe(name: str) -> bool:

@@ -57,7 +57,7 @@ def _check_name(manifest: Manifest, target: Path) -> None:
         )
 
 
-def kept_together(manifest: Manifest, keep: np.ndarray) -> np.ndarray:
+def keep_whole_records(manifest: Manifest, keep: np.ndarray) -> np.ndarray:
     """Return `keep`, cleared for all rows of a record of which any row is rejected."""
     if "part" not in manifest.columns or keep.all():
         return keep

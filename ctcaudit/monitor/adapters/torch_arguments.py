@@ -13,9 +13,9 @@ from torch.utils.module_tracker import ModuleTracker
 
 from ctcaudit.ctc.batch import BFLOAT16, Array, Batch, ScoreKind
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
-from ctcaudit.ctc.layouts import SWAPPED_HINT, axes_hint, look_swapped
+from ctcaudit.ctc.layouts import SWAPPED_HINT, axes_hint, lengths_look_swapped
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import ValidatedBatch, ordinary_batch, validate_batch
+from ctcaudit.ctc.validation import ValidatedBatch, batch_if_valid, validate_batch
 from ctcaudit.errors import InputError
 from ctcaudit.monitor.batch_errors import ArgumentError
 from ctcaudit.monitor.loss_call import LossCall
@@ -92,7 +92,7 @@ class LossArguments:
         Raise ArgumentError, with the likely cause as its hint, if the shapes do not fit together.
         """
         (targets, frames, lengths), blank, shape = self.labels, self.blank, scores.shape
-        batch = ordinary_batch(scores, targets, frames, lengths, blank, self.kind)
+        batch = batch_if_valid(scores, targets, frames, lengths, blank, self.kind)
         if batch is not None and batch.label_lengths.all():
             labels = Targets(batch.labels, batch.offsets)
             return ValidatedBatch(labels, batch.frames.copy(), shape[1], shape[2], blank)
@@ -135,7 +135,7 @@ class LossArguments:
             if len(lengths) != samples:
                 longest = int(frames.max(initial=0))
                 return axes_hint((capacity, samples, classes), len(lengths), longest)
-            if look_swapped(frames, lengths, capacity, _shape(self.labels[0])):
+            if lengths_look_swapped(frames, lengths, capacity, _shape(self.labels[0])):
                 return SWAPPED_HINT
         return ""
 

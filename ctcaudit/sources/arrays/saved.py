@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.ctc.batch import ScoreKind
-from ctcaudit.ctc.layouts import LengthMismatch, choose_layout
-from ctcaudit.ctc.mixups import SWAPPED_HINT
+from ctcaudit.ctc.layouts import SWAPPED_HINT, LengthMismatch, choose_layout
 from ctcaudit.ctc.targets import require_count
 from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import InputError

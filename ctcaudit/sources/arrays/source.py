@@ -15,15 +15,15 @@ from ctcaudit.ctc.batch import (
     Gradient,
     computing_type,
     lattice_cells,
+    reduction_weights,
     widen,
 )
 from ctcaudit.ctc.devices import Notice, choose_backend, cpu_backend, parse_device
 from ctcaudit.ctc.layouts import LengthMismatch
-from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.reference import ReferenceBackend, is_small
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
-from ctcaudit.inference.control_losses import ControlLosses, rival_losses
+from ctcaudit.inference.control_losses import ControlLosses, compute_control_losses
 from ctcaudit.inference.label_quality import (
     Fitter,
     LabelFit,
@@ -84,7 +84,9 @@ class SavedScores:
                 )
                 survey.add(batch, start)
                 if start == 0 and not (self._ranks or survey.unnormalized.any()):
-                    controls = rival_losses(batch, lambda each: backend.compute(each).losses)
+                    controls = compute_control_losses(
+                        batch, lambda each: backend.compute(each).losses
+                    )
                 if self._ranks:
                     if fitter is None:
                         separator = separator_of(saved.labeler, batch)
@@ -103,7 +105,9 @@ class SavedScores:
             fits = reversed_fits(fits) if backwards else fits
             ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
         zeroed = options.zero_infinity
-        block = saved.block(losses, survey=survey, rivals=controls, zeroed=zeroed, **ranking)
+        block = saved.block(
+            losses, survey=survey, control_losses=controls, zeroed=zeroed, **ranking
+        )
         self._describe(saved, block, backend, weights)
         return block
 

@@ -33,7 +33,7 @@ class ManifestBlock(Block):
     drops:   the trainer's filters, with masks over every row that was read. No two overlap.
     risks:   the ways in which a verdict could still change in training.
     dropped_seconds: how long each dropped row lasts, as `seconds` has it for the samples.
-    is_run:  whether a trained model is run on the rows, and so gives their frames.
+    frames_from_model:  whether a trained model is run on the rows, and so gives their frames.
     """
 
     rows: pa.Table
@@ -47,7 +47,7 @@ class ManifestBlock(Block):
     drops: Sequence[Dropped] = ()
     risks: Sequence[Risk | EstimatedFrames] = ()
     dropped_seconds: np.ndarray | None = None
-    is_run: bool = False
+    frames_from_model: bool = False
 
     @cached_property
     def too_short(self) -> np.ndarray:
@@ -67,7 +67,7 @@ class ManifestBlock(Block):
         estimated = [
             each.rows
             for each in self.risks
-            if isinstance(each, EstimatedFrames) and not self.is_run
+            if isinstance(each, EstimatedFrames) and not self.frames_from_model
         ]
         return np.any([np.zeros(len(self), bool), *estimated], axis=0)
 

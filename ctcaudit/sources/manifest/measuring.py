@@ -129,7 +129,9 @@ def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Mea
     if not unread.any():
         return rows
     some = rows.filter(unread)
-    inputs = _measure_inputs(settings, some, np.zeros(some.num_rows, bool), measurer.quietly())
+    inputs = _measure_inputs(
+        settings, some, np.zeros(some.num_rows, bool), measurer.without_progress()
+    )
     unread[unread.copy()] = inputs.frames_under(settings.rule) < 0
     problems = pc.if_else(unread, rows["unread"], rows["problem"])
     return rows.set_column(rows.column_names.index("problem"), "problem", problems)
@@ -209,13 +211,13 @@ def _measure_files(
     if embedded.any():
         contents = one_array(rows["media"]).filter(embedded).to_pylist()
         index[embedded] = len(found) + np.arange(len(contents))
-        found += (measurer.quietly() if found else measurer).measure_all(kind, contents)
+        found += (measurer.without_progress() if found else measurer).measure_all(kind, contents)
         sources += [None] * len(contents)
     if (mixed := _stated(rows, "mixed_with") & ~bad).any():
         lists = one_array(rows["mixed_with"]).filter(mixed)
         paths = pc.dictionary_encode(pc.list_flatten(lists))
         located, others = locator.measure_all(
-            kind, paths.dictionary.to_pylist(), measurer.quietly()
+            kind, paths.dictionary.to_pylist(), measurer.without_progress()
         )
         owners = np.flatnonzero(mixed)[pc.list_parent_indices(lists).to_numpy()]
         for row, other in zip(owners, paths.indices.to_pylist(), strict=True):

@@ -99,7 +99,7 @@ class ModelDataset:
                 for _, result in sorted(results.items()):
                     failure = failure or (result if isinstance(result, ModelFailure) else None)
                     has_run |= not isinstance(result, Finding)
-                yield replace(block, is_run=True), results
+                yield replace(block, frames_from_model=True), results
         if failure and not has_run:
             raise InputError(failure.message, failure.hint)
 

@@ -114,9 +114,9 @@ class Kraken(Trainer):
         if default == "ids":
             return super().labeler(flags, default)
         if self.codec and flags.vocab is None:
-            flags = flags.over(tokenizer=self.codec.tokenizer, vocab=self.codec.vocabulary)
+            flags = flags.with_defaults(tokenizer=self.codec.tokenizer, vocab=self.codec.vocabulary)
         unknown = None if flags.vocab is None else "drop"
-        return super().labeler(flags.over(normalize=self.steps, unknown=unknown), default)
+        return super().labeler(flags.with_defaults(normalize=self.steps, unknown=unknown), default)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
         """Drop empty labels and lines that cannot be cut out, which kraken silently replaces."""

@@ -77,7 +77,7 @@ class Nemo(Trainer):
         """Build a labeler that keeps unknown subwords but deletes unknown characters."""
         if self.subwords is not None and flags.tokenizer is None:
             if not isinstance(self.subwords, InputError):
-                flags = flags.over(tokenizer=SentencePiece(*self.subwords))
+                flags = flags.with_defaults(tokenizer=SentencePiece(*self.subwords))
             elif default != "ids":
                 raise self.subwords
         elif flags.tokenizer in (None, "chars") and default == "chars":
@@ -94,14 +94,14 @@ class Nemo(Trainer):
             ids = numbered(self.labels)
             own = Vocabulary(name, "ids from 0", ids, size, size, self.unknown_id, spaces=(" ",))
             own = replace(own, listed=[(label, n) for n, label in enumerate(self.labels)])
-            flags = flags.over(vocab=own)
+            flags = flags.with_defaults(vocab=own)
             if words := frozenset(label for label in self.labels if len(label) > 1):
                 split = FunctionTokenizer(partial(split_characters, words), "chars")
-                flags = flags.over(tokenizer=split)
+                flags = flags.with_defaults(tokenizer=split)
         if flags.vocab is not None and self.unknown_id is None:
-            flags = flags.over(unknown="drop")
+            flags = flags.with_defaults(unknown="drop")
         steps = self.normalizer
-        return flags.over(normalize=[steps] if isinstance(steps, Normalizer) else steps)
+        return flags.with_defaults(normalize=[steps] if isinstance(steps, Normalizer) else steps)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
         """Apply the loader's filters."""

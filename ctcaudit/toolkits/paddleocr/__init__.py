@@ -72,12 +72,12 @@ class PaddleOcr(Trainer):
         vocab = flags.vocab
         if vocab is None and self.built_in:
             vocab = _vocabulary("PaddleOCR's own", list(_BUILT_IN))
-            flags = flags.over(normalize=["lower"])
+            flags = flags.with_defaults(normalize=["lower"])
         elif vocab is None and self.dictionary:
             vocab = _read_dictionary(self.dictionary, bool(self.adds_space))
         elif self.adds_space is not None and _is_text_file(vocab):
             vocab = _read_dictionary(Path(str(vocab)), self.adds_space)
-        flags = replace(flags, vocab=vocab).over(unknown=None if vocab is None else "drop")
+        flags = replace(flags, vocab=vocab).with_defaults(unknown=None if vocab is None else "drop")
         return super().labeler(flags, default)
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:

@@ -77,7 +77,7 @@ class Wenet(TokenTableTrainer):
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler that strips the text first, unless it is plain SentencePiece."""
-        flags = flags.over(normalize=["strip"]) if self.wraps_bpe else flags
+        flags = flags.with_defaults(normalize=["strip"]) if self.wraps_bpe else flags
         labeler = super().labeler(flags, default)
         model = labeler.tokenizer
         if not (self.wraps_bpe and isinstance(model, SentencePiece)):

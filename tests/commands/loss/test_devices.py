@@ -42,13 +42,13 @@ def install(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
     def install(card):
-        def open_card(index):
+        def open_gpu(index):
             if index or card is None:
                 raise DeviceError("there is no such card", 'Run pip install ".[cuda13]".')
             return card
 
-        monkeypatch.setattr(devices, "open_card", open_card)
-        monkeypatch.setattr(doctor, "open_card", open_card)
+        monkeypatch.setattr(devices, "open_gpu", open_gpu)
+        monkeypatch.setattr(doctor, "open_gpu", open_gpu)
         return card
 
     return install

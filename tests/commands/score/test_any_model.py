@@ -258,7 +258,7 @@ def test_the_loss_is_computed_on_the_gpu_that_the_model_runs_on(work, monkeypatc
 
     computed = []
     monkeypatch.setattr(
-        "ctcaudit.inference.scoring.trusted_card", lambda index, _: {1: Gpu()}[index]
+        "ctcaudit.inference.scoring.verified_gpu", lambda index, _: {1: Gpu()}[index]
     )
     write_lines(work)
     the_span(score(work, READ, *VOCAB))

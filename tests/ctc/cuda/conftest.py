@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from tests.ctc.cuda.host.host_backend import card_backend, host_backend, host_cupy
+from tests.ctc.cuda.host.host_backend import gpu_backend, host_backend, host_cupy
 
 
 @pytest.fixture(params=["cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
-    return host_backend() if request.param == "cuda-on-host" else card_backend()
+    return host_backend() if request.param == "cuda-on-host" else gpu_backend()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from ctcaudit.ctc.batch import Batch, Gradient, Result
 from ctcaudit.ctc.cuda.groups import Planner
 from ctcaudit.errors import DeviceError
 from tests.ctc.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
-from tests.ctc.cuda.host.host_backend import card_backend, host_backend
+from tests.ctc.cuda.host.host_backend import gpu_backend, host_backend
 from tests.ctc.oracles import assert_losses_match, make_batch, random_batch, torch_float64
 
 ONE_FRAME_ONE_LABEL = np.array([1]), np.array([1], np.int32), np.array([0, 1])
@@ -164,7 +164,7 @@ def test_a_batch_takes_one_wait_even_if_a_sample_is_repeated_in_float64(host, rn
 
 @pytest.mark.gpu
 def test_the_pool_does_not_grow_with_every_new_size(rng):
-    backend, cupy = card_backend(), pytest.importorskip("cupy")
+    backend, cupy = gpu_backend(), pytest.importorskip("cupy")
     scores = cupy.asarray(rng.standard_normal((1, 80, 20_000), np.float32))
     backend.release_memory()
     before = cupy.get_default_memory_pool().total_bytes()
@@ -183,7 +183,7 @@ def test_scores_on_another_gpu_are_refused(host, rng):
 @pytest.mark.gpu
 def test_work_follows_the_current_stream(rng):
     """The scores are written late on a stream that the default one does not wait for."""
-    backend, batch = card_backend(), random_batch(rng, 4, 50, 9, 6)
+    backend, batch = gpu_backend(), random_batch(rng, 4, 50, 9, 6)
     cupy = pytest.importorskip("cupy")
     backend.compute(batch)  # compile first
     with cupy.cuda.Stream(non_blocking=True):

@@ -8,7 +8,7 @@ import pytest
 
 from ctcaudit.ctc.cuda import open_cuda, opening
 from ctcaudit.errors import DeviceError
-from tests.ctc.cuda.host.host_backend import card_backend
+from tests.ctc.cuda.host.host_backend import gpu_backend
 from tests.ctc.cuda.host.host_cupy import CompileException, CUDARuntimeError, HostCupy
 
 
@@ -149,6 +149,6 @@ def test_the_fake_has_only_names_that_cupy_has():
 
 @pytest.mark.gpu
 def test_the_real_gpu_is_described():
-    identity = card_backend().identity
+    identity = gpu_backend().identity
     assert f"driver for CUDA {opening.driver_version()[0]}." in identity
     assert_refused("there is no GPU cuda:999", "cuda:0", 999)

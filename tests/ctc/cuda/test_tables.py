@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from ctcaudit.ctc.batch import reduction_weights
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables
 from ctcaudit.ctc.packing import WEIGHTS, packed_batch
-from ctcaudit.ctc.reductions import reduction_weights
 from ctcaudit.ctc.targets import from_array
 from ctcaudit.ctc.validation import validate_batch
 from ctcaudit.errors import InputError

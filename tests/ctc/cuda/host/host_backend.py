@@ -22,15 +22,15 @@ def host_backend(cupy=None):
     return CudaBackend(Gpu(cupy or host_cupy(), 0), "the host", budget=2 << 30)
 
 
-def card_backend():
+def gpu_backend():
     """A new back end on the first GPU."""
     try:
         return open_cuda()
     except DeviceError as error:
-        no_card(f"no working GPU: {error.message}")
+        no_gpu(f"no working GPU: {error.message}")
 
 
-def no_card(reason):
+def no_gpu(reason):
     """Skip the test. Where a GPU is known to be there, losing it must not look like a pass."""
     (pytest.fail if os.environ.get("CTCAUDIT_REQUIRE_GPU") else pytest.skip)(reason)
 

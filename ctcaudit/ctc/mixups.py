@@ -1,5 +1,0 @@
-"""Moved to `layouts`."""
-
-from ctcaudit.ctc.layouts import SWAPPED_HINT, axes_hint, look_swapped
-
-__all__ = ["SWAPPED_HINT", "axes_hint", "look_swapped"]
