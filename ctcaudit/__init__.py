@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ctcaudit.api import align, check, ctc_loss, ctc_loss_and_grad
     from ctcaudit.ctc.alignment import Alignment
     from ctcaudit.ctc.counting import min_frames
+    from ctcaudit.monitor.watching import watch
     from ctcaudit.report.findings import Finding
     from ctcaudit.report.report import Report
 
@@ -31,6 +32,7 @@ __all__ = [
     "ctc_loss",
     "ctc_loss_and_grad",
     "min_frames",
+    "watch",
 ]
 
 _HOMES = {
@@ -42,6 +44,7 @@ _HOMES = {
     "ctc_loss": "api",
     "ctc_loss_and_grad": "api",
     "min_frames": "ctc.counting",
+    "watch": "monitor.watching",
 }
 
 

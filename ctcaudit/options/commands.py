@@ -14,7 +14,7 @@ from ctcaudit.options.groups import MOST, Manifests
 
 @dataclass(frozen=True, kw_only=True)
 class _CheckOnly(Options):
-    heading = "Further warnings, and cleaning"
+    heading = "Further warnings"
 
     margin: Annotated[
         int | None, Option("Warn of samples with under N spare frames.", "N", bounds=(0, MOST))
@@ -25,17 +25,16 @@ class _CheckOnly(Options):
     outliers: Annotated[bool, Option("Warn where labels per second are far from the median.")] = (
         False
     )
-    write_clean: Annotated[
-        PathName | None,
-        Option("Write the rows without errors, in the same format.", "PATH", path="written"),
-    ] = None
-    write_rejected: Annotated[
-        PathName | None, Option("Write the other rows.", "PATH", path="written")
-    ] = None
 
 
 @dataclass(frozen=True)
-class CheckOptions(groups.DatasetOptions, groups.ClusterOptions, _CheckOnly, groups.GateOptions):
+class CheckOptions(
+    groups.DatasetOptions,
+    groups.ClusterOptions,
+    _CheckOnly,
+    groups.CleaningOptions,
+    groups.GateOptions,
+):
     """Find the samples of a dataset that CTC cannot align, without running the model.
 
     A label needs one output frame per token, and one more between equal neighbours. The frames
@@ -181,7 +180,9 @@ class ExplainOptions(groups.DatasetOptions, groups.ArrayOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreOptions(groups.ComputingOptions, groups.ModelRunOptions, groups.GateOptions):
+class ScoreOptions(
+    groups.ComputingOptions, groups.ModelRunOptions, groups.CleaningOptions, groups.GateOptions
+):
     """Run a trained model over audio or images, and point at the words that its labels get wrong.
 
     This finds wrong, missing and extra words, swapped transcripts and cut-off clips, whose loss
@@ -192,6 +193,7 @@ class ScoreOptions(groups.ComputingOptions, groups.ModelRunOptions, groups.GateO
       ctcaudit score manifest.csv --model facebook/wav2vec2-base-960h -o report.html
       ctcaudit score rec_gt_train.txt --model ch_PP-OCRv4_rec_infer.onnx
       ctcaudit score lines.csv --model my_model:scores --vocab chars.txt --blank first
+      ctcaudit score train.tsv --model MODEL --decisions decisions.csv --write-clean fixed.tsv
     """
 
     heading = "Model"
@@ -222,6 +224,7 @@ class AlignOptions(groups.ModelRunOptions, groups.BatchOptions, groups.GateOptio
     Examples:
       ctcaudit align manifest.csv --model facebook/wav2vec2-base-960h -o words.ctm
       ctcaudit align logits.npy transcripts.txt --vocab vocab.json --frame-ms 20
+      ctcaudit align talks.csv --model MODEL -o words.jsonl --write-segments train.jsonl
     """
 
     heading = "Aligning"
@@ -258,11 +261,18 @@ class AlignOptions(groups.ModelRunOptions, groups.BatchOptions, groups.GateOptio
         Literal["jsonl", "ctm"] | None,
         Option("Default: ctm for an --output that ends in .ctm, else jsonl.", "jsonl|ctm"),
     ] = None
+    write_segments: Annotated[
+        PathName | None,
+        Option("Cut the recordings into training samples, as JSONL.", "FILE", path="written"),
+    ] = None
+    max_seconds: Annotated[float | None, Option("The longest such sample. Default: 20.", "N")] = (
+        None
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(groups.GateOptions):
-    """Watch the CTC losses of a torch program as it is, and name samples by their dataset index.
+    """Watch the CTC losses of an unmodified torch, Keras, TensorFlow or JAX program.
 
     One report for all of its processes goes to stderr when it ends. The exit code is the program's
     if that is not 0, and otherwise the report's.
@@ -270,6 +280,7 @@ class RunOptions(groups.GateOptions):
     Examples:
       ctcaudit run train.py config.yaml
       ctcaudit run -o report.html -- torchrun train.py
+      ctcaudit run --rank -o review.html train.py
       ctcaudit run --on-infinite raise --dump-dir batches -- python -m train
     """
 
@@ -292,6 +303,15 @@ class RunOptions(groups.GateOptions):
         PathName | None,
         Option("Save the first broken batches, for ctcaudit loss.", "DIR", path="written folder"),
     ] = None
+    vocab: Annotated[
+        PathName | None, Option("Show labels as text, with this vocabulary.", "FILE", path="read")
+    ] = None
+    rank: Annotated[
+        bool, Option("Rank the labels by how badly they fit the model's output over the epochs.")
+    ] = False
+    fast_loss: Annotated[bool, Option("Compute torch's CTC losses with ctcaudit's kernels.")] = (
+        False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

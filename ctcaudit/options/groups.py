@@ -70,8 +70,8 @@ class VocabularyOptions(Options):
     normalize: Annotated[
         str | Callable[[str], str] | Sequence[str | Callable[[str], str]],
         Option(
-            "A comma list of lower, upper, nfc, nfd, nfkc, strip, collapse-spaces, none and "
-            "module:function.",
+            "A comma list of lower, upper, nfc, nfd, nfkc, strip, collapse-spaces, romanize, "
+            "none and module:function.",
             "STEPS",
             effect="imports",
         ),
@@ -203,6 +203,25 @@ class MediaOptions(FolderOptions):
 @dataclass(frozen=True, kw_only=True)
 class DatasetOptions(ReadingOptions, LabelOptions, FrameOptions, MediaOptions):
     """All the options that are needed to turn the rows of a manifest into samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleaningOptions(Options):
+    """Options for applying the decisions of a review, and for writing the corrected dataset."""
+
+    heading = "Cleaning"
+
+    decisions: Annotated[
+        PathName | None,
+        Option("Apply the decisions that the HTML report downloads.", "FILE", path="read"),
+    ] = None
+    write_clean: Annotated[
+        PathName | None,
+        Option("Write the rows that pass, corrected, in the same format.", "PATH", path="written"),
+    ] = None
+    write_rejected: Annotated[
+        PathName | None, Option("Write the other rows.", "PATH", path="written")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

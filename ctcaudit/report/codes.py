@@ -134,6 +134,15 @@ _TABLE = (
         "Point at local files. To accept the gap, give --ignore not-scored.",
     ),
     Code(
+        "not-checked",
+        "error",
+        "A question that the command was asked has gone unanswered.",
+        "For example, run saw no loss call or lost its records, or the model reads next to "
+        "nothing, so that it cannot judge a label. The samples may be sound or not. --select, "
+        "--max-errors and baselines do not silence this error.",
+        "Remove the cause that the message names. To accept the gap, give --ignore not-checked.",
+    ),
+    Code(
         "step-failed",
         "error",
         "Your own code raises on this sample: the --model function, or the loading or the step "
@@ -167,6 +176,21 @@ _TABLE = (
         "Remove the repeated row, or give it its own id.",
     ),
     Code(
+        "duplicate-input",
+        "warning",
+        "An earlier row has the same input, with another label or in another manifest.",
+        "Of two labels for one input, one is probably wrong. An input that is in two splits makes "
+        "the test results look better than they are. --media full also finds copies of a file.",
+        "Correct or remove one of the rows.",
+    ),
+    Code(
+        "stale-decision",
+        "warning",
+        "A row of --decisions matches no single row of the dataset, and was not applied.",
+        "The transcript has changed since the review, or several rows fit the decision.",
+        "Review the sample again, or remove the decision from the file.",
+    ),
+    Code(
         "duration-mismatch",
         "warning",
         "The stated duration and the audio differ by over 0.1 s and 1%.",
@@ -176,10 +200,10 @@ _TABLE = (
     Code(
         "bad-signal",
         "warning",
-        "The audio is all zeros, or holds NaN or infinite values.",
-        "Normalising such a clip divides by zero or spreads the NaN, and the loss is NaN. It is "
-        "found by --media full.",
-        "Drop the sample, or export its audio again.",
+        "The audio is all zeros or holds NaN or infinite values, or the image is of one colour.",
+        "Normalising such a clip divides by zero or spreads the NaN, and the loss is NaN. A blank "
+        "image shows none of its label. Both are found by --media full.",
+        "Drop the sample, or export its audio or image again.",
     ),
     Code(
         "unknown-token",
@@ -206,6 +230,15 @@ _TABLE = (
         "stands for. Joiners, and no-break spaces beside French punctuation or digits, are "
         "spelling, and are not counted.",
         "Remove it from the transcripts, or put a plain space in its place.",
+    ),
+    Code(
+        "odd-character",
+        "warning",
+        "Transcripts hold a character that does not belong with the rest of the corpus.",
+        "It is a letter of a script that the corpus hardly uses, U+FFFD, a private-use character, "
+        "a digit in a few speech transcripts, or a rare look-alike of a common character. Each "
+        "becomes a class that the model cannot learn.",
+        "Replace it in the transcripts with the character or the words that were meant.",
     ),
     Code(
         "vocabulary-fault",
@@ -281,6 +314,22 @@ _TABLE = (
         "The loss is finite, but the transcript probably has a wrong, missing or extra word, or is "
         "another sample's, or the input is cut short. Its spans say where.",
         "Compare the input with its transcript, then correct or drop the sample.",
+    ),
+    Code(
+        "labels-mismatch",
+        "warning",
+        "The model confidently reads something that contradicts most labels.",
+        "The fault is in the whole dataset, not in single samples: the labels may be those of "
+        "other rows, their ids may be shifted by one, or their letter case may not be the model's.",
+        "Compare a few inputs with their labels, and check the vocabulary.",
+    ),
+    Code(
+        "untranscribed-input",
+        "warning",
+        "A recording holds speech that its transcript lacks.",
+        "align skipped that stretch, so that the words around it keep their times. In training, "
+        "it would teach the model to ignore speech.",
+        "Add the words to the transcript, or cut the recording with --write-segments.",
     ),
     Code(
         "may-not-fit",

@@ -75,6 +75,7 @@ class SplitSummary(TypedDict):
     rejected: Annotated[Count, About("Samples that it drops.")]
     clean_hours: float | None
     rejected_hours: float | None
+    rejected_by_code: NotRequired[Annotated[dict[str, int], About("Why rows were rejected.")]]
 
 
 class Summary(TypedDict):
@@ -96,6 +97,9 @@ class Summary(TypedDict):
         Annotated[float | None, About("The reduced loss; null if any sample's is, or for none.")]
     ]
     split: NotRequired[SplitSummary]
+    left_out: NotRequired[Annotated[list[str], About("What was not checked, on purpose.")]]
+    repeated_rows: NotRequired[Annotated[Count, About("Exact repeats of a row in its manifest.")]]
+    decisions: NotRequired[Annotated[dict[str, int], About("The decisions, counted by kind.")]]
     scored: NotRequired[Annotated[Count, About("Samples that the model was run on.")]]
     threshold: NotRequired[
         Annotated[float, About("The misfit above which a sample is suspect-label.")]
@@ -119,6 +123,9 @@ class SpanEntry(TypedDict):
     end_seconds: NotRequired[float]
     start_pixel: NotRequired[Annotated[float, About("From the left edge of the line image.")]]
     end_pixel: NotRequired[float]
+    text: NotRequired[Annotated[str, About("The transcript's own words there.")]]
+    start_char: NotRequired[Annotated[Count, About("Where `text` starts, in code points.")]]
+    end_char: NotRequired[Count]
 
 
 class FindingDetails(TypedDict, total=False):
@@ -134,6 +141,8 @@ class FindingDetails(TypedDict, total=False):
     count: Annotated[Count, About("How often it occurs.")]
     decoded: Annotated[str, About("The greedy decoding of a suspect sample.")]
     spans: Annotated[list[SpanEntry], About("Where a suspect label is wrong, worst first.")]
+    text: Annotated[str, About("The transcript as the dataset has it.")]
+    cause: Annotated[str, About("The cause of labels-mismatch, where a test shows it.")]
 
 
 class FindingEntry(FindingDetails):
@@ -173,6 +182,15 @@ class SampleEntry(SampleLoss):
     feasible: Annotated[bool | None, About("Whether the frames suffice; null if unknown.")]
 
 
+class TokenCountEntry(TypedDict):
+    """One token of the dataset's labels, and the first row that has it."""
+
+    token: str
+    count: Count
+    file: str | None
+    line: Positive | None
+
+
 class AuditBody(TypedDict):
     """The fields that the documents of check, loss and score share."""
 
@@ -183,6 +201,7 @@ class AuditBody(TypedDict):
     findings: Annotated[
         list[FindingEntry], About("The whole dataset's first, then in index order.")
     ]
+    tokens: NotRequired[Annotated[list[TokenCountEntry], About("The rarest first.")]]
 
 
 class CheckBody(AuditBody):
@@ -211,9 +230,10 @@ class TrainingFindingEntry(FindingEntry):
     """A fault met in training. Its index is that in the user's dataset, or null if untraced."""
 
     dataset: NotRequired[Annotated[str | None, About("The class of the user's dataset.")]]
+    candidates: NotRequired[Annotated[list[int], About("The indices that it may have.")]]
+    path: NotRequired[Annotated[str, About("The media path that the dataset holds.")]]
     times: NotRequired[Annotated[Positive, About("The calls of a loss that had this fault.")]]
     label: NotRequired[Annotated[list[int], About("The ids that reached the loss.")]]
-    text: NotRequired[Annotated[str, About("The label as the dataset holds it.")]]
 
 
 class TrainingSampleEntry(TypedDict):
