@@ -30,6 +30,7 @@ outputs:
     value: ${{ steps.check.outputs.sarif }}
 
 # Inputs reach the scripts only through the environment, so no value is ever read as code.
+# Without update-environment, Python needs LD_LIBRARY_PATH in containers and on self-hosted runners.
 runs:
   using: composite
   steps:
@@ -44,6 +45,7 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
         EXTRAS: ${{ inputs.extras }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/ctcaudit"
         "$RUNNER_TEMP/ctcaudit/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
     - id: check
@@ -51,9 +53,11 @@ runs:
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
         MANIFESTS: ${{ inputs.manifests }}
         ARGS: ${{ inputs.args }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         REPORTS=$(mktemp -d "$RUNNER_TEMP/ctcaudit-reports.XXXXXX")
         echo "report=$REPORTS/ctcaudit.json" >> "$GITHUB_OUTPUT"
         echo "sarif=$REPORTS/ctcaudit.sarif" >> "$GITHUB_OUTPUT"

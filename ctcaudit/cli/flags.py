@@ -1,6 +1,6 @@
 """The output options, which only the command line has, and the flags of each command."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -53,6 +53,23 @@ OUTPUT_OPTIONS: dict[str, type[Options]] = {
 def flags_of(command: str) -> list[Declared]:
     """Return a command's arguments and flags, including its output options."""
     return declared(COMMANDS[command]) + declared(OUTPUT_OPTIONS[COMMANDS[command].shows])
+
+
+def words_without_outputs(
+    command: str, typed: Mapping[str, Any]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the typed arguments, and the typed flags that affect what an audit finds."""
+    arguments, flags = [], ["--config", str(typed["config"])] if "config" in typed else []
+    for each in declared(COMMANDS[command]):
+        is_output = each.option.path in ("written", "written folder") and each.name != "cache"
+        if each.name not in typed or is_output or each.name in ("all", "max_findings", "decisions"):
+            continue
+        for value in typed[each.name] if each.option.repeats else [typed[each.name]]:
+            if each.option.positional:
+                arguments.append(str(value))
+            else:
+                flags += [f"--{each.key}"] if each.type is bool else [f"--{each.key}", str(value)]
+    return tuple(arguments), tuple(flags)
 
 
 def format_is_for_file(outputs: int, configured: Collection[str]) -> bool:

@@ -2,12 +2,12 @@
 
 import os
 import re
-import shlex
 from pathlib import Path
 
 from ctcaudit.errors import InputError
 from ctcaudit.options.declaring import Declared
 from ctcaudit.util.user_code import names_function
+from ctcaudit.util.wording import quote_word
 
 
 def refuse_unsafe(config: Path, each: Declared, value: str, is_report: bool) -> None:
@@ -29,6 +29,6 @@ def refuse_unsafe(config: Path, each: Declared, value: str, is_report: bool) -> 
         return
     raise InputError(
         f"{config} sets {each.key} to {action}, which only a config named with --config may do",
-        f"If you trust the file, give --config {shlex.quote(str(config))}. To run without it, "
+        f"If you trust the file, give --config {quote_word(str(config))}. To run without it, "
         f"give --config {os.devnull}.",
     )

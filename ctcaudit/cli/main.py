@@ -1,7 +1,6 @@
 """The entry point: parse the command line, run the command, and turn any failure into exit 2."""
 
 import os
-import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from ctcaudit.cli.parsing import Invocation, parse, typed_options
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.options.commands import COMMANDS
 from ctcaudit.report.writers import json_text, layout
-from ctcaudit.util.wording import escape_controls, quoted
+from ctcaudit.util.wording import escape_controls, quote_word, quoted, redact_urls
 
 CANNOT_RUN = 2
 
@@ -29,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
         interrupts.install()
+        streams.prefer_utf8()
     words = list(argv)
     command = words[0] if words and words[0] in COMMANDS else None
     typed: dict[str, Any] = {}
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return parsed
         from ctcaudit.cli.running import run
 
-        return run(parsed)
+        return run(parsed, typed)
     except KeyboardInterrupt:
         return interrupts.exit_code()
     except Exception as error:
@@ -64,7 +64,7 @@ def _unknown_command(name: str) -> InputError:
     close = get_close_matches(name, COMMANDS, 1)
     hint = f"Did you mean '{close[0]}'?" if close else f"Commands: {', '.join(COMMANDS)}."
     if os.path.isfile(name) or (os.path.isdir(name) and not close):
-        path = shlex.quote(name)
+        path = quote_word(name)
         hint = f"To check a manifest, run: ctcaudit check {path}"
         if name.lower().endswith((".npy", ".npz", ".safetensors")):
             hint = f"For the losses of saved scores, run: ctcaudit loss {path} LABELS"
@@ -97,13 +97,14 @@ def _as_user_error(error: Exception) -> CtcAuditError:
 
 def _report_failure(error: CtcAuditError, command: str | None, as_json: bool) -> None:
     paint = streams.palette(sys.stderr)
-    first, *rest = error.message.split("\n")
+    message, hint = redact_urls((error.message, error.hint))
+    first, *rest = message.split("\n")
     lines = [f"{paint.error('error:')} {escape_controls(first)}"]
     lines += [f"     | {escape_controls(line)}" for line in rest]
-    if error.hint:
-        lines += layout.labelled(paint.hint("hint: "), error.hint, paint)
+    if hint:
+        lines += layout.labelled(paint.hint("hint: "), hint, paint)
     streams.write_stderr("\n".join(lines) + "\n")
     if as_json:
-        failure = {"error": {"message": error.message, "hint": error.hint}}
+        failure = {"error": {"message": message, "hint": hint}}
         with suppress(CtcAuditError):
             streams.show(json_text.dumps(json_text.envelope(command, ok=False) | failure))

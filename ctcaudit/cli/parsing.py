@@ -5,6 +5,7 @@ from dataclasses import MISSING, dataclass
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ctcaudit.cli import streams
 from ctcaudit.cli.config import Configuration
@@ -14,13 +15,16 @@ from ctcaudit.options.commands import COMMANDS
 from ctcaudit.options.declaring import Declared, Option, Options, declared
 from ctcaudit.util.version import __version__
 
+# A paragraph that opens with \b is not wrapped.
 _ABOUT = """Find the samples that make a CTC loss infinite, and why, before training.
 
+\b
 Examples:
   ctcaudit check manifest.csv
   ctcaudit check train.jsonl --model wav2vec2
   ctcaudit loss logits.npy labels.txt --json
 
+\b
 Exit codes:
   0 no error found    1 errors found    2 could not run    130 interrupted
 """
@@ -58,7 +62,7 @@ def typed_options(command: str, arguments: list[str]) -> dict[str, Any]:
 
 def parse(words: list[str], config: Configuration) -> Invocation | int:
     """Return the command to run, or the exit code if typer has handled it, as with --help."""
-    app = typer.Typer(help=_ABOUT, context_settings=_HELP_FLAGS)
+    app = typer.Typer(help=_ABOUT, rich_markup_mode=None, context_settings=_HELP_FLAGS)
     app.callback(invoke_without_command=True)(_top_level)
     named = [words[0]] if words and words[0] in COMMANDS else []
     for name in named or COMMANDS:
@@ -66,7 +70,7 @@ def parse(words: list[str], config: Configuration) -> Invocation | int:
     defaults = {name: config.as_flags(name) for name in named}
     try:
         return app(words, "ctcaudit", standalone_mode=False, default_map=defaults) or 0
-    except SystemExit as stop:  # rich exits with 1 if the reader of the help has gone away
+    except SystemExit as stop:  # typer exits with 1 if the reader of the help has gone away
         return 0 if {"--help", "-h"} & set(words) else int(stop.code or 0)
     except typer.TyperException as error:
         hint = f"Run '{' '.join(['ctcaudit', *named])} --help' for the options."
@@ -75,9 +79,7 @@ def parse(words: list[str], config: Configuration) -> Invocation | int:
 
 def _top_level(
     context: typer.Context,
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", metavar="")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if version:
         streams.show(f"ctcaudit {__version__}\n")
@@ -86,11 +88,32 @@ def _top_level(
         raise InputError("no command was given", "Run 'ctcaudit --help' to see them.")
 
 
-def _help(name: str) -> str:
-    """Return a command's docstring with each paragraph on one line, for typer to wrap."""
-    about, _, examples = inspect.cleandoc(COMMANDS[name].__doc__ or "").partition("Examples:\n")
-    paragraphs = [" ".join(paragraph.split()) for paragraph in about.strip().split("\n\n")]
-    return "\n\n".join([*paragraphs, f"Examples:\n{examples}"])
+class _Command(TyperCommand):
+    """A command whose help lists the flags in groups, and without Python's type names."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Write a section for the arguments, and one for each group of flags."""
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for each in [*flags_of(self.name or ""), *_SHARED]:
+            option, names = each.option, [each.option.short, f"--{each.key}"]
+            name = f"{', '.join(filter(None, names))} {option.metavar or ''}".strip()
+            text = option.help + (" May be repeated." if option.repeats else "")
+            if option.positional:
+                sections["Arguments"].append((option.metavar or each.name, option.help))
+            else:
+                required = " Required." if each.default is MISSING else ""
+                sections.setdefault(each.heading or "Options", []).append((name, text + required))
+        sections["Options"].append(("-h, --help", "Show this message and exit."))
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=24)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Return the usage line's words, with each argument as its option declares it."""
+        arguments = [each for each in flags_of(self.name or "") if each.option.positional]
+        names = {each.option.metavar or each.name: each.default is MISSING for each in arguments}
+        return ["[OPTIONS]", *(name if needed else f"[{name}]" for name, needed in names.items())]
 
 
 def _add_command(app: typer.Typer, name: str, config: Configuration) -> None:
@@ -109,20 +132,20 @@ def _add_command(app: typer.Typer, name: str, config: Configuration) -> None:
     invocation.__annotations__ = {each.name: each.annotation for each in parameters}
     # Under `run`, the flags after the program belong to the program.
     settings = {**_HELP_FLAGS, "allow_interspersed_args": name != "run"}
-    app.command(name, help=_help(name), context_settings=settings)(invocation)
+    text = inspect.cleandoc(COMMANDS[name].__doc__ or "").replace("Examples:", "\b\nExamples:")
+    summary = " ".join(text.partition("\n\n")[0].split())
+    app.command(name, cls=_Command, help=text, short_help=summary, context_settings=settings)(
+        invocation
+    )
 
 
 def _parameter(each: Declared) -> inspect.Parameter:
     """Return an option as a typer parameter. Its default is None, as the dataclass has its own."""
     option, required = each.option, each.default is MISSING
-    metavar = option.metavar or ""  # or typer shows <bool>, as if a switch took a value
-    shown: dict[str, Any] = {"metavar": metavar, "help": option.help, "show_default": False}
     if option.positional:
-        flag = typer.Argument(**shown)
-    else:
-        shown["help"] += " May be repeated." if option.repeats else ""
-        names = filter(None, [f"--{each.key}", option.short])
-        flag = typer.Option(*names, rich_help_panel=each.heading, **shown)
+        flag = typer.Argument(metavar=option.metavar)
+    else:  # shell completion shows the help
+        flag = typer.Option(*filter(None, [f"--{each.key}", option.short]), help=option.help)
     return inspect.Parameter(
         each.name,
         inspect.Parameter.KEYWORD_ONLY,

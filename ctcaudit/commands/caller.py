@@ -7,11 +7,12 @@ from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.options.declaring import Options, declared
+from ctcaudit.report.report import Report
 from ctcaudit.report.writers.layout import Palette
 from ctcaudit.report.writers.own_reports import require_replaceable
 from ctcaudit.util.changes import watch
 from ctcaudit.util.outputs import check_destinations
-from ctcaudit.util.progress import SILENT, Progress
+from ctcaudit.util.progress import SILENT, Progress, ignore
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,17 @@ class Caller:
     reads:      further inputs that no output may replace, such as the config file.
     reports:    the files to which the command line will write the report.
     write_data: writes a command's own output, such as the words of `align`, to stdout.
+    write_interim: rewrites the report files while the command still runs. It never raises.
+    writes_page: whether one of the reports is the review page, which needs the transcripts.
     """
 
     progress: Progress = SILENT
     configured: frozenset[str] = frozenset()
     reads: Sequence[Path] = ()
     reports: Sequence[Path] = ()
-    write_data: Callable[[bytes], object] = lambda data: None
+    write_data: Callable[[bytes], object] = ignore
+    write_interim: Callable[[Report], object] = ignore
+    writes_page: bool = False
 
     def protect(self, inputs: Iterable[Path], options: Options) -> None:
         """Watch the inputs for changes, and refuse any output that is unwritable or loses data."""

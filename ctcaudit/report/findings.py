@@ -9,6 +9,13 @@ import numpy as np
 from ctcaudit.report.codes import CODES, Severity
 
 
+class LeftOut(str):
+    """A note on what was deliberately not checked, such as `the audio was not read`.
+
+    It can be given wherever a note can. Reports show it in their last line, not in their header.
+    """
+
+
 @dataclass(frozen=True)
 class Excerpt:
     """A label to show under a finding. `marks` are the [start, stop) ranges to highlight."""
@@ -49,6 +56,8 @@ class Finding:
     details: Mapping[str, Any] = field(default_factory=dict)
     excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
     media: Media | None = field(default=None, repr=False, compare=False)
+    # The whole label as the dataset has it, before any cleaning or correction.
+    transcript: str | None = field(default=None, repr=False, compare=False)
     rank: float = field(default=0.0, repr=False, compare=False)
     # Distinguishes a code's findings about the whole dataset. Baselines hash it: never change it.
     subject: str = field(default="", repr=False, compare=False)

@@ -12,7 +12,7 @@ from ctcaudit.options.groups import GateOptions
 from ctcaudit.report import baseline
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.report import DEFAULT_MAX_FINDINGS, Report
-from ctcaudit.report.tally import Selection
+from ctcaudit.report.tally import NOT_CHECKED, Selection
 from ctcaudit.util.wording import counted, quoted
 
 
@@ -30,6 +30,7 @@ class Gates:
                 "--select and --ignore leave no code to report",
                 "To report without failing, use --fail-on never.",
             )
+        silenced -= {NOT_CHECKED} - self._ignored
         known = None
         if options.write_baseline:
             baseline.check_replaceable(Path(options.write_baseline))
@@ -65,6 +66,8 @@ class Gates:
         limit = f"--max-errors {max_errors}"
         if errors > self._tolerated(report.summary["samples"]):
             return False, "" if max_errors is None else f"Exit 1: the errors exceed {limit}."
+        if NOT_CHECKED in report.summary["by_code"]:
+            return False, f"Exit 1: {limit} does not cover {NOT_CHECKED}; only --ignore does."
         if any(not each.is_of_a_sample and each.severity == "error" for each in report.findings):
             return False, f"Exit 1: {limit} does not cover an error in the data as a whole."
         if fail_on == "warning" and warnings:

@@ -1,7 +1,7 @@
 """The result of an audit, and its JSON form."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +40,9 @@ class Report:
     baseline: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     passed: bool = True
     exit_reason: str = field(default="", repr=False)  # set if the gates changed the exit code
+    tokens: Sequence[Mapping[str, Any]] = field(default=(), repr=False)
+    # The rows of the file that --decisions named, from which the review page starts.
+    decisions: Sequence[Mapping[str, str]] = field(default=(), repr=False, compare=False)
     first_input: str = field(default="", repr=False)  # findings without a file are placed there
 
     @property
@@ -50,6 +53,8 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Return the document that `--json` prints."""
         document = self.head() | {"findings": [finding.to_dict() for finding in self.findings]}
+        if self.tokens:
+            document["tokens"] = self.tokens
         if self.lists_samples:
             document["samples"] = listed_columns(self.to_arrow()).to_pylist()
         return dict(strict(document))
@@ -64,7 +69,7 @@ class Report:
         return render(self.summary, self.findings, self.settings, self.notes)
 
     def head(self) -> dict[str, Any]:
-        """Return the JSON document without its lists of findings and samples."""
+        """Return the JSON document without its lists of findings, tokens and samples."""
         return {
             **envelope(self.command, self.ok),
             "passed": self.passed,

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.spool import Spool
+from ctcaudit.util.wording import URL
 
 # The columns of every audit, in order. An audit's own, such as `loss`, follow; then `codes`.
 COLUMNS = pa.schema(
@@ -34,11 +35,13 @@ class SampleBlock:
            null is replaced by the index), line, and file (which overrides `file`). A column named
            index replaces the samples' positions. Any other columns appear in the reports too.
     keys:  for a baseline, a string for each sample that does not change when rows move.
+    transcripts: each sample's text as the dataset has it, for the review page.
     """
 
     table: pa.Table
     file: str | None = None
     keys: pa.Array | pa.ChunkedArray | None = None
+    transcripts: pa.Array | pa.ChunkedArray | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.keys, list | tuple):  # TEMPORARY
@@ -72,6 +75,8 @@ class SampleBlock:
         columns |= {name: chosen[name].cast(COLUMNS.field(name).type) for name in present}
         if columns["id"].null_count:
             columns["id"] = pc.coalesce(columns["id"], columns["index"].cast(pa.string()))
+        if pc.any(pc.match_substring(columns["id"], "://")).as_py():
+            columns["id"] = pc.replace_substring_regex(columns["id"], URL, r"://\1")
         return pa.table(columns)
 
     def shown(self, first_index: int) -> pa.Table:
@@ -112,7 +117,7 @@ class SampleStore:
     """All sample blocks of an audit, in order. Indices count from the first block's start."""
 
     def __init__(self) -> None:
-        self._tables, self._keys = Spool(), Spool()
+        self._tables, self._texts = Spool(), Spool()
         self._files: list[str | None] = []
         self._marks: list[_Marks] = []
         self._starts = [0]
@@ -123,7 +128,8 @@ class SampleStore:
     def append(self, block: SampleBlock) -> int:
         """Add a block, and return its number."""
         self._tables.append(block.table)
-        self._keys.append(pa.table({} if block.keys is None else {"key": block.keys}))
+        texts = {"keys": block.keys, "transcripts": block.transcripts}
+        self._texts.append(pa.table({k: v for k, v in texts.items() if v is not None}))
         self._files.append(block.file)
         self._marks.append(_Marks(len(block)))
         self._starts.append(len(self) + len(block))
@@ -131,8 +137,9 @@ class SampleStore:
 
     def block(self, number: int) -> tuple[int, SampleBlock]:
         """Return the index of a block's first sample, and the block."""
-        keys = next(iter(self._keys[number].columns), None)
-        return self._starts[number], SampleBlock(self._tables[number], self._files[number], keys)
+        texts = self._texts[number]
+        named = {name: texts[name] for name in texts.column_names}
+        return self._starts[number], SampleBlock(self._tables[number], self._files[number], **named)
 
     def blocks(self) -> Iterator[tuple[int, SampleBlock]]:
         """Iterate over all blocks, each with the index of its first sample."""

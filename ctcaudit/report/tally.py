@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 from ctcaudit.report.baseline import Baseline, BaselineMatcher, fingerprints
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.documents import Summary
-from ctcaudit.report.findings import Finding, FlaggedRows, worst_first
+from ctcaudit.report.findings import Finding, FlaggedRows, LeftOut, worst_first
 from ctcaudit.report.report import DEFAULT_MAX_FINDINGS, Report
 from ctcaudit.report.samples import SampleBlock, SampleStore
-from ctcaudit.util.wording import counted
+from ctcaudit.util.wording import counted, redact_urls
+
+NOT_CHECKED = "not-checked"  # only --ignore can silence this code
 
 _EMBEDDED_MEDIA_BYTES = 100 << 20  # kept in memory for the worst findings of each code
 
@@ -30,6 +32,7 @@ class Selection:
     ignored:         codes that do not count at all.
     baseline:        known findings. They are silenced, but their samples still carry the code.
     record_baseline: treat every finding as known, and return the new baseline in the report.
+    keep_transcripts: store every transcript, so that findings made at the end get theirs too.
     """
 
     max_findings: int = DEFAULT_MAX_FINDINGS
@@ -37,6 +40,7 @@ class Selection:
     ignored: frozenset[str] = frozenset()
     baseline: Baseline | None = None
     record_baseline: bool = False
+    keep_transcripts: bool = False
 
     @property
     def needs_keys(self) -> bool:
@@ -56,14 +60,15 @@ class Tally:
         self._listed: defaultdict[str, list[Finding]] = defaultdict(list)
         self._with_media: defaultdict[str, list[Finding]] = defaultdict(list)
         self._by_file: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-        self._suppressed = 0
+        self._suppressed: Counter[str] = Counter()
         self._baseline = BaselineMatcher(selection.baseline or Baseline({}))
         self._recorded: defaultdict[str, list[np.ndarray]] = defaultdict(list)
 
     def add_block(self, block: SampleBlock, flags: Sequence[FlaggedRows]) -> None:
         """Add the next block of samples, with `flags` whose rows are positions in that block."""
         first_index = len(self.samples)
-        number = self.samples.append(block)
+        kept = block if self._selection.keep_transcripts else replace(block, transcripts=None)
+        number = self.samples.append(kept)
         feasible = block.table["feasible"]
         self._verdicts["feasible"] += pc.sum(feasible).as_py() or 0
         self._verdicts["unjudged"] += feasible.null_count
@@ -84,7 +89,7 @@ class Tally:
         """Add a finding about the whole dataset."""
         key = finding.subject.encode(errors="backslashreplace")
         if finding.code in self._selection.ignored:
-            self._suppressed += 1
+            self._suppressed[finding.code] += 1
         elif not self._in_baseline(finding.code, [key], None)[0]:
             self.dataset_findings.append(finding)
             self._counts[finding.code] += 1
@@ -94,7 +99,7 @@ class Tally:
     def report(
         self, command: str, settings: dict[str, Any], notes: list[str], **summary: Any
     ) -> Report:
-        """Return the report so far. `summary` holds the command's own summary entries."""
+        """Return the report so far. `summary` holds the command's own entries, and `tokens`."""
         findings = []
         for code in CODES:
             with_media = {each.index: each for each in self._with_media[code]}
@@ -102,7 +107,7 @@ class Tally:
         findings.sort(key=lambda finding: -1 if finding.index is None else finding.index)
         by_code = {code: self._counts[code] for code in CODES if self._counts[code]}
         errors = sum(n for code, n in by_code.items() if CODES[code].severity == "error")
-        counts = {
+        counts: dict[str, Any] = {
             "samples": len(self.samples),
             "feasible": self._verdicts["feasible"],
             "infeasible": len(self.samples) - self._verdicts.total(),
@@ -113,30 +118,37 @@ class Tally:
             "by_code": by_code,
         }
         if self._selection.ignored or self._selection.needs_keys:
-            counts["suppressed"] = self._suppressed
+            counts["suppressed"] = self._suppressed.total()
         if gone := self._baseline.unmatched(self._selection.ignored):
             notes = [
                 *notes,
                 f"the baseline lists {counted(gone, 'finding')} that this run did not meet; "
                 "--write-baseline renews it",
             ]
+        left_out = [str(note) for note in notes if isinstance(note, LeftOut)]
+        if self._suppressed[NOT_CHECKED]:
+            left_out.append(f"what could not be checked was accepted by --ignore {NOT_CHECKED}")
+        if left_out:
+            counts["left_out"] = list(dict.fromkeys(left_out))
+        tokens = summary.pop("tokens", ())
         return Report(
             command,
-            settings,
-            notes,
+            redact_urls(settings),
+            [redact_urls(note) for note in notes if not isinstance(note, LeftOut)],
             cast(Summary, counts | summary),
-            findings,
+            list(map(_redacted, findings)),
             self.samples,
             lists_samples=self._selection.list_samples,
             by_file=dict(self._by_file),
             baseline={code: np.concatenate(parts) for code, parts in self._recorded.items()},
             passed=not errors,
+            tokens=tokens,
         )
 
     def _flag(self, number: int, first_index: int, block: SampleBlock, group: FlaggedRows) -> None:
         """Count and list flagged rows of the block `number`, unless they are silenced."""
         if group.code in self._selection.ignored or not len(group.rows):
-            self._suppressed += len(group.rows)
+            self._suppressed[group.code] += len(group.rows)
             return
         group = group.only(self.samples.mark(number, group.rows, group.code))
         if self._selection.needs_keys and block.keys is not None:
@@ -150,12 +162,14 @@ class Tally:
 
     def _in_baseline(self, code: str, keys: list[bytes], indices: np.ndarray | None) -> np.ndarray:
         """Return a mask of the findings that the baseline silences, or record all as known."""
+        if code == NOT_CHECKED:
+            return np.zeros(len(keys), bool)
         if self._selection.record_baseline:
             self._recorded[code].append(fingerprints(keys))
             known = np.ones(len(keys), bool)
         else:
             known = self._baseline.match(code, keys, indices)
-        self._suppressed += int(known.sum())
+        self._suppressed[code] += int(known.sum())
         return known
 
     def _worst(self, group: FlaggedRows, first_index: int) -> FlaggedRows:
@@ -195,13 +209,27 @@ def _described(group: FlaggedRows, block: SampleBlock, first_index: int) -> list
     """Build the findings of flagged rows, each with its sample's location."""
     if not len(group.rows):
         return []
-    places = block.locate(group.rows, first_index).to_pylist()
+    located = block.locate(group.rows, first_index)
+    if block.transcripts is not None:
+        located = located.append_column("transcript", block.transcripts.take(group.rows))
+    places = located.to_pylist()
     return [
         Finding(**vars(group.describe(row)) | place | {"rank": rank})  # `replace` is slower
         for row, rank, place in zip(
             group.rows.tolist(), _ranks(group).tolist(), places, strict=True
         )
     ]
+
+
+def _redacted(finding: Finding) -> Finding:
+    """Return a finding without the secrets that its URLs may hold. Transcripts stay exact."""
+    fields = {"message": finding.message, "hint": finding.hint, "id": finding.id}
+    details = {k: v for k, v in finding.details.items() if isinstance(v, str) and k != "text"}
+    if not any("://" in text for text in (*fields.values(), *details.values()) if text):
+        return finding
+    return replace(
+        finding, **redact_urls(fields), details={**finding.details, **redact_urls(details)}
+    )
 
 
 def _from_index(start: int, group: FlaggedRows) -> FlaggedRows:

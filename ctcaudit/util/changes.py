@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 from ctcaudit.errors import InputError
 
-# The change time catches a rewrite that keeps the size and restores the modification time.
-_State = tuple[int, int, int, int, int]
+# Not the change time, which also moves when only permissions, tags or links change.
+_State = tuple[int, int, int, int]
 
 _watched: ContextVar[dict[str, _State] | None] = ContextVar("watched", default=None)
 
@@ -51,7 +51,7 @@ def require_unchanged() -> None:
 
 
 def _state(name: str) -> _State | None:
-    """Return a regular file's identity, size and times, or None for anything else.
+    """Return a regular file's identity, size and modification time, or None for anything else.
 
     A pipe needs no watching, since it is copied before it is read.
     """
@@ -61,4 +61,4 @@ def _state(name: str) -> _State | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

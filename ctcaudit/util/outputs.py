@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.util.changes import require_unchanged
@@ -15,7 +18,7 @@ _unfinished: set[Path] = set()
 
 def cache_folder() -> Path:
     """Return the default folder for results that are cached between runs."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctcaudit")
+    return user_cache_path("ctcaudit", appauthor=False)
 
 
 def same_file(first: Path, second: Path) -> bool:
@@ -44,12 +47,27 @@ def check_destinations(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         earlier.append(output)
 
 
+def restrict_permissions(path: Path, sources: Iterable[Path]) -> None:
+    """Close a file or folder to the group and to others, wherever one of `sources` is closed."""
+    status, closed = path.stat(), 0
+    for source in (each.stat() for each in sources if each.is_file() or each.is_dir()):
+        if not source.st_mode & stat.S_IROTH:
+            closed |= stat.S_IRWXO
+            if not source.st_mode & stat.S_IRGRP or source.st_gid != status.st_gid:
+                closed |= stat.S_IRWXG
+    if status.st_mode & closed:
+        path.chmod(stat.S_IMODE(status.st_mode) & ~closed)
+
+
 @contextmanager
-def atomic_path(path: Path, one_of_many: bool = False) -> Iterator[Path]:
+def atomic_path(
+    path: Path, one_of_many: bool = False, sources: Sequence[Path] = ()
+) -> Iterator[Path]:
     """Yield a temporary path to write, and rename it to `path` if the block succeeds.
 
     Before the rename, raise InputError if a watched input has changed. `one_of_many` skips that
-    check, for a caller that writes many files and checks with the last one.
+    check, for a caller that writes many files and checks with the last one. A copy of some
+    `sources` is never more readable than they are.
     """
     try:
         if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
@@ -60,11 +78,13 @@ def atomic_path(path: Path, one_of_many: bool = False) -> Iterator[Path]:
         _unfinished.add(scratch)
         try:
             scratch.touch(exist_ok=False)
+            restrict_permissions(scratch, sources)
             yield scratch
             with open(scratch, "rb+") as file:
                 os.fsync(file.fileno())  # a full disk may show only now
             with suppress(FileNotFoundError):
                 shutil.copymode(target, scratch)
+            restrict_permissions(scratch, sources)
             if not one_of_many:
                 require_unchanged()
             scratch.replace(target)

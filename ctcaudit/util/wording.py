@@ -1,7 +1,11 @@
 """Helpers for messages: plurals, quoting, escaping and display width."""
 
 import re
+import shlex
+import sys
 import unicodedata
+from collections.abc import Iterable
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -10,6 +14,8 @@ _JOINERS = "\u200c\u200d"  # ordinary spelling in Persian, Indic scripts and emo
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # GitHub and Azure runners obey `##[error]` and `##vso[...]` anywhere in a line.
 RUNNER_COMMAND = re.compile(r"(?<=#)#(?=(?:vso)?\[)")
+# Group 1 is the host and path. Punctuation after a query belongs to the sentence around it.
+URL = r"""://(?:[^/?\s]*@)?([^?\s'"]*)(?:\?[^\s'"]*[^\s'",.:;)])?"""
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -35,7 +41,36 @@ def _visible_character(character: str) -> str:
 
 def quoted(text: str, limit: int = 60) -> str:
     """Return a user's value in quotes for a message, cut to `limit` characters."""
+    text = redact_urls(text)  # once it is cut, a password would not be recognised
     return f"'{text}'" if len(text) <= limit else f"'{text[: limit - 3]}...'"
+
+
+def redact_urls(value: Any) -> Any:
+    """Remove the user part and the query of each URL in a text, or in lists and dicts of texts.
+
+    >>> redact_urls("'https://me:secret@host/a.wav?token=1' is a URL")
+    "'https://host/a.wav' is a URL"
+    """
+    if isinstance(value, str):
+        return re.sub(URL, r"://\1", value) if "://" in value else value
+    if isinstance(value, dict):
+        return {key: redact_urls(item) for key, item in value.items()}
+    return type(value)(map(redact_urls, value)) if type(value) in (list, tuple) else value
+
+
+def quote_word(word: str) -> str:
+    """Quote one word of a suggested command for the user's shell, which is cmd.exe on Windows."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w@+=:,./\\-]+", word):
+        return word
+    # A quote is doubled, and so are the backslashes before one, the closing quote included.
+    return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'
+
+
+def shell_command(words: Iterable[str]) -> str:
+    """Join words into a command that the user can paste."""
+    return " ".join(map(quote_word, words))
 
 
 def escape_controls(text: str) -> str:

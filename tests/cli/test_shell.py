@@ -1,6 +1,7 @@
 """Exit codes, errors and outputs: what every command gets from the shell."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 import ctcaudit
 from ctcaudit.cli.config import Configuration
+from ctcaudit.cli.flags import flags_of
 from ctcaudit.cli.main import main
 from ctcaudit.cli.parsing import parse
 from ctcaudit.options.commands import COMMANDS
@@ -31,7 +33,7 @@ def test_version_and_help():
     assert run_cli("--version").stdout == f"ctcaudit {__version__}\n"
     overview = run_cli("--help")
     assert overview.code == 0
-    assert all(f"│ {name} " in overview.stdout for name in COMMANDS)
+    assert all(f"\n  {name} " in overview.stdout for name in COMMANDS)
     assert (run_cli().code, run_cli().stderr) == (2, overview.stdout)
     assert run_cli("check", "--help").stdout == run_cli("check", "-h").stdout
 
@@ -39,8 +41,12 @@ def test_version_and_help():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help_with_examples(name):
     result = run_cli(name, "--help")
+    lines = result.stdout.splitlines()
     assert result.code == 0
-    assert f"ctcaudit {name}" in result.stdout.partition("Examples:")[2]
+    examples = COMMANDS[name].__doc__.partition("Examples:")[2].strip().splitlines()
+    assert examples and {line.strip() for line in examples} <= set(map(str.strip, lines))
+    assert not re.search(r"<(bool|str|list|path)", result.stdout)
+    assert all(f"--{f.key}" in result.stdout for f in flags_of(name) if not f.option.positional)
 
 
 def test_help_imports_nothing_heavy():

@@ -36,15 +36,13 @@ def append(path):
     path.write_bytes(path.read_bytes() * 2)
 
 
-def rewrite_in_secret(path):
-    """The size and the modification time stay as they were."""
+def rewrite_with_the_same_size(path):
     before = path.stat()
-    while path.stat().st_ctime_ns == before.st_ctime_ns:
+    while path.stat().st_mtime_ns == before.st_mtime_ns:
         path.write_bytes(path.read_bytes())
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-CHANGES = [empty, replace, append, rewrite_in_secret, os.remove]
+CHANGES = [empty, replace, append, rewrite_with_the_same_size, os.remove]
 
 
 def on_first_call(monkeypatch, owner, name, action):
@@ -111,9 +109,10 @@ def test_in_python(folder, monkeypatch):
         ctcaudit.check("m.csv")
 
 
-def test_reading_a_file_and_writing_beside_it_are_no_change(folder, monkeypatch):
+def test_reading_a_file_or_changing_its_permissions_is_no_change(folder, monkeypatch):
     def busy():
         (folder / "copy.csv").write_bytes((folder / "m.csv").read_bytes())
+        (folder / "m.csv").chmod(0o400)
 
     on_first_call(monkeypatch, FitCheck, "block", busy)
     assert run_cli("check", "m.csv", "--write-clean", "clean.csv").code == 1

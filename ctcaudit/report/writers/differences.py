@@ -1,13 +1,15 @@
 """Find where a label and the model's decoding differ."""
 
 import re
-from typing import NamedTuple
+import unicodedata
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 Stretch = tuple[int, int]  # [start, stop) in a text
 
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese have no spaces, so each character is a word.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\uffef\U00020000-\U0003ffff"
-_WORD = re.compile(rf"[^\s{_UNSPACED}]+|\S")
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\uffef\U00020000-\U0003ffff"
+_WORD = re.compile(rf"[^\s{UNSPACED}]+|\S")
 _CHARACTER = re.compile(".", re.DOTALL)
 
 
@@ -21,12 +23,41 @@ class Difference(NamedTuple):
 def differences(label: str, decoded: str) -> list[Difference]:
     """Return the runs of words that differ, or of characters if only the spacing does.
 
+    Case, accents and punctuation that the decoding lacks count only if nothing else differs.
+
+    >>> differences("Good mourning, José!", "GOOD MORNING JOSE")
+    [Difference(label=(5, 14), decoded=(5, 12))]
     >>> differences("the cat sat", "the hat sat")
     [Difference(label=(4, 7), decoded=(4, 7))]
     >>> differences("the sat", "the cat sat")
     [Difference(label=(4, 4), decoded=(4, 7))]
     """
-    return _between(label, decoded, _WORD) or character_differences(label, decoded)
+    one_case, plain = decoded in (decoded.upper(), decoded.lower()), decoded.isascii()
+
+    def as_the_model_writes(word: str) -> str:
+        word = unicodedata.normalize("NFKD", word) if plain else word
+        kept = "".join(each for each in word if each.isalnum() or each in decoded)
+        return kept.casefold() if one_case else kept
+
+    return (
+        _between(label, decoded, _WORD, as_the_model_writes)
+        or _between(label, decoded, _WORD)
+        or character_differences(label, decoded)
+    )
+
+
+def span_range(label: str, span: Mapping[str, Any]) -> Stretch | None:
+    """Return where a span lies in the label: as it states, or where its text occurs just once."""
+    if "start_char" in span:
+        return span["start_char"], span["end_char"]
+    pattern = rf"(?<![^\W{UNSPACED}]){re.escape(span['label'])}(?![^\W{UNSPACED}])"
+    found = list(re.finditer(pattern, label, re.IGNORECASE)) if span["label"] else []
+    return found[0].span() if len(found) == 1 else None
+
+
+def touches(first: Stretch, second: Stretch) -> bool:
+    """Return whether two ranges overlap or meet."""
+    return first[0] <= second[1] and second[0] <= first[1]
 
 
 def character_differences(label: str, decoded: str) -> list[Difference]:
@@ -34,11 +65,13 @@ def character_differences(label: str, decoded: str) -> list[Difference]:
     return _between(label, decoded, _CHARACTER)
 
 
-def _between(label: str, decoded: str, unit: re.Pattern[str]) -> list[Difference]:
+def _between(
+    label: str, decoded: str, unit: re.Pattern[str], key: Callable[[str], str] = str
+) -> list[Difference]:
     from rapidfuzz.distance import Indel  # late, since most reports have no decoding
 
-    ours, theirs = list(unit.finditer(label)), list(unit.finditer(decoded))
-    edits = Indel.opcodes([each[0] for each in ours], [each[0] for each in theirs])
+    ours, theirs = ([m for m in unit.finditer(text) if key(m[0])] for text in (label, decoded))
+    edits = Indel.opcodes([key(each[0]) for each in ours], [key(each[0]) for each in theirs])
     found, a, b = [], 0, 0
     for same in edits.as_matching_blocks():  # the last is empty, and lies at both ends
         if (a, b) != (same.a, same.b):

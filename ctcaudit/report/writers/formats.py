@@ -15,14 +15,22 @@ if TYPE_CHECKING:
     from ctcaudit.report.report import Report
 
 Format = Literal["text", "json", "sarif", "junit", "github", "html", "jsonl", "csv", "parquet"]
+TEXT_LIMIT = 10
 
 
 @dataclass(frozen=True)
 class View:
-    """The options that affect how a report is written: --all, and --fail-on warning."""
+    """The options that affect how a report is written.
+
+    text_limit: how many entries of each code the text report shows; 0 shows all that are listed.
+    inputs, flags: the command's arguments, less its outputs, for the page to suggest commands.
+    """
 
     every_sample: bool = False
     warnings_fail: bool = False
+    text_limit: int = 0
+    inputs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
 
 
 class _Writer(NamedTuple):
@@ -33,7 +41,7 @@ class _Writer(NamedTuple):
 
 
 _WRITERS = {
-    "text": _Writer("text", "write", (".txt",), 10),
+    "text": _Writer("text", "write", (".txt",), 1000),  # which it groups, and cuts to TEXT_LIMIT
     "json": _Writer("json_report", "write", (".json",), 1000),
     "sarif": _Writer("sarif", "write", (".sarif", ".sarif.json"), 1000),
     "junit": _Writer("junit", "write", (".xml",), 1000),

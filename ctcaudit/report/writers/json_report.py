@@ -10,9 +10,11 @@ from ctcaudit.report.writers.sample_rows import json_objects
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
-    """Write the report, with each finding and each sample on a line of its own."""
+    """Write the report, with each finding, token and sample on a line of its own."""
     stream.write(dumps(report.head()).removesuffix("\n}\n").encode())
     _write_list("findings", (one_line(each.to_dict()).encode() for each in report.findings), stream)
+    if report.tokens:
+        _write_list("tokens", (one_line(each).encode() for each in report.tokens), stream)
     if report.lists_samples:
         tables = (listed_columns(table) for table in report.store.tables() if table.num_rows)
         _write_list("samples", (json_objects(table, ",\n    ") for table in tables), stream)

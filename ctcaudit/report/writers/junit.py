@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.report import Report
+from ctcaudit.report.tally import NOT_CHECKED
 from ctcaudit.report.writers import phrases
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.text import describe
@@ -66,7 +67,8 @@ def _case(file: str, code: str, count: int, findings: list[Finding], view: View)
 
 def _is_silenced(code: str, report: Report) -> bool:
     settings = report.settings
-    return code in settings.get("ignore", ()) or code not in settings.get("select", CODES)
+    selected = [*settings.get("select", CODES), NOT_CHECKED]
+    return code in settings.get("ignore", ()) or code not in selected
 
 
 def _count_cases(element: Element) -> None:

@@ -10,6 +10,8 @@ from ctcaudit.report.findings import Finding, worst_first
 from ctcaudit.util.wording import counted
 
 _LONGEST_ID = 200
+_MOST_CANDIDATES = 5
+_ANOTHER_TEXT = 0.5  # above this error rate, a decoding has too little in common with the label
 # These codes' messages continue the sample's name, as in `utt4 needs 6 frames`. Others get a colon.
 _PREDICATES = {
     "too-few-frames",
@@ -75,9 +77,19 @@ def sample_name(finding: Finding) -> str:
     id = None if finding.id == str(finding.index) else finding.id
     if finding.index is not None and (dataset := finding.details.get("dataset")):
         return f"{dataset}[{finding.index}]" + (f" ({id})" if id else "")
+    if candidates := finding.details.get("candidates"):
+        more = ", ..." if len(candidates) > _MOST_CANDIDATES else ""
+        listed = ", ".join(map(str, candidates[:_MOST_CANDIDATES]))
+        return f"{finding.details.get('dataset') or 'dataset'}[one of {listed}{more}]"
     if finding.id is None:
-        return "an untraced sample" if "label" in finding.details else ""
+        return "an unidentified sample" if "label" in finding.details else ""
     return f"sample {finding.id}" if id is None else id
+
+
+def reads_another_text(finding: Finding) -> bool:
+    """Return whether a suspect's decoding is so unlike its label that spans would be noise."""
+    details = finding.details
+    return len(details.get("spans", ())) != 1 and (details.get("cer") or 0) > _ANOTHER_TEXT
 
 
 def span_place(span: Mapping[str, Any]) -> str:
@@ -107,7 +119,10 @@ def verdict_colour(summary: Summary) -> str:
 
 
 def sample_counts(summary: Summary) -> str:
-    """Return the sample counts in words, such as `12 samples: 9 feasible, 3 infeasible`."""
+    """Return the sample counts in words, as in `12 samples: 9 feasible, 3 infeasible`.
+
+    They are followed by what was left out on purpose.
+    """
     counts: Mapping[str, Any] = summary
     kinds = [kind for kind in ("feasible", "infeasible", "unjudged") if counts[kind]]
     has_count = summary["samples"] or "calls" in summary  # a training has no input but its calls
@@ -120,7 +135,7 @@ def sample_counts(summary: Summary) -> str:
         text += f"; {counted(summary['skipped'], 'more row')} skipped"
     if summary.get("suppressed"):
         text += f"; {counted(summary['suppressed'], 'finding')} suppressed"
-    return text
+    return "; ".join([text, *counts.get("left_out", ())])
 
 
 def split(summary: Summary) -> str:
@@ -129,7 +144,9 @@ def split(summary: Summary) -> str:
     if not done:
         return ""
     clean = _amount(done["clean"], done["clean_hours"])
-    return f"Clean: {clean}. Rejected: {_amount(done['rejected'], done['rejected_hours'])}."
+    rejected = _amount(done["rejected"], done["rejected_hours"])
+    causes = ", ".join(f"{count:,} {code}" for code, count in done.get("by_code", {}).items())
+    return f"Clean: {clean}. Rejected: {rejected}{f' ({causes})' if causes else ''}."
 
 
 def _amount(samples: int, hours: float | None) -> str:

@@ -1,11 +1,9 @@
 """The text output of `ctcaudit plan`."""
 
-import shlex
-
 from ctcaudit.report.documents import CandidateEntry, PlanBody
 from ctcaudit.report.writers.layout import Palette, header, table
 from ctcaudit.report.writers.phrases import duration
-from ctcaudit.util.wording import counted, escape_controls
+from ctcaudit.util.wording import counted, escape_controls, shell_command
 
 
 def render(plan: PlanBody, paint: Palette) -> str:
@@ -66,7 +64,7 @@ def _describe(row: CandidateEntry) -> str:
 
 
 def _check_line(row: CandidateEntry) -> list[str]:
-    flags = escape_controls(shlex.join(row["arguments"]))
+    flags = escape_controls(shell_command(row["arguments"]))
     return (
         [f"For the details, run 'ctcaudit check' with your common flags and {flags}"]
         if flags

@@ -23,7 +23,7 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
     """Write one run, with a rule for every code and a result for each of the worst findings."""
     findings = phrases.worst(report.findings, MOST_RESULTS)
     omitted = report.summary["errors"] + report.summary["warnings"] - len(findings)
-    notes = list(report.notes)
+    notes = [*report.notes, *report.summary.get("left_out", ())]
     if omitted:
         notes.append(
             f"The worst findings are listed; {counted(omitted, 'more is', 'more are')} not."

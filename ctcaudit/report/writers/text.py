@@ -1,14 +1,15 @@
 """The text report: settings, losses, findings and the verdict."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO
 
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.findings import Excerpt, Finding
 from ctcaudit.report.report import Report
 from ctcaudit.report.writers import phrases
-from ctcaudit.report.writers.differences import differences
+from ctcaudit.report.writers.differences import differences, span_range, touches
 from ctcaudit.report.writers.excerpt_window import window
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.layout import PLAIN, Palette, header, labelled, table
@@ -16,6 +17,7 @@ from ctcaudit.report.writers.sample_table import sample_table
 from ctcaudit.util.wording import counted, escape_controls, quoted, width
 
 _EXCERPT_COLUMNS = 72
+_MOST_DROPPED, _MOST_RARE = 30, 6  # tokens named in one line
 _SIDES = ("label", "decoded")
 _FEW_FINDINGS = 5  # so few need no table of counts
 _SENTENCE_BREAK = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
@@ -28,11 +30,15 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
 
 def lines(report: Report, view: View, paint: Palette = PLAIN) -> Iterator[str]:
     """Yield the report a line at a time, so that a long one need not be in memory."""
-    yield from header(report.command, report.settings, report.notes, paint)
+    settings, counts = report.settings, report.summary["by_code"]
+    if tokens := report.tokens:
+        rarest = _with_counts(tokens, _MOST_RARE)
+        settings = settings | {"tokens": f"{len(tokens):,} distinct; the rarest: {rarest}"}
+    yield from header(report.command, settings, report.notes, paint)
     paragraphs = [
         sample_table(report, view.every_sample, paint),
         *(
-            _findings(report, code, listed, paint)
+            _findings(counts[code], listed, view.text_limit, paint)
             for code, listed in phrases.by_code(report.findings, report.summary).items()
         ),
         _counts(report, paint),
@@ -60,22 +66,51 @@ def describe(findings: Iterable[Finding], paint: Palette = PLAIN) -> Iterator[st
         advised = sentences
 
 
-def _findings(report: Report, code: str, listed: list[Finding], paint: Palette) -> Iterator[str]:
-    yield from describe(listed, paint)
-    if hidden := report.summary["by_code"][code] - len(listed):
-        yield paint.dim(f"... and {hidden:,} more {code}; --max-findings 0 lists them all")
+def _findings(total: int, listed: list[Finding], limit: int, paint: Palette) -> Iterator[str]:
+    """Yield the lines for one code, with a single entry for findings that share one cause."""
+    groups: dict[object, list[Finding]] = {}
+    for number, finding in enumerate(listed):
+        cause = finding.details.get("dropped") or finding.details.get("path")
+        key = (cause, finding.message) if isinstance(cause, str) else "dropped" if cause else number
+        groups.setdefault(key, []).append(finding)
+    shown = list(groups.values())[: limit or None]
+    yield from describe(map(_merged, shown), paint)
+    if hidden := total - sum(map(len, shown)):
+        yield paint.dim(
+            f"... and {hidden:,} more {listed[0].code}; --max-findings 0 lists them all"
+        )
+
+
+def _merged(group: list[Finding]) -> Finding:
+    """Return one finding for all samples of a faulty file, or for all dropped tokens."""
+    first = group[0]
+    if len(group) == 1:
+        return first
+    if not first.details.get("dropped"):
+        more = counted(len(group) - 1, "more sample")
+        return replace(first, message=f"{first.message} (also for {more})")
+    tokens = _with_counts([each.details for each in group], _MOST_DROPPED)
+    message = f"{len(group):,} tokens are not in the vocabulary, so they are dropped: {tokens}"
+    own_hints = (each.hint for each in group if each.hint != CODES[each.code].hint)
+    return replace(first, message=message, hint=next(own_hints, ""))
+
+
+def _with_counts(tokens: Sequence[Mapping[str, Any]], most: int) -> str:
+    listed = [f"{quoted(each['token'], 20)} ({each['count']:,})" for each in tokens[:most]]
+    return ", ".join(listed) + (", ..." if len(tokens) > most else "")
 
 
 def _comparison(label: str, finding: Finding, paint: Palette) -> Iterator[str]:
     """Yield the label above the decoding, both cut around the worst span, and a line per span."""
     decoded, spans = finding.details["decoded"], finding.details.get("spans", [])
     found = differences(label, decoded)
+    if phrases.reads_another_text(finding):
+        found, spans = [], []
     in_worst_span = [
         each
         for span in spans[:1]
         for each in found
-        if label[slice(*each.label)] in span["label"]
-        and decoded[slice(*each.decoded)] in span["decoded"]
+        if (place := span_range(label, span)) and touches(each.label, place)
     ]
     shown = in_worst_span or found
     for text, marks, caption in (
@@ -129,7 +164,6 @@ def _verdict(report: Report, paint: Palette) -> list[str]:
     totals = (
         f"{colour(phrases.verdict(report.summary))} in {phrases.sample_counts(report.summary)}."
     )
-    return [
-        totals,
-        *filter(None, [phrases.split(report.summary), escape_controls(report.exit_reason)]),
-    ]
+    sentences = [totals, escape_controls(report.exit_reason), phrases.split(report.summary)]
+    lines = list(filter(None, sentences))
+    return [" ".join(lines)] if "left_out" in report.summary else lines  # it must be in the last
