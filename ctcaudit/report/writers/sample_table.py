@@ -24,12 +24,12 @@ _COUNTS = {"label_length": "labels", "min_frames": "needs", "frames": "frames"}
 def sample_table(report: Report, every_sample: bool, paint: Palette) -> Iterator[str]:
     """Yield the table's lines: every sample, or the worst losses, or nothing if there are none."""
     total = report.summary["samples"]
-    if not total or not (every_sample or has_losses(report)):
+    if not total or not (every_sample or has_column(report, "loss")):
         return
     chosen = None
     if total > WHOLE_BATCH and not every_sample:
         chosen = worst_samples(report, HIGHEST)
-    elif _has(report, "misfit"):
+    elif has_column(report, "misfit"):
         chosen = _worst_of(report.to_arrow(), total)
 
     def pages() -> Iterator[pa.Table]:
@@ -54,12 +54,8 @@ def sample_table(report: Report, every_sample: bool, paint: Palette) -> Iterator
         yield f"  {paint.bold(loss)}"
 
 
-def has_losses(report: Report) -> bool:
-    """Return whether the report's samples have a loss column."""
-    return _has(report, "loss")
-
-
-def _has(report: Report, column: str) -> bool:
+def has_column(report: Report, column: str) -> bool:
+    """Return whether the sample table has a column, such as `loss` if the samples were scored."""
     first = next(report.store.blocks(), None)
     return first is not None and column in first[1].table.column_names
 

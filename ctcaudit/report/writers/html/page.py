@@ -1,20 +1,25 @@
-"""The HTML report: one file that needs no network, and stays under 10 MB whatever the data."""
+"""The HTML report: one file that needs no network, and whose size is bounded whatever the data."""
 
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, BinaryIO
 
-from ctcaudit.report.findings import Finding
+from ctcaudit.report.decisions_csv import COLUMNS
 from ctcaudit.report.report import Report
 from ctcaudit.report.writers import phrases, sample_table
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.html import charts
-from ctcaudit.report.writers.html.passages import compared, passage
-from ctcaudit.report.writers.html.previews import Picture, Sound, preview
+from ctcaudit.report.writers.html.passages import passage, transcript_lines
+from ctcaudit.report.writers.html.previews import Preview, previews
+from ctcaudit.report.writers.html.review import (
+    Sample,
+    group_by_sample,
+    review_data,
+    suggested_commands,
+)
 from ctcaudit.report.writers.html.templates import PAGE, PARTS, SCRIPT
 from ctcaudit.report.writers.layout import PLAIN
 from ctcaudit.util.version import __version__
@@ -22,67 +27,73 @@ from ctcaudit.util.version import __version__
 MOST_FINDINGS = 2000
 MOST_PREVIEWS = 300
 MOST_LOSSES = 500
-MOST_SPANS = 5  # of one finding
+MOST_TOKENS = 2000
 FINDINGS_BYTES = 2_800_000
-PREVIEW_BYTES = 5_500_000
 LOSSES_BYTES = 1_000_000
+PREVIEW_BYTES = 5_000_000
+NEEDED_PREVIEW_BYTES = 50_000_000  # for samples that cannot be judged without one
 
 
 def write(report: Report, view: View, stream: BinaryIO) -> None:
     """Write the page, with as many of the worst findings and losses as it has room for."""
-    findings = phrases.worst(report.findings, MOST_FINDINGS)
-    has_counts = any("frames" in finding.details for finding in findings)
-    rows = _within((_row(each, None, has_counts) for each in findings), FINDINGS_BYTES)
-    findings = findings[: len(rows)]
-    review_key = _digest("".join(rows))  # names this report's decisions in the browser's storage
-    previews = _previews(findings)
-    for number, copy in previews.items():
-        rows[number] = _row(findings[number], copy, has_counts)
+    is_ranked = sample_table.has_column(report, "misfit")
+    findings = phrases.worst(report.findings, len(report.findings))
+    if is_ranked:  # errors need no review, since a clean copy leaves them out anyway
+        findings.sort(key=lambda each: each.is_of_a_sample and each.code != "suspect-label")
+    general = [each for each in findings if not each.is_of_a_sample][: MOST_FINDINGS // 2]
+    of_samples = [each for each in findings if each.is_of_a_sample]
+    samples = group_by_sample(of_samples[: MOST_FINDINGS - len(general)])
+    general_rows = _within(map(PARTS.general_finding, general), FINDINGS_BYTES // 4)
+    data, _ = review_data(samples, report.decisions, report.first_input)
+    room = FINDINGS_BYTES - sum(len(row.encode()) for row in general_rows.values())
+    samples = [samples[n] for n in _within(map(_card, samples, data), room)]
+    data, other_decisions = review_data(samples, report.decisions, report.first_input)
+    copies = _previews(samples)
+    listed = [*(general[n] for n in general_rows), *(f for s in samples for f in s.findings)]
     fits = charts.collect(report.store)
     page = PAGE.render(
         report=report,
         summary=report.summary,
-        source=report.first_input,
+        review_first=is_ranked,
+        general=general_rows.values(),
+        cards=list(map(_card, samples, data, copies)),
+        sample_codes=Counter(each.code for sample in samples for each in sample.findings),
+        listed=Counter(each.code for each in listed),
+        without_preview=sum(1 for s, c in zip(samples, copies, strict=True) if s.media and not c),
+        csv={"columns": COLUMNS, "others": other_decisions},
+        commands=suggested_commands(report.command, view),
         figures=(charts.scatter(fits), charts.histogram(fits)) if len(fits.counts) else None,
-        findings=list(zip(findings, rows, strict=True)),
-        has_counts=has_counts,
-        listed=Counter(finding.code for finding in findings),
-        without_preview=sum(1 for finding in findings if finding.media) - len(previews),
-        review_key=review_key,
-        losses=_losses(report) if sample_table.has_losses(report) else None,
+        losses=_losses(report) if sample_table.has_column(report, "loss") else None,
+        tokens=_within(map(PARTS.token_row, report.tokens[:MOST_TOKENS]), LOSSES_BYTES // 2),
         script=SCRIPT,
-        script_hash=_digest(SCRIPT),
+        script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
         version=__version__,
     )
     stream.write(page.encode())
 
 
-def _row(finding: Finding, copy: Sound | Picture | None, has_counts: bool) -> str:
-    label = decoded = None
-    if excerpt := finding.excerpt:
-        if isinstance(finding.details.get("decoded"), str):
-            label, decoded = compared(excerpt.text, finding.details["decoded"])
-        elif excerpt.text:
-            label = passage(excerpt.text, excerpt.marks)
-            label = replace(label, whole=label.whole and excerpt.whole)
-    sound, picture = (copy, None) if isinstance(copy, Sound) else (None, copy)
-    spans = finding.details.get("spans", [])[:MOST_SPANS]
-    return PARTS.finding_row(finding, label, decoded, spans, sound, picture, has_counts)
+def _card(sample: Sample, data: dict[str, Any], copies: Sequence[Preview] = ()) -> str:
+    return PARTS.card(sample, data, *transcript_lines(sample), copies)
 
 
-def _previews(findings: list[Finding]) -> dict[int, Sound | Picture]:
-    """Return the previews that fit in the page, by the position of their finding."""
-    copy_of = cache(preview)
-    previews, room = {}, PREVIEW_BYTES
-    for number, finding in enumerate(findings):
-        if copy_of.cache_info().currsize >= MOST_PREVIEWS or room < PREVIEW_BYTES // 50:
+def _previews(samples: list[Sample]) -> list[Sequence[Preview]]:
+    """Return each sample's previews, if there is room. Those that a decision needs come first."""
+    make = cache(previews)
+    found: list[Sequence[Preview]] = [()] * len(samples)
+    used = 0
+    for number in sorted(range(len(samples)), key=lambda n: not samples[n].needs_preview):
+        sample = samples[number]
+        room = (NEEDED_PREVIEW_BYTES if sample.needs_preview else PREVIEW_BYTES) - used
+        is_enough = not sample.needs_preview and make.cache_info().currsize >= MOST_PREVIEWS
+        if is_enough or room < PREVIEW_BYTES // 50:
             break
-        spans = finding.details.get("spans") or [{}]
-        copy = finding.media and copy_of(finding.media, spans[0].get("start_seconds") or 0.0)
-        if copy and len(copy.url) <= room:
-            previews[number] = copy
-            room -= len(copy.url) + 2000  # with its markup
-    return previews
+        if sample.media:
+            timed = (each for each in sample.spans if each.get("start_seconds") is not None)
+            copies = make(sample.media, *((s["start_seconds"], s["end_seconds"]) for s in timed))
+            size = sum(len(each.url) + 2000 for each in copies)  # with its markup
+            if size <= room:
+                found[number], used = copies, used + size
+    return found
 
 
 def _losses(report: Report) -> dict[str, Any]:
@@ -99,19 +110,14 @@ def _losses(report: Report) -> dict[str, Any]:
         )
         for number, sample in enumerate(samples.to_pylist())
     )
-    return {"titles": titles, "numeric": numeric, "rows": _within(rows, LOSSES_BYTES)}
+    return {"titles": titles, "numeric": numeric, "rows": _within(rows, LOSSES_BYTES).values()}
 
 
-def _within(rows: Iterable[str], room: int) -> list[str]:
-    """Return the leading rows that fit in `room` bytes."""
-    kept = []
-    for row in rows:
-        room -= len(row.encode())
-        if room < 0:
-            break
-        kept.append(row)
+def _within(rows: Iterable[str], room: int) -> dict[int, str]:
+    """Return the rows that fit in `room` bytes, by position. A row that is too large is skipped."""
+    kept = {}
+    for number, row in enumerate(rows):
+        if (size := len(row.encode())) <= room:
+            kept[number] = row
+            room -= size
     return kept
-
-
-def _digest(text: str) -> str:
-    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,13 +1,21 @@
 """Split a label or a decoding into marked, plain and folded pieces for the page."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from ctcaudit.report.writers.differences import Stretch, character_differences, differences
+from ctcaudit.report.findings import Excerpt
+from ctcaudit.report.writers.differences import (
+    Stretch,
+    character_differences,
+    differences,
+    span_range,
+    touches,
+)
+from ctcaudit.report.writers.html.review import Sample
+from ctcaudit.report.writers.phrases import reads_another_text
 from ctcaudit.util.wording import width
 
 MOST_CHARACTERS = 10_000  # of one text; a longer one is cut, from shortly before its first mark
@@ -26,15 +34,9 @@ class Piece(NamedTuple):
     look: Look
 
 
-@dataclass(frozen=True)
-class Passage:
-    """A text in pieces. If it is not `whole`, the pieces hold only a part of it."""
-
-    pieces: list[Piece]
-    whole: bool
-
-
-def passage(text: str, marks: Sequence[Stretch] = (), stressed: Iterable[Stretch] = ()) -> Passage:
+def passage(
+    text: str, marks: Sequence[Stretch] = (), stressed: Iterable[Stretch] = ()
+) -> list[Piece]:
     """Split `text` at its `marks`, and at the `stressed` ranges that stand out within them."""
     whole = len(text) <= MOST_CHARACTERS
     first = 0 if whole else max(0, min(marks, default=(0, 0))[0] - _CONTEXT)
@@ -66,24 +68,66 @@ def passage(text: str, marks: Sequence[Stretch] = (), stressed: Iterable[Stretch
         for look, run in groupby(cells, key=lambda cell: cell.look)
     ]
     before, after = first > 0, first + len(kept) < len(text)
-    return Passage([Piece("", "cut")] * before + pieces + [Piece("", "cut")] * after, whole)
+    return [Piece("", "cut")] * before + pieces + [Piece("", "cut")] * after
 
 
-def compared(label: str, decoded: str) -> tuple[Passage, Passage]:
-    """Return both texts with differing words marked, and differing characters in similar words."""
+def transcript_lines(sample: Sample) -> tuple[list[Piece], list[Piece] | None]:
+    """Return a sample's transcript with its faults marked, and the model's reading, if any."""
+    text, suspect = sample.text, sample.suspect
+    if suspect is None:
+        excerpts = [each.excerpt for each in sample.findings if each.excerpt]
+        if sample.label is None and excerpts:
+            return passage(excerpts[0].text, excerpts[0].marks), None
+        return passage(text, [mark for each in excerpts for mark in _marks_in(text, each)]), None
+    decoded = suspect.details["decoded"]
+    if reads_another_text(suspect):
+        return passage(text), passage(decoded)
+    places = [span_range(text, span) for span in sample.spans]
+    return compared(text, decoded, [] if None in places else list(filter(None, places)))
+
+
+def compared(
+    label: str, decoded: str, places: Sequence[Stretch] = ()
+) -> tuple[list[Piece], list[Piece]]:
+    """Return both texts with differing words marked, and differing characters in similar words.
+
+    If `places` of the label are given, only those are marked.
+    """
     words = differences(label, decoded)
+    words = [w for w in words if not places or any(touches(w.label, each) for each in places)]
     in_label, in_decoded = [], []
     for (a, b), (c, d) in words:
-        characters = character_differences(label[a:b], decoded[c:d])
-        similarity = Indel.normalized_similarity(label[a:b], decoded[c:d])
+        ours, theirs = label[a:b], decoded[c:d]
+        if decoded.isupper() or decoded.islower():
+            ours, theirs = _lower(ours), _lower(theirs)
+        characters = character_differences(ours, theirs)
+        similarity = Indel.normalized_similarity(ours, theirs)
         if similarity >= _SIMILAR and len(characters) <= _MOST_STRESSED:
             for (e, f), (g, h) in characters:
                 in_label.append((a + e, a + f))
                 in_decoded.append((c + g, c + h))
     return (
-        passage(label, [each.label for each in words], in_label),
+        passage(label, places or [each.label for each in words], in_label),
         passage(decoded, [each.decoded for each in words], in_decoded),
     )
+
+
+def _marks_in(transcript: str, excerpt: Excerpt) -> list[Stretch]:
+    """Move the marks of a cleaned and tokenized label to the same characters of its transcript."""
+    if excerpt.text == transcript or not excerpt.marks:
+        return list(excerpt.marks)
+    ours, theirs = _lower(excerpt.text), _lower(transcript[:MOST_CHARACTERS])
+    return [
+        (max(start, same.a) + same.b - same.a, min(stop, same.a + same.size) + same.b - same.a)
+        for same in Indel.opcodes(ours, theirs).as_matching_blocks()
+        for start, stop in excerpt.marks
+        if max(start, same.a) < min(stop, same.a + same.size)
+    ]
+
+
+def _lower(text: str) -> str:
+    """Return `text` in lower case, with every character in its place."""
+    return "".join(character.lower()[0] for character in text)
 
 
 def _surroundings(text: str, mark: Stretch) -> Stretch:

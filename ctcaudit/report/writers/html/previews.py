@@ -16,7 +16,8 @@ from ctcaudit.report.findings import Media
 LONGEST_SECONDS = 30
 LARGEST_IMAGE = (4000, 160)
 _SMALL_WAV_SAMPLES = 24_000  # an encoder's padding would distort clips this short
-_MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+_MP3_RATE = 16_000
+_CONTEXT_SECONDS = 3  # on each side of a span in a long clip
 _LARGEST_COPY_BYTES = 500_000
 _WAVE_BARS = 80
 
@@ -41,20 +42,21 @@ class Picture:
     height: int
 
 
-def preview(media: Media, centre_seconds: float = 0.0) -> Sound | Picture | None:
-    """Return a copy of the media as a data URL, or None if it cannot be decoded.
+Preview = Sound | Picture
 
-    Of a long clip, only the part around `centre_seconds` is copied.
+
+def previews(media: Media, *spans: tuple[float, float]) -> Sequence[Preview]:
+    """Return the media as data URLs, or nothing if it cannot be decoded.
+
+    A long clip is cut to its start or, given `spans` in ascending seconds, to parts around those.
     """
     if isinstance(media.source, str) and not os.path.isfile(media.source):
-        return None
+        return ()
     try:
         with _opened(media) as file:
-            if media.kind == "audio":
-                return _sound(file, media, centre_seconds)
-            return _picture(file, media)
+            return _sounds(file, media, spans) if media.kind == "audio" else [_picture(file, media)]
     except Exception:  # these files are the suspect ones, and decoders fail in many ways
-        return None
+        return ()
 
 
 def _opened(media: Media) -> IO[bytes]:
@@ -68,29 +70,52 @@ def _opened(media: Media) -> IO[bytes]:
         return io.BytesIO(archive.read(size))
 
 
-def _sound(file: IO[bytes], media: Media, centre: float) -> Sound | None:
+def _sounds(file: IO[bytes], media: Media, spans: Sequence[tuple[float, float]]) -> list[Sound]:
     import soundfile
 
     if file.read(8)[4:] == b"ftyp":
         return _copied_mp4(file, media)
     file.seek(0)
+    sounds = []
     with soundfile.SoundFile(file) as sound:
         rate = sound.samplerate
         offset, end = media.segment_seconds or (0.0, math.inf)
         seconds = min(end, sound.frames / rate) - offset
-        start = max(0.0, min(centre - LONGEST_SECONDS / 2, seconds - LONGEST_SECONDS))
-        if offset + start:
-            sound.seek(round((offset + start) * rate))
-        wanted = round(min(seconds, LONGEST_SECONDS) * rate)
-        wave = sound.read(max(wanted, 0), dtype="float32", always_2d=True)
-    if not len(wave):
-        return None
-    if media.channel is not None and wave.shape[1] > 1:
-        wave = wave[:, [media.channel]]
-    wave = np.clip(np.nan_to_num(wave), -1, 1).mean(axis=1)
-    encoded = io.BytesIO()
-    compress = len(wave) > _SMALL_WAV_SAMPLES and rate in _MP3_RATES
-    if compress and "MP3" in soundfile.available_formats():
+        for start, stop in _parts(seconds, spans):
+            if offset + start:
+                sound.seek(round((offset + start) * rate))
+            wave = sound.read(max(round((stop - start) * rate), 0), "float32", always_2d=True)
+            if media.channel is not None and wave.shape[1] > 1:
+                wave = wave[:, [media.channel]]
+            if len(wave):
+                mono = np.clip(np.nan_to_num(wave), -1, 1).mean(axis=1)
+                sounds.append(_encoded(mono, rate, start, seconds > LONGEST_SECONDS))
+    return sounds
+
+
+def _parts(seconds: float, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Return the (start, stop) seconds to copy from a clip, so that every span can be played."""
+    if seconds <= LONGEST_SECONDS or not spans:
+        return [(0.0, min(seconds, LONGEST_SECONDS))]
+    parts: list[tuple[float, float]] = []
+    for first, last in spans:
+        start = max(first - _CONTEXT_SECONDS, 0.0)
+        stop = min(last + _CONTEXT_SECONDS, start + LONGEST_SECONDS, seconds)
+        if parts and start <= parts[-1][1] and stop - parts[-1][0] <= LONGEST_SECONDS:
+            start = parts.pop()[0]
+        parts.append((start, stop))
+    return parts
+
+
+def _encoded(wave: np.ndarray, rate: int, start: float, is_part: bool) -> Sound:
+    import soundfile
+
+    encoded, end = io.BytesIO(), start + len(wave) / rate
+    if len(wave) > _SMALL_WAV_SAMPLES and "MP3" in soundfile.available_formats():
+        if rate not in (8000, _MP3_RATE):
+            count = round(len(wave) * _MP3_RATE / rate)
+            resampled = np.fft.irfft(np.fft.rfft(wave), count) * (count / len(wave))
+            wave, rate = resampled.clip(-1, 1), _MP3_RATE
         # Browsers seek exactly only at a constant bit rate. This one is 32 kbit/s at 16 kHz.
         soundfile.write(
             encoded, wave, rate, format="MP3", bitrate_mode="CONSTANT", compression_level=0.84
@@ -100,17 +125,16 @@ def _sound(file: IO[bytes], media: Media, centre: float) -> Sound | None:
         soundfile.write(encoded, wave, rate, format="WAV", subtype="PCM_16")
         url = _data_url("audio/wav", encoded.getvalue())
     peaks = np.array([part.max(initial=0) for part in np.array_split(np.abs(wave), _WAVE_BARS)])
-    levels = (peaks / max(peaks.max(), 1e-4)).tolist()
-    return Sound(url, start, start + len(wave) / rate, seconds > LONGEST_SECONDS, levels)
+    return Sound(url, start, end, is_part, (peaks / max(peaks.max(), 1e-4)).tolist())
 
 
-def _copied_mp4(file: IO[bytes], media: Media) -> Sound | None:
+def _copied_mp4(file: IO[bytes], media: Media) -> list[Sound]:
     """Return a small MP4 file unchanged, since browsers can decode AAC but libsndfile cannot."""
     file.seek(0)
     data = file.read(_LARGEST_COPY_BYTES + 1)
     if media.segment_seconds or len(data) > _LARGEST_COPY_BYTES:
-        return None
-    return Sound(_data_url("audio/mp4", data))
+        return []
+    return [Sound(_data_url("audio/mp4", data))]
 
 
 def _picture(file: IO[bytes], media: Media) -> Picture:

@@ -8,6 +8,7 @@ from markupsafe import Markup, escape
 
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.writers import phrases
+from ctcaudit.report.writers.json_text import one_line
 from ctcaudit.util.wording import counted, escape_controls
 
 _LONGEST_TEXT = 600
@@ -30,13 +31,14 @@ _ENVIRONMENT = Environment(
 )
 _ENVIRONMENT.filters |= {
     "grouped": "{:,}".format,
+    "json": lambda value: escape(one_line(value)),
     "uncut": lambda text: escape(escape_controls(text)),
 }
-_ENVIRONMENT.globals |= {"CODES": CODES, "phrases": phrases, "counted": counted}
+_ENVIRONMENT.globals |= {"CODES": CODES, "phrases": phrases, "counted": counted, "ord": ord}
 
 PAGE = _ENVIRONMENT.get_template("report.html")
 PARTS: Any = _ENVIRONMENT.get_template("parts.html").module
 SCRIPT = "".join(
     (files(__package__) / "assets" / name).read_text("utf-8")
-    for name in ("listing.js", "inputs.js", "review.js")
+    for name in ("listing.js", "inputs.js", "decisions.js", "review.js")
 )

@@ -1,7 +1,11 @@
 """The HTML report, in a real browser."""
 
 import itertools
+import json
 import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +25,15 @@ from tests.report.builders import (
     report_of,
     written,
 )
-from tests.report.writers.html.pages import line_image, noise, span, suspects, visible_ids
+from tests.report.writers.html.pages import (
+    downloaded,
+    line_image,
+    noise,
+    press,
+    span,
+    suspects,
+    visible_ids,
+)
 from tests.support import SAMPLE_DATA, run_cli
 
 ROWS = [("u10", "hello", 5), ("u9", "coffee beans", 2), ("ok", "cat", 3), ("u2", "", 4)]
@@ -31,15 +43,15 @@ def test_findings_sort_and_filter(show):
     page = show(written("html", report_of(ROWS)))
     assert page.text_content("h1") == "Found 2 errors and 1 warning"
     assert visible_ids(page) == ["u9", "u10", "u2"]
-    page.get_by_role("button", name="Sample").click()
+    page.select_option("[name=order]", "id")
     assert visible_ids(page) == ["u2", "u9", "u10"]
-    page.get_by_role("button", name="Needs").click()
-    assert visible_ids(page) == ["u10", "u9", "u2"]  # 6 before 14, and the empty cell last
-    page.get_by_role("button", name="Needs").click()
+    page.select_option("[name=order]", "index")
+    assert visible_ids(page) == ["u10", "u9", "u2"]
+    page.select_option("[name=order]", "needs")
     assert visible_ids(page) == ["u9", "u10", "u2"]
-    page.fill("#findings [type=search]", "COFFEE")
-    assert (visible_ids(page), page.text_content("#findings output")) == (["u9"], "1 of 3")
-    page.fill("#findings [type=search]", "")
+    page.fill("#review [type=search]", "COFFEE")
+    assert (visible_ids(page), page.text_content("#review output")) == (["u9"], "1 shown")
+    page.fill("#review [type=search]", "")
     page.click(".chip.warning")
     assert visible_ids(page) == ["u2"]
 
@@ -81,7 +93,7 @@ def test_previews_show_the_segment_and_the_crop(show, tmp_path):
     )
     assert seconds == [pytest.approx(3, abs=0.15), pytest.approx(0.01, abs=0.001)]
     assert page.locator("img").evaluate("i => [i.naturalWidth, i.naturalHeight]") == [50, 32]
-    assert "2 inputs" in page.text_content(".caveat")
+    assert "2 inputs" in page.text_content("p.caveat")
 
 
 def test_hostile_text_is_inert(show):
@@ -124,8 +136,8 @@ def test_a_million_samples_with_large_findings_stay_under_10_mb():
     rng = np.random.default_rng(0)
     tally = Tally(Selection(max_findings=0))
     rows = [(f"{n}" + "<" * 700, "&" * 300, 1) for n in range(3000)]
-    clip = noise(30, rate=17000)  # a rate that is embedded without compression
-    media = {row[0]: Media("audio", clip, (n / 1e4, 30)) for n, row in enumerate(rows)}
+    clip = noise(1.4)  # so short that it is embedded without compression
+    media = {row[0]: Media("audio", clip, (n / 1e5, 30)) for n, row in enumerate(rows)}
     add_rows(tally, rows, media=media)
     needed, frames = rng.integers(0, 3000, (2, 1_000_000))
     columns = {"label_length": needed, "repeats": needed * 0, "frames": frames}
@@ -136,16 +148,15 @@ def test_a_million_samples_with_large_findings_stay_under_10_mb():
 
 
 FILLER = " ".join(f"word{n}" for n in range(150))
-MANY = [(f"u{n}", "a" * (n + 3), 1) for n in range(60)]
 
 
 def test_a_late_difference_is_in_view_and_folded_text_is_searched(show):
     long = ("long", f"{FILLER} the cat sat", f"{FILLER} the hat sat", None, [])
     page = show(written("html", suspects(long, ("short", "a b", "a", None, []))))
-    row = page.locator("#findings tbody tr").first
+    row = page.locator("article").first
     assert "the cat sat" in row.inner_text() and "the hat sat" in row.inner_text()
     assert "word75" not in row.inner_text()
-    page.fill("#findings [type=search]", "word75")
+    page.fill("#review [type=search]", "word75")
     assert visible_ids(page) == ["long"]
     assert "word75" in row.inner_text()
     page.fill("#losses [type=search]", "hat")
@@ -168,48 +179,53 @@ def test_inputs_and_decisions_are_on_screen_at_any_width(show, width):
     for element in page.locator(".strip, .box, .play, .decision").all():
         box = element.bounding_box()
         assert 0 <= box["x"] < box["x"] + box["width"] <= width
-    for table in ("#findings", "#losses"):
-        assert page.locator(f"{table} .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+    assert page.locator("#losses .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator(".line-number").first.bounding_box()["height"] < 24
     assert page.locator(".line").bounding_box()["height"] >= 36
     page.locator(".strip").click()
     assert page.locator(".line").bounding_box()["height"] >= 110
 
 
-def test_sorting_and_filtering_start_at_the_top_and_focus_stays_in_view(show):
-    page = show(written("html", report_of(MANY)))
-    scroll = page.locator("#findings .scroll")
-    for action in (
-        lambda: page.get_by_role("button", name="Needs").dispatch_event("click"),
-        lambda: page.fill("#findings [type=search]", "u"),
-        lambda: page.click(".chip"),
-    ):
-        scroll.evaluate("e => e.scrollTop = 900")
-        action()
-        assert scroll.evaluate("e => e.scrollTop") == 0
-    page.locator(".decision button").nth(45).focus()
-    for _ in range(14):
-        page.keyboard.press("Shift+Tab")
-        assert page.evaluate(
-            "document.activeElement.getBoundingClientRect().top"
-            " >= document.querySelector('thead').getBoundingClientRect().bottom"
-        )
+def test_the_advice_on_findings_that_are_left_out_works(show, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"u{n},{'ab' * 9},{n % 9 + 1}\n" for n in range(12))
+    Path("my data.csv").write_text(f"id,words,frames\n{rows}")
+    flags = "--column", "text=words", "--max-findings", "5", "--format", "html"
+    page = show(run_cli("check", "my data.csv", *flags).stdout_bytes)
+    assert page.locator("#left-out b").all_text_contents() == ["7 of 12 too-few-frames"]
+    to_list, to_go_on = (
+        shlex.split(each)[1:] for each in page.locator("#left-out pre").all_inner_texts()
+    )
+    run_cli(*to_list)
+    assert len(json.loads(Path("findings.json").read_text())["findings"]) == 12
+    dropped = visible_ids(page)
+    press(page, "n ArrowUp d d d d d")
+    downloaded(page, Path("decisions.csv"))
+    run_cli(*to_go_on)
+    rest = visible_ids(show(Path("next.html").read_bytes()))
+    assert sorted(dropped + rest) == sorted(f"u{n}" for n in range(12))
 
 
-def test_the_page_says_how_many_of_each_code_it_lacks(show):
-    page = show(written("html", report_of([*MANY, ROWS[3]], max_findings=10)))
-    assert page.locator(".caveat b").all_text_contents() == ["50 of 60 too-few-frames"]
-    assert "--max-findings 0 -o findings.json" in page.text_content(".caveat")
+def test_the_table_of_tokens_is_rarest_first(show):
+    tokens = [{"token": t, "count": n + 1, "file": "m.csv", "line": 7} for n, t in enumerate("ü<a")]
+    report = replace(report_of(ROWS), tokens=tokens)
+    page = show(written("html", report))
+    assert page.locator("#tokens tbody tr").first.inner_text().split() == [
+        "ü",
+        "U+00FC",
+        "1",
+        "m.csv:7",
+    ]
+    assert "3 distinct; the rarest: 'ü' (1), '<' (2)" in written("text", report).decode()
 
 
 def test_back_restores_the_filter_and_its_effect(show):
     page = show(written("html", report_of(ROWS)))
-    page.fill("#findings [type=search]", "u")
+    page.fill("#review [type=search]", "u")
     page.click(".chip.warning")
     page.goto("about:blank")
     page.go_back()
-    page.locator("#findings output", has_text="1 of 3").wait_for(timeout=10_000)
+    page.locator("#review output", has_text="1 shown").wait_for(timeout=10_000)
     assert visible_ids(page) == ["u2"]
 
 
@@ -217,7 +233,7 @@ def test_a_clip_stops_when_it_is_filtered_out(show):
     page = show(written("html", suspects(("clip", "a", "b", Media("audio", noise(25)), []))))
     page.click(".play")
     assert not page.locator("audio").evaluate("audio => audio.paused")
-    page.fill("#findings [type=search]", "nothing like it")
+    page.fill("#review [type=search]", "nothing like it")
     assert page.locator("audio").evaluate("audio => audio.paused")
 
 

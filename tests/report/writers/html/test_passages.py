@@ -6,7 +6,7 @@ from ctcaudit.report.writers.html.passages import compared
 
 
 def joined(passage, *looks):
-    return "".join(text for text, look in passage.pieces if not looks or look in looks)
+    return "".join(text for text, look in passage if not looks or look in looks)
 
 
 def test_random_edits_are_marked_and_never_folded():

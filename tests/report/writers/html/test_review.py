@@ -1,19 +1,30 @@
-"""Reviewing suspects in the HTML report, in a real browser."""
+"""Reviewing samples in the HTML report, in a real browser."""
 
 import base64
-import csv
 import io
-from pathlib import Path
+import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
 from PIL import Image
 
+from ctcaudit.report.decisions_csv import COLUMNS, unguard
 from ctcaudit.report.findings import Media
-from ctcaudit.report.writers.html.previews import preview
+from ctcaudit.report.writers.html import page as html_page
+from ctcaudit.report.writers.html.previews import previews
 from tests.report.builders import written
-from tests.report.writers.html.pages import line_image, noise, span, suspects
+from tests.report.writers.html.pages import (
+    FILE,
+    downloaded,
+    line_image,
+    noise,
+    press,
+    span,
+    suspects,
+    visible_ids,
+)
 
 ROWS = [
     ("a", "the cat sat", "the hat sat", None, []),
@@ -23,25 +34,22 @@ ROWS = [
 ]
 
 
-def row_of(page, name, code="suspect-label"):
-    return page.locator(f"tr[data-code={code}]", has=page.locator(f"bdi:text-is('{name}')"))
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "decisions.csv"
 
 
-def decide(row, decision):
-    row.get_by_role("button", name=decision).click()
+def current(page):
+    return page.text_content(".current bdi")
 
 
-def downloaded(page):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
-    data = Path(download.value.path()).read_bytes()
-    assert data.startswith(b"\xef\xbb\xbf")
-    return list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))
+def decisions(page):
+    return page.locator("article").evaluate_all("all => all.map(card => card.dataset.decision)")
 
 
 def test_the_differing_words_and_characters_are_marked(show):
     page = show(written("html", suspects(*ROWS[:3])))
-    marks = page.locator("#findings mark").evaluate_all(
+    marks = page.locator("article mark").evaluate_all(
         "all => all.map(mark => `${mark.className} ${mark.textContent}`)"
     )
     assert marks == [
@@ -51,88 +59,184 @@ def test_the_differing_words_and_characters_are_marked(show):
     ]
 
 
-def test_decisions_download_as_a_csv_that_is_safe_in_a_spreadsheet(show):
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_marked_letters_have_a_contrast_of_4_5(show, scheme):
+    page = show(written("html", suspects(*ROWS)))
+    page.emulate_media(color_scheme=scheme)
+    colours = page.locator("mark:not(.missing)").evaluate_all(
+        """all => all.map(mark => ["color", "backgroundColor"].map(name => {
+            const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+            canvas.fillStyle = getComputedStyle(mark)[name];
+            canvas.fillRect(0, 0, 1, 1);
+            return [...canvas.getImageData(0, 0, 1, 1).data];
+        }))"""
+    )
+    values = np.array(colours) / 255
+    assert (values[..., 3] == 1).all()
+    linear = np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
+    light = linear[..., :3] @ [0.2126, 0.7152, 0.0722] + 0.05
+    assert (light.max(1) / light.min(1)).min() >= 4.5
+
+
+def test_one_key_decides_a_sample_and_the_file_is_safe_in_a_spreadsheet(show, file):
     page = show(written("html", suspects(*ROWS, also=[2])))
     assert page.get_by_role("button", name="Download").is_disabled()
-    decide(row_of(page, "c", "duplicate-id"), "Drop")
-    decide(row_of(page, "a"), "Keep")
-    decide(row_of(page, "=cmd()"), "Correct")
-    field = row_of(page, "=cmd()").locator("textarea")
-    assert field.input_value() == "+1 今天天气"
-    field.fill('\n@SUM(1), "今"')
-    for _ in range(2):  # the second click takes the decision back
-        decide(row_of(page, "d"), "Drop")
-    assert row_of(page, "c").locator("[aria-pressed=true]").text_content() == "Drop"
-    assert page.text_content("[role=status]") == "Decided: 3 of 4."
-    page.fill("#findings [type=search]", "alone")  # hidden rows keep their decisions
-    file = "a/rather/long/path/to/the/train.csv"
-    expected = [
-        ["0", "a", file, "123456", "suspect-label", "keep", "the cat sat", ""],
+    press(page, "k c")
+    assert page.input_value("textarea") == "+1 今天天气"
+    page.fill("textarea", '@SUM(1), "今"')
+    press(page, "Enter d d u")
+    assert (current(page), page.text_content("[role=status]")) == ("d", "Decided: 3 of 4.")
+    records = downloaded(page, file)
+    assert tuple(records[0]) == COLUMNS
+    assert [list(record.values()) for record in records] == [
+        ["0", "a", FILE, "123456", "suspect-label", "keep", "the cat sat", "", "", "2"],
         [
-            "1",
-            "'=cmd()",
-            file,
-            "123457",
-            "suspect-label",
-            "correct",
-            "'+1 今天天气",
-            '\' @SUM(1), "今"',
+            *("1", "'=cmd()", FILE, "123457", "suspect-label"),
+            *("correct", "'+1 今天天气", '\'@SUM(1), "今"', "", "2"),
         ],
-        ["2", "c", file, "123458", "duplicate-id suspect-label", "drop", "one three", ""],
+        ["2", "c", FILE, "123458", "suspect-label duplicate-id", "drop", "one three", "", "", "2"],
     ]
-    records = downloaded(page)
-    assert ",".join(records[0]) == "index,id,file,line,codes,decision,label,correction"
-    assert [list(record.values()) for record in records] == expected
+
+
+def test_any_transcript_comes_back_exactly(show, file):
+    rng = random.Random(0)
+    signs = "''=+-@\t\r\n\",; a\u200f\x1b\\𝒳<"
+    labels = ["".join(rng.choices(signs, k=rng.randrange(6))) for _ in range(60)]
+    page = show(
+        written("html", suspects(*((f"u{n}", t, "x", None, []) for n, t in enumerate(labels))))
+    )
+    page.evaluate("document.querySelectorAll('[value=keep]').forEach(button => button.click())")
+    cells = [record["label"] for record in downloaded(page, file)]
+    assert list(map(unguard, cells)) == labels
+    assert not any(cell.startswith(tuple("=+-@\t\r")) for cell in cells)
+
+
+def test_taking_the_models_reading_changes_nothing_else(show):
+    text = "𝒳 Good mourning, my my Édith!"
+    spans = [
+        span("my", "", start_char=20, end_char=22, start_frame=9),
+        span("MOURNING", "MORNING", start_char=7, end_char=15),
+    ]
+    page = show(written("html", suspects(("a", text, "X GOOD MORNING MY EDITH", None, spans))))
+    press(page, "t")
+    assert page.input_value("textarea") == "𝒳 Good morning, my my Édith!"
+    press(page, "c End ! Escape ArrowRight t")
+    assert page.input_value("textarea") == "𝒳 Good morning, my Édith!!"
+    press(page, "ArrowLeft t")  # gives the first one back
+    assert page.input_value("textarea") == "𝒳 Good mourning, my Édith!!"
+    page.fill("textarea", "Something else")
+    press(page, "Escape t")
+    assert page.input_value("textarea") == "Something else"
+    assert "was edited" in page.text_content("[role=status]")
+
+
+def test_a_swapped_transcript_is_one_comparison(show):
+    spans = [span(word, "x") for word in ("The", "cat", "sat")]
+    report = suspects(("a", "The cat sat.", "A DOG RAN", None, spans), cer=0.9)
+    page = show(written("html", report))
+    assert (page.locator(".spans li").count(), page.locator("article mark").count()) == (1, 0)
+    press(page, "t")
+    assert page.input_value("textarea") == "A dog ran"
+    assert b"cost" not in written("text", report)
+
+
+@pytest.mark.parametrize("width", [400, 1280])
+def test_the_current_sample_is_wholly_in_view_and_a_reload_keeps_the_place(show, width):
+    long = "the cat sat " * 1500
+    rows = [(f"u{n}", long if n % 3 else "cat", "hat", line_image(900, 60), []) for n in range(9)]
+    page = show(written("html", suspects(*rows)), width)
+    assert page.locator("#review ~ .charts").count() == 1
+    for keys in ("", "k", "c", "Escape d", "f", "ArrowDown", "k", "ArrowUp", "reload"):
+        page.reload() if keys == "reload" else press(page, keys)
+        card, bar = (page.locator(name).bounding_box() for name in (".current", ".progress"))
+        assert bar["y"] + bar["height"] <= card["y"] < card["y"] + card["height"] <= 720, keys
+        if keys == "c":
+            assert page.input_value("textarea") == long
+    assert (current(page), visible_ids(page)) == ("u2", ["u2", "u4", "u5", "u6", "u7", "u8"])
+
+
+def test_a_double_click_on_drop_drops_that_sample_alone(show):
+    page = show(written("html", suspects(*ROWS)))
+    press(page, "f")
+    drop = page.get_by_role("button", name="Drop").first
+    drop.dblclick()
+    assert decisions(page) == ["drop", "", "", ""]
+    page.wait_for_timeout(50)
+    drop.click()
+    assert decisions(page) == [""] * 4
+
+
+def test_decisions_follow_their_samples_into_the_next_report(show):
+    press(show(written("html", suspects(*ROWS))), "d k d k")
+    edited = ("c", "one two three", "one too three", None, [])
+    page = show(written("html", suspects(ROWS[3], edited, ROWS[0])))
+    assert decisions(page) == ["keep", "", "drop"]
+    elsewhere = show(written("html", suspects(*ROWS), source="other/train.csv"))
+    assert decisions(elsewhere) == [""] * 4
+
+
+def test_a_page_made_with_decisions_starts_from_them_and_keeps_the_rest(show, file):
+    press(show(written("html", suspects(*ROWS))), "k")
+    given = [
+        {"id": "gone", "decision": "drop", "label": "A|B", "correction": ""},
+        {
+            "id": "a",
+            "decision": "correct",
+            "label": "the cat sat",
+            "correction": "=",
+            "format": "2",
+        },
+        {"id": "c", "decision": "keep", "label": "ONE|THREE", "correction": ""},
+    ]
+    page = show(written("html", replace(suspects(*ROWS), decisions=given)))
+    assert decisions(page) == ["correct", "", "keep", ""]
+    page.get_by_role("button", name="Drop").nth(2).click()
     page.reload()
-    assert downloaded(page) == records
+    records = downloaded(page, file)
+    assert [(r["id"], r["decision"], r["correction"], r["format"]) for r in records] == [
+        ("gone", "drop", "", ""),
+        ("a", "correct", "'=", "2"),
+        ("c", "drop", "", "2"),
+    ]
 
 
-def test_another_report_starts_with_no_decisions(show):
-    decide(row_of(show(written("html", suspects(*ROWS))), "a"), "Drop")
-    page = show(written("html", suspects(*ROWS[::-1])))
-    assert page.text_content("[role=status]") == "Decided: 0 of 4."
-
-
-@pytest.mark.parametrize(("words", "offered"), [(1000, True), (3000, False)])
-def test_a_correction_starts_from_the_whole_label_or_from_nothing(show, words, offered):
-    label = "word " * words + "cat"
-    page = show(written("html", suspects(("a", label, label[:-3] + "dog", None, []))))
-    assert page.locator("#findings mark:visible").all_text_contents() == ["cat", "dog"]
-    decide(row_of(page, "a"), "Correct")
-    assert page.input_value("textarea") == (label if offered else "")
-
-
-def test_the_spans_of_a_long_transcript_stay_near_its_heading(show):
-    row = ("a", "the cat sat " * 400, "the hat sat " * 400, None, [span("cat", "hat")])
-    page = show(written("html", suspects(row)))
-    top, spans = (page.locator(name).bounding_box()["y"] for name in (".detail", ".spans"))
-    assert spans - top < 500
+def test_previews_go_first_to_the_samples_that_need_them(monkeypatch):
+    monkeypatch.setattr(html_page, "MOST_PREVIEWS", 5)
+    rows = [(f"u{n}", "cat", "hat", line_image(40 + n, 20), []) for n in range(16)]
+    cards = written("html", suspects(*rows, errors=10)).split(b"<article")[1:]
+    assert [(b"suspect-label" in card, b"<img" in card) for card in cards[:7]] == [
+        *[(True, True)] * 6,
+        (False, False),
+    ]
 
 
 def test_a_span_plays_alone(show):
     spans = [span("cat", "hat", start_seconds=5.0, end_seconds=5.2)]
     page = show(written("html", suspects(("a", "cat", "hat", Media("audio", noise(25)), spans))))
     page.locator("audio").evaluate("a => a.onplaying = () => a.startedAt ??= a.currentTime")
-    page.get_by_role("button", name="5.00-5.20 s").click()
-    page.locator(".spans [aria-pressed=false]").wait_for(timeout=20_000)
+    press(page, "s")
+    page.locator(".spans .play[aria-pressed=false]").wait_for(timeout=20_000)
     start, end = page.locator("audio").evaluate("a => [a.startedAt, a.currentTime]")
     assert 4.59 < start < 5
     assert 5.5 < end < 9
 
 
-def test_a_long_clip_is_embedded_around_its_worst_span(show):
-    wave = np.zeros(100 * 8000)
-    wave[70 * 8000 : 71 * 8000] = np.sin(np.arange(8000) / 3) / 2
-    file = io.BytesIO()
-    soundfile.write(file, wave, 8000, format="WAV")
+def test_every_span_of_a_long_clip_has_its_sound(show):
+    rate, starts = 22050, (2.0, 4.0, 60.0, 89.0)
+    wave = np.zeros(100 * rate)
+    for start in starts:
+        wave[round((10 + start) * rate) :][: rate // 4] = np.sin(np.arange(rate // 4) / 9) / 2
+    soundfile.write(file := io.BytesIO(), wave, rate, format="WAV")
     media = Media("audio", file.getvalue(), segment_seconds=(10.0, 100.0))
-    spans = [span("a", "b", start_seconds=s, end_seconds=s + 1) for s in (60.0, 2.0)]
+    spans = [span("a", "b", start_seconds=s, end_seconds=s + 0.25) for s in starts]
     page = show(written("html", suspects(("a", "a", "b", media, spans))))
-    [start] = page.locator(".spans .play").evaluate_all("all => all.map(e => e.dataset.start)")
-    data = base64.b64decode(page.get_attribute("audio", "src").partition(",")[2])
-    copy, rate = soundfile.read(io.BytesIO(data))
-    assert np.argmax(abs(copy) > 0.1) / rate == pytest.approx(float(start), abs=0.15)
-    assert preview(media, 89.0).end == pytest.approx(90)
+    places = page.locator(".spans .play").evaluate_all("all => all.map(e => ({...e.dataset}))")
+    assert len(places) == len(starts)
+    for place in places:
+        url = page.locator("audio").nth(int(place["sound"])).get_attribute("src")
+        copy, copy_rate = soundfile.read(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+        before = round((float(place["start"]) - 0.5) * copy_rate)
+        assert np.argmax(abs(copy[before:]) > 0.1) / copy_rate == pytest.approx(0.5, abs=0.15)
 
 
 def test_a_span_is_boxed_on_its_line_image(show):
@@ -148,7 +252,7 @@ def test_a_preview_is_turned_only_where_the_model_saw_it_turned(crop, size):
     image, tags = Image.new("L", (300, 40), 255), Image.Exif()
     tags[0x0112] = 6  # a quarter turn
     image.save(file := io.BytesIO(), "JPEG", exif=tags)
-    picture = preview(Media("image", file.getvalue(), crop=crop))
+    [picture] = previews(Media("image", file.getvalue(), crop=crop))
     copy = Image.open(io.BytesIO(base64.b64decode(picture.url.partition(",")[2])))
     assert (picture.width, picture.height) == size
     assert np.asarray(copy).min() > 250

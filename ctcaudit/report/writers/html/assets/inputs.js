@@ -4,8 +4,15 @@
 // CTC places a word only roughly, and a word alone is hard to recognise.
 const SPAN_CONTEXT_SECONDS = 0.4;
 
+let playing;
+
+function stopPlaying() {
+  playing?.pause();
+}
+
 function makePlayable(audio) {
-  const buttons = [...audio.parentElement.querySelectorAll(".play")];
+  const number = audio.previousElementSibling.dataset.sound;
+  const buttons = [...audio.closest("article").querySelectorAll(`[data-sound="${number}"]`)];
   let end = Infinity;
   let timer;
 
@@ -19,7 +26,8 @@ function makePlayable(audio) {
   for (const button of buttons) {
     button.addEventListener("click", () => {
       const wasPlaying = button.ariaPressed === "true";
-      document.querySelectorAll("audio").forEach((other) => other.pause());
+      stopPlaying();
+      playing = audio;
       buttons.forEach((other) => (other.ariaPressed = other === button && !wasPlaying));
       if (wasPlaying) return;
       audio.currentTime = Math.max(0, Number(button.dataset.start ?? 0) - SPAN_CONTEXT_SECONDS);

@@ -9,6 +9,17 @@ function unfold(button) {
   button.remove();
 }
 
+// Whether an element's lower-case text has every word of a query. Folded hits are then shown.
+function matches(element, text, query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  if (!words.every((word) => text.includes(word))) return false;
+  for (const button of element.querySelectorAll(".fold")) {
+    const folded = button.nextElementSibling.textContent.toLowerCase();
+    if (words.some((word) => word.length > 2 && folded.includes(word))) unfold(button);
+  }
+  return true;
+}
+
 function makeFilterable(section) {
   const search = section.querySelector("input[type=search]");
   const rows = [...section.querySelectorAll("tbody tr")];
@@ -16,17 +27,7 @@ function makeFilterable(section) {
   const texts = rows.map((row) => [...row.cells].map((c) => c.textContent).join(" ").toLowerCase());
 
   function filter() {
-    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const codes = [...section.querySelectorAll(".chip :checked")].map((box) => box.value);
-    rows.forEach((row, number) => {
-      const wanted = !codes.length || codes.includes(row.dataset.code);
-      row.hidden = !(wanted && words.every((word) => texts[number].includes(word)));
-    });
-    section.querySelectorAll("tr[hidden] audio").forEach((audio) => audio.pause());
-    for (const button of section.querySelectorAll("tr:not([hidden]) .fold")) {
-      const folded = button.nextElementSibling.textContent.toLowerCase();
-      if (words.some((word) => word.length > 2 && folded.includes(word))) unfold(button);
-    }
+    rows.forEach((row, number) => (row.hidden = !matches(row, texts[number], search.value)));
     const shown = rows.filter((row) => !row.hidden).length;
     section.querySelector("output").value = shown < rows.length ? `${shown} of ${rows.length}` : "";
   }

@@ -1,110 +1,282 @@
 
-// The reader's decisions: keep, drop or correct each sample, and download them as a CSV.
+// The list of samples under review: the current one, the keys, and the filters.
 
-const CSV_COLUMNS = ["index", "id", "file", "line", "codes", "decision", "label", "correction"];
-
-// A spreadsheet takes text that starts with one of these signs for a formula, unless a ' leads it.
-function csvCell(value) {
-  const text = String(value).replace(/[\p{Cc}\u2028\u2029]+/gu, " ");
-  const isFormula = /^\s*[=+\-@\uff1d\uff0b\uff0d\uff20]/.test(text);
-  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
-}
-
-// The label of a sample, from the first of its rows that holds all of it.
-function labelIn(rows) {
-  const labels = rows.map((row) => row.querySelector(".label:not([data-cut])"));
-  return labels.find(Boolean)?.textContent ?? "";
-}
-
-function csvRecord(index, rows, { decision, correction }) {
-  const text = (selector) => rows[0].querySelector(selector)?.textContent ?? "";
-  const codes = rows.map((row) => row.dataset.code).join(" ");
-  const place = [index, text("bdi"), text(".file"), text(".line-number").slice(1)];
-  return [...place, codes, decision, labelIn(rows), decision === "correct" ? correction : ""];
-}
-
-function download(records) {
-  const lines = [CSV_COLUMNS, ...records.map((record) => record.map(csvCell))];
-  // Without the byte-order mark, Excel would not read the file as UTF-8.
-  const content = ["\ufeff", ...lines.map((cells) => `${cells.join(",")}\r\n`)];
-  const href = URL.createObjectURL(new Blob(content, { type: "text/csv" }));
-  Object.assign(document.createElement("a"), { href, download: "decisions.csv" }).click();
-}
+const ORDERS = {
+  worst: () => 0,
+  index: (a, b) => a.row.index - b.row.index,
+  id: (a, b) => collator.compare(a.row.id, b.row.id),
+  needs: (a, b) => b.card.dataset.needs - a.card.dataset.needs,
+};
 
 function makeReviewable(section) {
-  const key = `ctcaudit ${section.dataset.reviewKey}`;
-  const bar = section.querySelector(".review");
-  const controls = section.querySelector("template").content;
-  const samples = new Map(); // an index to its rows, one for each finding
-  let decisions = {}; // an index to { decision, correction }
-  let isStored = true;
+  const csv = JSON.parse(section.dataset.csv);
+  const controls = Object.fromEntries([...section.querySelectorAll("[name]")].map((e) => [e.name, e]));
+  const codeBoxes = [...section.querySelectorAll(".chips input")];
+  const worstFirst = [...section.querySelectorAll("article")].map((card) => ({
+    ...JSON.parse(card.dataset.sample),
+    card,
+    searched: card.textContent.toLowerCase(),
+    spans: [...card.querySelectorAll(".spans li")],
+    span: 0,
+    canBeDecided: Boolean(card.querySelector(".decision")),
+  }));
+  const places = storage(() => sessionStorage);
+  const changes = []; // [sample, its earlier decision], for undo
+  let samples = worstFirst;
+  let current;
 
-  // Another tab may show the same report, so every change starts from what is stored.
-  function load() {
-    try {
-      if (isStored) decisions = JSON.parse(localStorage.getItem(key)) ?? {};
-    } catch {
-      isStored = false;
-    }
-  }
+  const isUndecided = (sample) => sample.canBeDecided && !sample.state.decision;
 
-  function change(index, fields) {
-    load();
-    decisions[index] = { ...decisions[index], ...fields };
-    if (fields.decision === "correct") decisions[index].correction ??= labelIn(samples.get(index));
-    try {
-      localStorage.setItem(key, JSON.stringify(decisions));
-    } catch {
-      isStored = false;
-    }
-    show([index]);
-  }
-
-  function decided() {
-    return Object.keys(decisions).filter((index) => decisions[index].decision);
-  }
-
-  function show(indices) {
-    for (const index of indices) {
-      const { decision, correction = "" } = decisions[index] ?? {};
-      for (const row of samples.get(index)) {
-        row.querySelectorAll(".decision button").forEach((b) => (b.ariaPressed = b.value === decision));
-        const field = row.querySelector("textarea");
-        field.hidden = decision !== "correct";
-        if (field.value !== correction) field.value = correction;
-      }
-    }
-    const counts = [decided().length, samples.size].map((count) => count.toLocaleString("en"));
-    const warning = isStored ? "" : " This browser does not store them, so download them before you leave.";
-    bar.querySelector("p").textContent = `Decided: ${counts.join(" of ")}.${warning}`;
-    bar.querySelector("button").disabled = !decided().length;
-  }
-
-  for (const row of section.querySelectorAll("tr[data-index]")) {
-    const index = row.dataset.index;
-    samples.set(index, [...(samples.get(index) ?? []), row]);
-    const [buttons, field] = controls.cloneNode(true).children;
-    row.querySelector(".sample").append(buttons);
-    row.querySelector(".detail").append(field);
-    buttons.addEventListener("click", ({ target }) => {
-      if (!target.value) return;
-      change(index, { decision: target.ariaPressed === "true" ? null : target.value });
-      if (!field.hidden) field.focus();
+  function draw(sample) {
+    const { card, state } = Object.assign(sample, { state: decisionOf(sample) });
+    const corrects = state.decision === "correct";
+    card.dataset.decision = state.decision ?? "";
+    card.querySelectorAll(".decision button").forEach((b) => (b.ariaPressed = b.value === state.decision));
+    sample.spans.forEach((item, n) => {
+      item.classList.toggle("chosen", n === sample.span);
+      item.querySelector(".take")?.setAttribute("aria-pressed", Boolean(corrects && state.taken?.includes(n)));
     });
-    field.addEventListener("input", () => change(index, { correction: field.value }));
+    if (corrects) sample.field ??= addField(sample);
+    if (sample.field) sample.field.hidden = !corrects;
+    if (corrects && sample.field.value !== state.correction) sample.field.value = state.correction;
   }
-  bar.querySelector("button").addEventListener("click", () => {
-    download(decided().map((index) => csvRecord(index, samples.get(index), decisions[index])));
+
+  function drawProgress(notice = "") {
+    const all = samples.filter((sample) => sample.canBeDecided).length;
+    const decided = all - samples.filter(isUndecided).length;
+    const warning = stored.works ? "" : "This browser does not store them: download before you leave.";
+    const counts = [decided, all].map((count) => count.toLocaleString("en")).join(" of ");
+    section.querySelector("[role=status]").textContent = `Decided: ${counts}. ${notice || warning}`.trim();
+    section.querySelector(".download").disabled = !decided && !csv.others.length && !samples.some((s) => s.given);
+  }
+
+  function save(sample, state) {
+    setDecision(sample, state);
+    draw(sample);
+    drawProgress();
+  }
+
+  function change(sample, state) {
+    changes.push([sample, sample.state]);
+    save(sample, state);
+  }
+
+  // What was typed is kept under another decision too, so that a slip does not lose it.
+  function decide(sample, decision) {
+    const correction = sample.state.correction ?? sample.text ?? sample.row.label;
+    if (decision === "keep" && sample.text !== undefined) {
+      // The card shows an earlier correction as its label, so that is what is kept.
+      return change(sample, { decision: "correct", correction: sample.text });
+    }
+    change(sample, { ...sample.state, decision, ...(decision === "correct" && { correction }) });
+    if (decision !== "correct") return;
+    sample.field.focus({ preventScroll: true });
+    bringIntoView();
+  }
+
+  function take(sample, number) {
+    if (!sample.canBeDecided || !sample.edits[number]) return;
+    const state = withReading(sample, sample.state, number);
+    sample.span = number;
+    if (state) change(sample, state);
+    else drawProgress("That place was edited; press c to type there.");
+    bringIntoView();
+  }
+
+  function addField(sample) {
+    const field = section.querySelector("template").content.firstChild.cloneNode(true);
+    field.addEventListener("input", () => {
+      save(sample, { ...sample.state, correction: field.value });
+      bringIntoView();
+    });
+    field.addEventListener("keydown", (event) => {
+      if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
+      event.preventDefault();
+      const finishes = event.key === "Enter";
+      if (sample.state.correction === sample.row.label) {
+        const earlier = changes.findLast(([each]) => each === sample)?.[1] ?? {};
+        save(sample, finishes ? { decision: "keep" } : earlier);
+      }
+      sample.card.focus({ preventScroll: true });
+      if (finishes) goToUndecided();
+    });
+    return sample.card.appendChild(field);
+  }
+
+  function bringIntoView() {
+    current?.card.scrollIntoView({ block: "nearest" });
+  }
+
+  function isInView(card) {
+    const { top, bottom } = card.getBoundingClientRect();
+    return bottom > section.querySelector(".progress").getBoundingClientRect().bottom + 40 && top < innerHeight - 40;
+  }
+
+  function choose(sample) {
+    if (sample !== current) stopPlaying();
+    current?.card.classList.remove("current");
+    current = sample;
+    current?.card.classList.add("current");
+    const settings = Object.values(controls).map((e) => [e.name, e.type === "checkbox" ? e.checked : e.value]);
+    places.set(location.pathname, { key: current?.key, settings });
+  }
+
+  // A decided sample leaves the list of the undecided only when the user moves on. Otherwise the
+  // second click of a double click would land on the next sample.
+  function goTo(sample) {
+    choose(sample);
+    filter();
+    sample.card.focus({ preventScroll: true });
+    bringIntoView();
+  }
+
+  function goToUndecided() {
+    const place = samples.indexOf(current) + 1;
+    const onward = [...samples.slice(place), ...samples.slice(0, place)];
+    const next = onward.find((sample) => isUndecided(sample) && !sample.card.hidden);
+    if (next) goTo(next);
+    else drawProgress("None is left here; press w to download.");
+  }
+
+  function step(direction) {
+    const shown = samples.filter((sample) => !sample.card.hidden);
+    const next = shown[shown.indexOf(current) + direction];
+    if (next) goTo(next);
+    return Boolean(next);
+  }
+
+  function stepSpan(direction) {
+    const count = current.spans.length;
+    if (!count) return;
+    current.span = (current.span + direction + count) % count;
+    draw(current);
+    current.spans[current.span].scrollIntoView({ block: "nearest" });
+    current.spans[current.span].querySelector(".play")?.click();
+  }
+
+  function filter(keepsCurrent = true) {
+    const codes = codeBoxes.filter((box) => box.checked).map((box) => box.name);
+    for (const sample of samples) {
+      const isWanted =
+        (!codes.length || sample.row.codes.split(" ").some((code) => codes.includes(code))) &&
+        (!controls.undecided.checked || isUndecided(sample)) &&
+        matches(sample.card, sample.searched, controls.search.value);
+      sample.card.hidden = !isWanted && !(keepsCurrent && sample === current);
+    }
+    const shown = samples.filter((sample) => !sample.card.hidden);
+    section.querySelector("output").value = shown.length < samples.length ? `${shown.length} shown` : "";
+    return shown;
+  }
+
+  function arrange(wanted) {
+    const ordered = worstFirst.toSorted(ORDERS[controls.order.value]);
+    if (ordered.some((sample, n) => sample !== samples[n])) {
+      section.querySelector(".cards").replaceChildren(...ordered.map((sample) => sample.card));
+    }
+    samples = ordered;
+    const shown = filter(false);
+    choose(shown.includes(wanted) ? wanted : (shown.find(isUndecided) ?? shown[0]));
+  }
+
+  function downloadAll() {
+    const rows = worstFirst.filter((sample) => sample.state.decision).map(({ row, state }) => ({
+      ...row,
+      decision: state.decision,
+      correction: state.decision === "correct" ? state.correction : "",
+    }));
+    download(csv.columns, [...csv.others, ...rows.sort((a, b) => a.index - b.index)]);
+    section.querySelector("#apply")?.scrollIntoView({ block: "nearest" });
+  }
+
+  function undo() {
+    if (!changes.length) return;
+    const [sample, earlier] = changes.pop();
+    save(sample, earlier);
+    goTo(sample);
+  }
+
+  function decideAndGoOn(decision) {
+    if (current.canBeDecided) decide(current, decision);
+    goToUndecided();
+  }
+
+  const PAGE_KEYS = {
+    n: goToUndecided,
+    u: undo,
+    w: () => section.querySelector(".download").click(),
+    f: () => controls.undecided.click(),
+    "/": () => controls.search.focus(),
+  };
+  const SAMPLE_KEYS = {
+    k: () => decideAndGoOn("keep"),
+    d: () => decideAndGoOn("drop"),
+    c: () => current.card.querySelector("[value=correct]") && decide(current, "correct"),
+    t: () => take(current, current.span),
+    p: () => (current.card.querySelector(".play, .line")?.click(), bringIntoView()),
+    s: () => stepSpan(0),
+    ArrowLeft: () => stepSpan(-1),
+    ArrowRight: () => stepSpan(1),
+    ArrowUp: () => step(-1),
+    ArrowDown: () => step(1),
+  };
+
+  document.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    if (event.key === "Enter" && current) {
+      if (event.target === current.card) goToUndecided();
+      if (event.target === controls.search) goTo(current);
+    }
+    if (event.target.matches("textarea, select, [type=search]")) return;
+    // On a keyboard without Latin letters, a key counts by its position.
+    const typed = /^[ -~]+$/.test(event.key) ? event.key : event.code.replace("Key", "");
+    const key = typed.length === 1 ? typed.toLowerCase() : typed;
+    const isArrow = key.startsWith("Arrow");
+    if (key in PAGE_KEYS) {
+      if (!event.repeat) PAGE_KEYS[key]();
+    } else if (!(key in SAMPLE_KEYS) || !current) {
+      return;
+    } else if (!isInView(current.card)) {
+      if (isArrow) return; // they scroll the rest of the page
+      goTo(current); // nothing is decided unseen
+    } else if (isArrow) {
+      if (SAMPLE_KEYS[key]() === false) return;
+    } else if (!event.repeat) {
+      SAMPLE_KEYS[key]();
+    }
+    event.preventDefault();
   });
 
-  function refresh() {
-    load();
-    show(samples.keys());
+  for (const sample of samples) {
+    draw(sample);
+    for (const type of ["focusin", "pointerdown"]) sample.card.addEventListener(type, () => choose(sample));
+    sample.card.addEventListener("click", ({ target, detail }) => {
+      if (detail > 1) return; // the second click of a double click
+      if (target.matches(".take")) take(sample, sample.spans.indexOf(target.parentElement));
+      if (!target.matches(".decision button")) return;
+      const takesBack = target.ariaPressed === "true" && detail === 1 && target.value !== "correct";
+      decide(sample, takesBack ? undefined : target.value);
+    });
   }
+  for (const control of Object.values(controls)) {
+    control.addEventListener("input", () => {
+      arrange(control === controls.undecided ? current : null);
+      if (control === controls.undecided) bringIntoView();
+    });
+  }
+  section.querySelector(".download").addEventListener("click", downloadAll);
+  window.addEventListener("storage", () => (samples.forEach(draw), drawProgress())); // another tab
 
-  window.addEventListener("storage", refresh);
-  bar.hidden = !samples.size;
-  refresh();
+  const place = places.get(location.pathname);
+  for (const [name, value] of place?.settings ?? []) {
+    if (controls[name]) controls[name][typeof value === "boolean" ? "checked" : "value"] = value;
+  }
+  const resumed = samples.find((sample) => sample.key === place?.key);
+  arrange(resumed);
+  drawProgress();
+  if (current && (section.dataset.first || (resumed && resumed !== samples[0]))) {
+    history.scrollRestoration = "manual";
+    goTo(current);
+  }
 }
 
-document.querySelectorAll("#findings").forEach(makeReviewable);
+document.querySelectorAll("#review").forEach(makeReviewable);

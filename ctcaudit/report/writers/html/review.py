@@ -1,0 +1,227 @@
+"""Group findings by sample, and prepare what the page needs to record a decision about each."""
+
+import hashlib
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.report.decisions_csv import FORMAT
+from ctcaudit.report.findings import Finding, Media
+from ctcaudit.report.writers import phrases
+from ctcaudit.report.writers.differences import UNSPACED, Stretch, span_range
+from ctcaudit.report.writers.formats import View
+from ctcaudit.util.wording import redact_urls, shell_command
+
+# Whether these are real faults can only be told by listening or looking.
+NEEDS_PREVIEW = ("suspect-label", "rate-outlier", "empty-label", "duplicate-input")
+
+_SPACED = re.compile(rf"[^{UNSPACED}]")
+
+
+@dataclass
+class Sample:
+    """A sample with its listed findings, the most important first."""
+
+    findings: list[Finding]
+
+    @cached_property
+    def suspect(self) -> Finding | None:
+        """The finding that compares the label with a model's reading, if there is one."""
+        return next((f for f in self.findings if isinstance(f.details.get("decoded"), str)), None)
+
+    @cached_property
+    def label(self) -> str | None:
+        """The whole transcript as the dataset has it, or None if that is not known."""
+        texts = [
+            *(each.transcript for each in self.findings),
+            *(each.details.get("text") for each in self.findings),
+            *(each.excerpt.text for each in self.findings if each.excerpt and each.excerpt.whole),
+        ]
+        return next((text for text in texts if text is not None), None)
+
+    @property
+    def text(self) -> str:
+        """The transcript that the spans refer to: the label, or its correction by --decisions."""
+        if self.suspect and self.suspect.excerpt and any("start_char" in s for s in self.spans):
+            return self.suspect.excerpt.text
+        return self.label or ""
+
+    @property
+    def media(self) -> Media | None:
+        """The sample's audio or image."""
+        return next((each.media for each in self.findings if each.media), None)
+
+    @property
+    def needs_preview(self) -> bool:
+        """Whether a person must hear or see the sample to decide about it."""
+        return any(each.code in NEEDS_PREVIEW for each in self.findings)
+
+    @cached_property
+    def spans(self) -> list[Mapping[str, Any]]:
+        """The spans in reading order, or none if the model reads another text altogether."""
+        if self.suspect is None or phrases.reads_another_text(self.suspect):
+            return []
+        return sorted(self.suspect.details.get("spans", []), key=lambda span: span["start_frame"])
+
+    @cached_property
+    def edits(self) -> list[tuple[int, int, str] | None]:
+        """How to take the model's reading for each span or, with no spans, for the whole text."""
+        if self.suspect and not self.spans:
+            return [model_edit(self.text, (0, len(self.text)), self.suspect.details["decoded"])]
+        places = [span_range(self.text, span) for span in self.spans]
+        return [
+            place and model_edit(self.text, place, span["decoded"])
+            for span, place in zip(self.spans, places, strict=True)
+        ]
+
+
+def group_by_sample(findings: Iterable[Finding]) -> list[Sample]:
+    """Return the samples that have findings, in the order of their first ones."""
+    groups: defaultdict[object, list[Finding]] = defaultdict(list)
+    for number, each in enumerate(findings):
+        name = (each.details.get("dataset"), each.index)
+        groups[number if each.index is None else name].append(each)
+    return list(map(Sample, groups.values()))
+
+
+def model_edit(text: str, place: Stretch, reading: str) -> tuple[int, int, str]:
+    """Return (start, stop, new text) that put a model's reading at `place`, in the text's style.
+
+    A model that writes only one letter case gets the transcript's, and words get their spaces.
+
+    >>> model_edit("Good mourning.", (5, 13), "MORNING"), model_edit("a c", (2, 2), "b")
+    ((5, 13, 'morning'), (2, 2, 'b '))
+    """
+    start, stop = place
+    old, before, after = text[start:stop], text[:start][-1:], text[stop:][:1]
+    if text.isupper():
+        reading = reading.upper()
+    elif reading.isupper() or reading.islower():
+        reading = reading.lower()
+        if old[:1].isupper():
+            reading = reading[0].upper() + reading[1:]
+    if not reading:  # one of the spaces around a deleted word goes with it
+        if before == " " and not after.isalnum():
+            start -= 1
+        elif not before and after == " ":
+            stop += 1
+    elif not old and _SPACED.match(reading) and not (before.isalnum() and after.isalnum()):
+        if before.strip() and not after.isalnum():
+            reading = f" {reading}"
+        elif after.strip():
+            reading = f"{reading} "
+    return start, stop, reading
+
+
+def review_data(
+    samples: Sequence[Sample], decisions: Sequence[Mapping[str, str]], source: str
+) -> tuple[list[dict[str, Any]], list[Mapping[str, str]]]:
+    """Return each sample's data for the script, and the `decisions` that are about other samples.
+
+    A sample's `key` names its decision in the browser's storage. It does not depend on the line or
+    on the other findings, so a decision outlives the report in which it was made.
+    """
+    folder, seen = os.path.dirname(os.path.abspath(source)), Counter[str]()
+    rows = [_row(each) for each in samples]
+    given = _match(rows, decisions)
+    data = []
+    for number, (sample, row) in enumerate(zip(samples, rows, strict=True)):
+        identity = _identity(sample, folder)
+        seen[identity] += 1
+        data.append(
+            {
+                "key": f"{identity} {seen[identity]}",
+                "row": row,
+                "edits": sample.edits,
+                **({} if sample.text == row["label"] else {"text": sample.text}),
+                **({"given": decisions[given[number]]} if number in given else {}),
+            }
+        )
+    used = set(given.values())
+    return data, [each for number, each in enumerate(decisions) if number not in used]
+
+
+def _row(sample: Sample) -> dict[str, str]:
+    """Return the sample's cells in decisions.csv."""
+    first, media = sample.findings[0], sample.media
+    cells = {
+        "index": first.index,
+        "id": first.id,
+        "file": first.file,
+        "line": first.line,
+        "codes": " ".join(each.code for each in sample.findings),
+        "label": sample.label,
+        "media": os.path.abspath(media.source) if media and isinstance(media.source, str) else None,
+        "format": FORMAT,
+    }
+    return {name: "" if value is None else str(value) for name, value in cells.items()}
+
+
+def _identity(sample: Sample, folder: str) -> str:
+    first, media = sample.findings[0], sample.media
+    name: object = first.id
+    if first.id in (None, str(first.index)):  # an index shifts when rows are removed
+        name = (
+            hashlib.sha256(repr(media).encode()).digest() if media else first.details.get("frames")
+        )
+    place = media and (media.segment_seconds, media.crop)
+    parts = (folder, name, sample.label, place if place and any(place) else None)
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
+
+
+def _match(
+    rows: Sequence[Mapping[str, str]], decisions: Sequence[Mapping[str, str]]
+) -> dict[int, int]:
+    """Pair rows with decisions by id or media, and label. Among equal ones the line decides."""
+    by_name = defaultdict(list)
+    for number, row in enumerate(rows):
+        by_name[row["id"]].append(number)
+        by_name["media", row["media"]].append(number)
+    pairs = {}
+    for position, each in enumerate(decisions):
+        is_tokenized = not each.get("format") and each["decision"] != "correct"
+        by_media = each.get("media") and not each.get("file")  # it was made in training
+        named = by_name["media", each["media"]] if by_media else by_name[each["id"]]
+        found = [n for n in named if is_tokenized or rows[n]["label"] == each["label"]]
+        if len(found) > 1:
+            place = each.get("file"), each.get("line")
+            found = [n for n in found if (rows[n]["file"], rows[n]["line"]) == place]
+        if len(found) == 1:
+            pairs[found[0]] = position
+    return pairs
+
+
+def suggested_commands(command: str, view: View) -> dict[str, str]:
+    """Return the commands to `apply` the decisions, to review the `next` samples, and to `list`.
+
+    Only those that work for this kind of run are included.
+    """
+
+    def line(*words: str) -> str:
+        return redact_urls(shell_command(["ctcaudit", *words]))
+
+    decisions = "--decisions", "decisions.csv"
+    if command == "run":
+        words = "check", "MANIFEST", "--model", "MODEL", *decisions, "--write-clean", "FIXED"
+        return {"apply": line(*words)}
+    again = command, *view.inputs, *view.flags
+    commands = {"list": line(*again, "--max-findings", "0", "-o", "findings.json")}
+    if command in ("check", "score"):
+        commands["next"] = line(*again, *decisions, "-o", "next.html")
+        commands["apply"] = "\n".join(
+            line(command, each, *view.flags, *decisions, "--write-clean", _fixed_name(each))
+            for each in view.inputs
+        )
+    return commands
+
+
+def _fixed_name(manifest: str) -> str:
+    """Return a name beside the manifest, so that the copy's relative media paths stay valid."""
+    path = Path(manifest)
+    is_plain = path.name not in ("", "..") and os.path.exists(path)
+    return str(path.with_name(f"fixed-{path.name}")) if is_plain else "fixed"

@@ -1,0 +1,60 @@
+"""The whole job: score a dataset, review its page by keyboard, and get a dataset that passes."""
+
+import csv
+import shlex
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.report.writers.html.pages import downloaded, press, visible_ids
+from tests.support import run_cli
+
+LETTERS = " abc"
+MODEL = "import numpy as np\ndef read(image): return np.asarray(image).T / 12\n"
+FLAGS = "--model column_reader:read --vocab v.txt --blank first --normalize lower --unknown drop"
+
+
+def draw(name, text):
+    """Each column of the image is a frame, and its white pixel is the class."""
+    classes = [LETTERS.index(each) + 1 for each in text.lower() if each in LETTERS]
+    path = [0, *(each for number in classes for each in (number, 0))]
+    Image.fromarray((255 * np.eye(len(LETTERS) + 1)[path].T).astype(np.uint8)).save(name)
+
+
+def test_a_review_by_keyboard_ends_in_a_manifest_that_passes(show, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("column_reader.py").write_text(MODEL)
+    Path("v.txt").write_text("|\na\nb\nc\n")
+    truth = {
+        f"{n}.png": f'{a.upper()}{b}{c}, "cab {b}a" abc bca!'
+        for n, (a, b, c) in enumerate(product("abc", repeat=3))
+    }
+    wrong = {
+        "1.png": truth["1.png"].replace("cab", "ccc"),
+        "5.png": truth["5.png"].replace(" abc", ""),
+        "9.png": truth["9.png"].replace("bca!", "b!"),
+        "20.png": "Bbb bbb",
+    }
+    for name, text in truth.items():
+        draw(name, text)
+    with open("m.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("image", "text"), *(truth | wrong).items()])
+    flags = [*FLAGS.split(), "--cache", "cache", "--ignore", "unknown-token"]
+    run_cli("score", "m.csv", *flags, "-o", "review.html")
+
+    page = show(Path("review.html").read_bytes())
+    assert sorted(visible_ids(page)) == sorted(wrong)
+    keys = {"1.png": "t n", "5.png": "t Enter", "9.png": "c End ArrowLeft c a Enter", "20.png": "d"}
+    for _ in wrong:
+        press(page, keys[page.text_content(".current bdi")])
+    downloaded(page, Path("decisions.csv"))
+
+    assert run_cli(*shlex.split(page.inner_text("#apply pre"))[1:]).code == 0
+    del truth["20.png"]
+    with open("fixed-m.csv", newline="") as file:
+        assert list(csv.reader(file))[1:] == list(map(list, truth.items()))
+    assert run_cli("score", "fixed-m.csv", *flags, "--fail-on", "warning").code == 0
