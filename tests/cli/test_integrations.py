@@ -101,6 +101,7 @@ def test_the_action_checks_manifests_and_never_runs_its_inputs(tmp_path):
         work,
         MANIFESTS=f"{names[0]}\n\nde*.csv\n",
         ARGS='--column "text=`touch ran` x" --ignore duplicate-id',
+        PYTHON=python,
         RUNNER_TEMP=tmp_path,
         GITHUB_OUTPUT=tmp_path / "outputs",
         GITHUB_STEP_SUMMARY=tmp_path / "summary",

@@ -271,3 +271,10 @@ def test_flags_after_the_program_of_run_are_the_programs_own():
     parsed = parse(["run", "-o", "r.json", "train.py", "-o", "x", "--help"], Configuration())
     assert list(parsed.options.program) == ["train.py", "-o", "x", "--help"]
     assert list(map(str, parsed.output_options.output)) == ["r.json"]
+
+
+def test_what_a_users_function_prints_stays_out_of_the_report(folder, monkeypatch):
+    (folder / "talkative.py").write_text("print('loading')\ndef same(text): return text")
+    monkeypatch.syspath_prepend(folder)
+    result = run_cli("check", "m.csv", "--normalize", "talkative:same", "--json")
+    assert (result.json["ok"], result.stderr) == (False, "loading\n")

@@ -41,3 +41,14 @@ def test_an_interrupted_write_leaves_only_the_earlier_file(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no permission bits")
+@pytest.mark.parametrize(("source", "copy"), [(0o600, 0o600), (0o440, 0o660), (0o644, 0o664)])
+def test_a_copy_is_never_more_readable_than_its_source(source, copy, tmp_path):
+    for name, mode in ("in", source), ("out", 0o664):
+        (tmp_path / name).touch()
+        (tmp_path / name).chmod(mode)
+    with atomic_path(tmp_path / "out", sources=[tmp_path / "in"]) as scratch:
+        assert not scratch.stat().st_mode & 0o044 & ~source
+    assert (tmp_path / "out").stat().st_mode & 0o777 == copy
