@@ -44,8 +44,6 @@ class SampleBlock:
     transcripts: pa.Array | pa.ChunkedArray | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.keys, list | tuple):  # TEMPORARY
-            object.__setattr__(self, "keys", self.keys[0] if self.keys else None)
         if self.file is not None:  # a file's name need not be UTF-8, but Arrow's strings must
             object.__setattr__(self, "file", self.file.encode(errors="backslashreplace").decode())
 

@@ -145,7 +145,9 @@ def split(summary: Summary) -> str:
         return ""
     clean = _amount(done["clean"], done["clean_hours"])
     rejected = _amount(done["rejected"], done["rejected_hours"])
-    causes = ", ".join(f"{count:,} {code}" for code, count in done.get("by_code", {}).items())
+    causes = ", ".join(
+        f"{count:,} {code}" for code, count in done.get("rejected_by_code", {}).items()
+    )
     return f"Clean: {clean}. Rejected: {rejected}{f' ({causes})' if causes else ''}."
 
 
