@@ -14,6 +14,8 @@ from ctcaudit.checks.lengths import InputLengthCheck, PaddingCheck
 from ctcaudit.checks.losses import BrokenLossCheck
 from ctcaudit.checks.media import ChannelCheck, MediaCheck
 from ctcaudit.checks.normalization import NormalizationCheck
+from ctcaudit.checks.odd_characters import OddCharacterCheck
+from ctcaudit.checks.token_table import TokenTable
 from ctcaudit.checks.tokens import TokenCheck
 
 
@@ -26,6 +28,8 @@ def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> lis
         FunctionCheck(),
         LabelCheck(max_label_length),
         TokenCheck(),
+        TokenTable(),
+        OddCharacterCheck(),
         MediaCheck(),
         ChannelCheck(),
         FrameCountCheck(),

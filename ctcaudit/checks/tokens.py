@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -98,7 +98,9 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
         f"The vocabulary has {quoted(other)}. Convert the transcripts, or, if the trainer does, "
         f"mirror it with --normalize {step}."
         for step, other in steps.items()
-        if other != token and vocabulary.id_of(other) is not None
+        if other != token
+        and vocabulary.id_of(other) is not None
+        and not _changes_known_letters(vocabulary, step)
     )
     spelled = f"{quoted(token)} ({code_points(token)})" if len(token) <= 3 else quoted(token)
     return seen.finding(
@@ -108,7 +110,15 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
         next(hints, ""),
         subject=token,
         token=token,
+        **({"dropped": True} if labeler.unknown == "drop" else {}),
     )
+
+
+@lru_cache(maxsize=len(_NORMALIZATIONS))
+def _changes_known_letters(vocabulary: Vocabulary, step: str) -> bool:
+    """Return whether the step would also change letters that the vocabulary has, such as case."""
+    letters = (token for token in vocabulary.ids if len(token) == 1 and token.isalpha())
+    return any(_NORMALIZATIONS[step](letter) != letter for letter in letters)
 
 
 def _count_tokens(labels: Labels, labeler: Labeler) -> int:

@@ -22,9 +22,8 @@ _DIRECTION_MARKS = [0x61C, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066
 _ZERO_WIDTH_SPACE, _SOFT_HYPHEN, _WORD_JOINER, _BYTE_ORDER_MARK = 0x200B, 0xAD, 0x2060, 0xFEFF
 
 # The joiners U+200C and U+200D are left out: they are spelling in Persian and in Indic scripts.
-_INVISIBLE = np.zeros(_BYTE_ORDER_MARK + 2, bool)
-_INVISIBLE[[*_CONTROLS, *_NO_BREAK_SPACES, *_DIRECTION_MARKS]] = True
-_INVISIBLE[[_ZERO_WIDTH_SPACE, _SOFT_HYPHEN, _WORD_JOINER, _BYTE_ORDER_MARK]] = True
+_INVISIBLE = {*_CONTROLS, *_NO_BREAK_SPACES, *_DIRECTION_MARKS}
+_INVISIBLE |= {_ZERO_WIDTH_SPACE, _SOFT_HYPHEN, _WORD_JOINER, _BYTE_ORDER_MARK}
 
 # These are correct beside some characters: French punctuation, digits and Mongolian suffixes take a
 # no-break space, and Thai, Lao, Myanmar and Khmer separate words with a zero-width one.
@@ -45,17 +44,12 @@ def code_points(token: str) -> str:
 
 def count_spellings(characters: Pieces) -> TokenCounts:
     """Count each letter that Unicode can write in more than one way, as it is written here."""
-    points = characters.codes
-    if points.dtype == np.uint8:  # ASCII
-        return {}
-    places = np.flatnonzero(points >= _FIRST_ACCENTED)
-    wide = points[places]
-    present = np.flatnonzero(np.bincount(wide)).tolist()
+    present = [point for point in characters.counts if point >= _FIRST_ACCENTED]
     spellings: TokenCounts = {}
-    if composed := [point for point in present if _decomposes(point)]:
-        spellings |= count_pieces(characters, places[_among(wide, composed)])
-    if marks := [point for point in present if _is_mark(point)]:
-        spellings |= _count_clusters(characters, places[_among(wide, marks)])
+    if composed := list(filter(_decomposes, present)):
+        spellings |= count_pieces(characters, _positions(characters.codes, composed))
+    if marks := list(filter(_is_mark, present)):
+        spellings |= _count_clusters(characters, _positions(characters.codes, marks))
     return spellings
 
 
@@ -84,10 +78,10 @@ def _second_parts() -> set[int]:
     return {ord(part) for parts in decomposed for part in parts[1:]} | {*_HANGUL_VOWELS_AND_FINALS}
 
 
-def _among(points: np.ndarray, wanted: list[int]) -> np.ndarray:
+def _positions(points: np.ndarray, wanted: list[int]) -> np.ndarray:
     table = np.zeros(wanted[-1] + 2, bool)
     table[wanted] = True
-    return table.take(points, mode="clip")
+    return np.flatnonzero(table.take(points, mode="clip"))
 
 
 def _count_clusters(characters: Pieces, marks: np.ndarray) -> TokenCounts:
@@ -115,13 +109,10 @@ def _unpack(key: int) -> str:
 
 def count_invisible(characters: Pieces) -> TokenCounts:
     """Count each invisible character in a block of transcripts that is split into characters."""
-    points = characters.codes
-    if (
-        points.dtype == np.uint8
-        and 0x20 <= points.min(initial=0x20) <= points.max(initial=0x20) < 0x7F
-    ):
+    if not (present := sorted(_INVISIBLE.intersection(characters.counts))):
         return {}
-    places = np.flatnonzero(_INVISIBLE.take(points, mode="clip"))
+    points = characters.codes
+    places = _positions(points, present)
     starts_a_row = np.isin(places, characters.offsets)
     ends_a_row = np.isin(places + 1, characters.offsets)
     before = np.where(starts_a_row, 0, points.take(places - 1, mode="clip"))

@@ -41,6 +41,7 @@ class Labels:
     invisible: TokenCounts = field(default_factory=dict)
     zeros: TokenCount | None = None  # id 0 in a column of ids, when the blank is not known
     problems: dict[int, str] = field(default_factory=dict)  # rows that cannot be labelled
+    characters: Pieces | None = None  # of the normalized transcripts, if there are any
     are_ids: bool = True  # whether `ids` are the model's own
 
     @cached_property
@@ -127,12 +128,13 @@ class Labeler:
         """Label a column of strings, or of lists of ids. A null is an empty label."""
         column = _as_array(column)
         if isinstance(self.tokenizer, Ids) or not _holds_text(column):
-            labels = self._label_ids(*read_ids(column))
-        else:
-            texts, problems = normalize(column, self.steps)
-            labels = self._label_texts(texts)
-            labels.problems.update(problems)
-        return self._with_start_and_end(labels) if self.start or self.end else labels
+            return self._with_start_and_end(self._label_ids(*read_ids(column)))
+        texts, problems = normalize(column, self.steps)
+        pieces = self.tokenizer.split(texts)
+        characters = pieces if isinstance(self.tokenizer, Chars) else Chars().split(texts)
+        labels = self._label_texts(pieces, characters)
+        labels.problems.update(problems)
+        return replace(self._with_start_and_end(labels), characters=characters)
 
     def from_ids(
         self, ids: np.ndarray, offsets: np.ndarray, written: Labels | None = None
@@ -159,8 +161,7 @@ class Labeler:
         space = None if self.vocabulary.space is None else self.token(self.vocabulary.space)
         return "".join(" " if piece == space else piece.replace("▁", " ") for piece in pieces)
 
-    def _label_texts(self, texts: pa.Array) -> Labels:
-        pieces = self.tokenizer.split(texts)
+    def _label_texts(self, pieces: Pieces, characters: Pieces) -> Labels:
         if pieces.are_ids:
             labels = self._label_ids(pieces.codes, pieces.offsets, pieces.problems)
             if self.vocabulary is None or self.vocabulary.unknown is None:
@@ -170,7 +171,6 @@ class Labeler:
         # Subword tokenizers mostly normalize for themselves, and then a mixture does no harm.
         spellings, invisible = {}, {}
         if not isinstance(self.tokenizer, SubwordTokenizer):
-            characters = pieces if isinstance(self.tokenizer, Chars) else Chars().split(texts)
             spellings, invisible = count_spellings(characters), count_invisible(characters)
         if self.vocabulary is None:
             real_ids = isinstance(self.tokenizer, Bytes)
@@ -192,6 +192,8 @@ class Labeler:
 
     def _with_start_and_end(self, labels: Labels) -> Labels:
         """Add the start and end ids. Only subword tokenizers, whose codes are ids, have them."""
+        if not (self.start or self.end):
+            return labels
         ids = replace(labels.pieces, codes=labels.ids).surrounded(self.start, self.end).codes
         found = {name: getattr(labels, name) for name in ("unknown", "zeros", "problems")}
         longer = self._labels(ids, labels.pieces.surrounded(self.start, self.end), True, **found)
@@ -249,12 +251,7 @@ def _as_array(column: pa.Array | pa.ChunkedArray | Sequence[str]) -> pa.Array:
 
 def _look_up(pieces: Pieces, find_id: Callable[[int], int | None]) -> np.ndarray:
     """Return each piece's id, calling `find_id` once for each distinct piece."""
-    present = np.zeros(int(pieces.codes.max(initial=0)) + 1, bool)
-    if len(present) <= 256 and pieces.codes.dtype == np.uint8:
-        present[:] = True  # cheaper than finding out
-    else:
-        present[pieces.codes] = True
-    codes = np.flatnonzero(present).tolist()
-    table = np.zeros(len(present), np.int32)
+    codes = list(pieces.counts)
+    table = np.zeros(max(codes, default=0) + 1, np.int32)
     table[codes] = [_UNKNOWN if (index := find_id(code)) is None else index for code in codes]
     return table.take(pieces.codes)

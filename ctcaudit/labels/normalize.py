@@ -15,6 +15,13 @@ from ctcaudit.util.wording import quoted
 
 CleaningStep = str | Callable[[str], str]  # the name of one of STEPS, or a function
 
+
+def _romanize(text: str) -> str:
+    from anyascii import anyascii
+
+    return anyascii(text)
+
+
 STEPS: dict[str, Callable[[str], str]] = {
     "lower": str.lower,
     "upper": str.upper,
@@ -23,6 +30,7 @@ STEPS: dict[str, Callable[[str], str]] = {
     "nfkc": partial(unicodedata.normalize, "NFKC"),
     "strip": str.strip,
     "collapse-spaces": partial(re.compile(r"\s+").sub, " "),
+    "romanize": _romanize,
     "none": str,  # to switch a trainer's own steps off
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -33,6 +34,17 @@ class Pieces:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets, name)
 
+    @cached_property
+    def counts(self) -> dict[int, int]:
+        """Return how often each code occurs."""
+        if self.are_ids and len(self.codes) and not 0 <= self.codes.min() <= self.codes.max() < 1e6:
+            codes, counts = np.unique(self.codes, return_counts=True)
+        else:
+            histogram = _histogram(self.codes)
+            codes = np.flatnonzero(histogram)
+            counts = histogram[codes]
+        return dict(zip(codes.tolist(), counts.tolist(), strict=True))
+
     def surrounded(self, start: Sequence[int], end: Sequence[int]) -> "Pieces":
         """Put the codes of `start` before each row, and those of `end` after it."""
         rows, added = len(self.offsets) - 1, len(start) + len(end)
@@ -57,6 +69,18 @@ class Pieces:
         codes[replaced] = other.codes
         codes[~replaced] = self.codes[np.repeat(~rows, old_lengths)]
         return Pieces(codes, offsets_of(lengths), other.name)
+
+
+def _histogram(codes: np.ndarray) -> np.ndarray:
+    """Return `np.bincount(codes)`. Pillow counts bytes 8 times as fast, as channels of pixels."""
+    if codes.dtype != np.uint8 or len(codes) < 1 << 18:  # too few to repay the import
+        return np.bincount(codes)
+    from PIL import Image
+
+    pixels = len(codes) // 4
+    image = Image.frombuffer("RGBA", (pixels, 1), codes, "raw", "RGBA", 0, 1)
+    left_over = np.bincount(codes[4 * pixels :], minlength=256)
+    return np.reshape(image.histogram(), (4, 256)).sum(axis=0) + left_over
 
 
 @runtime_checkable

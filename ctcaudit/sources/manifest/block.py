@@ -82,6 +82,11 @@ class ManifestBlock(Block):
         rule = self.rule
         return rule if rule and rule.unit == "samples" and rule.constant is None else None
 
+    @property
+    def is_speech(self) -> bool:
+        """Return whether the inputs are audio, judging by the columns and the rule."""
+        return bool(self.inputs.clips or self.audio_rule or "audio" in self.rows.column_names)
+
     @cached_property
     def seconds(self) -> np.ndarray | None:
         """Return each clip's duration, NaN where unknown, or None for a block without audio."""
