@@ -118,4 +118,5 @@ class Manifest:
     media_folders: tuple[str, ...] = ("",)  # to try in order, joined to the base folder
     media_suffixes: tuple[str, ...] = ()  # paths lack their extension: try these in order
     needs_paths: bool = True  # False if a row may be padding, features or a place in an archive
+    other_labels: tuple[str, ...] = ()  # columns or files that have the labels in another form
     storage: object = None  # a `writing.storage.Storage`; None if the rows cannot be written again

@@ -42,7 +42,7 @@ def open_arrow(probe: Probe, format: str) -> Manifest:
     """Open one Arrow file. Only the columns that have a role are converted."""
     path = probe.binary.path
     converter = _bind(probe, [path])
-    storage = ArrowFile(path, probe.raw_head.startswith(FILE_MAGIC))
+    storage = ArrowFile(path, probe.raw_head.startswith(FILE_MAGIC), converter.label_columns)
     return probe.manifest(format, converter, partial(_shards, [path], converter), storage=storage)
 
 
@@ -67,7 +67,7 @@ def open_saved_dataset(probe: Probe, format: str) -> Manifest:
         partial(_shards, paths, converter),
         files=(*paths, folder / STATE, folder / INFO),
         size=sum(path.stat().st_size for path in paths),
-        storage=SavedDataset(folder, tuple(paths)),
+        storage=SavedDataset(folder, tuple(paths), converter.label_columns),
     )
 
 
@@ -110,7 +110,9 @@ def open_parquet(probe: Probe, format: str) -> Manifest:
             probe.name, schema, arrow_tables.select(first_rows, wanted), probe.options
         )
     shards = partial(_parquet_shards, probe.binary, converter)
-    return probe.manifest(format, converter, shards, storage=ParquetFile(probe.binary))
+    return probe.manifest(
+        format, converter, shards, storage=ParquetFile(probe.binary, converter.label_columns)
+    )
 
 
 def _parquet_shards(file: InputFile, converter: Converter) -> Iterator[Shard]:

@@ -24,6 +24,7 @@ from ctcaudit.manifests.parsing.python_rows import (
     rows_to_table,
 )
 from ctcaudit.manifests.parsing.roles import PreferredColumns
+from ctcaudit.manifests.writing.editors import edit_line
 from ctcaudit.manifests.writing.storage import TextFile
 
 # Takes a file, and its path from the dataset's folder.
@@ -104,11 +105,13 @@ def open_lines(
     notes: tuple[str, ...] = (),
     preferred: PreferredColumns | None = None,
     skip: int = 0,
+    escape: Callable[[str], str] = str,
     **details: Any,
 ) -> Manifest:
     """Open a file with one sample on each line, after `skip` header lines.
 
-    `parse` converts a line to its values, and must be picklable.
+    `parse` converts a line to its values, and must be picklable. `escape` spells a corrected
+    transcript as the format does.
     """
     rows = list(parse_lines(((n, line) for n, line in probe.lines if n > skip), parse))
     require_readable_row(probe.name, format, rows)
@@ -117,7 +120,8 @@ def open_lines(
         notes += ("doubled quotes count twice, as this format has no quoting",)
     file = probe.text
     shards = partial(chunk_shards, file, partial(read_lines, parse, converter), skip)
-    return probe.manifest(format, converter, shards, notes, file, storage=TextFile(file), **details)
+    storage = TextFile(file, partial(edit_line, parse, converter.label_columns, escape))
+    return probe.manifest(format, converter, shards, notes, file, storage=storage, **details)
 
 
 def chunk_shards(

@@ -17,6 +17,7 @@ from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, first_values
 from ctcaudit.manifests.parsing.roles import PreferredColumns, media_kind
+from ctcaudit.manifests.writing.editors import edit_csv
 from ctcaudit.manifests.writing.storage import TextFile
 from ctcaudit.util.limits import MAX_COLUMNS
 from ctcaudit.util.wording import counted
@@ -78,6 +79,7 @@ class DelimitedFile:
         **details: Any,
     ) -> Manifest:
         """Build the `Manifest`, with notes on the dialect. `details` may replace its shards."""
+        indices = [self.header.names.index(column) for column in converter.label_columns]
         return probe.manifest(
             format,
             converter,
@@ -85,7 +87,7 @@ class DelimitedFile:
             (*self._notes(probe, format), *notes),
             self.file,
             delimiter=self.header.dialect.delimiter,
-            storage=TextFile(self.file),
+            storage=TextFile(self.file, partial(edit_csv, self.header.dialect, indices)),
             **details,
         )
 

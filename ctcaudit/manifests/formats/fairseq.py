@@ -79,7 +79,8 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
         size=table.size,
         tokenizer=None if kind == "wrd" else "words",
         media_folders=(root, ""),
-        storage=FairseqPair(table, tuple(labels.values())),
+        storage=FairseqPair(table, tuple(labels.values()), labels[kind]),
+        other_labels=tuple(file.path.name for name, file in labels.items() if name != kind),
     )
 
 
@@ -147,7 +148,15 @@ def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
         notes.append("labels are tgt_text; in a translation set, pass --column text=src_text")
     parse = partial(_parse_s2t, names)
     return open_lines(
-        probe, format, parse, tuple(notes), preferred, skip, delimiter="\t", files=tuple(files)
+        probe,
+        format,
+        parse,
+        tuple(notes),
+        preferred,
+        skip,
+        _escape,
+        delimiter="\t",
+        files=tuple(files),
     )
 
 
@@ -177,3 +186,7 @@ def _parse_s2t(names: tuple[str, ...], line: str) -> dict[str, str]:
     if part and not part[1].endswith(".zip"):  # clip.wav:first sample:number of samples
         row |= {"audio": part[1], "start": part[2], "stop": str(int(part[2]) + int(part[3]))}
     return row
+
+
+def _escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\t", "\\\t")

@@ -1,6 +1,7 @@
 """Handwriting datasets: IAM's `lines.txt` and `words.txt`, and PyLaia's token tables."""
 
 import re
+from operator import methodcaller
 
 from ctcaudit.manifests.formats.common import open_lines
 from ctcaudit.manifests.manifest import Manifest
@@ -25,7 +26,10 @@ def open_iam(probe: Probe, format: str) -> Manifest:
     """Open an IAM list. Its images are in `lines/` or `words/`, in a folder for each form."""
     kind = "lines" if any(_LINE.fullmatch(line) for _, line in probe.lines) else "words"
     notes = ("| is read as a space; rows marked err are included",)
-    return open_lines(probe, format, _parse_iam, notes, media_folders=(kind, f"../{kind}", ""))
+    escape = methodcaller("replace", " ", "|")
+    return open_lines(
+        probe, format, _parse_iam, notes, escape=escape, media_folders=(kind, f"../{kind}", "")
+    )
 
 
 def _parse_iam(line: str) -> dict[str, str | None] | None:

@@ -25,6 +25,7 @@ from ctcaudit.manifests.parsing.python_rows import (
     row_shards,
 )
 from ctcaudit.manifests.parsing.roles import FirstValues, PreferredColumns
+from ctcaudit.manifests.writing.editors import edit_json
 from ctcaudit.manifests.writing.storage import JsonDocument, TextFile
 from ctcaudit.util.columns import one_array
 
@@ -69,7 +70,8 @@ def open_json(
         rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
         return row_shards(rows, converter)
 
-    storage = TextFile(file) if layout == "lines" else JsonDocument(file)
+    edit = partial(edit_json, [[column] for column in converter.label_columns])
+    storage = TextFile(file, edit) if layout == "lines" else JsonDocument(file, edit)
     return probe.manifest(format, converter, shards, notes, file, storage=storage)
 
 

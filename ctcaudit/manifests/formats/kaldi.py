@@ -35,6 +35,7 @@ from ctcaudit.manifests.parsing.python_rows import (
     with_raw,
 )
 from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.writing.editors import edit_line
 from ctcaudit.manifests.writing.kaldi_folder import KaldiFolder
 from ctcaudit.util.columns import one_array
 
@@ -100,7 +101,7 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
         files=tuple(file.path for file in files.values()),
         size=text.size,
         needs_paths=False,
-        storage=KaldiFolder(folder, files),
+        storage=KaldiFolder(folder, files, partial(edit_line, _parse_text, ["text"], str)),
     )
 
 

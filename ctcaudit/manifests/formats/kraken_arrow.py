@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from ctcaudit.manifests.parsing import arrow_tables
 from ctcaudit.manifests.parsing.arrow_files import FILE_MAGIC, arrow_batches, arrow_schema
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.writing.storage import Selection, Storage
+from ctcaudit.manifests.writing.selection import Selection
+from ctcaudit.manifests.writing.storage import Storage
 
 _LINES = "lines"
 _SPLITS = ("train", "validation", "test")
@@ -87,7 +88,8 @@ class KrakenFile(Storage):
         """Count the characters and splits of the selected lines, and then copy those lines."""
         schema = arrow_schema(self.path)
         alphabet, counts = Counter[str](), Counter(dict.fromkeys(("all", *_SPLITS), 0))
-        for batch in rows.filter(arrow_batches(self.path)):
+        first_pass = replace(rows, corrections=dict(rows.corrections))
+        for batch in first_pass.filter(arrow_batches(self.path), [_LINES], "text"):
             texts = batch[_LINES].field("text").cast(pa.binary()).drop_null().to_pylist()
             alphabet.update(b"".join(texts).decode("utf-8", "replace"))
             counts["all"] += batch.num_rows
@@ -97,5 +99,5 @@ class KrakenFile(Storage):
         description = _description(self.path, schema) | {"alphabet": alphabet, "counts": counts}
         schema = schema.with_metadata(schema.metadata | {_LINES.encode(): json.dumps(description)})
         with pa.ipc.new_file(rows.create(rows.target), schema) as writer:
-            for batch in rows.filter(arrow_batches(self.path)):
+            for batch in rows.filter(arrow_batches(self.path), [_LINES], "text"):
                 writer.write_batch(batch)

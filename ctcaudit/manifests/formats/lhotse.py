@@ -1,5 +1,6 @@
 """Lhotse: cuts, Shar folders, or supervisions with their recordings in a second file."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,6 +31,14 @@ from ctcaudit.manifests.parsing.python_rows import (
 )
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.parsing.tar_members import tar_members
+from ctcaudit.manifests.writing.editors import (
+    Correction,
+    Editor,
+    JsonPath,
+    Unwritable,
+    edit_json,
+    set_json,
+)
 from ctcaudit.manifests.writing.storage import JsonDocument, MultiRowRecords, Storage, TextFile
 
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
@@ -63,7 +72,8 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
     )
     converter, notes = _bind(probe, format, probe.json_rows)
     shards = partial(_cut_shards, file, layout, by_supervision, converter)
-    storage = MultiRowRecords(_storage(probe)) if by_supervision else _storage(probe)
+    storage = _storage(probe, partial(_edit_cut, by_supervision))
+    storage = MultiRowRecords(storage) if by_supervision else storage
     return probe.manifest(format, converter, shards, notes, file, storage=storage, **_DETAILS)
 
 
@@ -106,8 +116,38 @@ def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[
     return converter.with_extras(*AUDIO_EXTRAS, "stretches"), notes
 
 
-def _storage(probe: Probe) -> Storage:
-    return TextFile(probe.text) if probe.json_layout == "lines" else JsonDocument(probe.text)
+def _storage(probe: Probe, edit: Editor) -> Storage:
+    return (TextFile if probe.json_layout == "lines" else JsonDocument)(probe.text, edit)
+
+
+def _edit_cut(by_supervision: bool, record: str, correction: Correction) -> str:
+    """Correct the one supervision whose change gives the row its new text."""
+
+    def texts(record: str) -> list[Any]:
+        return [values.get("text") for values, _ in cut_rows(json.loads(record), by_supervision)]
+
+    try:
+        wanted, places = texts(record), list(_supervision_texts(json.loads(record), ()))
+    except (BadRow, *SHAPE_ERRORS) as error:
+        raise Unwritable("its cut cannot be read") from error
+    old, new = wanted[correction.part] or "", correction.text
+    wanted[correction.part] = new
+    for path, own in places:
+        # The row may join several supervisions, so keep the text before and after this one's.
+        for match in re.finditer(re.escape(own), old) if own else [None]:
+            head, tail = (match.start(), len(old) - match.end()) if match else (0, 0)
+            edited = set_json(record, path, new[head : len(new) - tail])
+            if texts(edited) == wanted:
+                return edited
+    raise Unwritable("it does not change exactly one of the cut's supervisions")
+
+
+def _supervision_texts(cut: Any, path: JsonPath) -> Iterator[tuple[JsonPath, str]]:
+    """Yield the path and the text of each supervision in a cut or in its tracks."""
+    for number, supervision in enumerate(cut.get("supervisions") or ()):
+        yield (*path, "supervisions", number, "text"), str(supervision.get("text") or "")
+    for number, track in enumerate(cut.get("tracks", ())):
+        yield from _supervision_texts(track["cut"], (*path, "tracks", number, "cut"))
 
 
 def _rows_of_cut(cut: Row, by_supervision: bool) -> list[Row]:
@@ -195,7 +235,7 @@ def _open_supervisions(probe: Probe, format: str) -> Manifest:
         (f"recordings are from {path}" if recordings else "no recordings file lies beside it",),
         text=file,
         files=(file.path, path) if recordings else (file.path,),
-        storage=_storage(probe),
+        storage=_storage(probe, partial(edit_json, [["text"]])),
         **_DETAILS,
     )
 

@@ -60,7 +60,9 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
         names = (row.values.get("text_filepath") for row, _ in rows)
         files += filter(None, (_find(folder, name) for name in names if name))
     if is_tarred and isinstance(manifest.storage, TextFile):
-        manifest = replace(manifest, storage=_TarredRows(manifest.storage.file))
+        manifest = replace(
+            manifest, storage=_TarredRows(manifest.storage.file, manifest.storage.edit)
+        )
     return replace(manifest, files=(*manifest.files, *dict.fromkeys(files)))
 
 

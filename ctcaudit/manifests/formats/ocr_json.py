@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,6 +15,7 @@ from ctcaudit.manifests.parsing.json_text import JsonEntry, json_entries
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, Row, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.writing.editors import JsonPath, edit_json
 from ctcaudit.manifests.writing.storage import JsonDocument
 
 _Parser = Callable[[JsonEntry], dict[str, Any]]
@@ -72,7 +74,8 @@ def _open(
     def shards() -> Iterator[Shard]:
         return row_shards(_rows(file, parse, within), converter)
 
-    storage = JsonDocument(file, within)
+    path: JsonPath = ["instances", 0, "text"] if within else []
+    storage = JsonDocument(file, partial(edit_json, [path]), within)
     return probe.manifest(format, converter, shards, (), file, storage=storage, **details)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from ctcaudit.errors import InputError
@@ -81,7 +82,8 @@ def open_icdar(probe: Probe, format: str) -> Manifest:
     """Open an ICDAR word list. A list for text detection is refused."""
     if probe.most_lines(_ICDAR_BOX.match):
         raise _detection_list(probe)
-    return open_lines(probe, format, _parse_icdar, delimiter=",")
+    escape = methodcaller("replace", '"', '\\"')
+    return open_lines(probe, format, _parse_icdar, escape=escape, delimiter=",")
 
 
 def _parse_icdar(line: str) -> dict[str, str]:

@@ -20,11 +20,13 @@ from ctcaudit.manifests.parsing.number_columns import (
     true_rows,
 )
 from ctcaudit.manifests.parsing.roles import (
+    ROLE_NAMES,
     FirstValues,
     PreferredColumns,
     assign_roles,
     column_flag,
     looks_tokenized,
+    plain_name,
 )
 from ctcaudit.util.wording import quoted, visible
 
@@ -78,6 +80,7 @@ class Converter:
     embedded: bool = False  # the media is in the manifest, so a row needs no path
     tokenized_text: bool = False  # the transcripts look like tokens with spaces between
     encoding: str = "utf-8"  # of an Arrow column whose bytes are not UTF-8
+    other_labels: tuple[str, ...] = ()  # unused columns of token ids
     extras: tuple[str, ...] = ()  # columns of SCHEMA that rows pass on unchanged
     notes: tuple[str, ...] = field(default=(), compare=False)
 
@@ -115,6 +118,12 @@ class Converter:
             ),
             placeholder=bool(placeholder),
             tokenized_text=looks_tokenized(values.get("text", [])),
+            other_labels=tuple(
+                column
+                for column in seen
+                if plain_name(column) in (*ROLE_NAMES["ids"], "token_labels")
+                and column not in roles.values()
+            ),
             notes=tuple(notes),
         )
 
@@ -131,6 +140,11 @@ class Converter:
     def inputs(self) -> dict[str, str]:
         """The manifest's columns that must be parsed, mapped to their roles."""
         return {column: role for role, column in (*self.duplicates, *self.roles.items())}
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The manifest's columns that hold the label. There are several if they are equal."""
+        return tuple(column for column, role in self.inputs.items() if role in ("text", "ids"))
 
     @property
     def columns(self) -> frozenset[str]:

@@ -193,6 +193,7 @@ class Probe:
         if converter.tokenized_text and not (self.options.tokenizer or details.get("tokenizer")):
             notes += (_TOKENIZED_NOTE,)
         details = {"columns": converter.columns, "roles": roles, **details}
+        details.setdefault("other_labels", converter.other_labels)
         notes += converter.notes
         return Manifest(name=self.name, format=format, shards=shards, notes=notes, **details)
 

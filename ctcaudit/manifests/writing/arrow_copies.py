@@ -8,7 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from ctcaudit.manifests.parsing.arrow_files import arrow_batches, arrow_schema
-from ctcaudit.manifests.writing.storage import FolderStorage, Selection, Storage
+from ctcaudit.manifests.writing.selection import Selection
+from ctcaudit.manifests.writing.storage import FolderStorage, Storage
 from ctcaudit.util.hub import read_json_object
 
 STATE, INFO = "state.json", "dataset_info.json"
@@ -20,12 +21,17 @@ class ArrowFile(Storage):
 
     path: Path
     random_access: bool
+    label_columns: tuple[str, ...]
 
     def write(self, rows: Selection) -> None:
         """Copy the selected rows of each batch."""
         new_writer = pa.ipc.new_file if self.random_access else pa.ipc.new_stream
-        with new_writer(rows.create(rows.target), arrow_schema(self.path)) as writer:
-            for batch in rows.filter(arrow_batches(self.path)):
+        schema = arrow_schema(self.path)
+        types = (schema.field(name).type for name in self.label_columns)
+        if self.random_access and rows.corrections and any(map(pa.types.is_dictionary, types)):
+            return  # such a file has one dictionary for all batches, so corrections are refused
+        with new_writer(rows.create(rows.target), schema) as writer:
+            for batch in rows.filter(arrow_batches(self.path), self.label_columns):
                 writer.write_batch(batch)
 
 
@@ -34,6 +40,7 @@ class SavedDataset(FolderStorage):
     """A folder from `save_to_disk`. A copy opens with `load_from_disk`."""
 
     data_files: tuple[Path, ...]
+    label_columns: tuple[str, ...]
 
     def own_files(self, folder: Path) -> set[str]:
         """Return the data files and the two JSON files, but not the caches that `map` leaves."""
@@ -42,16 +49,15 @@ class SavedDataset(FolderStorage):
 
     def write(self, rows: Selection) -> None:
         """Copy the selected rows. Each data file keeps its name, even if it becomes empty."""
-        start = 0
-        for path in self.data_files:
-            stop = start + sum(map(len, arrow_batches(path)))
-            part = replace(rows, mask=rows.mask[start:stop], target=rows.target / path.name)
-            ArrowFile(path, random_access=False).write(part)
-            start = stop
-        rows.check_count(start)
-        state = read_json_object(self.folder / STATE)
         # `datasets` finds the cached results of `map` by the fingerprint, so it must change.
-        seed = f"{state.get('_fingerprint')}".encode() + rows.mask.tobytes()
+        state, start = read_json_object(self.folder / STATE), 0
+        seed = ascii((state.get("_fingerprint"), rows.corrections)).encode() + rows.mask.tobytes()
+        for path in self.data_files:
+            count = sum(map(len, arrow_batches(path)))
+            part = replace(rows.slice(start, count), target=rows.target / path.name)
+            ArrowFile(path, False, self.label_columns).write(part)
+            start += count
+        rows.check_count(start)
         state["_fingerprint"] = hashlib.sha256(seed).hexdigest()[:16]
         rows.create(rows.target / STATE).write(json.dumps(state, indent=2).encode())
         if (self.folder / INFO).exists():

@@ -1,7 +1,7 @@
 """Write a subset of a Kaldi data folder, keeping all its files consistent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +15,9 @@ from ctcaudit.manifests.parsing.kaldi_files import (
     keyed_files,
     utterance_list,
 )
-from ctcaudit.manifests.writing.storage import FolderStorage, Selection, copy_rows
+from ctcaudit.manifests.writing.editors import Editor
+from ctcaudit.manifests.writing.selection import Selection
+from ctcaudit.manifests.writing.storage import FolderStorage
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class KaldiFolder(FolderStorage):
     """A Kaldi folder. A row is a line of `text`, and the lines with its id in the other files."""
 
     files: Mapping[str, InputFile]  # by name: those of `keyed_files`
+    edit: Editor  # for a line of `text`
 
     def own_files(self, folder: Path) -> set[str]:
         """Return the names of the files that are keyed by id."""
@@ -54,10 +57,10 @@ class KaldiFolder(FolderStorage):
                 continue
             lines, keys = keyed_file(file, ("line", "key"))
             if name == "text":  # by position, since an id may be there twice
-                mask = rows.mask[: len(in_text)]
+                rows.slice(0, len(in_text)).copy_lines(file, lines.to_numpy(), output, self.edit)
             else:
                 mask = pc.is_in(keys, keys if kept is None else kept).to_numpy(False)
-            copy_rows(file, lines.to_numpy(), mask, output)
+                replace(rows, mask=mask).copy_lines(file, lines.to_numpy(), output)
 
     def _keys(self, name: str) -> pa.Array:
         return keyed_file(self.files[name], ("key",))[0]

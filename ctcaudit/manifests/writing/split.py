@@ -3,7 +3,7 @@
 import gzip
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -15,7 +15,9 @@ import pyarrow as pa
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import SCHEMA, Manifest
 from ctcaudit.manifests.parsing.input_file import changed_input
-from ctcaudit.manifests.writing.storage import IdList, Selection, Storage
+from ctcaudit.manifests.writing.editors import Correction
+from ctcaudit.manifests.writing.selection import Selection
+from ctcaudit.manifests.writing.storage import IdList, Storage
 from ctcaudit.util.outputs import atomic_path
 
 _FAMILIES = {
@@ -30,17 +32,22 @@ _RELATIVE = re.compile(r"(?![/\\~]|\w+:[/\\]).*[^|]")
 
 
 def check_split_targets(
-    manifest: Manifest, clean: Path | None, rejected: Path | None, inputs: Iterable[Path] = ()
+    manifest: Manifest,
+    clean: Path | None,
+    rejected: Path | None,
+    inputs: Iterable[Path] = (),
+    correcting: bool = False,
 ) -> None:
     """Raise `InputError` if an output cannot be written, or would replace an input."""
     targets = [path for path in (clean, rejected) if path is not None]
     for target in targets:
         _check_name(manifest, target)
-    _storage_of(manifest).check_targets(targets, [*manifest.files, *inputs])
+    _storage_of(manifest, correcting).check_targets(targets, [*manifest.files, *inputs])
 
 
-def _storage_of(manifest: Manifest) -> Storage:
-    return manifest.storage if isinstance(manifest.storage, Storage) else IdList()
+def _storage_of(manifest: Manifest, correcting: bool) -> Storage:
+    storage = manifest.storage if isinstance(manifest.storage, Storage) else IdList()
+    return storage if correcting else storage.without_corrections()
 
 
 def _check_name(manifest: Manifest, target: Path) -> None:
@@ -73,30 +80,48 @@ def split_manifest(
     clean: Path | None,
     rejected: Path | None,
     inputs: Iterable[Path] = (),
+    corrections: Mapping[int, str] | None = None,
 ) -> list[str]:
     """Write the samples where `keep` is true to `clean`, and the others to `rejected`.
 
-    No file appears until all are written. Returns notes for the user.
+    `corrections` maps indices of `keep` to new transcripts. It is None if the user gave no
+    decisions. No file appears until all are written. Returns notes for the user.
     """
-    check_split_targets(manifest, clean, rejected, inputs)
-    keep = np.asarray(keep, bool)
-    storage, columns = _storage_of(manifest), cache(partial(_line_and_part_columns, manifest))
-    folders = {}
+    check_split_targets(manifest, clean, rejected, inputs, corrections is not None)
+    keep, storage = np.asarray(keep, bool), _storage_of(manifest, corrections is not None)
+    columns, folders = cache(partial(_line_and_part_columns, manifest)), {}
 
     def create(path: Path) -> BinaryIO:
         return files.enter_context(_writer(renames.enter_context(atomic_path(path)), path))
 
     with ExitStack() as renames:
         for target, mask in ((clean, keep), (rejected, ~keep)):
-            if target is not None:
-                folders[target] = renames.enter_context(storage.prepared(target))
-                with ExitStack() as files:
-                    storage.write(Selection(manifest, mask, target, create, mask is keep, columns))
+            if target is None:
+                continue
+            folders[target] = folder = renames.enter_context(storage.prepared(target))
+            pending = {
+                row: [Correction(row, text)]
+                for row, text in (corrections or {}).items()
+                if mask[row]
+            }
+            rows = Selection(manifest, mask, target, folder, create, mask is keep, columns, pending)
+            with ExitStack() as files:
+                storage.write(rows)
+            for left in pending.values():
+                raise rows.refusal(
+                    left[0], f"ctcaudit cannot rewrite it in this {manifest.format} dataset"
+                )
     if isinstance(storage, IdList):
         return [
             f"{manifest.format} cannot be rewritten, so the samples' ids are written, one a line"
         ]
-    return [*storage.notes(), *_broken_paths(manifest, folders)]
+    notes = [*storage.notes(), *_broken_paths(manifest, folders)]
+    if corrections and manifest.other_labels:
+        others = ", ".join(manifest.other_labels)
+        notes.append(
+            f"the corrections are not in {others}: make that again from the corrected text"
+        )
+    return notes
 
 
 @contextmanager

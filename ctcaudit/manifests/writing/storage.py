@@ -2,55 +2,25 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.arrow_files import batch_rows, parquet_reader
-from ctcaudit.manifests.parsing.input_file import InputFile, changed_input, line_spans
+from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import json_items, read_document
+from ctcaudit.manifests.writing.editors import Correction, Editor, edit_line
+from ctcaudit.manifests.writing.selection import Selection, edit_encodable
 from ctcaudit.util.outputs import check_destinations, same_file
 from ctcaudit.util.wording import visible
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The kept or the rejected rows of a manifest, and where they go."""
-
-    manifest: Manifest
-    mask: np.ndarray  # by row
-    target: Path
-    create: Callable[[Path], BinaryIO]  # opens a file that appears when all are written
-    is_clean: bool  # or else these are the rejected rows
-    columns: Callable[[], pa.Table]  # `line` and `part`, read once for both sides
-
-    def column(self, name: str) -> np.ndarray:
-        """Return the `line` or the `part` of every row of the manifest."""
-        self.check_count(self.columns().num_rows)
-        return self.columns()[name].fill_null(0).to_numpy()
-
-    def filter(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Yield the selected rows of the manifest's batches, leaving out empty batches."""
-        start = 0
-        for batch in batches:
-            mask = self.mask[start : start + batch.num_rows]
-            start += batch.num_rows
-            if len(mask) == batch.num_rows and mask.any():
-                yield batch.filter(pa.array(mask))
-        self.check_count(start)
-
-    def check_count(self, found: int) -> None:
-        """Raise `InputError` if the manifest no longer has as many rows as were checked."""
-        if found != len(self.mask):
-            raise changed_input(self.manifest.name)
 
 
 class Storage(ABC):
@@ -67,6 +37,10 @@ class Storage(ABC):
     def prepared(self, target: Path) -> AbstractContextManager[Path]:
         """Return a context that yields the folder for the output files, creating it if needed."""
         return nullcontext(target.parent)
+
+    def without_corrections(self) -> "Storage":
+        """Return the storage to use when the user gave no decisions."""
+        return self
 
     def notes(self) -> list[str]:
         """Return notes for the user about the output."""
@@ -97,25 +71,29 @@ class TextFile(Storage):
     """A text file. A row runs from its `line` to the next row's, and the header comes first."""
 
     file: InputFile
+    edit: Editor
 
     def write(self, rows: Selection) -> None:
         """Copy the header and the selected rows, byte for byte."""
-        copy_rows(self.file, rows.column("line"), rows.mask, rows.create(rows.target))
+        rows.copy_lines(self.file, rows.column("line"), rows.create(rows.target), self.edit)
 
 
 @dataclass(frozen=True)
-class FairseqPair(TextFile):
+class FairseqPair(Storage):
     """A fairseq list of clips, whose line n + 1 goes with line n of each label file."""
 
+    file: InputFile
     labels: tuple[InputFile, ...]
+    checked: InputFile  # the label file that was read, and gets the corrections
 
     def write(self, rows: Selection) -> None:
         """Write the list, and each label file beside it under the list's new name."""
-        super().write(rows)
+        lines = rows.column("line")
+        rows.copy_lines(self.file, lines, rows.create(rows.target))
+        edit = partial(edit_line, lambda line: {"text": line}, ["text"], str)
         for file in self.labels:
-            copy_rows(
-                file, rows.column("line") - 1, rows.mask, rows.create(_beside(rows.target, file))
-            )
+            output = rows.create(_beside(rows.target, file))
+            rows.copy_lines(file, lines - 1, output, edit if file is self.checked else None)
 
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
         """Check the targets, and the label files that will be written beside them."""
@@ -128,15 +106,24 @@ class JsonDocument(Storage):
     """A JSON file. A row is an entry of the top-level array or object, or of `within` it."""
 
     file: InputFile
+    edit: Editor  # takes the text of an entry's value
     within: str | None = None
 
     def write(self, rows: Selection) -> None:
         """Copy the selected entries and the text around them, exactly as they were written."""
-        text = read_document(self.file)
-        spans = [(item.start, item.end) for item in json_items(text, 0, self.within)]
+        text, edit = (
+            read_document(self.file),
+            partial(edit_encodable, self.file.encoding, self.edit),
+        )
+        spans = [
+            (item.start, item.value_start, item.end) for item in json_items(text, 0, self.within)
+        ]
         rows.check_count(len(spans))
-        entries = ",".join(text[start:end] for start, end in compress(spans, rows.mask))
-        document = text[: spans[0][0]] + entries + text[spans[-1][1] :] if spans else text
+        entries = ",".join(
+            text[start:value] + rows.correct(row, text[value:end], edit)
+            for row, (start, value, end) in compress(enumerate(spans), rows.mask)
+        )
+        document = text[: spans[0][0]] + entries + text[spans[-1][2] :] if spans else text
         data = self.file.encode(document.encode("utf-8", "surrogateescape"))
         rows.create(rows.target).write(self.file.mark + data)
 
@@ -146,6 +133,7 @@ class ParquetFile(Storage):
     """A Parquet file. A copy has the same schema and metadata."""
 
     file: InputFile
+    label_columns: tuple[str, ...]
 
     def write(self, rows: Selection) -> None:
         """Copy the selected rows, a few megabytes at a time."""
@@ -154,7 +142,7 @@ class ParquetFile(Storage):
         with parquet_reader(self.file) as reader:
             schema = reader.schema_arrow
         with parquet.ParquetWriter(rows.create(rows.target), schema) as writer:
-            for batch in rows.filter(self._batches()):
+            for batch in rows.filter(self._batches(), self.label_columns):
                 writer.write_batch(batch)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
@@ -171,25 +159,18 @@ class MultiRowRecords(Storage):
 
     def write(self, rows: Selection) -> None:
         """Write a record as clean if all its rows are kept, and otherwise as rejected."""
-        starts = np.flatnonzero(rows.column("part") == 0)
+        parts = rows.column("part")
+        starts = np.flatnonzero(parts == 0)
+        by_record: dict[int, list[Correction]] = defaultdict(list)
+        for row in sorted(rows.corrections):
+            record = int(np.searchsorted(starts, row, "right")) - 1
+            by_record[record] += [
+                each._replace(part=int(parts[row])) for each in rows.corrections.pop(row)
+            ]
+        rows.corrections.update(by_record)
         join = np.logical_and if rows.is_clean else np.logical_or
         mask = join.reduceat(rows.mask, starts)
         self.records.write(replace(rows, mask=mask, columns=lambda: rows.columns().take(starts)))
-
-
-def copy_rows(file: InputFile, first_lines: np.ndarray, mask: np.ndarray, output: BinaryIO) -> None:
-    """Copy the header and the rows that `mask` selects. Row n starts at `first_lines[n]`.
-
-    A row runs up to the next one, so blank lines and comments stay with the row above them.
-    """
-    wanted = np.concatenate(([True], mask))  # the header comes first
-    output.write(file.mark)
-    for chunk in file.chunks():
-        starts, _ = line_spans(chunk.data)
-        rows = np.searchsorted(first_lines, np.arange(len(starts)) + chunk.first_line, "right")
-        lengths = np.diff(starts, append=len(chunk.data))
-        kept = np.frombuffer(chunk.data, np.uint8)[np.repeat(wanted[rows], lengths)]
-        output.write(file.encode(kept.tobytes()))
 
 
 def _beside(clips: Path, labels: InputFile) -> Path:
