@@ -26,6 +26,12 @@ Buffer = np.ndarray  # stands for a buffer in annotations
 _I32 = ir.IntType(32)
 
 
+def aligned_bytes(size: int) -> np.ndarray:
+    """Allocate bytes that start on a cache line, so that no aligned vector straddles two."""
+    block = np.empty(size + CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % CACHE_LINE :][:size]
+
+
 class _BufferType(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype, self.itemsize = dtype, dtype.bitwidth // 8

@@ -28,7 +28,9 @@ from ctcaudit.ctc.cpu.jit import helper
 from ctcaudit.ctc.cpu.job import Job, clear_row
 from ctcaudit.ctc.cpu.scores import (
     Scores,
+    as_full_width,
     gather_score_square,
+    is_full_width,
     load_score_bundle,
     load_scores,
     prefetch_scores,
@@ -39,15 +41,14 @@ from ctcaudit.ctc.cpu.simd import (
     Lanes,
     any_lane,
     bundled,
-    converted,
     filled,
     lanes_below,
     largest_lane,
     largest_part,
     maximum,
     minimum,
-    split,
     sum_lanes,
+    sum_parts,
     transposed,
     where,
 )
@@ -95,12 +96,20 @@ def _checked_top(scores: Scores, row: int, upcoming: int, kind: int) -> float:
 
 
 @helper
-def _accumulate(total: Lanes, lost: Lanes, bundle: Lanes) -> tuple[Lanes, Lanes]:
+def _wide_row_top(scores: Scores, row: int) -> float:
+    """Return the row's maximum without checking the row. A bad value shows in its sum."""
+    last = scores.classes - BUNDLE
+    tops = load_score_bundle(scores, row, last)
+    for v in range(0, last, BUNDLE):
+        tops = maximum(load_score_bundle(scores, row, v), tops)
+    return largest_lane(tops)
+
+
+@helper
+def _accumulate(total: Lanes, lost: Lanes, terms: Lanes) -> tuple[Lanes, Lanes]:
     """Add terms that are each at most `total` to it, and their rounding errors to `lost`."""
-    for term in split(bundle):
-        after = total + term
-        total, lost = after, lost + (term - (after - total))
-    return total, lost
+    after = total + terms
+    return after, lost + (terms - (after - total))
 
 
 @helper
@@ -119,40 +128,70 @@ def _factor(job: Job, tile: Tile, tops: Buffer, lane: int) -> float:
 
 @helper
 def _sum_wide_row(
-    job: Job, rows: tuple[int, int, int], top: float, terms: Buffer
+    job: Job, scores: Scores, rows: tuple[int, int, int], top: float, terms: Buffer
 ) -> tuple[float, float]:
     """Return the sum of exp(row - top), and the maximum of the next row.
 
     `rows` are the offsets of this row, of the next, and of one to prefetch. For a gradient, the
     terms of the sum are stored in `terms`.
     """
-    scores, (row, following, upcoming) = job.scores, rows
+    row, following, upcoming = rows
     last = scores.classes - BUNDLE
     prefetch_scores(scores, upcoming + last, BUNDLE + 1)
-    tops = largest_part(load_score_bundle(scores, following, last))
+    tops = load_score_bundle(scores, following, last)
     bundle = plain_exp(load_score_bundle(scores, row, last) - top)
     if job.wants_gradient:
         store(terms, last, bundle)
     bundle = where(lanes_below(bundle, -last % BUNDLE), filled(bundle, 0), bundle)
-    total, lost = filled(terms, 1), filled(terms, 0)
+    total, lost = filled(bundle, 1), filled(bundle, 0)
     for v in range(0, last, BUNDLE):
         prefetch_scores(scores, upcoming + v, BUNDLE)
         total, lost = _accumulate(total, lost, bundle)  # one turn late, to hide exp's latency
         bundle = plain_exp(load_score_bundle(scores, row, v) - top)
         if job.wants_gradient:
             store(terms, v, bundle)
-        tops = maximum(largest_part(load_score_bundle(scores, following, v)), tops)
+        tops = maximum(load_score_bundle(scores, following, v), tops)
     total, lost = _accumulate(total, lost, bundle)
     return sum_lanes(total - 1) + sum_lanes(lost), largest_lane(tops)
 
 
 @helper
 def _scale_wide_row(terms: Buffer, classes: int, factor: float) -> None:
-    last, factors = classes - LANES, filled(terms, factor)
-    tail = _scaled(load(terms, last), factors)
-    for v in range(0, last, LANES):
-        store(terms, v, _scaled(load(terms, v), factors))
+    last, factors = classes - BUNDLE, bundled(filled(terms, factor))
+    tail = _scaled(load_bundle(terms, last), factors)
+    for v in range(0, last, BUNDLE):
+        store(terms, v, _scaled(load_bundle(terms, v), factors))
     store(terms, last, tail)
+
+
+@helper
+def _upcoming(job: Job, tile: Tile, rows: int, lane: int, step: int) -> int:
+    """Return the offset from the tile's start of the row to prefetch while `lane` is read."""
+    if job.scores.classes < WIDE_CLASSES:
+        return step + tile.in_scores[lane]
+    return tile.in_scores[lane + 2] if lane + 2 < rows else step + tile.in_scores[lane + 2 - rows]
+
+
+@helper
+def _read_wide_rows(
+    job: Job,
+    scores: Scores,
+    tile: Tile,
+    rows: int,
+    start: int,
+    step: int,
+    cells: Buffer,
+    tops: Buffer,
+) -> None:
+    """Do as `read_tile` for wide rows. Each row's pass also finds the next row's maximum."""
+    top = _wide_row_top(scores, start + tile.in_scores[0])
+    for lane in range(rows):
+        row, following = tile.in_scores[lane], tile.in_scores[min(lane + 1, rows - 1)]
+        places = start + row, start + following, start + _upcoming(job, tile, rows, lane, step)
+        tops[lane], own = top, cells + tile.in_gradient[lane]
+        tile.sums[lane], top = _sum_wide_row(job, scores, places, top, own)
+        if job.wants_gradient:
+            _scale_wide_row(own, scores.classes, _factor(job, tile, tops, lane))
 
 
 @helper
@@ -168,7 +207,8 @@ def _sum_narrow_rows(job: Job, tile: Tile, start: int, upcoming: int, tops: Buff
         top = maximum(largest_part(square), top)
     store(tops, 0, top)
 
-    total, lost, bundle = filled(top, 1), filled(top, 0), bundled(filled(top, 0))
+    lost = bundle = bundled(filled(top, 0))
+    total = filled(bundle, 1)
     for turn in range(-(-classes * LANES // BUNDLE)):
         cell, ahead = turn * BUNDLE, tile.in_scores[turn % LANES] + turn // LANES * BUNDLE
         prefetch_scores(scores, upcoming + ahead, BUNDLE + 1)
@@ -176,7 +216,7 @@ def _sum_narrow_rows(job: Job, tile: Tile, start: int, upcoming: int, tops: Buff
         bundle = plain_exp(load_bundle(columns, cell) - bundled(top))
         store(columns, cell, bundle)
     total, lost = _accumulate(total, lost, bundle)
-    store(tile.sums, 0, converted(total - 1, tile.sums) + converted(lost, tile.sums))
+    store(tile.sums, 0, sum_parts(total - 1) + sum_parts(lost))
 
 
 @helper
@@ -203,32 +243,20 @@ def read_tile(
     """
     adds_probs = job.wants_gradient and job.add_probs and job.kind == LOG_PROBS
     needs_terms, scores = job.kind == LOGITS or adds_probs, job.scores
-    if needs_terms and scores.classes < WIDE_CLASSES:
+    if not needs_terms:
+        for lane in range(rows):
+            row, upcoming = start + tile.in_scores[lane], _upcoming(job, tile, rows, lane, step)
+            tops[lane] = _checked_top(scores, row, start + upcoming, job.kind)
+            tile.sums[lane] = math.nan if math.isnan(tops[lane]) else 1.0
+            if job.wants_gradient:
+                clear_row(cells + tile.in_gradient[lane], scores.classes)
+    elif scores.classes < WIDE_CLASSES:
         _sum_narrow_rows(job, tile, start, start + 2 * step, tops)
         if job.wants_gradient:
             _write_narrow_rows(job, tile, cells, tops)
+    elif is_full_width(scores):  # LLVM would leave this test inside the loops
+        _read_wide_rows(job, as_full_width(scores), tile, rows, start, step, cells, tops)
     else:
-        for lane in range(rows):
-            row, own = start + tile.in_scores[lane], cells + tile.in_gradient[lane]
-            if scores.classes < WIDE_CLASSES:
-                upcoming = row + step
-            elif lane + 2 < rows:
-                upcoming = start + tile.in_scores[lane + 2]
-            else:
-                upcoming = start + step + tile.in_scores[lane + 2 - rows]
-            if lane == 0 or not needs_terms:
-                tops[lane] = _checked_top(scores, row, upcoming, job.kind)
-            if not needs_terms:
-                tile.sums[lane] = math.nan if math.isnan(tops[lane]) else 1.0
-                if job.wants_gradient:
-                    clear_row(own, scores.classes)
-                continue
-            following = min(lane + 1, rows - 1)
-            places = row, start + tile.in_scores[following], upcoming
-            tile.sums[lane], top = _sum_wide_row(job, places, tops[lane], own)
-            if following > lane:
-                tops[following] = top
-            if job.wants_gradient:
-                _scale_wide_row(own, scores.classes, _factor(job, tile, tops, lane))
+        _read_wide_rows(job, scores, tile, rows, start, step, cells, tops)
     if adds_probs:
         store(tile.sums, 0, load(tile.sums, 0) * 0 + 1)  # NaN stays

@@ -61,6 +61,20 @@ def scores_of(raw: np.ndarray, storage: int, model: np.ndarray) -> Scores:
 
 
 @helper
+def is_full_width(scores: Scores) -> bool:
+    """Return whether the scores are stored as float32 or float64, and need no widening."""
+    return is_double(scores.floats) or scores.storage == _AS_COMPUTED
+
+
+@helper
+def as_full_width(scores: Scores) -> Scores:
+    """Return full-width scores with that fact as a constant, so that loads compile to no branch."""
+    floats, _, _, sample_stride, frame_stride, classes = scores
+    size = 8 if is_double(floats) else 4
+    return Scores(floats, np.int64(_AS_COMPUTED), size, sample_stride, frame_stride, classes)
+
+
+@helper
 def prefetch_scores(scores: Scores, index: int, count: int) -> None:
     """Prefetch `count` scores from `index` on."""
     start = recast(scores.floats, np.uint8) + index * scores.itemsize
@@ -106,7 +120,7 @@ def _widened(halves: Lanes, storage: int) -> Lanes:
 def _reader(read: Any) -> Any:
     @helper
     def read_scores(scores: Scores, start: int, position: Any) -> Lanes:
-        if is_double(scores.floats) or scores.storage == _AS_COMPUTED:
+        if is_full_width(scores):
             return read(scores.floats + start, position)
         halves = read(recast(scores.floats, np.uint16) + start, position)
         return converted(_widened(halves, scores.storage), scores.floats)

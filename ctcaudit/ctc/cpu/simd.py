@@ -210,13 +210,6 @@ def join(builder: Any, parts: list[Any]) -> Any:
 
 
 @intrinsic
-def split(_: Any, vector: Any) -> Any:
-    """Split a long vector into a tuple of vectors of LANES lanes."""
-    result = types.UniTuple(Vector(vector.dtype), vector.lanes // LANES)
-    return result(vector), lambda c, b, _, x: c.make_tuple(b, result, parts_of(b, x[0]))
-
-
-@intrinsic
 def bundled(_: Any, vector: Any) -> Any:
     """Return a bundle of four copies of `vector`."""
     signature = Vector(vector.dtype, BUNDLE)(vector)
@@ -281,6 +274,14 @@ def largest_part(_: Any, vector: Any) -> Any:
 def largest_lane(_: Any, vector: Any) -> Any:
     """Return the maximum of a vector's lanes. A NaN may be ignored."""
     return vector.dtype(vector), _generator(lambda builder, value: _fold(builder, value, _larger))
+
+
+@intrinsic
+def sum_parts(_: Any, vector: Any) -> Any:
+    """Return the lane-wise sum of a long vector's parts, added in float64."""
+    doubles, add = Vector(types.float64, vector.lanes).llvm, _instruction("add")
+    signature = Vector(types.float64)(vector)
+    return signature, _generator(lambda b, x: _fold(b, b.fpext(x, doubles), add, LANES))
 
 
 @intrinsic

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ctcaudit.ctc.cpu.buffers import CACHE_LINE
+from ctcaudit.ctc.cpu.buffers import aligned_bytes
 
 MOST_KEPT_BYTES = 16 << 20
 
@@ -72,8 +72,7 @@ def run_with_scratch(kernel: Callable[..., int], dtype: np.dtype, *arguments: An
     needed = kernel(_scratch.memory.view(dtype), *arguments)
     if needed > len(_scratch.memory):
         size = 1 << needed.bit_length() if needed < MOST_KEPT_BYTES else needed
-        block = np.empty(size + CACHE_LINE, np.uint8)
-        memory = block[-block.ctypes.data % CACHE_LINE :][:size]
+        memory = aligned_bytes(size)
         if size <= MOST_KEPT_BYTES:
             _scratch.memory = memory
         kernel(memory.view(dtype), *arguments)
