@@ -111,6 +111,23 @@ class Result(NamedTuple):
     gradient: Array | None
 
 
+class Skipping(NamedTuple):
+    """Lets a best path leave the label, and come back to it at the same place or a later one.
+
+    In between, in a gap, it may pass over any number of frames and tokens. Prices are in nats.
+
+    at:      the places, as int64 positions from 0 to L. Position i is just before token i.
+    opening: the price of each gap. It must be above 0.
+    frame:   in a gap, a frame scores as its best class less this price, or as the blank if higher.
+    token:   the price of each token that is passed over. It must be above 0.
+    """
+
+    at: np.ndarray
+    opening: float
+    frame: float
+    token: float
+
+
 class Backend(Protocol):
     """An implementation of the CTC loss on one device."""
 

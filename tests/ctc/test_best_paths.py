@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ctcaudit.ctc.batch import Skipping
 from ctcaudit.ctc.cpu import viterbi
 from ctcaudit.ctc.cpu.backend import CpuBackend
 from ctcaudit.ctc.reference import ReferenceBackend
-from tests.ctc.oracles import every_path, make_batch, random_batch
+from tests.ctc.oracles import confident_scores, every_path, make_batch, random_batch
 
 backends = pytest.mark.parametrize(
     "backend", [ReferenceBackend(), CpuBackend()], ids=["reference", "cpu"]
@@ -48,7 +49,9 @@ def test_ties_go_to_the_best_path_that_is_furthest_along(backend, table_frames, 
 def test_pieces_give_the_path_of_a_whole_table(table_frames, pieces, monkeypatch):
     monkeypatch.setattr(viterbi, "TABLE_FRAMES", table_frames)
     monkeypatch.setattr(viterbi, "MOST_PIECES", pieces)
-    monkeypatch.setattr(viterbi, "BLOCK_FRAMES", 100)
+    monkeypatch.setattr(viterbi, "BLOCK_FRAMES", 20)
+    monkeypatch.setattr(viterbi, "BEAM_LABELS", 100)
+    monkeypatch.setattr(viterbi, "BEAM", 4.0 * pieces)
     rng = np.random.default_rng(pieces)
     labels = [rng.integers(1, 5, length) for length in (0, 7, 8, 9, 60, 200, 300, 300, 300)]
     needed = np.array([len(label) + (label[1:] == label[:-1]).sum() for label in labels])
@@ -102,3 +105,79 @@ def test_memory_grows_with_the_sum_of_frames_and_labels():
     tracemalloc.stop()
     assert np.array_equal(np.unique(path[path % 2 == 1]), np.arange(1, 16_800, 2))
     assert peak < 10e6  # a table of two bits a state would take 126 MB
+
+
+def paths_with_gaps(label, places, frames):
+    """Yield every (steps, gaps opened, tokens skipped). A frame's step is (kind, position)."""
+
+    def extend(steps, gaps, skipped):
+        kind, at = steps[-1] if steps else ("blank", 0)
+        done = at + (kind == "token")
+        options = [] if kind == "gap" else [(done, 0)]
+        if done in places:
+            options += [(place, kind != "gap") for place in places if place >= done]
+        for place, opened in options:
+            totals = gaps + opened, skipped + place - done
+            if len(steps) == frames:
+                yield from [(steps, *totals)] * (place == len(label))
+                continue
+            yield from extend((*steps, ("blank", place)), *totals)
+            if place < len(label) and (opened or kind != "token" or label[place] != label[at]):
+                yield from extend((*steps, ("token", place)), *totals)
+        if len(steps) < frames and kind == "token":
+            yield from extend((*steps, steps[-1]), gaps, skipped)
+        if len(steps) < frames and done in places:
+            yield from extend((*steps, ("gap", done)), gaps + (kind != "gap"), skipped)
+
+    return extend((), 0, 0)
+
+
+def as_steps(states, skipped):
+    kinds = np.where(skipped, "gap", np.where(states % 2, "token", "blank"))
+    return tuple(zip(kinds.tolist(), (states // 2).tolist(), strict=True))
+
+
+@pytest.mark.parametrize("table_frames", [1, 2, 256])
+def test_with_skipping_the_path_is_the_best_of_an_exhaustive_search(table_frames, monkeypatch):
+    monkeypatch.setattr(viterbi, "TABLE_FRAMES", table_frames)
+    monkeypatch.setattr(viterbi, "BEAM_LABELS", 2)
+    monkeypatch.setattr(viterbi, "BEAM", 1.0)
+    rng, with_gaps, with_skipped_tokens = np.random.default_rng(table_frames), 0, 0
+    for _ in range(120):
+        frames, label = int(rng.integers(0, 6)), rng.integers(1, 3, rng.integers(0, 5))
+        places = np.union1d(np.flatnonzero(rng.random(len(label)) < 0.6), [0, len(label)])
+        prices = Skipping(places, *rng.choice([0.5, 1.0, 1.7], 3))
+        scores = rng.normal(0, 3, (frames, 4)).round(rng.choice([0, 5]))  # whole numbers tie
+        scores[rng.random(scores.shape) < 0.05] = -np.inf
+        in_gap = np.maximum(scores[:, 0], scores.max(axis=1) - prices.frame)
+        totals = {}
+        for steps, gaps, skipped in paths_with_gaps(label, places.tolist(), frames):
+            total = -gaps * prices.opening - skipped * prices.token
+            for t, (kind, at) in enumerate(steps):
+                total += (
+                    in_gap[t] if kind == "gap" else scores[t, (kind == "token" and label[at]) or 0]
+                )
+            totals[steps] = max(total, totals.get(steps, -np.inf))
+        states, skipped = CpuBackend().search(scores, label, 0, "logits", prices)
+        assert totals[as_steps(states, skipped)] == pytest.approx(max(totals.values()))
+        with_gaps += skipped.any()
+        with_skipped_tokens += len(set(states[states % 2 == 1])) < len(label)
+    assert min(with_gaps, with_skipped_tokens) > 20
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_skipping_neither_pieces_nor_pruning_change_the_path(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    passages = [rng.integers(1, 9, rng.integers(1, 120)) for _ in range(12)]
+    spoken, label = (np.concatenate(passages[:n] + passages[n + 2 :]) for n in (3 * seed, 5))
+    scores = confident_scores(rng, spoken, 3 * len(spoken), 9, margin=6)
+    places = np.union1d(np.flatnonzero(rng.random(len(label)) < 0.3), [0, len(label)])
+    arguments = scores, label, 0, "logits", Skipping(places, 10.0, 1.0, 1.5)
+    monkeypatch.setattr(viterbi, "TABLE_FRAMES", 10**6)
+    whole = CpuBackend().search(*arguments)
+    for name, value in {"TABLE_FRAMES": 9, "BLOCK_FRAMES": 7, "BEAM_LABELS": 0}.items():
+        monkeypatch.setattr(viterbi, name, value)
+    for beam in 5.0, 500.0:
+        monkeypatch.setattr(viterbi, "BEAM", beam)
+        np.testing.assert_array_equal(CpuBackend().search(*arguments), whole)
+    assert whole[1].sum() > 50

@@ -144,7 +144,7 @@ def test_threads_work_after_a_fork():
 
 BOUNDS_SCRIPT = """
 import numpy as np
-from ctcaudit.ctc.batch import Gradient
+from ctcaudit.ctc.batch import Gradient, Skipping
 from ctcaudit.ctc.cpu import viterbi
 from ctcaudit.ctc.cpu.backend import CpuBackend
 from tests.ctc.oracles import make_batch
@@ -160,6 +160,8 @@ for _ in range(100):
     backend.compute(batch)
     backend.compute(batch, Gradient(np.ones(samples)))
     backend.best_paths(batch.part(0, 1))
+    prices = Skipping(np.arange(len(labels[0]) + 1), 2.0, 0.5, 0.5)
+    backend.search(scores[0], labels[0], 0, "logits", prices)
 
 # This processor cannot convert float16. A frame's loss is minus the score of its one label.
 halves = np.arange(0, 2**16, 7, dtype=np.uint16).view(np.float16)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ctcaudit.ctc.batch import Batch, Gradient, Result, widen
+from ctcaudit.ctc.batch import Batch, Gradient, Result, ScoreKind, Skipping, widen
 from ctcaudit.ctc.cpu import exact, job, viterbi
+from ctcaudit.ctc.cpu.buffers import aligned_bytes
 from ctcaudit.ctc.cpu.jit import compile_kernel
 from ctcaudit.ctc.cpu.long_samples import long_sample_loss
 from ctcaudit.ctc.cpu.scores import STORAGES
@@ -19,10 +20,10 @@ from ctcaudit.util.cores import available_threads
 
 HISTORY_BYTES = 4 << 20  # per thread; a longer sample is recomputed from checkpoints
 
-# The unit of work is one score read, which takes about a third of a nanosecond.
+# The unit of work is one score read, which takes about a quarter of a nanosecond.
 _PAIR_COST, _FRAME_COST = 3, 64
 _MIN_THREAD_COST = 300_000
-_GROUP_COST = 4_000_000
+_GROUP_COST = 20_000_000
 _BRIEF_COST = 50_000_000
 
 Cells = np.ndarray | None  # the gradient array, if one was requested
@@ -75,17 +76,32 @@ class CpuBackend:
 
     def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
         """Return each sample's most likely path, as `AligningBackend` specifies."""
-        kernel = self._kernel(viterbi.best_path, viterbi.SIGNATURE)
         paths: list[np.ndarray | None] = [None] * len(batch)
 
         def find(n: int) -> None:
             scores = batch.scores[n, : batch.frames[n]]
-            paths[n] = viterbi.Search(kernel, scores, batch.label(n), batch.blank, batch.kind).run()
+            found = self.search(scores, batch.label(n), batch.blank, batch.kind)
+            paths[n] = found[0] if found else None
 
         # Short samples are mostly Python, which threads would only slow down.
         is_long = batch.lattice_cells > _MIN_THREAD_COST * len(batch)
         run_all(find, range(len(batch)), self.threads if is_long else 1, brief=True)
         return paths
+
+    def search(
+        self,
+        scores: np.ndarray,
+        label: np.ndarray,
+        blank: int,
+        kind: ScoreKind,
+        skipping: Skipping | None = None,
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the states of the best path through (T, V) scores, and a mask of its gaps' frames.
+
+        A gap's frames have the state of the blank at which it opens. None means there is no path.
+        """
+        kernel = self._kernel(viterbi.best_path, viterbi.SIGNATURE)
+        return viterbi.Search(kernel, scores, label, blank, kind, skipping).run()
 
     def _compute_part(
         self,
@@ -200,9 +216,14 @@ def _by_kernel(batch: Batch, in_lanes: bool) -> Iterator[tuple[Any, np.ndarray]]
 def _empty_gradient(batch: Batch) -> np.ndarray:
     """Allocate the gradient, time-major if the scores are, so that the caller needs no copy."""
     samples, frames, classes = batch.scores.shape
+    size, dtype = batch.scores.size, batch.gradient_type
+    if size < _MIN_THREAD_COST:  # aligning it would take longer than it saves
+        cells = np.empty(size, dtype)
+    else:
+        cells = aligned_bytes(size * dtype.itemsize).view(dtype)
     if batch.scores.strides[1] > batch.scores.strides[0]:
-        return np.empty((frames, samples, classes), batch.gradient_type).transpose(1, 0, 2)
-    return np.empty((samples, frames, classes), batch.gradient_type)
+        return cells.reshape(frames, samples, classes).transpose(1, 0, 2)
+    return cells.reshape(samples, frames, classes)
 
 
 def _groups(batch: Batch, threads: int) -> tuple[list[slice], int]:

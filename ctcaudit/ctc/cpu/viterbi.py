@@ -2,29 +2,52 @@
 
 Pair i is blank i and the label i after it. A column holds the score of the best path into each
 state. The search keeps a column at a few cuts in time, and then traces the pieces from last to
-first. A piece's last state is known by then, and a path moves one pair a frame at most, so tracing
-D frames takes only D pairs. All pieces together cost little beside the first pass, and they repeat
-its arithmetic exactly, so the path is the one that a whole table would give.
+first. All pieces together cost little beside the first pass, and they repeat its arithmetic
+exactly, so the path is the one that a whole table would give.
+
+Scores are relative to each frame's best, so a path's score never rises. A state that is below the
+score which the best path is known to reach later cannot be on that path, and is dropped. In a
+piece, that score is the one of its last state. In the first pass over a long label, it is that of
+a complete path from a quick beam search.
+
+With `Skipping`, each pair has a third state, the gap. Its scores have the price of skipping all
+earlier tokens added back, so that skipping further tokens is a running maximum over the pairs.
 """
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
-from ctcaudit.ctc.batch import ScoreKind, widen
+from ctcaudit.ctc.batch import ScoreKind, Skipping, widen
 from ctcaudit.ctc.cpu.buffers import Buffer, buffer_of, gather, load, store
 from ctcaudit.ctc.cpu.exact import are_valid_scores
-from ctcaudit.ctc.cpu.jit import helper
-from ctcaudit.ctc.cpu.simd import LANES, maximum, where
+from ctcaudit.ctc.cpu.jit import FLOATS_1D, helper
+from ctcaudit.ctc.cpu.simd import LANES, filled, largest_lane, maximum, where, window
 
 MOST_PIECES = 32
-TABLE_FRAMES = 128  # a piece of at most this many frames keeps every column
-BLOCK_FRAMES = 512  # the most frames whose emissions are in memory at once
+TABLE_FRAMES = 256  # a piece of at most this many frames keeps every column
+BLOCK_FRAMES = 256  # the most frames whose emissions are in memory at once
+BEAM_LABELS = 2000  # a longer label gets a beam search first
+BEAM = 500.0  # nats; it changes only the speed
 
-# A column is (2, pairs + 1). Row 0 has the blanks, and row 1 has label i at i + 1.
+# A column is (rows, pairs + 1). Row 0 has blank i at i, row 1 has label i at i + 1, and row 2, if
+# there is one, has gap i at i. Inside this module, the state in a row of pair i is 3 * i + row.
+_BLANK, _LABEL, _GAP = range(3)
 _NO_PATH = -1
+_LOWEST = float(np.finfo(np.float64).min)
+_ROUNDING = 1e-6  # more than entering and leaving a gap can round a score up
+_ONE_LANE_UP, _TWO_LANES_UP, _FOUR_LANES_UP = LANES - 1, LANES - 2, LANES - 4
+
+
+class _Goal(NamedTuple):
+    """The best path is in `state` just before `frame`, and has at least `score` there."""
+
+    state: int
+    frame: int
+    score: float
 
 
 class Search:
@@ -40,132 +63,253 @@ class Search:
         label: np.ndarray,
         blank: int,
         kind: ScoreKind,
+        skipping: Skipping | None = None,
     ) -> None:
         self._kernel, self._scores, self._kind, self._length = kernel, scores, kind, len(label)
-        ids = np.concatenate([label, np.full(LANES, blank)])
+        ids = np.concatenate([label, np.full(2 * LANES, blank)])
         self._classes, slots = np.unique(ids, return_inverse=True)
         self._slots = slots.astype(np.int32)  # where each label's class is in `_classes`
         self._repeats = np.zeros(len(ids), np.int32)
         self._repeats[1:] = ids[1:] == ids[:-1]
         self._path = np.empty(len(scores) + 1, np.int64)
+        self._skipping, self._token_price = skipping, skipping.token if skipping else np.inf
+        # What a score gains on entering the gap at each pair, and on leaving it there.
+        self._entries, self._exits = np.full((2, len(ids)), -np.inf)
+        if skipping:
+            self._entries[skipping.at] = skipping.at * skipping.token - skipping.opening
+            self._exits[skipping.at] = skipping.at * -skipping.token
 
-    def run(self) -> np.ndarray | None:
-        """Return the (T,) state at each frame, or None if the loss is not finite."""
-        if len(self._scores) < self._length or not are_valid_scores(self._scores, self._kind):
+    def run(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the (T,) states and a mask of the skipped frames, or None if there is no path."""
+        if not are_valid_scores(self._scores, self._kind):
             return None
-        column = np.full((2, self._length + 2), -np.inf)
-        column[0, 0] = 0.0
-        found = self._trace(column, 0, range(len(self._path)), 2 * self._length)
-        return None if found == _NO_PATH else self._path[:-1]
+        column = np.full((3 if self._skipping else 2, self._length + LANES + 1), -np.inf)
+        column[_BLANK, 0] = 0.0
+        goal = _Goal(3 * self._length, len(self._path), _LOWEST)
+        if self._length > BEAM_LABELS:
+            beam = column.copy()
+            self._sweep(beam, 0, range(goal.frame), goal, is_beam=True)
+            goal = goal._replace(score=max(beam[_BLANK, self._length], _LOWEST))
+        if self._trace(column, 0, 0, goal) == _NO_PATH:
+            return None
+        pairs, rows = np.divmod(self._path[:-1], 3)
+        return 2 * pairs + (rows == _LABEL), rows == _GAP
 
-    def _trace(self, before: np.ndarray, first_pair: int, frames: range, state: int) -> int:
-        """Fill in the path over `frames`, which ends in `state`, and return the state before it.
+    def _trace(self, before: np.ndarray, first: int, start: int, goal: _Goal) -> int:
+        """Fill in the path from frame `start` to `goal`, and return the state before it.
 
-        `before` is the column that precedes these frames, from `first_pair` on.
+        `before` is the column that precedes frame `start`, from pair `first` on.
         """
-        low, high = max(state // 2 - len(frames) - 1, first_pair), state // 2 + 1
-        pieces = min(-(-len(frames) // TABLE_FRAMES), MOST_PIECES)
-        pairs = -(-(high - low) // LANES) * LANES
-        columns = np.full((len(frames) + 1 if pieces == 1 else pieces, 2, pairs + 1), -np.inf)
-        columns[0, :, : high - low + 1] = before[:, low - first_pair : high - first_pair + 1]
+        frames, high = range(start, goal.frame), goal.state // 3 + 1
+        if not (live := self._live_pairs(before, first, range(first, high), frames, goal)):
+            return _NO_PATH
+        low, pieces = live.start, min(-(-len(frames) // TABLE_FRAMES), MOST_PIECES)
+        count = 1 + (len(frames) if pieces == 1 else pieces)
+        columns = np.full((count, len(before), high - low + LANES), -np.inf)
+        columns[0, :, : high - low + 1] = before[:, low - first : high - first + 1]
         if pieces == 1:
-            return self._advance(columns, low, frames, frames.stop, state)
+            state = self._advance(columns, low, range(low, high), frames, goal.state)
+            self._path[start : goal.frame] += 3 * low
+            return state if state == _NO_PATH else state + 3 * low
 
-        cuts = [frames.start + len(frames) * n // pieces for n in range(pieces + 1)]
-        for n in range(1, pieces):
-            columns[n] = columns[n - 1]
-            for start in range(cuts[n - 1], cuts[n], BLOCK_FRAMES):
-                block = range(start, min(start + BLOCK_FRAMES, cuts[n]))
-                self._advance(columns[n : n + 1], low, block, frames.stop, state)
-        for column, (start, stop) in zip(columns[::-1], list(pairwise(cuts))[::-1], strict=True):
-            if (state := self._trace(column, low, range(start, stop), state)) == _NO_PATH:
-                break
+        cuts = [start + len(frames) * n // pieces for n in range(pieces + 1)]
+        for n, part in enumerate(pairwise(cuts)):
+            columns[n + 1] = columns[n]
+            self._sweep(columns[n + 1], low, range(*part), goal)
+        state = goal.state
+        for n in reversed(range(pieces)):
+            pair, row = divmod(state, 3)
+            score = columns[n + 1, row, pair - low + (row == _LABEL)]
+            if score == -np.inf:
+                return _NO_PATH
+            score += self._exits[pair] if row == _GAP else 0.0
+            state = self._trace(columns[n], low, cuts[n], _Goal(state, cuts[n + 1], score))
         return state
 
-    def _advance(self, columns: np.ndarray, low: int, frames: range, end: int, state: int) -> int:
-        """Run the kernel on the pairs from `low`, for a path that ends in `state` at `end`."""
-        path = self._path[frames.start : frames.stop]
-        found = self._kernel(
+    def _sweep(
+        self, column: np.ndarray, first: int, frames: range, goal: _Goal, is_beam: bool = False
+    ) -> None:
+        """Advance a column that starts at pair `first` over `frames`, in place."""
+        high = goal.state // 3 + 1
+        pairs = range(first, high)
+        for start in frames[::BLOCK_FRAMES]:
+            block = range(start, min(start + BLOCK_FRAMES, frames.stop))
+            live = self._live_pairs(column, first, pairs, block, goal, is_beam)
+            column[:, pairs.start - first : live.start - first] = -np.inf
+            column[_LABEL, live.start - first] = column[::2, live.stop - first] = -np.inf
+            column[:, live.stop - first + 1 : pairs.stop - first + 1] = -np.inf
+            self._advance(column[None], first, live, block, goal.state)
+            pairs = range(live.start, min(live.stop + LANES, high))
+
+    def _live_pairs(
+        self,
+        column: np.ndarray,
+        first: int,
+        pairs: range,
+        frames: range,
+        goal: _Goal,
+        is_beam: bool = False,
+    ) -> range:
+        """Return the pairs that a path to `goal` can use in `frames`, given the column before them.
+
+        Only `pairs` are in use so far. A beam search keeps those within BEAM of the best instead.
+        """
+        own = column[:, pairs.start - first : pairs.stop - first + 1]
+        scores = np.maximum(own[_BLANK, :-1], own[_LABEL, 1:])
+        if self._skipping:
+            scores = np.maximum(scores, own[_GAP, :-1] + self._exits[pairs.start : pairs.stop])
+        # A path moves one pair a frame at most, and must pay for skipping the rest.
+        last = goal.state // 3
+        behind = np.arange(last - (goal.frame - frames.start) - 1 - pairs.start, 0, -1)
+        hopes = scores.copy()
+        hopes[: len(behind)] -= self._token_price * behind[: len(hopes)]
+        floor = max(hopes.max(initial=_LOWEST) - BEAM, _LOWEST) if is_beam else goal.score
+        live = np.flatnonzero(hopes >= floor - _ROUNDING)
+        if not len(live):
+            return range(pairs.start, pairs.start)
+        furthest = live[-1]
+        if self._skipping:
+            furthest = (live + (scores[live] - floor).clip(0, 1e18) / self._token_price).max() + 1
+        stop = min(pairs.start + furthest + len(frames) + 1, last + 1)
+        return range(pairs.start + live[0], int(stop))
+
+    def _advance(
+        self, columns: np.ndarray, first: int, pairs: range, frames: range, state: int
+    ) -> int:
+        """Run the kernel on `pairs` of columns that start at pair `first`."""
+        return self._kernel(
             self._emissions(frames),
-            self._slots[low:],
-            self._repeats[low:],
+            *(each[first:] for each in (self._slots, self._repeats, self._entries, self._exits)),
             self._slots[-1],
-            state // 2 - (end - frames.start) - low,
-            frames.start - low,
-            state - 2 * low,
+            pairs.start - first,
+            pairs.stop - first,
+            state - 3 * first,
             columns,
-            path,
+            self._path[frames.start : frames.stop],
         )
-        if found == _NO_PATH:
-            return _NO_PATH
-        path += 2 * low
-        return found + 2 * low
 
     def _emissions(self, frames: range) -> np.ndarray:
-        """Return the log scores of the label's classes, minus each frame's maximum.
+        """Return the log scores of the label's classes and of a gap, minus each frame's best.
 
         What all classes of a frame share does not change the path, so logits need no softmax.
         """
-        given = widen(self._scores[frames.start : frames.stop, self._classes], np.float64)
+        rows = self._scores[frames.start : frames.stop]
+        # A gap is measured against every class. Otherwise the label's own classes are enough.
+        given = widen(rows if self._skipping else rows[:, self._classes], np.float64)
+        emissions = np.zeros((len(frames), len(self._classes) + 1))
         with np.errstate(divide="ignore", over="ignore"):
             logs = np.log(given) if self._kind == "probs" else given
-            tops = logs.max(axis=1, keepdims=True, initial=np.finfo(np.float64).min)
-            emissions = np.zeros((len(frames), len(self._classes)))
-            np.subtract(logs, tops, out=emissions[: len(logs)])
+            logs = logs - logs.max(axis=1, keepdims=True, initial=_LOWEST)
+        emissions[: len(logs), :-1] = logs[:, self._classes] if self._skipping else logs
+        if self._skipping:
+            emissions[:, -1] = np.maximum(emissions[:, self._slots[-1]], -self._skipping.frame)
         return emissions
 
 
+class _Column(NamedTuple):
+    """The rows of a column, each indexed by pair."""
+
+    blanks: Buffer
+    labels: Buffer
+    gaps: Buffer
+
+
 @helper
-def _predecessor(blanks: Buffer, labels: Buffer, repeats: Buffer, state: int) -> int:
-    """Return the best predecessor of `state`. A tie goes to the later state."""
-    pair = state // 2
-    best, score = 2 * pair, blanks[pair]
-    if (state % 2 == 0 or not repeats[pair]) and labels[pair - 1] > score:
-        best, score = 2 * pair - 1, labels[pair - 1]
-    return state if state % 2 == 1 and labels[pair] >= score else best
+def _column(columns: np.ndarray, index: int) -> _Column:
+    width = columns.shape[2]
+    blanks = buffer_of(columns) + index * columns.shape[1] * width
+    return _Column(blanks, blanks + (width + 1), blanks + 2 * width)
+
+
+@helper
+def _skip_tokens(column: _Column, entries: Buffer, exits: Buffer, low: int, high: int) -> None:
+    """Make the moves between two frames: into a gap, on to later gaps, and out into a blank."""
+    none = earlier = filled(entries, -np.inf)
+    for i in range(low, high, LANES):
+        blanks = load(column.blanks, i)
+        entered = maximum(blanks, load(column.labels, i - 1)) + load(entries, i)
+        gaps = maximum(load(column.gaps, i), entered)
+        gaps = maximum(gaps, window(none, gaps, _ONE_LANE_UP))
+        gaps = maximum(gaps, window(none, gaps, _TWO_LANES_UP))
+        gaps = maximum(gaps, window(none, gaps, _FOUR_LANES_UP))
+        best = filled(gaps, largest_lane(gaps))
+        gaps, earlier = maximum(gaps, earlier), maximum(best, earlier)
+        store(column.gaps, i, gaps)
+        store(column.blanks, i, maximum(blanks, gaps + load(exits, i)))
+
+
+@helper
+def _predecessor(column: _Column, repeats: Buffer, state: int) -> int:
+    """Return the best predecessor of `state`, a frame earlier. A tie goes to the later state."""
+    pair, row = divmod(state, 3)
+    best, score = 3 * pair, column.blanks[pair]
+    if (row == _BLANK or not repeats[pair]) and column.labels[pair - 1] > score:
+        best, score = 3 * (pair - 1) + _LABEL, column.labels[pair - 1]
+    return state if row == _GAP or (row == _LABEL and column.labels[pair] >= score) else best
+
+
+@helper
+def _before_skipping(column: _Column, entries: Buffer, exits: Buffer, state: int) -> int:
+    """Undo `_skip_tokens`: return the state that emitted the frame, given the one it led to."""
+    pair, row = divmod(state, 3)
+    score = column.gaps[pair]
+    if row == _LABEL or (row == _BLANK and column.blanks[pair] != score + exits[pair]):
+        return state
+    while pair and column.gaps[pair - 1] == score:
+        pair -= 1
+    if column.labels[pair - 1] + entries[pair] == score:
+        return 3 * (pair - 1) + _LABEL
+    return 3 * pair + (_BLANK if column.blanks[pair] + entries[pair] == score else _GAP)
 
 
 def best_path(
     emissions: np.ndarray,
     slots: np.ndarray,
     repeats: np.ndarray,
+    entry_scores: np.ndarray,
+    exit_scores: np.ndarray,
     blank_slot: int,
-    lowest: int,
-    highest: int,
+    low: int,
+    high: int,
     state: int,
     columns: np.ndarray,
     path: np.ndarray,
 ) -> int:
-    """Advance over the frames of `emissions`. Frame t needs the pairs lowest + t to highest + t.
+    """Advance the pairs from `low` to `high` over the frames of `emissions`.
 
     A single column is moved in place. Otherwise each frame fills the next column, and then `path`
     is traced back from `state`, and the state before it is returned.
     """
-    step = columns[0].size if len(columns) > 1 else 0
-    blanks, labels = buffer_of(columns), buffer_of(columns) + (columns.shape[2] + 1)
+    keeps, skips = int(len(columns) > 1), columns.shape[1] > _GAP
     slot_of, is_repeat = buffer_of(slots), buffer_of(repeats)
+    entries, exits = buffer_of(entry_scores), buffer_of(exit_scores)
     for t in range(len(emissions)):
+        old, new = _column(columns, keeps * t), _column(columns, keeps * (t + 1))
         row = buffer_of(emissions) + t * emissions.shape[1]
-        on_blank, last = row[blank_slot], min(highest + t, state // 2) // LANES * LANES
+        on_blank, on_gap = row[blank_slot], row[emissions.shape[1] - 1]
+        if skips:
+            _skip_tokens(old, entries, exits, low, high)
         # Downwards, so that a vector's left neighbours are still those of the frame before.
-        for i in range(last, max(lowest + t, 0) - LANES, -LANES):
-            into_blanks = maximum(load(blanks, i), load(labels, i - 1))
-            onward = where(load(is_repeat, i) > 0, load(blanks, i), into_blanks)
-            into_labels = maximum(load(labels, i), onward)
-            store(blanks, step + i, into_blanks + on_blank)
-            store(labels, step + i, into_labels + gather(row, slot_of + i))
-        blanks, labels = blanks + step, labels + step
-    if not step or (labels if state % 2 else blanks)[state // 2] == -np.inf:
+        for i in range(low + (high - 1 - low) // LANES * LANES, low - 1, -LANES):
+            into_blanks = maximum(load(old.blanks, i), load(old.labels, i - 1))
+            onward = where(load(is_repeat, i) > 0, load(old.blanks, i), into_blanks)
+            into_labels = maximum(load(old.labels, i), onward)
+            store(new.blanks, i, into_blanks + on_blank)
+            store(new.labels, i, into_labels + gather(row, slot_of + i))
+            if skips:
+                store(new.gaps, i, load(old.gaps, i) + on_gap)
+    if not keeps or columns[-1, state % 3, state // 3 + (state % 3 == _LABEL)] == -np.inf:
         return _NO_PATH
     for t in range(len(path) - 1, -1, -1):
-        blanks, labels = blanks + -step, labels + -step
         path[t] = state
-        state = _predecessor(blanks, labels, is_repeat, state)
+        state = _predecessor(_column(columns, t), is_repeat, state)
+        if skips:
+            state = _before_skipping(_column(columns, t), entries, exits, state)
     return state
 
 
 SIGNATURE = (
-    *(numba.float64[:, ::1], numba.int32[::1], numba.int32[::1]),
+    *(numba.float64[:, ::1], numba.int32[::1], numba.int32[::1], FLOATS_1D, FLOATS_1D),
     *(numba.int64, numba.int64, numba.int64, numba.int64),
     *(numba.float64[:, :, ::1], numba.int64[::1]),
 )
