@@ -84,7 +84,7 @@ _RULES = [
         "deepspeech2",
         "deepspeech.pytorch",
         "stft:s=160 conv:k=11,s=2,p=5 conv:k=11,p=5",
-        "the loader does not resample, so the audio must be at 16 kHz already",
+        "the loader does not resample, so each clip is counted at its own sample rate",
         blank=0,
     ),
     _image("crnn", "crnn.pytorch at 100 x 32", f"fixed:w=100 {_CRNN}", blank=0),

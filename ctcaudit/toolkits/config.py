@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ Overrides = str | Iterable[str] | Mapping[str, Any]
 
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 _MOST_REFERENCES = 10  # in a chain; more means a loop
+_MOST_ALIASED_CHARACTERS = 1_000_000  # a few nested aliases can stand for gigabytes
 _MISSING_VALUE = "???"  # Hydra's mark for a value that must be given at launch
 _ABSENT = object()
 
@@ -107,6 +110,12 @@ class Config:
             return default
         keys = [f"{path}.{n}" for n in range(len(value))] if isinstance(value, list) else []
         return [self.whole(key, -1, least) for key in keys or [path]]
+
+    def speed(self, path: str, default: float) -> Fraction:
+        """Return a speed factor as an exact fraction, or raise."""
+        if not 0.01 <= (factor := self.number(path, default)) <= 100:
+            raise self.refusal(path)
+        return Fraction(factor).limit_denominator(1000)
 
     def switch(self, path: str, default: bool = False) -> bool:
         """Return a boolean setting, or raise."""
@@ -199,7 +208,13 @@ def parse_yaml(text: str, name: str) -> Any:
     import yaml
 
     class Loader(yaml.SafeLoader):
-        pass
+        def construct_document(self, node: Any) -> Any:
+            if _expanded_size(node, {}) > len(text) + _MOST_ALIASED_CHARACTERS:
+                raise InputError(
+                    f"{name} has aliases that repeat over {_MOST_ALIASED_CHARACTERS:,} characters",
+                    "Check that it is the file you meant.",
+                )
+            return super().construct_document(node)
 
     Loader.add_multi_constructor("", lambda *_: None)
     try:
@@ -207,6 +222,16 @@ def parse_yaml(text: str, name: str) -> Any:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).split())
         raise InputError(f"{name} is not valid YAML: {reason}", "Mend it.") from error
+
+
+def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
+    """Return the size of a YAML node with its aliases written out, in time linear in the file."""
+    if isinstance(node.value, str):
+        return len(node.value) or 1
+    if id(node) not in sizes:
+        children = chain(*node.value) if node.id == "mapping" else node.value
+        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[id(node)]
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.frame_rules.stages import parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
-from ctcaudit.manifests import ManifestOptions, open_manifests
+from ctcaudit.manifests import Manifest, ManifestOptions, open_manifests
 from ctcaudit.toolkits.config import Config
+from ctcaudit.toolkits.load_failures import encoding_failures
 from ctcaudit.toolkits.text_filters import LIMIT_HINT, length_limit, texts_of, written_lengths
 from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
 
@@ -48,6 +49,11 @@ class DeepText(Trainer):
     sensitive: bool | None
     longest: int | None
     filters: bool
+
+    def for_manifest(self, manifest: Manifest) -> Trainer:
+        """Require UTF-8 of EasyOCR's `labels.csv`."""
+        is_native = (self.toolkit, manifest.format) == ("EasyOCR", "easyocr")
+        return replace(self, load_failures=tuple(encoding_failures(manifest) if is_native else ()))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler with ids from 1 that deletes unknown characters which pass the filter."""

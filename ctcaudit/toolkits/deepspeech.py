@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pyarrow as pa
+
 from ctcaudit.frame_rules.stages import parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
+from ctcaudit.toolkits.inputs import Inputs
 from ctcaudit.toolkits.trainer import ModelRequest, Risk, Samples, Trainer
 
 
@@ -13,6 +17,13 @@ class DeepSpeech(Trainer):
     """The deepspeech.pytorch trainer, which reads whole files and drops no rows."""
 
     toolkit: str = "deepspeech.pytorch"
+
+    def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
+        """Keep each clip at its own sample rate, since the loader does not resample."""
+        if (clips := inputs.clips) is None:
+            return inputs
+        sizes = np.where(clips.samples >= 0, clips.samples, clips.samples_at(self.rule.sample_rate))
+        return replace(inputs, clips=replace(clips, resampled=sizes))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler that deletes unknown characters and `_`, the blank's symbol."""

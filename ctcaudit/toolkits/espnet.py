@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import count
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,11 @@ from ctcaudit.frame_rules.presets import ESPNET_CAVEAT
 from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.labels import FunctionTokenizer, Labeler, LabelOptions, missing_tokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
+from ctcaudit.manifests import Manifest
 from ctcaudit.toolkits.config import Config
+from ctcaudit.toolkits.load_failures import encoding_failures
 from ctcaudit.toolkits.token_table import OWN_TOKENIZER_HINT, TokenTableTrainer, read_lines
-from ctcaudit.toolkits.trainer import ModelRequest, Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
 
 _ENCODERS = ("conformer", "transformer", "branchformer", "e_branchformer")
@@ -55,14 +59,20 @@ class Espnet(TokenTableTrainer):
     cleaner: InputError | None = None
     rate_is_known: bool = True
 
+    def for_manifest(self, manifest: Manifest) -> Trainer:
+        """Require UTF-8 of a Kaldi folder."""
+        failures = encoding_failures(manifest) if manifest.format == "kaldi" else ()
+        return replace(self, load_failures=tuple(failures))
+
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler that strips white space from both ends of the text, as ESPnet does."""
         if self.cleaner and not flags.normalize and default != "ids":
             raise self.cleaner
         return super().labeler(flags.with_defaults(normalize=["strip"]), default)
 
-    def risks(self, samples: Samples) -> Iterator[Risk]:
+    def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
         """Yield the risk that a clip stays at a lower sample rate, and so gets fewer frames."""
+        yield from super().risks(samples)
         clips, rule = samples.inputs.clips, samples.rule
         if self.rate_is_known or clips is None or rule.unit != "samples":
             return
@@ -87,6 +97,7 @@ def load(request: ModelRequest) -> Trainer | None:
     cleaner = recipe.refusal("cleaner", "Pass that cleaning as --normalize module:function.")
     return Espnet(
         rule=_rule(request),
+        speed=_fastest(recipe.section("preprocessor_conf")),
         tokenizer=_tokenizer(recipe),
         table=_token_list(recipe),
         cleaner=cleaner if recipe.get("cleaner") else None,
@@ -114,8 +125,6 @@ def _rule(request: ModelRequest) -> FrameRule:
         caveats.append(
             "the recipe states no frontend_conf.fs, so 16 kHz is taken: see --sample-rate"
         )
-    if recipe.get("preprocessor_conf.data_aug_effects"):
-        caveats.append("an upper bound, if preprocessor_conf.data_aug_effects speeds clips up")
     rate = request.sample_rate or recipe.whole("frontend_conf.fs", DEFAULT_SAMPLE_RATE)
     least = recipe.number("preprocessor_conf.min_sample_size", 0)
     padding = f"pad:w={recipe.whole('preprocessor_conf.min_sample_size', 0)}" if least > 0 else ""
@@ -123,6 +132,24 @@ def _rule(request: ModelRequest) -> FrameRule:
     return request.rule(
         padding, front_end, layers, caveats=tuple(caveats), sample_rate=rate, blank=0
     )
+
+
+def _fastest(preprocessor: Config) -> Fraction:
+    """Return the largest speed factor that the effects of `data_aug_effects` can give together."""
+    if not (preprocessor.get("data_aug_effects") and preprocessor.number("data_aug_prob", 0)):
+        return Fraction(1)
+    most = preprocessor.wholes("data_aug_num", [1], least=0)[-1]
+    factors = sorted(_speed_factors(preprocessor, "data_aug_effects"), reverse=True)
+    return prod(factors[:most], start=Fraction(1))
+
+
+def _speed_factors(preprocessor: Config, path: str) -> Iterator[Fraction]:
+    """Yield the factor of each effect that speeds clips up. A nested list applies only one."""
+    for effect in (f"{path}.{n}" for n in range(preprocessor.count(path))):
+        if isinstance(name := preprocessor.get(f"{effect}.1"), list):
+            yield max(_speed_factors(preprocessor, f"{effect}.1"), default=Fraction(1))
+        elif name in ("speed_perturb", "time_stretch"):
+            yield max(preprocessor.speed(f"{effect}.2.factor", 1), Fraction(1))
 
 
 def _tokenizer(recipe: Config) -> Any:

@@ -41,12 +41,14 @@ class HuggingFace(Trainer):
 
     stacked:  the feature frames that its extractor joins into one vector.
     prepared: whether the dataset holds such vectors already.
+    mask_length: the frames that time masking needs in training, or 0 if it is off.
     """
 
     toolkit: str = "Hugging Face"
     family: str
     stacked: int = 1
     prepared: bool = False
+    mask_length: int = 0
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
         """Record whether the dataset holds the feature extractor's output."""
@@ -73,7 +75,14 @@ class HuggingFace(Trainer):
         return labeler
 
     def risks(self, samples: Samples) -> Iterator[Risk]:
-        """Yield the risk that w2v-BERT's last, padded vector is masked out, as in some scripts."""
+        """Yield the risks of time masking, and of w2v-BERT's last, padded vector being masked."""
+        if self.mask_length:
+            needed = samples.labels.lengths + samples.labels.repeats
+            yield Risk(
+                "if no clip of its batch is longer, since time masking then raises",
+                "Drop the clip or pad it, or lower mask_time_length.",
+                required=np.maximum(needed, self.mask_length),
+            )
         if self.family != _BERT or self.prepared or samples.rule.constant is not None:
             return
         stages = list(samples.rule.stages)
@@ -107,7 +116,10 @@ def load(request: ModelRequest) -> Trainer | None:
         rule = _rule(request, config, extractor)
     stacked = extractor.whole("stride", 2) if family == _BERT else 1
     stacked = 2 if family == "granite_speech5_ctc" else stacked
-    return HuggingFace(rule=rule, family=family, stacked=stacked)
+    masks_time = config.get("apply_spec_augment", True) and config.get("mask_time_prob", 0.05)
+    masks_time = masks_time and files is not None and _has_waveform_encoder(config)
+    mask_length = config.whole("mask_time_length", 10) if masks_time else 0
+    return HuggingFace(rule=rule, family=family, stacked=stacked, mask_length=mask_length)
 
 
 def _rule(request: ModelRequest, config: Config, extractor: Config) -> FrameRule:
@@ -125,13 +137,14 @@ def _rule(request: ModelRequest, config: Config, extractor: Config) -> FrameRule
         given = {path.lstrip("+") for path in config.overrides}
         blank = blank if blank_key in given else None
         classes = classes if "vocab_size" in given else None
+    is_unmasked = not extractor.get("return_attention_mask")
     return request.rule(
         *FAMILIES[family](config, extractor),
         sample_rate=extractor.whole("sampling_rate", DEFAULT_SAMPLE_RATE),
         blank=blank,
         classes=classes,
         files=files,
-        caveats=tuple(_caveats(config, extractor)),
+        caveats=(WAV2VEC2_CAVEAT,) if _has_waveform_encoder(config) and is_unmasked else (),
     )
 
 
@@ -148,16 +161,8 @@ def _has_ctc_head(config: Config) -> bool:
     return "CTC" in str(config.get("architectures") or "CTC")
 
 
-def _caveats(config: Config, extractor: Config) -> Iterator[str]:
-    if FAMILIES[config.get("model_type")] not in (_wav2vec2, _convolutions):
-        return
-    if not extractor.get("return_attention_mask"):
-        yield WAV2VEC2_CAVEAT
-    if config.get("apply_spec_augment", True) and config.get("mask_time_prob", 0.05):
-        yield (
-            "time masking raises in training if a batch's longest clip has fewer than "
-            f"{config.get('mask_time_length', 10)} frames"
-        )
+def _has_waveform_encoder(config: Config) -> bool:
+    return FAMILIES[config.get("model_type")] in (_wav2vec2, _convolutions)
 
 
 def _convolutions(config: Config, extractor: Config) -> list[str]:

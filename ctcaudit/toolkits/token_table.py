@@ -1,5 +1,6 @@
 """The base class of ESPnet, WeNet and fairseq, which look tokens up in a table of ids."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,12 +8,17 @@ from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.toolkits.config import Config
-from ctcaudit.toolkits.trainer import Trainer
+from ctcaudit.toolkits.text_filters import count_matches
+from ctcaudit.toolkits.trainer import EstimatedFrames, Risk, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
 
 OWN_TOKENIZER_HINT = (
     "Pass a function that tokenizes as the recipe does: --tokenizer module:function"
 )
+
+
+class AssumedTokens(Labeler):
+    """A labeler that uses characters only because the recipe names no tokenizer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +35,12 @@ class TokenTableTrainer(Trainer):
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build the labeler. An unlisted token becomes the unknown token, or else is deleted."""
-        notes = []
+        notes, is_assumed = [], False
         if flags.tokenizer is None and default != "ids":
             if isinstance(self.tokenizer, InputError):
                 raise self.tokenizer
             if self.tokenizer is None and self.table is not None:
+                is_assumed = default == "chars"
                 notes.append(
                     f"{self.rule.name} names no tokenizer, so labels are {default}: if training is "
                     "launched with subwords, pass their model as --tokenizer"
@@ -48,7 +55,17 @@ class TokenTableTrainer(Trainer):
                 "not looked for: pass it as --vocab"
             )
         labeler = super().labeler(flags, default)
-        return replace(labeler, notes=(*notes, *labeler.notes))
+        labeler = replace(labeler, notes=(*notes, *labeler.notes))
+        return AssumedTokens(**vars(labeler)) if is_assumed else labeler
+
+    def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
+        """Yield the labels that may be shorter in subwords, if the recipe names no tokenizer."""
+        if isinstance(samples.labeler, AssumedTokens):
+            yield EstimatedFrames(
+                "the recipe names no tokenizer, and subwords would need fewer than characters",
+                "Pass the recipe's subword model as --tokenizer, or else --tokenizer chars.",
+                count_matches(samples, r"[^\P{L}\p{Han}]{2}") > 0,
+            )
 
 
 def read_lines(recipe: Config, setting: str) -> list[str] | InputError:

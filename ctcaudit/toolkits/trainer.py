@@ -1,6 +1,6 @@
 """The interface of a toolkit module, which takes a `ModelRequest` and returns a `Trainer`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -16,6 +16,7 @@ from ctcaudit.labels import Labeler, LabelOptions, Labels, make_labeler
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Inputs
+from ctcaudit.toolkits.load_failures import LoadFailure
 from ctcaudit.util.hub import ModelFiles
 
 
@@ -86,13 +87,15 @@ class Dropped:
     """The rows, as a mask of shape (N,), that one of the trainer's filters leaves out.
 
     `setting` names the filter, and identifies it in a baseline. `reason` completes
-    "NeMo drops 3 samples that ...", as in "last over 16.7 s".
+    "NeMo drops 3 samples that ...", as in "last over 16.7 s". With `is_error`, the cause is
+    not a filter: the trainer cannot load the rows.
     """
 
     setting: str
     reason: str
     rows: np.ndarray
     hint: str = ""
+    is_error: bool = False
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,7 @@ class Trainer:
     speed:   the largest speed factor of its augmentation, unless --speed is given.
     root:    the folder that its relative media paths start from, unless --root is given.
     files:   the configuration and the files that it names, so that no output replaces one.
+    load_failures: what it cannot load of the manifest that was given to `for_manifest`.
     """
 
     rule: FrameRule
@@ -140,6 +144,7 @@ class Trainer:
     speed: Fraction = Fraction(1)
     root: Path | None = None
     files: tuple[Path, ...] = ()
+    load_failures: tuple[LoadFailure, ...] = ()
 
     @property
     def has_filters(self) -> bool:
@@ -170,6 +175,11 @@ class Trainer:
             model_blank=self.rule.blank,
             model_classes=self.rule.classes,
         )
+
+    def unloadable(self, samples: Samples) -> Iterator[Dropped]:
+        """Yield the rows in the toolkit's own format that ctcaudit can read but it cannot."""
+        for each in self.load_failures:
+            yield Dropped(each.setting, each.reason, each.select(samples.rows), each.hint, True)
 
     def dropped(self, samples: Samples) -> Iterable[Dropped]:
         """Yield the rows that each filter drops. A row is counted under the first that drops it."""

@@ -95,3 +95,11 @@ def test_settings_that_hydra_takes_from_other_files_are_refused(tmp_path):
     assert make_rule(tmp_path / "a.yaml", overrides="defaults=null").frames_of(16000) == 23
     (tmp_path / "a.yaml").write_text(recipe + "[_self_, {override hydra/sweeper: optuna}]")
     assert make_rule(tmp_path / "a.yaml").frames_of(16000) == 23
+
+
+@pytest.mark.parametrize("level", ["[{0}]", "{{<<: [{0}]}}"])
+def test_aliases_that_multiply_are_refused(level):
+    lines = [f"a{n}: &a{n} " + level.format(f"*a{n - 1}, " * 9) for n in range(1, 12)]
+    assert parse_yaml("\n".join(["a0: &a0 {x: 1}", *lines[:3]]), "a")["a3"]
+    with pytest.raises(InputError, match="aliases"):
+        parse_yaml("\n".join(["a0: &a0 {x: 1}", *lines]), "a")

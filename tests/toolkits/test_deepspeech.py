@@ -12,3 +12,8 @@ def test_only_an_odd_number_of_feature_frames_can_lose_a_frame():
     data = {"text": [abc(126), abc(126), abc(125)], "num_samples": [40000, 40160, 40000]}
     report = check(data, model="deepspeech2")
     assert [(finding.index, finding.code) for finding in report.findings] == [(0, "may-not-fit")]
+
+
+def test_clips_are_not_resampled():
+    data = {"text": ["a", "a"], "num_samples": [8000, 48000], "sample_rate": [8000, 48000]}
+    assert fits(check(data, model="deepspeech2")) == [(1, 8000 // 320 + 1), (1, 48000 // 320 + 1)]

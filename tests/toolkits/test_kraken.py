@@ -101,7 +101,15 @@ def test_box_lines_are_only_a_guess(tmp_path):
     ):
         report = ctcaudit.check(dataset, **options)
         assert (fits(report), codes(report)) == ([(40, 29)], ["too-few-frames"])
-    assert codes(check(tmp_path, ("", LEVEL[1], abc(400)))) == ["may-not-fit"]
+
+
+def test_a_page_without_baselines_needs_the_linetype_bbox(tmp_path):
+    boxes = "", LEVEL[1], abc(400)
+    with pytest.raises(InputError, match=r"(?s)no baseline.*bbox"):
+        check(tmp_path, boxes)
+    assert codes(check(tmp_path, boxes, set="linetype=bbox")) == ["may-not-fit"]
+    late = check(tmp_path, *[boxes] * 2000, (*LEVEL, abc(297)))
+    assert (fits(late), drops(late)) == ([(297, 297)], {"baseline"})
 
 
 def test_an_experiments_settings(tmp_path):

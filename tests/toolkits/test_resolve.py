@@ -140,3 +140,11 @@ def test_a_function_that_raises_for_one_size_fails_only_those_samples(stages, mo
     found = [(finding.index, finding.code) for finding in report.findings]
     assert found == [(1, "step-failed"), (2, "too-few-frames"), (3, "step-failed")]
     assert "own_model:frames(399) raised RuntimeError: kernel" in report.findings[0].message
+
+
+def test_a_clip_shorter_than_wav2vec2_s_time_mask_may_not_fit(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "wav2vec2"}')
+    data = {"text": ["a", "a"], "num_samples": [3279, 3280]}  # 9 and 10 frames
+    found = check(data, model=tmp_path).findings
+    assert [(each.code, each.index) for each in found] == [("may-not-fit", 0)]
+    assert not check(data, model=tmp_path, set={"mask_time_prob": 0}).findings

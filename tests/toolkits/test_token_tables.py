@@ -180,3 +180,19 @@ def test_speechbrain_rounds_lengths_in_a_batch(tmp_path, header, at_risk):
     path = write(tmp_path / "m.csv", f"{header}\n{rows}")
     report = run_cli("check", path, "--model", "wav2vec2", "--json").json
     assert [line for code, line in codes(report) if code == "may-not-fit"] == at_risk
+
+
+@pytest.mark.parametrize(("most", "speed"), [(1, 1.25), (2, 1.5)])
+def test_espnet_s_speed_effects_multiply(folder, most, speed):
+    group = "[[1, speed_perturb, {factor: 0.9}], [1, speed_perturb, {factor: 1.25}]]"
+    effects = f"[[1, lowpass, {{}}], [1, {group}], [1, time_stretch, {{factor: 1.2}}]]"
+    settings = f"{{data_aug_prob: 1, data_aug_num: [1, {most}], data_aug_effects: {effects}}}"
+    recipe = write(folder / "recipe.yaml", f"{ESPNET}preprocessor_conf: {settings}")
+    assert make_trainer(recipe).speed == speed
+
+
+def test_characters_blame_no_word_if_the_recipe_may_use_subwords(folder):
+    recipe, rows = "encoder: conformer\ndataset_conf: {}", [clip("ab" * 15), clip("好" * 30)]
+    assert sorted(codes(check(folder, recipe, rows))) == [("may-not-fit", 1), ("too-few-frames", 2)]
+    named = check(folder, recipe, rows, "--tokenizer", "chars")
+    assert sorted(codes(named)) == [("too-few-frames", 1), ("too-few-frames", 2)]

@@ -32,7 +32,11 @@ DEFAULT_SPEC = "[1,120,0,1 Mp2,2 Mp2,2 Mp2,2]"
 _XML_FORMATS = ("page", "alto")
 _EDIT_HINT = "Mend them in your annotation tool."
 _FAULTS = {
-    Fault.NO_BASELINE: ("baseline", "have no baseline that it can read", _EDIT_HINT),
+    Fault.NO_BASELINE: (
+        "baseline",
+        "have no baseline that it can read",
+        "Add baselines, or train with ketos's --linetype bbox and set linetype=bbox with --set.",
+    ),
     Fault.NO_POLYGON: ("polygon", "have no polygon that it can read", _EDIT_HINT),
     Fault.SHORT_BASELINE: (
         "baseline length",
@@ -92,12 +96,7 @@ class Kraken(Trainer):
 
     def for_manifest(self, manifest: Manifest) -> "Kraken":
         """Choose between baselines and boxes. A plain table is assumed to list straight lines."""
-        is_xml, rule = manifest.format in _XML_FORMATS, self.rule
-        if is_xml and "baseline" not in manifest.columns:
-            caveat = "the first lines have no baseline, so all are judged as box lines"
-            return replace(
-                self, rule=replace(rule, caveats=(*rule.caveats, caveat)), linetype="bbox"
-            )
+        is_xml = manifest.format in _XML_FORMATS
         boxes = manifest.format == "gt-pairs" or "box_line" in manifest.columns
         linetype = self.linetype or ("bbox" if boxes else "baselines")
         straightens = is_xml and linetype == "baselines"

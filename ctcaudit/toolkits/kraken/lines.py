@@ -51,10 +51,13 @@ def straighten(rows: pa.Table, inputs: Inputs, format: str) -> StraightLines:
         )
         pages = np.column_stack(stored.as_loaded(exif=True))
         pages = np.where(pages < 0, np.inf, pages)
-    written = zip(rows["baseline"].to_pylist(), rows["polygon"].to_pylist(), pages, strict=True)
+    baselines, polygons = (
+        rows[name].to_pylist() if name in rows.column_names else [None] * rows.num_rows
+        for name in ("baseline", "polygon")
+    )
     lines = [
         _measure(points_of(baseline, format), points_of(polygon, format), page)
-        for baseline, polygon, page in written
+        for baseline, polygon, page in zip(baselines, polygons, pages, strict=True)
     ]
     width, height, slack, hooked, fault = np.array(lines, np.int64).reshape(-1, 5).T
     return StraightLines(width, height, np.zeros(rows.num_rows, bool), slack, hooked > 0, fault)

@@ -65,7 +65,9 @@ class Nemo(Trainer):
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
         """Record whether the manifest is NeMo's. The lengths in other formats are used as given."""
-        return replace(self, native_format=manifest.roles.get("audio") == "audio_filepath")
+        failures = self.loader.load_failures(manifest) if manifest.format == "nemo" else ()
+        is_native = manifest.roles.get("audio") == "audio_filepath"
+        return replace(self, native_format=is_native, load_failures=tuple(failures))
 
     def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
         """Return the clip lengths that NeMo's loader passes to the front end."""

@@ -4,15 +4,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctcaudit.manifests import Manifest
 from ctcaudit.manifests.parsing.nemo_tars import REUSED_MEMBER
 from ctcaudit.media.stored import UNKNOWN
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Clips, Inputs
+from ctcaudit.toolkits.load_failures import LoadFailure, text_failures
 from ctcaudit.toolkits.trainer import Dropped, Samples
 
 _LHOTSE_SPEEDS = (0.9, 1.0, 1.1)
@@ -33,6 +36,13 @@ class Loader:
     shortest: float = -1
     longest: float = math.inf
     speed: Fraction = Fraction(1)
+
+    def load_failures(self, manifest: Manifest) -> Iterator[LoadFailure]:
+        """Yield the reasons why this loader could not read a manifest that has NeMo's keys."""
+        is_lhotse = isinstance(self, LhotseLoader)
+        yield from text_failures(manifest, json_lines=True, reads_gzip=is_lhotse)
+        hint = "Add each clip's length in seconds. NeMo stops at a row without it."
+        yield LoadFailure("duration", "have no duration", hint, partial(_no_duration, is_lhotse))
 
     def clips(self, rows: pa.Table, inputs: Inputs, model_rate: int) -> Clips:
         """Return the clips as read: `duration` (0 for all) from `offset`, both rounded down."""
@@ -160,6 +170,14 @@ class LhotseLoader(Loader):
         return placed
 
 
+def _no_duration(is_lhotse: bool, rows: pa.Table) -> np.ndarray:
+    """Return a mask of the rows that lack `duration`. Lhotse excuses tarred and skipped ones."""
+    missing = np.ones(rows.num_rows, bool)
+    for name in {"duration", "skip_mark" if is_lhotse else ""}.intersection(rows.column_names):
+        missing &= rows[name].is_null().to_numpy()
+    return missing & ~_in_tar(rows) if is_lhotse else missing
+
+
 def _in_tar(rows: pa.Table) -> np.ndarray:
     return pc.match_substring(rows["audio"], ".tar:").fill_null(False).to_numpy()
 
@@ -257,17 +275,11 @@ def _fastest(dataset: Config) -> Fraction:
                 "prob", f"To judge whole clips, add --set {augmentation.prefix}prob=0."
             )
         rates = [
-            _rate(augmentation, "min_speed_rate", 0.9),
-            _rate(augmentation, "max_speed_rate", 1.1),
+            augmentation.speed("min_speed_rate", 0.9),
+            augmentation.speed("max_speed_rate", 1.1),
         ]
         if augmentation.number("num_rates", 5) == 1:
             rates.pop()
         fastest = 1 / min(rates) if name == "speed" else max(rates)
         speed *= fastest if augmentation.number("prob", 0) >= 1 else max(fastest, Fraction(1))
     return speed
-
-
-def _rate(augmentation: Config, path: str, default: float) -> Fraction:
-    if not 0.01 <= (rate := augmentation.number(path, default)) <= 100:
-        raise augmentation.refusal(path)
-    return Fraction(rate).limit_denominator(1000)

@@ -4,21 +4,27 @@ import os
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits.config import Config
+from ctcaudit.toolkits.load_failures import LoadFailure, raw_lines, text_failures
 from ctcaudit.toolkits.paddleocr.frames import ctc_models, frames_of, transform_names
 from ctcaudit.toolkits.text_filters import LIMIT_HINT, empty_labels, length_limit, written_lengths
 from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
+from ctcaudit.util.wording import quoted
 
+_LISTS = ("paddleocr", "icdar", "path-list")  # the formats of a path and a text on each line
+_DELIMITER = "Train.dataset.delimiter"
 _DATASETS = ("SimpleDataSet", "MultiScaleDataSet", "LMDBDataSet")
 _ENCODERS = ("CTCLabelEncode", "MultiLabelEncode")
 _SECOND_ENCODERS = (None, "SARLabelEncode", "NRTRLabelEncode")
@@ -58,14 +64,17 @@ class PaddleOcr(Trainer):
         return replace(options, format=options.format or "paddleocr", delimiter=self.delimiter)
 
     def for_manifest(self, manifest: Manifest) -> "PaddleOcr":
-        """Detect Windows line ends, whose carriage return PaddleOCR counts as part of the label."""
-        ends_in_label = self.delimiter == "\t" and "width" not in manifest.columns
-        if manifest.format != "paddleocr" or not ends_in_label or self.longest is None:
+        """Find what it cannot load of a list, and whether labels end in a carriage return."""
+        if manifest.format not in _LISTS:
             return self
-        with open(manifest.files[0], "rb") as lines:
-            if manifest.name.endswith(".gz") or not lines.readline().endswith(b"\r\n"):
-                return self
-            return replace(self, crlf_lines=1 + sum(line.endswith(b"\n") for line in lines))
+        failures, crlf_lines = list(text_failures(manifest)), 0
+        if manifest.format != "paddleocr":
+            failures.append(_no_delimiter(manifest, self.delimiter))
+        elif self.delimiter == "\t" and "width" not in manifest.columns and self.longest:
+            lines = raw_lines(manifest)
+            if next(lines, b"").endswith(b"\r\n"):
+                crlf_lines = 1 + sum(line.endswith(b"\n") for line in lines)
+        return replace(self, load_failures=tuple(failures), crlf_lines=crlf_lines)
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler with ids from 1 and the space last, which deletes unknown characters."""
@@ -103,6 +112,22 @@ class PaddleOcr(Trainer):
         return tuple(f"{key}={width}" for key in self.width_keys)
 
 
+def _no_delimiter(manifest: Manifest, delimiter: str) -> LoadFailure:
+    """Return the failure for the lines of a list that PaddleOCR cannot split."""
+    sound = [n for n, line in enumerate(raw_lines(manifest), 1) if delimiter.encode() in line]
+    name = "tab" if delimiter == "\t" else quoted(delimiter)
+    return LoadFailure(
+        _DELIMITER,
+        f"have no {name} between the path and the text",
+        f"Write each line as the path, a tab and the bare text, or set {_DELIMITER}.",
+        partial(_other_lines, sound),
+    )
+
+
+def _other_lines(lines: list[int], rows: pa.Table) -> np.ndarray:
+    return ~np.isin(np.asarray(rows["line"]), lines)
+
+
 def load(request: ModelRequest) -> Trainer | None:
     """Return the trainer for a YAML file, or for the preset with `Global` settings from --set."""
     config = request.config
@@ -127,18 +152,12 @@ def load(request: ModelRequest) -> Trainer | None:
     encoders = [path for name, path in transforms.items() if name in _ENCODERS]
     for encoder in encoders:
         config.choice(f"{encoder}.gtc_encode", _SECOND_ENCODERS)
-    if (
-        not isinstance(delimiter := config.get("Train.dataset.delimiter", "\t"), str)
-        or not delimiter
-    ):
-        raise config.refusal("Train.dataset.delimiter")
     trainer = PaddleOcr(
         rule=min(rules, key=lambda rule: rule.constant or 0),
         toolkit="PaddleOCR",
         root=config.file("Train.dataset.data_dir"),
         adds_space=False,
         second_head="MultiLabelEncode" in transforms,
-        delimiter=delimiter,
         width_keys=tuple(dict.fromkeys(key for each in networks for key in each.width_keys)),
     )
     trainer = _with_labels(trainer, request, encoders)
@@ -156,11 +175,14 @@ def _with_labels(trainer: PaddleOcr, request: ModelRequest, encoders: list[str])
         keys = [f"{section}.{name}" for section in ("Global", *encoders)]
         return next(filter(config.has, keys), keys[0])
 
+    if not isinstance(delimiter := config.get(_DELIMITER, "\t"), str) or not delimiter:
+        raise config.refusal(_DELIMITER)
     limit, space = key("max_text_length"), key("use_space_char")
     dictionary = _named_file(config, key("character_dict_path"))
     return replace(
         trainer,
         files=(dictionary,) if dictionary else (),
+        delimiter=delimiter,
         dictionary=dictionary,
         built_in=dictionary is None,
         adds_space=config.switch(space) if config.has(space) else trainer.adds_space,

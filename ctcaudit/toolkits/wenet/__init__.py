@@ -15,8 +15,9 @@ from ctcaudit.labels.vocabulary_files import read_vocabulary
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Inputs
+from ctcaudit.toolkits.load_failures import text_failures
 from ctcaudit.toolkits.token_table import TokenTableTrainer, read_lines
-from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Risk, Samples, Trainer
+from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 from ctcaudit.toolkits.wenet.frames import recipe_rule
 from ctcaudit.toolkits.wenet.text import bpe_tokenizer, recipe_tokenizer
 
@@ -62,7 +63,10 @@ class Wenet(TokenTableTrainer):
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
         """Record whether the manifest is WeNet's, so that its rounding of segments applies."""
-        return replace(self, native_format=manifest.format == "wenet")
+        if manifest.format != "wenet":
+            return self
+        failures = tuple(text_failures(manifest, json_lines=True))
+        return replace(self, native_format=True, load_failures=failures)
 
     def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
         """Round both ends of each segment down to a whole sample."""
@@ -98,8 +102,9 @@ class Wenet(TokenTableTrainer):
                 f"dataset_conf.filter_conf.{name}", _FILTERS[name][1].format(limit), beyond
             )
 
-    def risks(self, samples: Samples) -> Iterator[Risk]:
+    def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
         """Yield the risks of losing feature frames to `spec_trim` or to a batch's mask."""
+        yield from super().risks(samples)
         encoder = samples.rule.for_unit("features")
         if encoder is None or not (self.trim or self.rounds_by_batch):
             return
