@@ -36,12 +36,14 @@ class SampleBlock:
            index replaces the samples' positions. Any other columns appear in the reports too.
     keys:  for a baseline, a string for each sample that does not change when rows move.
     transcripts: each sample's text as the dataset has it, for the review page.
+    accepted: true for the samples that a review has kept, whose warnings are silenced.
     """
 
     table: pa.Table
     file: str | None = None
     keys: pa.Array | pa.ChunkedArray | None = None
     transcripts: pa.Array | pa.ChunkedArray | None = None
+    accepted: pa.Array | pa.ChunkedArray | None = None
 
     def __post_init__(self) -> None:
         if self.file is not None:  # a file's name need not be UTF-8, but Arrow's strings must
@@ -96,6 +98,7 @@ class _Marks:
 
     size: int
     bits: dict[str, np.ndarray] = field(default_factory=dict)
+    silenced: dict[str, np.ndarray] = field(default_factory=dict)  # rows that do not count
 
     def having(self, codes: Collection[str]) -> np.ndarray:
         mask = np.zeros(self.size, bool)
@@ -126,7 +129,7 @@ class SampleStore:
     def append(self, block: SampleBlock) -> int:
         """Add a block, and return its number."""
         self._tables.append(block.table)
-        texts = {"keys": block.keys, "transcripts": block.transcripts}
+        texts = {"keys": block.keys, "transcripts": block.transcripts, "accepted": block.accepted}
         self._texts.append(pa.table({k: v for k, v in texts.items() if v is not None}))
         self._files.append(block.file)
         self._marks.append(_Marks(len(block)))
@@ -164,6 +167,19 @@ class SampleStore:
         mask[rows] = True
         self._marks[number].bits[code] = np.packbits(mask)
         return new
+
+    def silence(self, number: int, rows: np.ndarray, code: str) -> None:
+        """Record that these rows' findings do not count, though the samples keep the code."""
+        silenced = self._marks[number].silenced
+        silenced[code] = np.append(silenced.get(code, rows[:0]), rows)
+
+    def having(self, code: str, *, counted_only: bool = False) -> np.ndarray:
+        """Return a mask of the samples with `code`, optionally without the silenced ones."""
+        masks = [each.having([code]) for each in self._marks]
+        for mask, each in zip(masks, self._marks, strict=True):
+            if counted_only and code in each.silenced:
+                mask[each.silenced[code]] = False
+        return np.concatenate([np.zeros(0, bool), *masks])
 
     def with_errors(self) -> np.ndarray:
         """Return a mask of the samples that have an error."""

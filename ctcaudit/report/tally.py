@@ -151,9 +151,15 @@ class Tally:
             self._suppressed[group.code] += len(group.rows)
             return
         group = group.only(self.samples.mark(number, group.rows, group.code))
+        silenced = np.zeros(len(group.rows), bool)
         if self._selection.needs_keys and block.keys is not None:
             keys = block.keys.take(group.rows).cast(pa.large_binary()).to_pylist()
-            group = group.only(~self._in_baseline(group.code, keys, group.rows + first_index))
+            silenced = self._in_baseline(group.code, keys, group.rows + first_index)
+        if block.accepted is not None and CODES[group.code].severity == "warning":
+            silenced = silenced | np.asarray(block.accepted)[group.rows]
+        if silenced.any():
+            self.samples.silence(number, group.rows[silenced], group.code)
+            group = group.only(~silenced)
         if len(group.rows):
             self._counts[group.code] += len(group.rows)
             for file, count in block.count_by_file(group.rows).items():
