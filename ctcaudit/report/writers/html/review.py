@@ -12,6 +12,7 @@ from typing import Any
 
 from ctcaudit.report.decisions_csv import FORMAT
 from ctcaudit.report.findings import Finding, Media
+from ctcaudit.report.report import Report
 from ctcaudit.report.writers import phrases
 from ctcaudit.report.writers.differences import UNSPACED, Stretch, span_range
 from ctcaudit.report.writers.formats import View
@@ -20,14 +21,19 @@ from ctcaudit.util.wording import redact_urls, shell_command
 # Whether these are real faults can only be told by listening or looking.
 NEEDS_PREVIEW = ("suspect-label", "rate-outlier", "empty-label", "duplicate-input")
 
+_SPECIAL_TOKEN = re.compile(r"<\w+>|\[\w+\]")
 _SPACED = re.compile(rf"[^{UNSPACED}]")
 
 
 @dataclass
 class Sample:
-    """A sample with its listed findings, the most important first."""
+    """A sample with its listed findings, the most important first.
+
+    `one_case` says that the model writes in only one letter case.
+    """
 
     findings: list[Finding]
+    one_case: bool
 
     @cached_property
     def suspect(self) -> Finding | None:
@@ -71,44 +77,50 @@ class Sample:
     @cached_property
     def edits(self) -> list[tuple[int, int, str] | None]:
         """How to take the model's reading for each span or, with no spans, for the whole text."""
-        if self.suspect and not self.spans:
-            return [model_edit(self.text, (0, len(self.text)), self.suspect.details["decoded"])]
-        places = [span_range(self.text, span) for span in self.spans]
-        return [
-            place and model_edit(self.text, place, span["decoded"])
-            for span, place in zip(self.spans, places, strict=True)
-        ]
+        readings = [(span_range(self.text, span), span["decoded"]) for span in self.spans]
+        if self.suspect and not readings:
+            readings = [((0, len(self.text)), self.suspect.details["decoded"])]
+        return [at and model_edit(self.text, at, words, self.one_case) for at, words in readings]
 
 
-def group_by_sample(findings: Iterable[Finding]) -> list[Sample]:
+def writes_one_case(report: Report) -> bool:
+    """Return whether the model's readings of the first samples are all upper or all lower case."""
+    samples = next(report.store.tables())
+    readings = samples["decoded"][:1000].to_pylist() if "decoded" in samples.column_names else []
+    text = _SPECIAL_TOKEN.sub("", " ".join(filter(None, readings)))
+    return text.isupper() or text.islower()
+
+
+def group_by_sample(findings: Iterable[Finding], one_case: bool) -> list[Sample]:
     """Return the samples that have findings, in the order of their first ones."""
     groups: defaultdict[object, list[Finding]] = defaultdict(list)
     for number, each in enumerate(findings):
         name = (each.details.get("dataset"), each.index)
         groups[number if each.index is None else name].append(each)
-    return list(map(Sample, groups.values()))
+    return [Sample(each, one_case) for each in groups.values()]
 
 
-def model_edit(text: str, place: Stretch, reading: str) -> tuple[int, int, str]:
+def model_edit(text: str, place: Stretch, reading: str, one_case: bool) -> tuple[int, int, str]:
     """Return (start, stop, new text) that put a model's reading at `place`, in the text's style.
 
-    A model that writes only one letter case gets the transcript's, and words get their spaces.
+    With `one_case`, the reading gets the transcript's letter case. Words get their spaces.
 
-    >>> model_edit("Good mourning.", (5, 13), "MORNING"), model_edit("a c", (2, 2), "b")
-    ((5, 13, 'morning'), (2, 2, 'b '))
+    >>> model_edit("Good mourning.", (5, 13), "MORNING", one_case=True)
+    (5, 13, 'morning')
+    >>> model_edit("a c", (2, 2), "B", one_case=False)
+    (2, 2, 'B ')
     """
     start, stop = place
     old, before, after = text[start:stop], text[:start][-1:], text[stop:][:1]
-    if text.isupper():
-        reading = reading.upper()
-    elif reading.isupper() or reading.islower():
-        reading = reading.lower()
-        if old[:1].isupper():
-            reading = reading[0].upper() + reading[1:]
+    if one_case:
+        is_capitalised = old[:1].isupper()
+        reading = reading.capitalize() if is_capitalised else reading.lower()
+        if text.isupper() or (old.isupper() and len(old) > 1):
+            reading = reading.upper()
     if not reading:  # one of the spaces around a deleted word goes with it
         if before == " " and not after.isalnum():
             start -= 1
-        elif not before and after == " ":
+        elif not before.isalnum() and after == " ":
             stop += 1
     elif not old and _SPACED.match(reading) and not (before.isalnum() and after.isalnum()):
         if before.strip() and not after.isalnum():
