@@ -61,10 +61,11 @@ class TokenTableTrainer(Trainer):
     def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
         """Yield the labels that may be shorter in subwords, if the recipe names no tokenizer."""
         if isinstance(samples.labeler, AssumedTokens):
+            fewest = count_matches(samples, r"\p{Han}|[^\s\p{Han}]{1,16}")  # 16: the longest piece
             yield EstimatedFrames(
                 "the recipe names no tokenizer, and subwords would need fewer than characters",
                 "Pass the recipe's subword model as --tokenizer, or else --tokenizer chars.",
-                count_matches(samples, r"[^\P{L}\p{Han}]{2}") > 0,
+                fewest <= samples.frames,
             )
 
 

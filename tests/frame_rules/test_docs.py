@@ -83,7 +83,7 @@ def toolkits(tmp_path_factory):
         "base_10h.yaml": FAIRSEQ,
         "speechbrain.csv": "ID,duration,wav,wrd\n" + each("{id},1.0,{id}.wav,{text}"),
         "data.list": each('{{"key": "{id}", "wav": "{id}.wav", "txt": "{text}"}}'),
-        "train_conformer.yaml": f"{WENET}  {NO_FILTER}",
+        "train_conformer.yaml": f"tokenizer: char\n{WENET}  {NO_FILTER}",
         "cuts.jsonl.gz": gzip.compress(jsonl(*(cut(*row) for row in rows)).encode()),
         "train.csv": "wav_filename,wav_filesize,transcript\n" + each("{id}.wav,0,{text}"),
         "labels.json": json.dumps(["_", *LETTERS]),
