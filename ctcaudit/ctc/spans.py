@@ -27,6 +27,7 @@ class Span(NamedTuple):
 
     cost:          the log-probability that the label's path loses there.
     decoding_loss: the CTC loss of the model's own decoding there, ignoring word separators.
+    position:      the index in the whole label of the first token of `label`, or of the gap.
     """
 
     start: int
@@ -35,6 +36,7 @@ class Span(NamedTuple):
     decoding_loss: float
     label: Tokens
     decoded: Tokens
+    position: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,29 +75,40 @@ class WordBreaks:
 
 
 class _Spelling(NamedTuple):
-    """The tokens that a path spells, each with its frames [start, end)."""
+    """The tokens that a path spells, each with its frames [start, end), from index `first` on."""
 
     tokens: list[int]
     starts: np.ndarray
     ends: np.ndarray
+    first: int = 0
 
     @classmethod
-    def of(cls, path: np.ndarray, blank: int) -> "_Spelling":
+    def of(cls, path: np.ndarray, blank: int, first: int = 0) -> "_Spelling":
         edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
         spoken = path[edges[:-1]] != blank
         starts, ends = edges[:-1][spoken], edges[1:][spoken]
-        return cls(path[starts].tolist(), starts, ends)
+        return cls(path[starts].tolist(), starts, ends, first)
 
     def between(self, first: int, last: int) -> "_Spelling":
         """Return the tokens that end after frame `first` and no later than frame `last`."""
         part = slice(*np.searchsorted(self.ends, [first, last], "right"))
-        return _Spelling(self.tokens[part], self.starts[part], self.ends[part])
+        index = self.first + int(part.start)
+        return _Spelling(self.tokens[part], self.starts[part], self.ends[part], index)
 
 
 def find_spans(
     scores: np.ndarray, label: np.ndarray, blank: int, breaks: WordBreaks, backend: AligningBackend
 ) -> list[Span]:
     """Return the costliest spans, worst first. `scores` is (T, V) logits or log-probabilities."""
+    return costliest(
+        all_spans(scores, label, blank, breaks, backend), scores, blank, breaks, backend
+    )
+
+
+def all_spans(
+    scores: np.ndarray, label: np.ndarray, blank: int, breaks: WordBreaks, backend: AligningBackend
+) -> list[Span]:
+    """Return every span in the order of the label, without its `decoding_loss`."""
     if not len(scores):
         return []
     scores = forgiving_ends(scores, blank, breaks.separator)
@@ -106,7 +119,8 @@ def find_spans(
         return []
     forced, free = with_blanks(label, blank)[states], scores.argmax(axis=1)
     lost = scores.max(axis=1) - scores[np.arange(len(scores)), forced]
-    wanted, decoded = _Spelling.of(forced, blank), _Spelling.of(free, blank)
+    wanted = _Spelling.of(forced, blank, int(spoken[0]) if len(spoken) else 0)
+    decoded = _Spelling.of(free, blank)
     if max(len(breaks.words(side.tokens)) for side in (wanted, decoded)) < 2:
         breaks = WordBreaks(breaks.separator, alone=range(scores.shape[1]))  # compare tokens
 
@@ -116,11 +130,19 @@ def find_spans(
         stretch = wanted.between(first, last), decoded.between(first, last)
         if cost > 0 and (span := _difference(*stretch, breaks, cost)):
             spans.append(span)
+    return spans
+
+
+def costliest(
+    spans: list[Span], scores: np.ndarray, blank: int, breaks: WordBreaks, backend: AligningBackend
+) -> list[Span]:
+    """Return the costliest of one sample's spans, worst first, with their `decoding_loss`."""
     most = max(MOST_SPANS, len(scores) // FRAMES_PER_SPAN)
     worst = sorted(spans, key=lambda span: -span.cost)[:most]
-    scores = _without_separators(scores, blank, breaks.separator)
     return [
-        span._replace(decoding_loss=_decoding_loss(scores[span.start : span.end], blank, backend))
+        span._replace(
+            decoding_loss=_decoding_loss(scores[span.start : span.end], blank, breaks, backend)
+        )
         for span in worst
     ]
 
@@ -169,7 +191,7 @@ def _without_separators(scores: np.ndarray, blank: int, separator: int | None) -
 def _shared_breaks(wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks) -> Iterator[int]:
     """Yield one frame of each word boundary at which the two paths agree."""
     taken = -1
-    for token, start, end in zip(*wanted, strict=True):
+    for token, start, end in zip(wanted.tokens, wanted.starts, wanted.ends, strict=True):
         if not breaks.breaks_at(token):
             continue
         first = max(int(np.searchsorted(decoded.ends, start, "right")), taken + 1)
@@ -185,8 +207,10 @@ def _difference(
 ) -> Span | None:
     """Return the span that remains once the common first and last words are removed, if any."""
     ours, theirs = breaks.words(wanted.tokens), breaks.words(decoded.tokens)
+    position = 0
     for end in (0, -1):
         while ours and theirs and _word(wanted, ours[end]) == _word(decoded, theirs[end]):
+            position = ours[0].stop if end == 0 else position
             del ours[end], theirs[end]
     sides = [(wanted, ours), (decoded, theirs)]
     if not (spelt := [(side, words) for side, words in sides if words]):
@@ -196,14 +220,18 @@ def _difference(
     label, decoding = (
         _word(side, range(words[0].start, words[-1].stop)) if words else () for side, words in sides
     )
-    return Span(int(start), int(end), cost, 0.0, label, decoding)
+    position = wanted.first + (ours[0].start if ours else position)
+    return Span(int(start), int(end), cost, 0.0, label, decoding, position)
 
 
 def _word(spelling: _Spelling, positions: range) -> Tokens:
     return tuple(spelling.tokens[positions.start : positions.stop])
 
 
-def _decoding_loss(scores: np.ndarray, blank: int, backend: AligningBackend) -> float:
+def _decoding_loss(
+    scores: np.ndarray, blank: int, breaks: WordBreaks, backend: AligningBackend
+) -> float:
+    scores = _without_separators(scores, blank, breaks.separator)
     own = np.array(_Spelling.of(scores.argmax(axis=1), blank).tokens, np.int32)
     batch = Batch(scores[None], np.array([len(scores)]), own, np.array([0, len(own)]), blank)
     return float(backend.compute(batch).losses[0])

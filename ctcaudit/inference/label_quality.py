@@ -9,7 +9,7 @@ as a span instead.
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,7 +20,9 @@ import pyarrow as pa
 from ctcaudit.ctc.alignment import greedy_decoding
 from ctcaudit.ctc.batch import AligningBackend, Backend, Batch
 from ctcaudit.ctc.counting import offsets_of
-from ctcaudit.ctc.spans import Span, WordBreaks, find_spans, margins
+from ctcaudit.ctc.spans import Span, WordBreaks, all_spans, costliest, margins
+from ctcaudit.inference.agreement import edits
+from ctcaudit.inference.transcripts import token_offsets, written_range
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.report.documents import SpanEntry
@@ -35,6 +37,7 @@ _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", 
 class LabelFit(NamedTuple):
     """How one label fits a model's output. `misfit` is NaN unless the loss is finite.
 
+    span_count:   how many spans there are. `spans` holds only the costliest.
     margin:       the median of `ctc.spans.margins`; NaN if nothing is decoded.
     least_margin: the smallest of them.
     backwards:    the fit of the reversed label, where that is far better. Its tokens are in the
@@ -45,6 +48,7 @@ class LabelFit(NamedTuple):
     misfit: float
     decoding: np.ndarray
     spans: Sequence[Span] = ()
+    span_count: int = 0
     margin: float = math.nan
     least_margin: float = math.nan
     backwards: "LabelFit | None" = None
@@ -79,7 +83,7 @@ class Fitter:
             if math.isfinite(fit.loss) and _reads_backwards(label, fit.decoding):
                 turned = replace(batch.part(n, n + 1), labels=label[::-1].copy())
                 [other] = self._fit(turned, self.backend.compute(turned).losses)
-                fits[n] = fit._replace(backwards=_turned(other)._replace(loss=fit.loss))
+                fits[n] = fit._replace(backwards=_turned(other, len(label))._replace(loss=fit.loss))
         return fits
 
     def _fit(self, batch: Batch, losses: np.ndarray) -> list[LabelFit]:
@@ -96,10 +100,11 @@ class Fitter:
             misfit = max(float(best[n] - own[n]), 0.0) / max(len(labels[n]), len(decoding), 1)
             scores, spans = _log_scores(batch, n), []
             if not np.array_equal(closed[n], decoding):
-                spans = find_spans(scores, labels[n], batch.blank, breaks, self.aligner)
+                spans = all_spans(scores, labels[n], batch.blank, breaks, self.aligner)
             sure = margins(scores, batch.blank, self.separator)
             sureness = (float(np.median(sure)), float(sure.min())) if len(sure) else ()
-            fits.append(LabelFit(loss, misfit, decoding, spans, *sureness))
+            worst = costliest(spans, scores, batch.blank, breaks, self.aligner)
+            fits.append(LabelFit(loss, misfit, decoding, worst, len(spans), *sureness))
         return fits
 
     def _with_ends_of(self, label: np.ndarray, decoding: np.ndarray) -> np.ndarray:
@@ -183,6 +188,25 @@ def fit_columns(
     }
 
 
+def span_entries(
+    spans: Sequence[Span],
+    label: np.ndarray,
+    labeler: Labeler,
+    text: str | None,
+    scale: FrameScale | None = None,
+) -> list[SpanEntry]:
+    """Convert a label's spans to their JSON form, each with its place in the transcript `text`."""
+    entries = [span_entry(span, labeler, scale) for span in spans]
+    if spans and text is not None:
+        offsets = token_offsets(text, label, labeler)
+        for span, entry in zip(spans, entries, strict=True):
+            start, end = written_range(
+                text, offsets, span.position, span.position + len(span.label)
+            )
+            entry.update({"text": text[start:end], "start_char": start, "end_char": end})
+    return entries
+
+
 def span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) -> SpanEntry:
     """Convert a span to its JSON form, with seconds or pixels if there is a `scale`."""
     entry = SpanEntry(
@@ -211,7 +235,7 @@ def error_rate(
 ) -> float:
     """Return the edits per character of the label, or per id if there is no vocabulary."""
     wanted, decoded = (_characters(ids, labeler, separator) for ids in (label, decoding))
-    return _edits(wanted, decoded) / max(len(wanted), 1)
+    return edits(wanted, decoded) / max(len(wanted), 1)
 
 
 def _characters(ids: np.ndarray, labeler: Labeler, separator: int | None) -> list[int]:
@@ -241,17 +265,19 @@ def _log_scores(batch: Batch, n: int) -> np.ndarray:
     return np.asarray(np.maximum(scores, -1e30))
 
 
-def _edits(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
-    from rapidfuzz.distance import Levenshtein  # late: a training step needs none of it
-
-    return Levenshtein.distance(first, second)
-
-
 def _reads_backwards(label: np.ndarray, decoding: np.ndarray) -> bool:
     wanted, decoded = label.tolist(), decoding.tolist()
-    return 2 * _edits(wanted[::-1], decoded) < _edits(wanted, decoded)
+    return 2 * edits(wanted[::-1], decoded) < edits(wanted, decoded)
 
 
-def _turned(fit: LabelFit) -> LabelFit:
-    spans = [s._replace(label=s.label[::-1], decoded=s.decoded[::-1]) for s in fit.spans]
+def _turned(fit: LabelFit, length: int) -> LabelFit:
+    """Put the tokens of a reversed label's fit back in the order of the label."""
+    spans = [
+        s._replace(
+            label=s.label[::-1],
+            decoded=s.decoded[::-1],
+            position=length - s.position - len(s.label),
+        )
+        for s in fit.spans
+    ]
     return fit._replace(decoding=fit.decoding[::-1], spans=spans)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctcaudit.ctc.spans import Span
+from ctcaudit.inference.agreement import Reading
 from ctcaudit.inference.label_quality import FrameScale, LabelFit
 from ctcaudit.util.outputs import cache_folder
 from ctcaudit.util.store import Store
 
-FORMAT_VERSION = 3  # raise it when an entry's layout or meaning changes, the misfit's included
+FORMAT_VERSION = 4  # raise it when an entry's layout or meaning changes, the misfit's included
 
 
 class ScoredSample(NamedTuple):
@@ -21,6 +22,7 @@ class ScoredSample(NamedTuple):
 
     frames: int
     fit: LabelFit
+    reading: Reading | None
     scale: FrameScale
     logits_digest: bytes  # to check that a saved file still holds these logits
     from_cache: bool = False
@@ -46,8 +48,11 @@ class ScoreCache:
         """Return the result stored under `key`, or None."""
         if not (value := self._store.read([key]).get(key)):
             return None
-        frames, fit, scale, logits = json.loads(value)
-        return ScoredSample(frames, _fit_from(fit), FrameScale(*scale), bytes.fromhex(logits), True)
+        frames, fit, reading, scale, logits = json.loads(value)
+        reading = reading and Reading(np.array(reading[0], np.int32), *reading[1:])
+        return ScoredSample(
+            frames, _fit_from(fit), reading, FrameScale(*scale), bytes.fromhex(logits), True
+        )
 
     def put(self, entries: Mapping[bytes, ScoredSample]) -> None:
         """Store the entries in one transaction."""
@@ -55,12 +60,12 @@ class ScoreCache:
 
 
 def _packed(entry: ScoredSample) -> bytes:
-    fields = [entry.frames, entry.fit, entry.scale, entry.logits_digest.hex()]
+    fields = [entry.frames, entry.fit, entry.reading, entry.scale, entry.logits_digest.hex()]
     return json.dumps(fields, default=lambda array: array.tolist()).encode()
 
 
 def _fit_from(fields: list[Any]) -> LabelFit:
     fit = LabelFit(*fields)
-    spans = [Span._make((*span[:4], tuple(span[4]), tuple(span[5]))) for span in fields[3]]
+    spans = [Span._make((*span[:4], tuple(span[4]), tuple(span[5]), span[6])) for span in fields[3]]
     backwards = fields[-1] and _fit_from(fields[-1])
     return fit._replace(decoding=np.array(fit.decoding, np.int32), spans=spans, backwards=backwards)

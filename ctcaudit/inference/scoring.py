@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from ctcaudit.ctc.targets import Targets
 from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import DeviceError
 from ctcaudit.frame_rules import FrameRule
-from ctcaudit.inference.label_quality import Fitter, LabelFit, separator_of
+from ctcaudit.inference.agreement import read_greedily
+from ctcaudit.inference.label_quality import Fitter, LabelFit, separator_of, word_breaks
 from ctcaudit.inference.logits_folder import holds_logits, save_logits
 from ctcaudit.inference.runners.runner import Runner
 from ctcaudit.inference.samples import Sample, SampleOutput, load_inputs, run_model
@@ -38,8 +39,12 @@ class Scorer:
     ) -> list[ScoredSample | Finding]:
         """Return each sample's result. Only those not in the cache go through the model."""
         results: list[Any] = load_inputs(samples, runner.sample_rate, self.rule)
+        assert labeler.blank is not None
+        classes = _class_roles(labeler)
         keys = {
-            n: _cache_key(given, samples[n].label, labeler) if self.cache else b""
+            n: digest(np.asarray(given), samples[n].label.astype("<i8"), classes)
+            if self.cache
+            else b""
             for n, given in enumerate(results)
             if not isinstance(given, Finding)
         }
@@ -61,7 +66,8 @@ class Scorer:
             logits, scale = results[n]
             if self.logits_folder:
                 save_logits(self.logits_folder, samples[n].name, logits)
-            results[n] = ScoredSample(len(logits), fit, scale, digest(logits))
+            reading = read_greedily(logits, labeler.blank)
+            results[n] = ScoredSample(len(logits), fit, reading, scale, digest(logits))
         if self.cache:
             self.cache.put({keys[n]: results[n] for n in ran})
         return results
@@ -95,7 +101,9 @@ def _fit(fitter: Fitter, outputs: list[np.ndarray], labels: list[np.ndarray]) ->
     return fitter.fit(batch, fitter.backend.compute(batch).losses)
 
 
-def _cache_key(given: Any, label: np.ndarray, labeler: Labeler) -> bytes:
-    """Hash everything that a result depends on, besides the model."""
-    special = [-1 if id is None else id for id in (labeler.blank, separator_of(labeler))]
-    return digest(np.asarray(given), np.array([*special, *label.tolist()], "<i8"))
+def _class_roles(labeler: Labeler) -> np.ndarray:
+    """Return all that a result takes from the vocabulary, as a part of its cache key."""
+    breaks = word_breaks(labeler, separator_of(labeler))
+    alone = sorted(cast("frozenset[int]", breaks.alone))
+    roles = labeler.classes, labeler.blank, separator_of(labeler), sorted(breaks.openers), alone
+    return np.frombuffer(digest(np.array(repr(roles))), np.uint8)

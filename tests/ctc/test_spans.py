@@ -27,7 +27,9 @@ def spans(scores, label, breaks=BREAKS):
 
 
 def words(found):
-    return [tuple("".join(TOKENS[id] for id in side) for side in s[-2:]) for s in found]
+    return [
+        tuple("".join(TOKENS[id] for id in side) for side in (s.label, s.decoded)) for s in found
+    ]
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,17 @@ class LabelFile:
     lines: np.ndarray | None = None  # each sample's line number in a text file
     ids: list[str] | None = None
     written: Labels | None = None  # the tokens, if the lines were transcripts
+    texts: list[str] | None = None  # those transcripts
 
 
 def read_labels(
-    source: ArrayFile, options: ArrayOptions, labeler: Labeler, with_ids: bool
+    source: ArrayFile, options: ArrayOptions, labeler: Labeler, with_ids: bool, join_lines: bool
 ) -> LabelFile:
-    """Read a label file. With `with_ids`, each line of text starts with its sample's id."""
+    """Read a label file.
+
+    With `with_ids`, each line of text starts with its sample's id. With `join_lines`, all the lines
+    are one label.
+    """
     lengths = None
     if options.label_lengths is not None:
         names = id_text.LABEL_LENGTH_NAMES
@@ -46,7 +51,11 @@ def read_labels(
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
     else:
         text, encoding = read_text(source.path, options.encoding, ENCODING_HINT)
-        labels = _read_lines(split_lines(text), source.path, options, labeler, lengths, with_ids)
+        lines = split_lines(text)
+        joined = [" ".join(filter(str.strip, lines))] if join_lines and lines else lines
+        labels = _read_lines(joined, source.path, options, labeler, lengths, with_ids)
+        if join_lines and labels.texts:
+            labels = replace(labels, texts=["\n".join(lines)])
         form = labels.form if encoding == "utf-8" else f"{labels.form}, {encoding}"
         labels = replace(labels, form=form)
     if not len(labels.targets):
@@ -103,7 +112,7 @@ def _tokenize(lines: list[str], path: Path, options: ArrayOptions, labeler: Labe
             "Give --tokenizer ids if they are ids, or --tokenizer chars if they are text.",
         )
     targets = Targets(labels.ids.astype(np.int64), labels.offsets.astype(np.int64))
-    return LabelFile(targets, "transcripts", written=labels)
+    return LabelFile(targets, "transcripts", written=labels, texts=lines)
 
 
 def _saved_ids(labels: ArrayFile, samples: int) -> list[str] | None:

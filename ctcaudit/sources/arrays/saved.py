@@ -66,13 +66,18 @@ def input_paths(logits: str, labels: str, options: ArrayOptions) -> list[Path]:
     return [*paths, *(map(Path, score_files(paths[0]).values()) if paths[0].is_dir() else ())]
 
 
-def read_batch(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
-    """Open a saved batch. Raise LengthMismatch if the files describe different samples."""
+def read_batch(
+    logits: str, label_file: str, options: ArrayOptions, join_lines: bool = False
+) -> SavedBatch:
+    """Open a saved batch. Raise LengthMismatch if the files describe different samples.
+
+    With `join_lines`, the lines of text are one label if the scores hold only one sample.
+    """
     if options.unknown == "skip-sample":
         raise InputError("--unknown skip-sample does not apply to logits", "Give unk or drop.")
     options = _with_saved_lengths(ArrayFile.parse(logits), ArrayFile.parse(label_file), options)
     try:
-        saved = _read(logits, label_file, options)
+        saved = _read(logits, label_file, options, join_lines)
     except LengthMismatch as error:
         if _fits_if_swapped(logits, label_file, options):
             raise LengthMismatch(error.message, SWAPPED_HINT) from None
@@ -96,12 +101,15 @@ def _fits_if_swapped(logits: str, label_file: str, options: ArrayOptions) -> boo
         return False
 
 
-def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
+def _read(
+    logits: str, label_file: str, options: ArrayOptions, join_lines: bool = False
+) -> SavedBatch:
     source, label_source = ArrayFile.parse(logits), ArrayFile.parse(label_file)
     array = None if source.path.is_dir() else open_scores(source)
     is_text = options.vocab is not None and not label_source.holds_arrays()
     labeler = make_labeler(options, default_tokenizer="chars" if is_text else "ids")
-    labels = read_labels(label_source, options, labeler, with_ids=array is None)
+    join_lines &= array is not None and _holds_one_sample(array, options)
+    labels = read_labels(label_source, options, labeler, array is None, join_lines)
     notes = list(labeler.notes)
     if array is None:
         scores = _open_folder(source.path, options, labels, notes)
@@ -139,6 +147,13 @@ def _read(logits: str, label_file: str, options: ArrayOptions) -> SavedBatch:
         None if labels.lines is None else pa.array(labels.lines),
     )
     return SavedBatch(scores, options.input, labels, places, labeler, validated, settings, notes)
+
+
+def _holds_one_sample(array: np.ndarray, options: ArrayOptions) -> bool:
+    if options.label_lengths is not None or options.layout == "flat":
+        return False
+    batch_axes = [options.layout.index("N")] if options.layout not in (None, "TV") else [0, 1]
+    return array.ndim == 2 or any(array.shape[axis] == 1 for axis in batch_axes)
 
 
 def _with_saved_lengths(
