@@ -1,0 +1,276 @@
+"""Rank the samples of a training run by the evidence against their labels, and flag clear cases.
+
+A model misreads some spellings everywhere, such as doubled letters. So each token's evidence is
+divided by what is usual for the same pair of tokens in other places. The constants were chosen on
+the runs that benchmarks/planted_labels.py calls `tuning`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ctcaudit.checks.check import Note
+from ctcaudit.ctc.counting import count_repeats, offsets_of
+from ctcaudit.ctc.spans import Span, WordBreaks
+from ctcaudit.inference.label_quality import as_text, error_rate, span_entries, word_breaks
+from ctcaudit.labels import Labeler
+from ctcaudit.labels.plain import Chars, Ids
+from ctcaudit.labels.vocabulary import Vocabulary
+from ctcaudit.monitor.label_history import MOST_SAMPLES, History, LabelHistories
+from ctcaudit.monitor.loss_call import DatasetName
+from ctcaudit.report.findings import Excerpt, Finding, LeftOut
+from ctcaudit.util.wording import counted, quoted
+
+# A label is a suspect at this many times the usual evidence, in one token or over all of them.
+_TOKEN_LIMIT, _LABEL_LIMIT = 7.0, 2.5
+# Added to the usual evidence, and divided by the visits: a single misreading proves little.
+_TOKEN_PRIOR, _LABEL_PRIOR = 1.0, 0.25
+_PAIR_PRIOR = 3  # occurrences, with which the mean of all tokens enters that of a pair
+_MOST_ERROR = 0.5  # of the median sample at its best, for a model that has learnt to read
+_FEWEST_VISITS = 5  # for one token to reach its limit
+
+_COLUMNS = pa.schema(
+    {
+        **dict.fromkeys(("index", "label_length", "repeats", "frames", "rank"), pa.int64()),
+        **dict.fromkeys(("loss", "misfit"), pa.float64()),
+        **dict.fromkeys(("id", "text", "decoded", "split"), pa.string()),
+        **dict.fromkeys(("visits", "shared_by"), pa.int64()),
+    }
+)
+
+
+class RankedRows(NamedTuple):
+    """One dataset's ranked samples, and the `suspect-label` findings by row of the table."""
+
+    table: pa.Table
+    suspects: dict[int, Finding]
+
+
+class Ranking(NamedTuple):
+    """The ranked samples of each dataset, and the findings and notes about the whole run."""
+
+    datasets: dict[DatasetName | None, RankedRows]
+    conclusions: list[Finding | Note]
+
+
+def rank_samples(
+    histories: LabelHistories,
+    same_dataset: Mapping[DatasetName | None, DatasetName | None],
+    labeler: Labeler | None = None,
+) -> Ranking:
+    """Rank each dataset's training samples, and apart from them its validation samples.
+
+    `same_dataset` maps the instances of a dataset, such as those of several processes, to one.
+    """
+    groups = _groups(histories, same_dataset)
+    labeler = labeler or _labeler_from_texts([each for some in groups.values() for each in some])
+    ranking = Ranking({}, list(_gaps(histories)))
+    for (dataset, is_training), group in groups.items():
+        split = "training" if is_training else "validation"
+        name = f"{split} sample" + (f" of {dataset.kind}" if dataset else "")
+        table, suspects = _ranked(group, split, labeler)
+        if np.median([each.least_error for each in group]) > _MOST_ERROR:
+            suspects = {}
+            ranking.conclusions.append(_not_learnt(len(group), name, split))
+        elif np.median([each.visits for each in group]) < _FEWEST_VISITS:
+            text = f"single wrong tokens need {_FEWEST_VISITS} epochs to be flagged"
+            ranking.conclusions.append(Note(LeftOut(text)))
+        if earlier := ranking.datasets.get(dataset):
+            suspects = earlier.suspects | {len(earlier.table) + n: f for n, f in suspects.items()}
+            table = pa.concat_tables([earlier.table, table])
+        ranking.datasets[dataset] = RankedRows(table, suspects)
+    return ranking
+
+
+def _groups(
+    histories: LabelHistories, same_dataset: Mapping[DatasetName | None, DatasetName | None]
+) -> dict[tuple[DatasetName | None, bool], list[History]]:
+    """Return the histories by dataset and by whether they were trained on, one for each sample."""
+    keys = [(same_dataset.get(key[0], key[0]), *key[1:]) for key in histories.samples]
+    owners: defaultdict[Any, set[Any]] = defaultdict(set)
+    for key, history in zip(keys, histories.samples.values(), strict=True):
+        if history.sample.index is not None:
+            owners[key[1], history.label].add(key)
+    joined = LabelHistories()
+    pairs = zip(keys, histories.samples.values(), strict=True)
+    for key, history in sorted(pairs, key=lambda pair: pair[1].sample.index is None):
+        # A sample that got its index in only some calls is known by its label in the others.
+        if (
+            history.sample.index is None
+            and len(owner := owners.get((key[1], history.label), ())) == 1
+        ):
+            key = next((each for each in owner if key[0] in (None, each[0])), key)
+        joined.add_sample(key, history)
+    groups: defaultdict[tuple[DatasetName | None, bool], list[History]] = defaultdict(list)
+    for (dataset, is_training, name), history in joined.samples.items():
+        if is_training or not (isinstance(name, int) and (dataset, True, name) in joined.samples):
+            groups[dataset, is_training].append(history)
+    return dict(sorted(groups.items(), key=lambda item: not item[0][1]))
+
+
+def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRows:
+    """Return the table and the suspects of samples that are ranked together."""
+    labels = [np.frombuffer(each.label, "i4") for each in group]
+    visits = np.array([each.visits for each in group])
+    is_named = np.array([(each.sample.index, each.sample.id) != (None, None) for each in group])
+    shared_by = np.where(is_named, 1, np.rint(visits / np.quantile(visits, 0.25)).clip(1))
+    tokens, wholes = _misfits(group, labels, visits)
+    # Of two samples that are known by one label, the right one halves the other's evidence.
+    wholes *= shared_by.clip(max=2)
+    misfits = np.maximum([each.max() for each in tokens], wholes)
+    losses = np.array([each.loss for each in group]) / visits
+    lengths = np.array([len(label) for label in labels])
+    decodings = [np.frombuffer(each.clearest.decoding, "i4") for each in group]
+    columns = {
+        "index": [each.sample.index for each in group],
+        "label_length": lengths,
+        "repeats": count_repeats(np.concatenate(labels), offsets_of(lengths)),
+        "frames": [each.frames for each in group],
+        "rank": np.lexsort((-losses, -misfits)).argsort() + 1,
+        "loss": losses,
+        "misfit": misfits,
+        "id": [encodable(each.sample.id) for each in group],
+        "text": [encodable(_text(each, labeler)) for each in group],
+        "decoded": [encodable(as_text(each, labeler)) for each in decodings],
+        "split": [split] * len(group),
+        "visits": visits,
+        "shared_by": shared_by.astype(int),
+    }
+    table = pa.table(columns, _COLUMNS)
+    suspects = {
+        n: _suspect(group[n], table.slice(n, 1).to_pylist()[0], tokens[n], wholes[n] > 1, labeler)
+        for n in np.flatnonzero(misfits > 1).tolist()
+    }
+    return RankedRows(table, suspects)
+
+
+def _misfits(
+    group: Sequence[History], labels: list[np.ndarray], visits: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return the misfit of each label's tokens and of each whole label. Above 1 is suspect."""
+    sizes = np.array([max(len(label), 1) for label in labels])
+    starts, token_visits = offsets_of(sizes)[:-1], np.repeat(visits, sizes)
+    evidence = np.frombuffer(b"".join(each.evidence for each in group), "f4") / token_visits
+    ids = np.concatenate([label if len(label) else [-1] for label in labels]).astype(np.int64) + 1
+    before, after = np.roll(ids, 1), np.roll(ids, -1)
+    before[starts], after[starts + sizes - 1] = 0, 0
+    mean = evidence.mean()
+
+    def mean_elsewhere(neighbours: np.ndarray) -> np.ndarray:
+        _, pair, count = np.unique(ids << 32 | neighbours, return_inverse=True, return_counts=True)
+        others = np.bincount(pair, evidence)[pair] - evidence
+        return np.asarray((others + _PAIR_PRIOR * mean) / (count[pair] - 1 + _PAIR_PRIOR))
+
+    usual = np.maximum(mean_elsewhere(before), mean_elsewhere(after)) + 2 * mean
+    tokens = evidence / (usual + _TOKEN_PRIOR / token_visits)
+    wholes = np.add.reduceat(evidence / (usual + _LABEL_PRIOR / token_visits), starts) / sizes
+    return np.split(tokens / _TOKEN_LIMIT, starts[1:]), wholes / _LABEL_LIMIT
+
+
+def _suspect(
+    history: History, row: dict[str, Any], misfits: np.ndarray, is_whole: bool, labeler: Labeler
+) -> Finding:
+    """Return the finding for a sample, given its row of the table and the misfit of each token."""
+    label, decoding = (
+        np.frombuffer(each, "i4") for each in (history.label, history.clearest.decoding)
+    )
+    separator = labeler.vocabulary.space if labeler.vocabulary else None
+    breaks = word_breaks(labeler, separator)
+    spans = list(_spans(history, breaks, np.full(len(misfits), True) if is_whole else misfits > 1))
+    entries = span_entries(spans, label, labeler, row["text"])
+    if entries and not is_whole:
+        wrong, right = (
+            quoted(t) if t else "nothing" for t in map(entries[0].get, ("label", "decoded"))
+        )
+        message = f"has {wrong} where the model decodes {right}"
+    else:
+        message = f"does not fit: the model decodes {quoted(row['decoded']) if row['decoded'] else 'nothing'}"
+    if row["shared_by"] > 1:
+        message += f", in one of about {row['shared_by']:,} samples with this label"
+    details = {name: row[name] for name in ("misfit", "decoded", "text", "rank", "split", "visits")}
+    details |= {"cer": error_rate(label, decoding, labeler, separator), "label": label.tolist()}
+    return Finding(
+        "suspect-label",
+        message,
+        id=history.sample.id,
+        index=history.sample.index,
+        details=details | {"spans": entries},
+        excerpt=Excerpt(row["text"]),
+        media=history.sample.media,
+        transcript=row["text"],
+        rank=row["misfit"],
+    )
+
+
+def _spans(history: History, breaks: WordBreaks, is_suspect: np.ndarray) -> Iterator[Span]:
+    """Yield the words that the clearest visit decoded otherwise, if they are at a suspect token."""
+    from rapidfuzz.distance import Levenshtein
+
+    sides = [
+        np.frombuffer(each, "i4").tolist() for each in (history.label, history.clearest.decoding)
+    ]
+    if breaks.separator is None and not breaks.openers:
+        breaks = WordBreaks(alone={*sides[0], *sides[1]})
+    costs, starts = np.frombuffer(history.clearest.places, "f4").reshape(-1, 2).T
+    starts = [*starts.astype(int).tolist(), history.frames]
+    ranges = [breaks.words(side) for side in sides]
+    words = [[tuple(s[w.start : w.stop]) for w in r] for s, r in zip(sides, ranges, strict=True)]
+    for tag, first, last, their_first, their_last in Levenshtein.opcodes(*words):
+        ours, theirs = ranges[0][first:last], ranges[1][their_first:their_last]
+        start = ranges[0][first].start if first < len(ranges[0]) else len(sides[0])
+        stop = ours[-1].stop if ours else start
+        nearby = slice(max(start - 1, 0), stop + 1)
+        if tag != "equal" and is_suspect[nearby].any():
+            decoded = sides[1][theirs[0].start : theirs[-1].stop] if theirs else []
+            cost, tokens = float(costs[nearby].max()), (tuple(sides[0][start:stop]), tuple(decoded))
+            yield Span(
+                starts[start - (start == stop > 0)], starts[stop or 1], cost, 0.0, *tokens, start
+            )
+
+
+def _text(history: History, labeler: Labeler) -> str:
+    """Return the sample's transcript if it is known, and otherwise its decoded label."""
+    text = history.sample.text
+    return as_text(np.frombuffer(history.label, "i4"), labeler) if text is None else text
+
+
+def _labeler_from_texts(histories: Sequence[History]) -> Labeler:
+    """Return a labeler that shows ids as characters if the samples' texts spell them out."""
+    pairs: Counter[tuple[str, int]] = Counter()
+    for each in histories:
+        ids = np.frombuffer(each.label, "i4").tolist()
+        if each.sample.text is not None and len(each.sample.text) == len(ids):
+            pairs.update(zip(each.sample.text, ids, strict=True))
+    characters = {id: character for (character, id), _ in reversed(pairs.most_common())}
+    explained = sum(n for (text, id), n in pairs.items() if text.lower() == characters[id].lower())
+    if 2 * explained <= sum(len(each.label) // 4 for each in histories if each.sample.text):
+        return Labeler(Ids())
+    ids_of = {character: id for id, character in characters.items()}
+    return Labeler(Chars(), Vocabulary("the texts", "", ids_of, max(characters) + 1, spaces=(" ",)))
+
+
+def _gaps(histories: LabelHistories) -> Iterator[Finding]:
+    """Yield a finding if no sample could be ranked, or if there were too many."""
+    if not histories.samples:
+        message = "no label was ranked, since no loss call had scores that its labels fit"
+        yield Finding("not-checked", message, "Correct the other errors first.", subject="rank")
+    if histories.not_kept:
+        message = f"only the first {MOST_SAMPLES:,} samples of each process were ranked"
+        yield Finding("not-checked", message, "Rank the dataset in parts.", subject="rank")
+
+
+def _not_learnt(samples: int, name: str, split: str) -> Finding:
+    return Finding(
+        "not-checked",
+        f"the model has not learnt to read the {counted(samples, name)}, so their ranks say little",
+        "Train until the loss has fallen well below its first plateau, or start from a checkpoint.",
+        subject=f"rank of {split} samples",
+    )
+
+
+def encodable(text: str | None) -> str | None:
+    """Escape the lone surrogates in a text, such as a file name, which Arrow would refuse."""
+    return text and text.encode(errors="backslashreplace").decode()
