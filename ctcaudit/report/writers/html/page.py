@@ -2,9 +2,10 @@
 
 import base64
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 from ctcaudit.report.decisions_csv import COLUMNS
@@ -23,6 +24,7 @@ from ctcaudit.report.writers.html.review import (
 )
 from ctcaudit.report.writers.html.templates import PAGE, PARTS, SCRIPT
 from ctcaudit.report.writers.layout import PLAIN
+from ctcaudit.util.cores import available_threads
 from ctcaudit.util.version import __version__
 
 MOST_FINDINGS = 2000
@@ -79,20 +81,20 @@ def _card(sample: Sample, data: dict[str, Any], copies: Sequence[Preview] = ()) 
 
 def _previews(samples: list[Sample]) -> list[Sequence[Preview]]:
     """Return each sample's previews, if there is room. Those that a decision needs come first."""
-    make = cache(previews)
+    with_media = [number for number, each in enumerate(samples) if each.media]
+    needed = [number for number in with_media if samples[number].needs_preview]
+    others = [number for number in with_media if not samples[number].needs_preview]
+    order = needed + others[: max(MOST_PREVIEWS - len(needed), 0)]
     found: list[Sequence[Preview]] = [()] * len(samples)
     used = 0
-    for number in sorted(range(len(samples)), key=lambda n: not samples[n].needs_preview):
-        sample = samples[number]
-        room = (NEEDED_PREVIEW_BYTES if sample.needs_preview else PREVIEW_BYTES) - used
-        is_enough = not sample.needs_preview and make.cache_info().currsize >= MOST_PREVIEWS
-        if is_enough or room < PREVIEW_BYTES // 50:
-            break
-        if sample.media:
-            timed = (each for each in sample.spans if each.get("start_seconds") is not None)
-            copies = make(sample.media, *((s["start_seconds"], s["end_seconds"]) for s in timed))
-            size = sum(len(each.url) + 2000 for each in copies)  # with its markup
-            if size <= room:
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(available_threads()) as pool:
+        made = pool.map(lambda n: previews(samples[n].media, samples[n].spans), order)
+        for number, copies in zip(order, made, strict=True):
+            room = (NEEDED_PREVIEW_BYTES if samples[number].needs_preview else PREVIEW_BYTES) - used
+            if room < PREVIEW_BYTES // 50:
+                pool.shutdown(cancel_futures=True)
+                break
+            if (size := sum(len(each.url) + 2000 for each in copies)) <= room:  # with its markup
                 found[number], used = copies, used + size
     return found
 

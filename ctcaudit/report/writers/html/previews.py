@@ -4,10 +4,9 @@ import base64
 import io
 import math
 import os
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -45,16 +44,19 @@ class Picture:
 Preview = Sound | Picture
 
 
-def previews(media: Media, *spans: tuple[float, float]) -> Sequence[Preview]:
+def previews(media: Media | None, spans: Sequence[Mapping[str, Any]] = ()) -> Sequence[Preview]:
     """Return the media as data URLs, or nothing if it cannot be decoded.
 
-    A long clip is cut to its start or, given `spans` in ascending seconds, to parts around those.
+    A long clip is cut to its start or, given `spans` in reading order, to parts around those.
     """
-    if isinstance(media.source, str) and not os.path.isfile(media.source):
+    if media is None or (isinstance(media.source, str) and not os.path.isfile(media.source)):
         return ()
+    times = [
+        (each["start_seconds"], each["end_seconds"]) for each in spans if "start_seconds" in each
+    ]
     try:
         with _opened(media) as file:
-            return _sounds(file, media, spans) if media.kind == "audio" else [_picture(file, media)]
+            return _sounds(file, media, times) if media.kind == "audio" else [_picture(file, media)]
     except Exception:  # these files are the suspect ones, and decoders fail in many ways
         return ()
 
@@ -113,9 +115,10 @@ def _encoded(wave: np.ndarray, rate: int, start: float, is_part: bool) -> Sound:
     encoded, end = io.BytesIO(), start + len(wave) / rate
     if len(wave) > _SMALL_WAV_SAMPLES and "MP3" in soundfile.available_formats():
         if rate not in (8000, _MP3_RATE):
-            count = round(len(wave) * _MP3_RATE / rate)
-            resampled = np.fft.irfft(np.fft.rfft(wave), count) * (count / len(wave))
-            wave, rate = resampled.clip(-1, 1), _MP3_RATE
+            seconds = math.ceil(len(wave) / rate)  # whole ones, for which the transforms are fast
+            spectrum = np.fft.rfft(wave, seconds * rate, norm="forward")
+            resampled = np.fft.irfft(spectrum, seconds * _MP3_RATE, norm="forward")
+            wave, rate = resampled[: len(wave) * _MP3_RATE // rate].clip(-1, 1), _MP3_RATE
         # Browsers seek exactly only at a constant bit rate. This one is 32 kbit/s at 16 kHz.
         soundfile.write(
             encoded, wave, rate, format="MP3", bitrate_mode="CONSTANT", compression_level=0.84
@@ -140,7 +143,7 @@ def _copied_mp4(file: IO[bytes], media: Media) -> list[Sound]:
 def _picture(file: IO[bytes], media: Media) -> Picture:
     from PIL import Image, ImageOps
 
-    with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
+    with Image.open(file) as opened:
         # A crop is placed in the pixels as they are stored.
         image = opened.crop(media.crop) if media.crop else ImageOps.exif_transpose(opened)
         if image.mode.startswith(("I", "F")):  # converting would clip 16-bit scans to white
