@@ -1,29 +1,29 @@
 """`ctcaudit run`: watch the CTC losses of an unmodified program, and of all its processes."""
 
-import json
 import os
-import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
-from ctcaudit import monitor
 from ctcaudit.commands.caller import Caller
 from ctcaudit.errors import InputError
-from ctcaudit.monitor.adapters import ADAPTERS
-from ctcaudit.monitor.journal import read_journals
+from ctcaudit.monitor import processes
 from ctcaudit.monitor.reporting import training_report
+from ctcaudit.monitor.vocabulary import LabelSpeller
 from ctcaudit.options.commands import RunOptions
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
 from ctcaudit.util.child import run_child
 from ctcaudit.util.outputs import temporary_space
-from ctcaudit.util.wording import quoted
+from ctcaudit.util.wording import quoted, shell_command
 
-_STARTUP = Path(monitor.__file__).with_name("startup")
+REWRITE_SECONDS = 60.0
 
 
 def run(options: RunOptions, caller: Caller) -> Report:
@@ -31,37 +31,89 @@ def run(options: RunOptions, caller: Caller) -> Report:
     command = _command(options.program)
     if (dump_dir := options.dump_dir) and os.path.exists(dump_dir) and not os.path.isdir(dump_dir):
         raise InputError(f"--dump-dir {quoted(str(dump_dir))} is a file", "Name a folder.")
-    scripts = [Path(word) for word in options.program if word.endswith(".py")]
+    scripts = [Path(word) for word in options.program if _is_script(word)]
     # No report may replace a script, but the user may go on editing one while it runs.
     replace(caller, reads=[*caller.reads, *scripts]).protect([], options)
-    gates = Gates(options)
+    gates, speller = Gates(options), LabelSpeller(Path(options.vocab)) if options.vocab else None
+
+    def report(code: int | None) -> Report:
+        """Return the final report, or with no exit code, the one so far."""
+        tally, count = processes.collect(folder, has_ended=code is not None)
+        settings = {
+            "program": _program_name(options.program),
+            "exit_code": code,
+            "processes": count if count > 1 else None,
+            "loss": "ctcaudit's" if options.fast_loss else None,
+        }
+        made = training_report(
+            tally,
+            "run",
+            Gates(replace(options, write_baseline=None)) if code is None else gates,
+            {name: value for name, value in settings.items() if value},
+            ["the program is still running"] if code is None else [],
+            speller=speller,
+            rank=options.rank,
+            exit_code=code or 0,
+        )
+        reason = f"Exit {code}, as the program did." if code else made.exit_reason
+        return replace(made, exit_reason=reason, first_input=str(next(iter(scripts), command[0])))
+
     with (
         temporary_space("keep the record of the run"),
-        tempfile.TemporaryDirectory(prefix="ctcaudit-run-", ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryDirectory(prefix="ctcaudit-run-", ignore_cleanup_errors=True) as name,
     ):
+        environment = processes.environment(
+            folder := Path(name),
+            on_infinite=options.on_infinite,
+            dump_dir=dump_dir and os.path.abspath(dump_dir),
+            rank=options.rank,
+            fast_loss=options.fast_loss,
+        )
         try:
-            code = run_child(command, _environment(folder, options))
+            with _repeatedly(lambda: caller.write_interim(report(None))):
+                code = run_child(command, environment)
         except OSError as error:
             raise InputError(f"cannot run {quoted(command[0])}: {error.strerror}") from error
-        tally, processes = read_journals(Path(folder))
-        failures = sorted({path.read_text() for path in Path(folder).glob("*.failure")})
-    settings = {
-        "program": shlex.join(options.program),
-        "exit_code": code or None,
-        "processes": processes if processes > 1 else None,
-    }
-    notes = [f"not watched, as ctcaudit must be installed beside torch: {why}" for why in failures]
-    report = training_report(
-        tally, "run", gates, {k: v for k, v in settings.items() if v}, notes, exit_code=code
-    )
-    reason = f"Exit {code}, as the program did." if code else report.exit_reason
-    return replace(report, exit_reason=reason, first_input=str(next(iter(scripts), command[0])))
+        return report(code)
+
+
+@contextmanager
+def _repeatedly(job: Callable[[], object]) -> Iterator[None]:
+    """Run `job` on another thread every REWRITE_SECONDS. The final report shows any error."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(REWRITE_SECONDS):
+            with suppress(Exception):
+                job()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _is_script(word: str) -> bool:
+    return word.endswith(".py") and os.path.isfile(word)
+
+
+def _program_name(words: Sequence[str]) -> str:
+    """Return the command with only the script or module that it runs: arguments may be secrets."""
+    for before, word in pairwise([] if _is_script(words[0]) else words):
+        if word.endswith((".py", ".sh")) and os.path.isfile(word):
+            return shell_command([words[0], word])
+        if before == "-m" and word == words[2] and Path(words[0]).name.startswith("python"):
+            return shell_command(words[:3])
+    return shell_command(words[:1])
 
 
 def _command(words: Sequence[str]) -> list[str]:
     """Return the command to start. A script gets this Python, which is sure to have ctcaudit."""
     name = words[0]
-    if name.endswith(".py") and os.path.isfile(name):
+    if _is_script(name):
         return [sys.executable, *words]
     if shutil.which(name):
         return list(words)
@@ -74,14 +126,3 @@ def _command(words: Sequence[str]) -> list[str]:
         f"there is no program {quoted(name)}",
         "Give a Python script, or a whole command: ctcaudit run -- python -m train",
     )
-
-
-def _environment(folder: str, options: RunOptions) -> dict[str, str]:
-    dump_dir = options.dump_dir and os.path.abspath(options.dump_dir)
-    settings = {"folder": folder, "on_infinite": options.on_infinite, "dump_dir": dump_dir}
-    path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-    return {
-        **os.environ,
-        "CTCAUDIT_RUN": json.dumps({**settings, "adapters": ADAPTERS}),
-        "PYTHONPATH": path,
-    }

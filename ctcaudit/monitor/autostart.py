@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from ctcaudit.monitor.journal import Journal
 from ctcaudit.monitor.monitor import Monitor, monitors
@@ -10,10 +11,10 @@ from ctcaudit.monitor.naming.tracker import SampleTracker
 from ctcaudit.monitor.run_tally import RunTally
 
 
-def start(adapter: str, folder: str, on_infinite: str, dump_dir: str | None) -> None:
+def start(adapter: str, folder: str, **settings: Any) -> None:
     """Install an adapter for the life of the process. The journal is kept in `folder`."""
     if not any(each.mode == "run" for each in monitors):
-        monitor = Monitor("run", on_infinite, dump_dir, SampleTracker(), Journal(Path(folder)))
+        monitor = Monitor("run", tracker=SampleTracker(), journal=Journal(Path(folder)), **settings)
         monitors.insert(1, monitor)
 
         def after_fork() -> None:

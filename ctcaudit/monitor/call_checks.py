@@ -1,6 +1,7 @@
 """Run the batch checks on the loss calls of one training loop."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from ctcaudit.ctc.batch import on_host
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.monitor.loss_call import LossCall, Site
 from ctcaudit.monitor.score_sampling import widened
+from ctcaudit.monitor.vocabulary import onto_pieces
 from ctcaudit.pipeline import check_block
-from ctcaudit.report.findings import Excerpt, Finding, group_by_code
+from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.batch import batch_block, batch_scores
 from ctcaudit.sources.block import Block, Places, Scores
@@ -28,13 +30,13 @@ class CallChecks:
     """The checks and their state across calls.
 
     unnormalized: the first finding of scores that do not sum to 1 but gave a positive loss. Some
-                  users intend that, so it is reported as a note and not as an error.
+                  users intend that, so it is an error only if they sum to 1 over another axis.
     """
 
     def __init__(self) -> None:
         self.unnormalized: Finding | None = None
         self._checks = batch_checks(is_trained=False)
-        self._first_sites: dict[tuple[str, str], Site] = {}
+        self._first_sites: dict[tuple[str, str], Site | None] = {}
 
     def of_samples(self, call: LossCall, losses: np.ndarray) -> list[Finding]:
         """Return the findings about the call's samples, in order. `index` is the batch row."""
@@ -57,22 +59,39 @@ class CallChecks:
                 self.unnormalized = replace(unnormalized[0], index=None)
         return [_with_label(each, block, call) for each in findings]
 
-    def of_run(self, site: Site, training_calls: int) -> list[Finding | Note]:
-        """Return what all calls so far show together. A new finding is placed at `site`."""
-        conclusions: list[Finding | Note] = []
+    def of_run(
+        self, call: LossCall, is_learning: bool, deleted_ids: set[int]
+    ) -> list[Finding | Note]:
+        """Return what all calls up to this one show together. A new finding is placed at its site.
+
+        `deleted_ids` are the ids that stand inside the dataset's labels, but never reach a loss.
+        """
+        found: list[Any] = [_deleted_id(id) for id in sorted(deleted_ids)]
         for check in self._checks:
             if isinstance(check, LabelOrderCheck):
-                check.calls = training_calls
-            for each in check.finish(SampleStore()):
-                if isinstance(each, Finding):
-                    file, line = self._first_sites.setdefault((each.code, each.subject), site)
-                    conclusions.append(replace(each, file=file, line=line))
-                elif isinstance(each, Note):
-                    conclusions.append(each)
-        if finding := self.unnormalized:
+                check.calls = call.number if is_learning else 0
+            found += check.finish(SampleStore())
+        if (finding := self.unnormalized) and "axis" in finding.details:
+            found.append(finding)
+        elif finding:
             why = "The losses were finite and positive, so this is not counted as an error"
-            conclusions.append(Note(f"{finding.code}: {finding.message}. {finding.hint} {why}"))
-        return conclusions
+            found.append(Note(f"{finding.code}: {finding.message}. {finding.hint} {why}"))
+        for n, each in enumerate(found):
+            if isinstance(each, Finding):
+                site = self._first_sites.setdefault((each.code, each.subject), call.site)
+                found[n] = replace(each, file=site[0], line=site[1]) if site else each
+        return [each for each in found if isinstance(each, Finding | Note)]
+
+
+def _deleted_id(id: int) -> Finding:
+    return Finding(
+        "blank-suspect",
+        f"id {id} stands inside the dataset's labels, but is deleted before they reach the loss",
+        "If it is a real token, such as the word separator, the model can never learn it. "
+        "transformers deletes pad_token_id, which is also its blank: set that to the tokenizer's.",
+        details={"token": str(id)},
+        subject=f"deleted {id}",
+    )
 
 
 def _scores(call: LossCall, losses: np.ndarray) -> Scores:
@@ -127,13 +146,6 @@ def _with_label(finding: Finding, block: Block, call: LossCall) -> Finding:
     excerpt = finding.excerpt or label_excerpt(block, row)
     if (text := call.samples[row].text) is not None:
         details["text"] = text
-        excerpt = _as_text(excerpt, text)
+        if excerpt.whole and len(text) == details["label_length"]:
+            excerpt = onto_pieces(excerpt, list(text))
     return replace(finding, details=details, excerpt=excerpt)
-
-
-def _as_text(ids: Excerpt, text: str) -> Excerpt:
-    """Move the marks of an excerpt of ids onto `text`, if that has one character per id."""
-    if ids.text.count(" ") + 1 != len(text):
-        return ids
-    marks = ((ids.text.count(" ", 0, a), ids.text.count(" ", 0, b) + 1) for a, b in ids.marks)
-    return Excerpt(text, tuple(marks), ids.caption)

@@ -1,7 +1,6 @@
 """Save a faulty batch so that `ctcaudit loss` can replay it."""
 
 import os
-import shlex
 from collections import Counter
 from itertools import count
 from pathlib import Path
@@ -14,6 +13,7 @@ from ctcaudit.errors import CtcAuditError
 from ctcaudit.monitor.loss_call import LossCall
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16
 from ctcaudit.util.outputs import atomic_path
+from ctcaudit.util.wording import quote_word
 
 MOST_DUMPS = 5  # per folder and process
 
@@ -50,6 +50,6 @@ def dump_batch(call: LossCall) -> str:
             np.savez(file, **arrays)
     except (OSError, CtcAuditError) as error:
         return f"\nThe batch could not be saved: {getattr(error, 'message', error)}"
-    file_name = shlex.quote(str(path))
+    file_name = quote_word(str(path))
     flags = f"--layout NTV --input {call.kind} --blank {batch.blank}"
     return f"\nreplay: ctcaudit loss {file_name} {file_name} {flags}"

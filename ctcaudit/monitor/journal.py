@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ctcaudit.monitor.run_tally import RunTally
+from ctcaudit.util.wording import counted
 
-_SUFFIX = ".tally"
+_SUFFIX, _LOST = ".tally", ".lost"
 _LEAST_BYTES_REWRITTEN = 8 << 20
 
 
@@ -22,13 +23,21 @@ class Journal:
         self._room = 0  # the bytes that may be appended before the file is rewritten
 
     def write(self, update: RunTally, total: RunTally) -> None:
-        """Append `update`, or replace the file with `total` if it is long or a write has failed."""
-        with suppress(OSError):
-            data, room, self._room = pickle.dumps(update), self._room, 0
-            if self._file is None or len(data) > room:
-                self._rewrite(total)
-            elif self._file.write(data) == len(data):
+        """Append `update`, or replace the file with `total` if it is long or a write has failed.
+
+        From a failed write until the next one that works, an empty file marks the journal as lost.
+        """
+        room, self._room = self._room, 0
+        try:
+            data = pickle.dumps(update)
+            if self._file and len(data) <= room and self._file.write(data) == len(data):
                 self._room = room - len(data)
+            else:
+                self._rewrite(total)
+                self._path.with_suffix(_LOST).unlink(missing_ok=True)
+        except Exception:
+            with suppress(OSError):
+                self._path.with_suffix(_LOST).touch()
 
     def _rewrite(self, total: RunTally) -> None:
         if self._file:
@@ -42,12 +51,22 @@ class Journal:
 
 def read_journals(folder: Path) -> tuple[RunTally, int]:
     """Return the sum of all processes' tallies, and the number of processes that called a loss."""
-    total, processes = RunTally(), 0
+    total, processes, lost = RunTally(), 0, {path.stem for path in folder.glob(f"*{_LOST}")}
     for path in sorted(folder.glob(f"*{_SUFFIX}"), key=lambda each: each.stat().st_mtime_ns):
         calls = total.counts["calls"]
-        # A process that was killed may have left half an entry at the end.
-        with open(path, "rb") as file, suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                total.add(pickle.load(file))
+        try:
+            # A process that is writing, or was killed, may have left half an entry at the end.
+            with open(path, "rb") as file, suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    total.add(pickle.load(file))
+        except Exception:  # as when the process had another version of ctcaudit
+            lost.add(path.stem)
         processes += total.counts["calls"] > calls
+    if lost:
+        total.add_unchecked(
+            "lost",
+            f"the latest records of {counted(len(lost), 'process', 'processes')} were lost",
+            f"Make room in {folder.parent}, or set TMPDIR. The program must also have the same "
+            "version of ctcaudit.",
+        )
     return total, processes

@@ -1,5 +1,6 @@
 """One call of a CTC loss, described independently of the framework that made it."""
 
+import mimetypes
 import os
 import sys
 import sysconfig
@@ -16,6 +17,7 @@ import numpy as np
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.monitor.score_sampling import ScoreSample, losses_on_cpu
+from ctcaudit.report.findings import Media
 
 Label = tuple[int, ...]
 Site = tuple[str | None, int | None]  # a file and a line of the user's code
@@ -43,9 +45,18 @@ class SampleIdentity(NamedTuple):
     id: str | None = None
     text: str | None = None
     candidates: Sequence[int] = ()
+    path: str | None = None
+
+    @property
+    def media(self) -> Media | None:
+        """The sample's image or audio for the report's page, if its path is a local file."""
+        if not (self.path and os.path.isfile(self.path)):
+            return None
+        kind = (mimetypes.guess_type(self.path)[0] or "").partition("/")[0]
+        return Media("image" if kind == "image" else "audio", os.path.abspath(self.path))
 
 
-@dataclass(frozen=True)
+@dataclass
 class LossCall:
     """The arguments and results of one call of a CTC loss on N samples.
 
@@ -54,6 +65,8 @@ class LossCall:
                     slices `on_host` can fetch, so that only the parts a check reads are copied.
     losses:         (N,) before `zero_infinity` is applied, or None if unknown.
     is_deferred:    whether the losses will follow later, through `Monitor.observe_losses`.
+    infeasible_as:  what the framework gives a sample with too few frames, if that is not inf, such
+                    as "a finite loss of about 700".
     normalized:     False if the user has declared that the scores do not sum to 1.
     is_training:    whether a gradient will be taken.
     site:           where the loss was called. By default it is read from the current stack.
@@ -70,6 +83,7 @@ class LossCall:
     losses: np.ndarray | None = None
     is_deferred: bool = False
     zero_infinity: bool = False
+    infeasible_as: str | None = None
     normalized: bool = True
     is_training: bool = False
     site: Site | None = None
@@ -89,6 +103,27 @@ class LossCall:
         """The ids of each sample's label."""
         ids, offsets = self.batch.targets.ids.tolist(), self.batch.targets.offsets.tolist()
         return [tuple(ids[start:stop]) for start, stop in pairwise(offsets)]
+
+    @cached_property
+    def used_ids(self) -> set[int]:
+        """The ids that occur in any label."""
+        return set().union(*self.labels)
+
+    @cached_property
+    def is_in_bounds(self) -> bool:
+        """Whether all ids and lengths lie within the arrays, as `not batch.unsafe.any()` would say.
+
+        This runs in every watched step, when the caches are cold. Python's lists then cost a
+        fraction of the equivalent NumPy calls.
+        """
+        batch, ids, frames = self.batch, self.used_ids or [0], self.batch.frames.tolist() or [0]
+        are_ids_valid = min(ids) >= 0 and max(ids) < batch.classes and not batch.targets.faults
+        return are_ids_valid and min(frames) >= 0 and max(frames) <= batch.capacity
+
+    @property
+    def hides_infinity(self) -> bool:
+        """Whether the trainer gets a finite loss for a sample with too few frames."""
+        return self.zero_infinity or self.infeasible_as is not None
 
 
 def call_site(stack: Iterable[tuple[FrameType, int]] | None = None) -> Site:

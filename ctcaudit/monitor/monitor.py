@@ -3,36 +3,35 @@
 import os
 import sys
 import threading
-import time
 import uuid
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from operator import eq
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from ctcaudit.checks.check import Note
 from ctcaudit.errors import CtcAuditError, InfiniteLossError, InputError
 from ctcaudit.monitor.batch_errors import ArgumentError, describe
 from ctcaudit.monitor.call_checks import LEAST_ORDINARY_LOSS, SCORE_CODES, CallChecks
 from ctcaudit.monitor.dumps import dump_batch
+from ctcaudit.monitor.faults import Attribution
 from ctcaudit.monitor.journal import Journal
-from ctcaudit.monitor.loss_call import LossCall, SampleIdentity, call_site
+from ctcaudit.monitor.label_history import LabelHistories
+from ctcaudit.monitor.loss_call import LossCall, Site, call_site
 from ctcaudit.monitor.naming.tracker import SampleTracker
-from ctcaudit.monitor.run_tally import CANDIDATE, NanCause, RunTally
+from ctcaudit.monitor.run_tally import RunTally, tally_of_samples
 from ctcaudit.monitor.score_sampling import ScoreSample
 from ctcaudit.report.findings import Finding
 from ctcaudit.util.wording import counted
 
 _SAMPLING_INTERVALS = {"drop-in": 4096, "watch": 100, "run": 100, "audit": 10}  # in calls
 _ALWAYS_WARNED = 10  # faulty batches; later ones warn when their number is a power of two
-_CALLS_TO_NAN = 256  # a trainer that goes on for so long after a broken loss has skipped that step
 _LIBRARIES = ("ctcaudit", "torch", "contextlib")
 
+_thread = threading.local()
 lock = threading.RLock()  # guards every monitor, since frameworks call from threads of their own
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -48,11 +47,13 @@ class CtcWarning(UserWarning):
 class Monitor:
     """Checks a series of loss calls, and sums up the results in `tally`.
 
-    mode:    "drop-in" is the process's own monitor, which keeps only counts. "run" watches a
-             program that knows nothing of it, so it raises only for `on_infinite`. "audit" is
-             silent, and its calls count nowhere else.
-    tracker: identifies the samples of a call among the batches that data loaders have yielded.
-    ids:     the user's names for the samples of the next call.
+    mode:      "drop-in" is the process's own monitor, which keeps only counts. "run" watches a
+               program that knows nothing of it, so it raises only for `on_infinite`. "audit" is
+               silent, and its calls count nowhere else.
+    tracker:   identifies the samples of a call among the batches that data loaders have yielded.
+    rank:      whether to keep a history of how each label fits the model's output.
+    fast_loss: whether ctcaudit's kernels compute torch's CTC losses.
+    ids:       the user's names for the samples of the next call.
     """
 
     mode: Literal["drop-in", "watch", "run", "audit"]
@@ -60,6 +61,8 @@ class Monitor:
     dump_dir: str | os.PathLike[str] | None = None
     tracker: SampleTracker | None = None
     journal: Journal | None = None
+    rank: bool = False
+    fast_loss: bool = False
     ids: Any = None
     tally: RunTally = field(default_factory=RunTally)
 
@@ -67,8 +70,8 @@ class Monitor:
         self.calls, self._next_sampling = 0, 1
         self._key, self._checks = uuid.uuid4().hex, CallChecks()
         self._warned: set[tuple[str, str]] = set()
-        self._nan_cause: NanCause | None = None
-        self._all_nan: Finding | None = None
+        self._attribution = Attribution()
+        self._deleted_ids: set[int] = set()
 
     def skip(self, samples: int) -> bool:
         """Count a call with sound labels, or return False if it must be given to `observe`.
@@ -85,10 +88,12 @@ class Monitor:
     def observe(self, call: LossCall) -> LossCall:
         """Record and check a call, and warn or raise about its faults. Any thread may call this.
 
-        Return the call with its number and samples filled in.
+        Return the same call, with its number and samples filled in.
         """
         with self.shielded():
-            call, needs_checks = self._admit(call)
+            needs_checks = self._admit(call)
+            if call.scores is not None and any(each.rank for each in monitors):
+                self.record(RunTally(histories=LabelHistories.of_call(call)))
             if needs_checks:
                 self._report(call, self._check(call))
         return call
@@ -106,7 +111,7 @@ class Monitor:
 
     def reject(self, call: LossCall) -> NoReturn:
         """Record a call with an impossible id or length, and raise an error naming the samples."""
-        call = self._admit(replace(call, is_deferred=True))[0]
+        self._admit(call := replace(call, is_deferred=True))
         errors = [each for each in self._check(call) if each.code != "too-few-frames"]
         raise ArgumentError(describe(errors), errors[0].hint + dump_batch(call))
 
@@ -130,51 +135,65 @@ class Monitor:
         is_forced = on_infinite is None or self.mode == "run"
         return on_infinite == "raise" or (is_forced and self.on_infinite == "raise")
 
+    def not_checked(self, subject: str, message: str, hint: str, samples: int = 0) -> None:
+        """Record that some calls could not be checked, which fails the report."""
+        update = RunTally()
+        update.add_unchecked(subject, message, hint, samples)
+        self.record(update)
+
     @contextmanager
     def shielded(self) -> Iterator[None]:
-        """Turn a bug in ctcaudit into a warning and a note, so that the training goes on."""
+        """Turn a bug in ctcaudit into a warning and a finding, so that the training goes on."""
         try:
             yield
         except (CtcAuditError, CtcWarning):  # a warning is raised under -W error
             raise
         except Exception as error:
             text = f"ctcaudit failed, and left a call unchecked: {type(error).__name__}: {error}"
-            if self.warn(text, once=("failure", "")):
-                self.record(RunTally(conclusions={"failure": [Note(text)]}))
+            self.not_checked("failure", text, "This is a bug in ctcaudit. Please report it.")
+            self.warn(text, once=("failure", ""))
 
-    def warn(self, message: str, once: tuple[str, str] | None = None) -> bool:
-        """Warn at the user's line. Return False instead if the key `once` was used before."""
-        if once in self._warned:
-            return False
+    def warn(
+        self, message: str, once: tuple[str, str] | None = None, site: Site | None = None
+    ) -> None:
+        """Warn at `site`, or else at the user's line, unless the key `once` was used before."""
+        if once in self._warned or self.mode == "audit":
+            return
         self._warned.update([once] if once else [])
         frame, level = sys._getframe(), 1
         while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
             frame, level = frame.f_back, level + 1
+        file, line = site or (None, None)
         try:
-            if self.mode != "audit":
+            if file and line:
+                warnings.warn_explicit(message, CtcWarning, file, line)
+            else:
                 warnings.warn(message, CtcWarning, stacklevel=level)
         except CtcWarning:  # under -W error
             if self.mode != "run":
                 raise
-            warnings.showwarning(message, CtcWarning, frame.f_code.co_filename, frame.f_lineno)
-        return True
+            file, line = file or frame.f_code.co_filename, line or frame.f_lineno
+            warnings.showwarning(message, CtcWarning, file, line)
 
-    def _admit(self, call: LossCall) -> tuple[LossCall, bool]:
-        """Number a call and record its samples. Also return whether it needs the checks."""
-        ids = call.ids or self._own_ids(len(call))
-        with lock:
-            self.calls += 1
-            samples = call.samples or (self.tracker or SampleTracker()).identify(call, ids)
-            update, is_sound = _tally_of_samples(call, samples)
-            self.record(update)
-            number, is_due, sample = self.calls, self._is_sampling_due(), None
-        if is_due and call.scores is not None:
-            sample = ScoreSample(call.scores, call.kind, wait=not call.is_deferred)
-        dump_dir = call.dump_dir or self.dump_dir
-        call = replace(
-            call, number=number, ids=ids, samples=samples, score_sample=sample, dump_dir=dump_dir
+    def _admit(self, call: LossCall) -> bool:
+        """Fill in a call's fields and record its samples. Return whether it needs the checks."""
+        call.ids, call.dump_dir = (
+            call.ids or self._own_ids(len(call)),
+            call.dump_dir or self.dump_dir,
         )
-        return call, is_due or not is_sound
+        tracker = self.tracker or SampleTracker()
+        with lock:
+            call.number = self.calls = self.calls + 1
+            call.samples = call.samples or tracker.identify(call, call.ids)
+            update, is_sound = tally_of_samples(call)
+            self.record(update)
+            is_due = self._is_sampling_due()
+        if is_due and call.scores is not None:
+            call.score_sample = ScoreSample(call.scores, call.kind, wait=not call.is_deferred)
+        losses = [0] if call.losses is None else call.losses.tolist()
+        is_negative = call.normalized and min(losses, default=0) < LEAST_ORDINARY_LOSS
+        is_sound &= sum(losses) < np.inf and not is_negative
+        return is_due or not is_sound or tracker.deleted_ids != self._deleted_ids
 
     def _own_ids(self, samples: int) -> list[str] | None:
         if self.ids is not None and (isinstance(self.ids, str) or len(self.ids) != samples):
@@ -201,17 +220,21 @@ class Monitor:
 
         If the call `is_late`, its labels have been checked and counted already.
         """
-        call = replace(call, site=call.site or call_site())
+        given_site, call = call.site, replace(call, site=call.site or call_site())
         losses, infeasible = _effective_losses(call)
         infinite = int(np.isinf(losses).sum()) - is_late * int(infeasible.sum())
-        nan = int(np.isnan(losses).sum())
-        update = RunTally(Counter(infinite=infinite, hidden=infinite * call.zero_infinity, nan=nan))
+        hidden, nan = infinite * call.hides_infinity, int(np.isnan(losses).sum())
+        update = RunTally(Counter(infinite=infinite, hidden=hidden, nan=nan))
+        if call.infeasible_as and not call.zero_infinity:
+            update.counts[f"hidden as {call.infeasible_as}"] = hidden
         with lock:
             found = self._checks.of_samples(call, losses)
             found = [each for each in found if each.code in SCORE_CODES or not is_late]
-            found = self._add_faults(update, call, losses, found)
-            conclusions = self._checks.of_run(call.site, call.number * (self.mode != "audit"))  # type: ignore[arg-type]
-            update.conclusions[self._key] = [*conclusions, *filter(None, [self._all_nan])]
+            found = self._attribution.add(update, call, losses, found)
+            self._deleted_ids = set(self.tracker.deleted_ids if self.tracker else ())
+            conclusions = self._checks.of_run(call, self.mode != "audit", self._deleted_ids)
+            all_nan = filter(None, [self._attribution.all_nan])
+            update.conclusions[self._key] = [*conclusions, *all_nan]
             errors = [each for each in found if each.severity == "error"]
             update.counts["faulty calls"] = int(bool(errors))
             update.ids = dict.fromkeys(str(each.id) for each in errors if call.ids)
@@ -220,40 +243,8 @@ class Monitor:
         for each in [*cut_off, *conclusions, self._checks.unnormalized]:
             if isinstance(each, Finding):
                 message = f"{describe([each])}\nhint: {each.hint}\nThis is said only once."
-                self.warn(message, once=(each.code, each.subject))
+                self.warn(message, once=(each.code, each.subject), site=given_site)
         return errors
-
-    def _add_faults(
-        self, update: RunTally, call: LossCall, losses: np.ndarray, found: list[Finding]
-    ) -> list[Finding]:
-        """Add the samples' findings to `update`, and return them as warnings show them.
-
-        When every loss is NaN, the weights are at fault and not these samples. Such calls are one
-        finding, whose hint points at the broken loss that came before them.
-        """
-        if (cause := self._nan_cause) and not self._all_nan:
-            self._nan_cause = cause = cause if call.number - cause.call <= _CALLS_TO_NAN else None
-        is_nan, (file, line) = np.isnan(losses), call.site or (None, None)
-        is_all_nan = is_nan.any() and (is_nan | (call.batch.safe_frames == 0)).all()
-        if is_all_nan := bool(is_all_nan and (len(call) > 1 or cause or self._all_nan)):
-            message = f"every loss of a batch is NaN, first in call {call.number:,}"
-            first = Finding("nan-scores", message, file=file, line=line, subject="every loss")
-            self._all_nan = self._all_nan or first
-            update.counts["all NaN"], update.nan_cause = 1, cause
-        infinite = () if call.zero_infinity else ("too-few-frames", "zero-probability")
-        shown = []
-        for finding in found:
-            sample = call.samples[finding.index or 0]
-            if not (is_all_nan and finding.code == "nan-scores"):
-                fault = replace(_in_dataset(finding, sample), file=file, line=line)
-                update.add_fault(sample.dataset, fault)
-                spoils_weights = call.is_training and finding.code in ("nan-scores", *infinite)
-                if spoils_weights and not (self._nan_cause or self._all_nan):
-                    self._nan_cause = NanCause(time.time(), call.number, sample.dataset, fault)
-            elif cause:
-                finding = replace(finding, hint=cause.hint(cause.dataset and cause.dataset.kind))
-            shown.append(_in_batch(finding, sample))
-        return shown
 
     def _report(self, call: LossCall, errors: list[Finding], remark: str = "") -> None:
         """Warn or raise about the errors of a call, if it has any."""
@@ -263,13 +254,15 @@ class Monitor:
         if self.raises(call.on_infinite):
             raise InfiniteLossError(describe(errors), hint, errors)
         counts = monitors[0].tally.counts
-        number = counts["faulty calls"]
+        number, hidden_as = counts["faulty calls"], call.infeasible_as or 0
         if number <= _ALWAYS_WARNED or number.bit_count() == 1:
-            totals = f"so far {counts['infinite']:,} infinite ({counts['hidden']:,} hidden as 0) "
-            totals += f"and {counts['nan']:,} NaN in {counted(counts['samples'], 'sample')}"
+            totals = (
+                f"so far {counts['infinite']:,} infinite ({counts['hidden']:,} hidden as "
+                f"{hidden_as}) and {counts['nan']:,} NaN in {counted(counts['samples'], 'sample')}"
+            )
             if number >= _ALWAYS_WARNED:
-                totals += "; warnings now thin out, and ctcaudit.torch.counts() has the totals"
-            self.warn(f"{describe(errors)}\nhint: {hint}\n{totals}")
+                totals += "; warnings now thin out"
+            self.warn(f"{describe(errors)}\nhint: {hint}\n{totals}", site=call.site)
 
 
 # The process's own monitor, then those of the running watches. The last one receives the calls.
@@ -282,6 +275,21 @@ def flush() -> None:
     """Wait until every loss call so far has reached its monitor."""
     for each in flushers:
         each()
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Make the adapters pass this thread's loss calls on without observing them."""
+    before, _thread.is_paused = is_paused(), True
+    try:
+        yield
+    finally:
+        _thread.is_paused = before
+
+
+def is_paused() -> bool:
+    """Return whether this thread is within `paused`."""
+    return getattr(_thread, "is_paused", False)
 
 
 def check_on_infinite(on_infinite: str) -> None:
@@ -299,36 +307,6 @@ def id_strings(ids: Any) -> list[str] | None:
     return [str(id) for id in (ids.tolist() if hasattr(ids, "tolist") else ids)]
 
 
-def _tally_of_samples(call: LossCall, samples: Sequence[SampleIdentity]) -> tuple[RunTally, bool]:
-    """Return the tally of a call's samples, and whether their labels and losses are all sound.
-
-    This runs in every watched step, when the caches are cold. A loop over a few Python lists then
-    costs a fraction of the equivalent NumPy calls.
-    """
-    batch, losses = call.batch, [0] if call.losses is None else call.losses.tolist()
-    update = RunTally(Counter(calls=1, samples=len(call)))
-    used = set().union(*call.labels)
-    is_sound = batch.blank not in used and all(0 <= id < batch.classes for id in used)
-    is_negative = call.normalized and min(losses, default=0) < LEAST_ORDINARY_LOSS
-    is_sound &= sum(losses) < np.inf and not is_negative
-    rows: defaultdict[Any, list[tuple[int, ...]]] = defaultdict(list)
-    for row, (label, frames) in enumerate(zip(call.labels, batch.frames.tolist(), strict=True)):
-        repeats, sample = sum(map(eq, label, label[1:])), samples[row]
-        if not 0 <= frames <= batch.capacity or row in batch.targets.faults:
-            frames = -1
-        fits = frames >= len(label) + repeats
-        is_sound &= fits and bool(label)
-        if sample.index is not None:
-            rows[sample.dataset].append((sample.index, len(label), repeats, frames, hash(label)))
-        elif not sample.candidates:
-            verdict = "feasible" if fits else "unjudged" if frames < 0 else "infeasible"
-            update.counts[f"unnamed {verdict}"] += 1
-        elif not row or sample is not samples[row - 1]:
-            rows[sample.dataset] += [(n, CANDIDATE, -1, -1, 0) for n in sample.candidates]
-    update.rows = {dataset: [own] for dataset, own in rows.items()}
-    return update, is_sound
-
-
 def _effective_losses(call: LossCall) -> tuple[np.ndarray, np.ndarray]:
     """Return the losses that the checks judge, and a mask of the valid but infeasible samples.
 
@@ -339,20 +317,3 @@ def _effective_losses(call: LossCall) -> tuple[np.ndarray, np.ndarray]:
     infeasible = batch.infeasible & ~batch.invalid
     losses = np.select([np.isnan(losses), infeasible, batch.invalid], [np.nan, np.inf, 0], losses)
     return losses if call.normalized else np.maximum(losses, 0), infeasible
-
-
-def _in_dataset(finding: Finding, sample: SampleIdentity) -> Finding:
-    """Return the finding as reports show it, with the sample's index in its dataset."""
-    candidates = {"candidates": list(sample.candidates)} if sample.candidates else {}
-    return replace(
-        finding, id=sample.id, index=sample.index, details={**finding.details, **candidates}
-    )
-
-
-def _in_batch(finding: Finding, sample: SampleIdentity) -> Finding:
-    """Return the finding as warnings and exceptions show it, with its batch row as `index`."""
-    details = {**finding.details, "batch_row": finding.index}
-    if sample.dataset:
-        details |= {"dataset": sample.dataset.kind, "dataset_index": sample.index}
-    id = str(finding.index) if sample.id is None else sample.id
-    return replace(finding, id=id, details=details)

@@ -19,6 +19,7 @@ from ctcaudit.monitor.run_tally import (
     RunTally,
     spare_frames,
 )
+from ctcaudit.monitor.vocabulary import LabelSpeller
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
@@ -29,6 +30,10 @@ from ctcaudit.util.wording import counted
 
 _VERDICTS = ("feasible", "infeasible", "unjudged")
 _COUNTS = ("label_length", "repeats", "frames")
+_NO_LOSS_HINT = (
+    "The program may have ended before its first step. The losses of other libraries, such as k2 "
+    "or warp-ctc, are not seen, nor is a Python on another machine or with a cleared environment."
+)
 
 
 def training_report(
@@ -37,14 +42,17 @@ def training_report(
     gates: Gates,
     settings: Mapping[str, Any] | None = None,
     notes: Sequence[str] = (),
+    speller: LabelSpeller | None = None,
+    rank: bool = False,
     **summary: Any,
 ) -> Report:
     """Return the report on a run so far. `settings`, `notes` and `summary` are added to its own."""
     run = _without_duplicates(run)
+    _add_gaps(run)
     counts, tally = run.counts, Tally(gates.selection)
     faults: defaultdict[DatasetName | None, list[tuple[Hashable, Finding]]] = defaultdict(list)
     for (dataset, sample, _), finding in run.faults.items():
-        faults[dataset].append((sample, finding))
+        faults[dataset].append((sample, speller.spelled(finding) if speller else finding))
     names = _displayed_names(list(dict.fromkeys([*run.rows, *faults])))
     verdicts = Counter({verdict: counts[f"unnamed {verdict}"] for verdict in _VERDICTS})
     for dataset, name in names.items():
@@ -68,6 +76,15 @@ def training_report(
     return gates.judge(report)
 
 
+def _add_gaps(run: RunTally) -> None:
+    """Add `not-checked` findings if the tally has no calls, or had no room for all findings."""
+    if not run.counts["calls"] and not any(key.startswith("unchecked") for key in run.conclusions):
+        run.add_unchecked("no loss", "no call of a CTC loss was seen", _NO_LOSS_HINT)
+    if lost := run.counts["faults not kept"]:
+        message = f"only the first {MOST_FAULTS:,} findings were kept, and {lost:,} more were lost"
+        run.add_unchecked("too many", message, "Correct these, and run again.")
+
+
 def _verdicts(rows: np.ndarray, faults: list[tuple[Hashable, Finding]]) -> dict[str, int]:
     """Count a dataset's samples by verdict. A sample known only by its candidates counts once."""
     is_judged, spare = spare_frames(rows)
@@ -86,7 +103,7 @@ def _without_duplicates(run: RunTally) -> RunTally:
     Those are joined unless they hold different labels at the same indices, as shards do. A fault
     that was traced to its index in only some calls is joined too.
     """
-    joined = RunTally(run.counts.copy(), conclusions=dict(run.conclusions))
+    joined = RunTally(run.counts.copy(), conclusions=dict(run.conclusions), histories=run.histories)
     firsts: dict[DatasetName | None, DatasetName | None] = {None: None}
     for dataset in [*run.rows, *(key[0] for key in run.faults)]:
         if dataset and dataset not in firsts:
@@ -119,6 +136,12 @@ def _same_labels(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _appearance(finding: Finding) -> Hashable:
     return finding.code, repr(finding.details.get("label")), finding.details.get("frames")
+
+
+_NO_LOSS_HINT = (
+    "The program may have ended before its first step. The losses of other libraries, such as k2 "
+    "or warp-ctc, are not seen, nor is a Python on another machine or with a cleared environment."
+)
 
 
 def _displayed_names(
@@ -194,26 +217,29 @@ def _run_findings(
         if finding.code == "nan-scores":
             hint = (cause := run.nan_cause) and cause.hint(names.get(cause.dataset))
             finding = replace(finding, hint=hint or "", details={"times": run.counts["all NaN"]})
+        elif samples := run.counts[f"unchecked {finding.subject}"]:
+            message = f"{counted(samples, 'sample')} went unchecked: {finding.message}"
+            finding = replace(finding, message=message, details={"count": samples})
         yield finding
 
 
 def _describe_losses(counts: Counter[str]) -> str:
     parts = [counted(counts["calls"], "call")]
     if counts["infinite"]:
-        hidden = f", of which zero_infinity hid {counts['hidden']:,}" if counts["hidden"] else ""
-        parts.append(f"{counts['infinite']:,} infinite{hidden}")
+        finite = {key: n for key, n in counts.items() if key.startswith("hidden as") and n}
+        hidden = [f"{n:,} {key}" for key, n in finite.items()]
+        if zeroed := counts["hidden"] - sum(finite.values()):
+            hidden.append(f"zero_infinity hid {zeroed:,}")
+        of_which = f", of which {' and '.join(hidden)}" if hidden else ""
+        parts.append(f"{counts['infinite']:,} infinite{of_which}")
     if counts["nan"]:
         parts.append(f"{counts['nan']:,} NaN")
     return "; ".join(parts)
 
 
 def _notes(counts: Counter[str]) -> Iterable[str]:
-    if not counts["calls"]:
-        yield "no call of a CTC loss was seen, so nothing was checked"
     if unnamed := sum(counts[f"unnamed {verdict}"] for verdict in _VERDICTS):
         yield (
             f"{counted(unnamed, 'sample')} could not be traced to an index of a DataLoader's "
             "dataset. Those are counted each time that they were seen"
         )
-    if lost := counts["faults not kept"]:
-        yield f"only the first {MOST_FAULTS:,} findings were kept; {lost:,} more are not counted"

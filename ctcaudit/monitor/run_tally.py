@@ -1,14 +1,16 @@
 """The results of a training run, in memory that grows with the samples and not with the steps."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctcaudit.checks.check import Note
-from ctcaudit.monitor.loss_call import DatasetName
+from ctcaudit.monitor.label_history import LabelHistories
+from ctcaudit.monitor.loss_call import DatasetName, LossCall
 from ctcaudit.report.findings import Finding
 
 MOST_FAULTS = 100_000
@@ -52,6 +54,7 @@ class RunTally:
     faults:      the worst finding of each code for each sample. `index` is that in the dataset.
     conclusions: findings and notes about the whole run. A later entry replaces one with its key.
     nan_cause:   the earliest loss after which whole batches were NaN.
+    histories:   how each label has fitted the model's output, if the labels are to be ranked.
     """
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -60,6 +63,7 @@ class RunTally:
     faults: dict[FaultKey, Finding] = field(default_factory=dict)
     conclusions: dict[str, Sequence[Finding | Note]] = field(default_factory=dict)
     nan_cause: NanCause | None = None
+    histories: LabelHistories | None = None
 
     def add(self, other: "RunTally") -> None:
         """Add another tally to this one."""
@@ -72,8 +76,11 @@ class RunTally:
         for (source, _, _), finding in other.faults.items():
             self.add_fault(source, finding)
         self.conclusions.update(other.conclusions)
-        causes = filter(None, [self.nan_cause, other.nan_cause])
-        self.nan_cause = min(causes, key=lambda each: each.time, default=None)
+        if other.histories is not None:
+            self.histories = self.histories or LabelHistories()
+            self.histories.add(other.histories)
+        if (cause := other.nan_cause) and not (self.nan_cause and self.nan_cause.time < cause.time):
+            self.nan_cause = cause
 
     def add_counts(self, other: "RunTally") -> None:
         """Add only the counts and the ids of another tally."""
@@ -93,6 +100,12 @@ class RunTally:
             return
         self.faults[key] = replace(finding, details={**finding.details, "times": times})
 
+    def add_unchecked(self, subject: str, message: str, hint: str, samples: int = 0) -> None:
+        """Add a `not-checked` finding. Those with one subject are one, and their samples add up."""
+        finding = Finding("not-checked", message, hint, subject=subject)
+        self.conclusions[f"unchecked {subject}"] = [finding]
+        self.counts[f"unchecked {subject}"] += samples
+
     def samples(self, dataset: DatasetName | None) -> np.ndarray:
         """Return a dataset's (n, COLUMNS) rows in order of index, each sample at its worst."""
         parts = self.rows.get(dataset) or [()]  # type: ignore[arg-type]
@@ -102,6 +115,29 @@ class RunTally:
         rows = rows[np.lexsort((order, rows[:, INDEX]))]
         parts[:] = [rows[np.diff(rows[:, INDEX], prepend=-1) > 0]]
         return parts[0]
+
+
+def tally_of_samples(call: LossCall) -> tuple[RunTally, bool]:
+    """Return the tally of a call's samples, and whether all labels are valid and fit."""
+    batch, samples = call.batch, call.samples
+    tally = RunTally(Counter(calls=1, samples=len(call)))
+    is_sound = call.is_in_bounds and batch.blank not in call.used_ids
+    rows: defaultdict[Any, list[tuple[int, ...]]] = defaultdict(list)
+    for row, (label, frames) in enumerate(zip(call.labels, batch.frames.tolist(), strict=True)):
+        repeats, sample = sum(map(eq, label, label[1:])), samples[row]
+        if not 0 <= frames <= batch.capacity or row in batch.targets.faults:
+            frames = -1
+        fits = frames >= len(label) + repeats
+        is_sound &= fits and bool(label)
+        if sample.index is not None:
+            rows[sample.dataset].append((sample.index, len(label), repeats, frames, hash(label)))
+        elif not sample.candidates:
+            verdict = "feasible" if fits else "unjudged" if frames < 0 else "infeasible"
+            tally.counts[f"unnamed {verdict}"] += 1
+        elif not row or sample is not samples[row - 1]:
+            rows[sample.dataset] += [(n, CANDIDATE, -1, -1, 0) for n in sample.candidates]
+    tally.rows = {dataset: [own] for dataset, own in rows.items()}
+    return tally, is_sound
 
 
 def spare_frames(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

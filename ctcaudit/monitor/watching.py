@@ -17,15 +17,24 @@ from ctcaudit.report.report import Report
 
 
 def watch(
-    *, on_infinite: OnInfinite = "warn", dump_dir: str | os.PathLike[str] | None = None
+    *,
+    on_infinite: OnInfinite = "warn",
+    dump_dir: str | os.PathLike[str] | None = None,
+    rank: bool = False,
+    fast_loss: bool = False,
 ) -> "Watch":
-    """Check every call of torch's CTC loss, from now until `stop()` or the end of a `with`.
+    """Check every CTC loss of the imported frameworks, until `stop()` or the end of a `with`.
 
-    The loss itself stays torch's. Samples are named by their index in the dataset, if they come
-    from a DataLoader whose iteration starts meanwhile. `report()` sums up the findings.
+    on_infinite: as for `ctcaudit.torch.ctc_loss`, and so is `dump_dir`.
+    rank:        rank the labels by how badly they fit the model's output over the epochs.
+    fast_loss:   compute torch's CTC losses with ctcaudit's kernels.
+
+    Samples are named by their index in the dataset, if they come from a DataLoader whose iteration
+    starts meanwhile. `report()` sums up the findings.
     """
     check_on_infinite(on_infinite)
-    return Watch(Monitor("watch", on_infinite, dump_dir, monitors[-1].tracker or SampleTracker()))
+    tracker = monitors[-1].tracker or SampleTracker()
+    return Watch(Monitor("watch", on_infinite, dump_dir, tracker, rank=rank, fast_loss=fast_loss))
 
 
 class Watch:
@@ -33,9 +42,9 @@ class Watch:
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
-        monitors.append(monitor)
         for adapter in _adapters():
             adapter.install()
+        monitors.append(monitor)
 
     @property
     def ids(self) -> Any:
@@ -60,8 +69,9 @@ class Watch:
         The keywords are that command's gates, such as `ignore="empty-label"` or `max_errors=5`.
         """
         flush()
+        judge = Gates(GateOptions(**gates))
         with lock:
-            return training_report(self.monitor.tally, "run", Gates(GateOptions(**gates)))
+            return training_report(self.monitor.tally, "run", judge, rank=self.monitor.rank)
 
     def __enter__(self) -> "Watch":
         return self

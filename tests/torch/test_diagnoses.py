@@ -93,13 +93,13 @@ def test_batch_first_scores_show_their_shapes():
 
 
 @pytest.mark.parametrize("mistake", ["over time", "twice"])
-def test_a_positive_loss_warns_once_and_fails_nothing(mistake):
+def test_a_positive_loss_warns_once_and_never_raises(mistake):
     arguments = MISTAKES[mistake][1:]
     with watch(on_infinite="raise") as watcher, pytest.warns(CtcWarning) as caught:
         for _ in range(5):
             F.ctc_loss(*arguments)
     assert len(caught) == 1
-    assert watcher.report().passed
+    assert watcher.report().passed == (mistake == "twice")
     assert MISTAKES[mistake][0][0] in str(watcher.report().to_dict())
     assert not said(lambda: ctc_loss(*arguments, normalized=False))
 

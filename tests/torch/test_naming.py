@@ -286,9 +286,10 @@ def test_another_librarys_hook_on_the_loaders_stays(monkeypatch):
     assert len(list(loader)) == 1
 
 
-def test_a_fault_of_ours_becomes_a_note(monkeypatch):
+def test_a_fault_of_ours_is_no_pass(monkeypatch):
     monkeypatch.setattr("ctcaudit.monitor.call_checks.batch_block", None)
-    assert "left a call unchecked" in run(lambda: loader_of(Lines(12, [8]))).notes[0]
+    [finding] = run(lambda: loader_of(Lines(12, [8]))).findings
+    assert (finding.code, "left a call unchecked" in finding.message) == ("not-checked", True)
 
 
 def test_under_the_hugging_face_trainer_with_accumulation(tmp_path):

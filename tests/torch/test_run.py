@@ -115,7 +115,7 @@ def test_the_installations_own_sitecustomize_still_runs(tmp_path):
         tmp_path, "import sitecustomize; print(sitecustomize.MARK)", "--json", "train.py"
     )
     stdout, stderr = process.communicate()
-    assert (process.returncode, stdout, parse_report(stderr)["command"]) == (0, "ran\n", "run")
+    assert (process.returncode, stdout, parse_report(stderr)["command"]) == (1, "ran\n", "run")
 
 
 def test_a_missing_program_is_refused(tmp_path):

@@ -5,4 +5,7 @@ it is installed, it gives each call to the last of `monitor.monitors`.
 """
 
 # The adapter to install once each module has been imported.
-ADAPTERS = {"torch": "ctcaudit.monitor.adapters.torch"}
+ADAPTERS = {
+    "torch": "ctcaudit.monitor.adapters.torch",
+    "datasets": "ctcaudit.monitor.adapters.hf_datasets",
+}

@@ -4,8 +4,8 @@
 """
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from typing import Any, get_args
 
 import numpy as np
@@ -21,7 +21,7 @@ from ctcaudit.monitor.adapters.torch_arguments import (
 from ctcaudit.monitor.adapters.torch_loaders import follow_loaders
 from ctcaudit.monitor.batch_errors import ArgumentError
 from ctcaudit.monitor.loss_call import LossCall
-from ctcaudit.monitor.monitor import Monitor, monitors
+from ctcaudit.monitor.monitor import Monitor, is_paused, monitors
 
 # While this has an entry, the last one computes every CTC loss, torch's and the drop-in's.
 loss_overrides: list[Callable[[torch.Tensor, LossArguments], torch.Tensor]] = []
@@ -33,8 +33,7 @@ _REDUCTIONS = get_args(Reduction)  # in the order of torch's numbers for them
 def install() -> None:
     """Replace `torch.ctc_loss`, and start following DataLoaders."""
     torch.ctc_loss = _ctc_loss
-    with suppress(AttributeError):  # TorchScript cannot compile ours, so it gets torch's operator
-        torch.jit._builtins._register_builtin(_ctc_loss, "aten::ctc_loss")
+    _follow_scripting()
     follow_loaders()
 
 
@@ -59,37 +58,61 @@ def _ctc_loss(
     )
 
 
+@cache
+def _follow_scripting() -> None:
+    """Give TorchScript torch's operator in place of our function, which it could not compile."""
+    builtins = torch.jit._builtins
+    original = builtins._find_builtin
+
+    def find_builtin(function: Any) -> Any:
+        if function is not _ctc_loss:
+            return original(function)
+        _note_unseen("is compiled into TorchScript")
+        return "aten::ctc_loss"
+
+    builtins._find_builtin = find_builtin
+
+
+def _note_unseen(where: str) -> None:
+    message = f"a CTC loss {where}, where its calls are not seen"
+    monitors[-1].not_checked(where, message, "Call the loss outside it for this check.")
+
+
 def _watched(
-    log_probs: torch.Tensor, labels: tuple[Any, ...], blank: int, reduction: int, zeroes: bool
+    log_probs: torch.Tensor, labels: tuple[Any, Any, Any], blank: int, number: int, zeroes: bool
 ) -> torch.Tensor:
     """Compute torch's loss for each sample, show it to the monitor, and reduce it as torch does."""
-    monitor = monitors[-1]
+    monitor, reduction = monitors[-1], _REDUCTIONS[number]
     zeroes = zeroes or monitor.on_infinite == "zero"
     if loss_overrides:
-        arguments = LossArguments(*labels, blank, _REDUCTIONS[reduction], zeroes)  # type: ignore[call-arg]
-        return loss_overrides[-1](log_probs, arguments)
-    if monitor.mode == "drop-in" or not _has_values(log_probs):
-        return _original(log_probs, *labels, blank, reduction, zeroes)
+        return loss_overrides[-1](log_probs, LossArguments(*labels, blank, reduction, zeroes))
+    if monitor.mode == "drop-in" or is_paused() or not _has_values(log_probs):
+        return _original(log_probs, *labels, blank, number, zeroes)
     call = None
-    if not autograd.is_bw:
-        with monitor.shielded():
-            call = _safe_call(monitor, log_probs, LossArguments(*labels, blank, "none", zeroes))  # type: ignore[call-arg]
+    with monitor.shielded():
+        arguments = LossArguments(*labels, blank, reduction, zeroes)
+        call = _safe_call(monitor, log_probs, arguments)
+    if call is not None and any(each.fast_loss for each in monitors) and blank not in call.used_ids:
+        # The drop-in is built on this package, so it is imported by name. It reports the call.
+        return import_module("ctcaudit.torch.loss").loss_of(log_probs, arguments)
+    if autograd.is_bw:
+        call = None
     try:
         losses = _original(log_probs, *labels, blank, 0, zeroes)
-    except Exception:
+    except Exception as error:
         if call is not None:
-            monitor.observe(call)
+            _note_error(monitor, call, log_probs.dtype, error)
         raise
     if call is not None:
         with monitor.shielded():
-            values = _as_array(losses)
-            if zeroes and (values == 0).any():  # which of them were infinite?
-                values = _as_array(_original(log_probs.detach(), *labels, blank, 0, False))
-            monitor.observe(replace(call, losses=values))
-    if _REDUCTIONS[reduction] == "mean":
+            call.losses = _as_array(losses)
+            if zeroes and (call.losses == 0).any():  # which of them were infinite?
+                call.losses = _as_array(_original(log_probs.detach(), *labels, blank, 0, False))
+            monitor.observe(call)
+    if reduction == "mean":
         lengths = torch.as_tensor(labels[2], dtype=losses.dtype, device=losses.device)
         return (losses / lengths.reshape(-1).clamp_min(1)).mean()
-    return losses.sum() if _REDUCTIONS[reduction] == "sum" else losses
+    return losses.sum() if reduction == "sum" else losses
 
 
 def _safe_call(
@@ -110,12 +133,26 @@ def _safe_call(
         monitor.warn(str(error), once=("shapes", ""))
         return None
     call = arguments.loss_call(batch, scores, is_training=log_probs.requires_grad)
-    if not batch.unsafe.any():
+    if call.is_in_bounds:
         return call
     if monitor.mode != "run":
         monitor.reject(call)
-    monitor.observe(call)
+    if not autograd.is_bw:
+        monitor.observe(call)
     return None
+
+
+def _note_error(monitor: Monitor, call: LossCall, dtype: torch.dtype, error: Exception) -> None:
+    """Check the labels of a call whose loss has raised, and record that its scores were not."""
+    kind = type(error).__name__
+    hint = "Correct the cause of that error, and run again."
+    if dtype.itemsize == 2:
+        name = str(dtype).removeprefix("torch.")
+        hint = f"The scores are {name}, and torch's loss needs float32: pass log_probs.float()."
+    reason = str(error).partition("\n")[0]
+    monitor.not_checked(kind, f"the loss raised {kind}: {reason}", hint, len(call))
+    call.scores = None
+    monitor.observe(call)
 
 
 def _as_array(losses: torch.Tensor) -> np.ndarray:
@@ -127,7 +164,11 @@ def _as_array(losses: torch.Tensor) -> np.ndarray:
 
 def _has_values(tensor: Any) -> bool:
     """Return False for the placeholder tensors of tracers and function transforms."""
+    if torch.jit.is_tracing():
+        _note_unseen("is traced into TorchScript")
+        return False
     try:
         return isinstance(tensor, torch.Tensor) and tensor.untyped_storage().device.type != "meta"
     except RuntimeError:
+        _note_unseen("is called within a transform of torch.func")
         return False

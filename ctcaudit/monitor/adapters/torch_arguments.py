@@ -4,23 +4,31 @@ import operator
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate, chain, islice
 from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.utils.module_tracker import ModuleTracker
 
 from ctcaudit.ctc.batch import BFLOAT16, Array, Batch, ScoreKind
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
 from ctcaudit.ctc.layouts import SWAPPED_HINT, axes_hint, lengths_look_swapped
 from ctcaudit.ctc.targets import Targets
-from ctcaudit.ctc.validation import ValidatedBatch, batch_if_valid, validate_batch
-from ctcaudit.errors import InputError
+from ctcaudit.ctc.validation import ValidatedBatch, validate_batch
+from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.monitor.batch_errors import ArgumentError
 from ctcaudit.monitor.loss_call import LossCall
 from ctcaudit.monitor.monitor import check_on_infinite, id_strings
 from ctcaudit.util.wording import counted
+
+if torch.__version__ < (2, 4):  # a TorchVersion, which compares by number
+    raise CtcAuditError(
+        f"ctcaudit needs torch 2.4 or later, and this is torch {torch.__version__}",
+        "Upgrade torch. `ctcaudit check` and `ctcaudit loss` work without it.",
+    )
+
+from torch.utils.module_tracker import ModuleTracker
 
 Ids = Sequence[Any] | torch.Tensor | None
 Lengths = torch.Tensor | Sequence[int]
@@ -92,10 +100,8 @@ class LossArguments:
         Raise ArgumentError, with the likely cause as its hint, if the shapes do not fit together.
         """
         (targets, frames, lengths), blank, shape = self.labels, self.blank, scores.shape
-        batch = batch_if_valid(scores, targets, frames, lengths, blank, self.kind)
-        if batch is not None and batch.label_lengths.all():
-            labels = Targets(batch.labels, batch.offsets)
-            return ValidatedBatch(labels, batch.frames.copy(), shape[1], shape[2], blank)
+        if (plain := _plain_batch(shape, self.labels, blank)) is not None:
+            return plain
         try:
             labels = as_targets(targets, as_lengths(lengths, "target_lengths"))
             validated = validate_batch(scores, labels, as_lengths(frames, "input_lengths"), blank)
@@ -199,6 +205,32 @@ def losses_by_torch(batch: Batch) -> np.ndarray:
     lengths = batch.frames.tolist(), batch.label_lengths.tolist()
     labels, unreduced = torch.from_numpy(batch.labels.astype(np.int64)), 0
     return torch.ops.aten.ctc_loss(scores, labels, *lengths, batch.blank, unreduced).numpy()
+
+
+def _plain_batch(
+    shape: tuple[int, ...], labels: tuple[Any, ...], blank: int
+) -> ValidatedBatch | None:
+    """Return the batch if it consists of integers in the right shapes, with no empty label.
+
+    Between two steps the caches are cold, and a few Python lists then cost a fraction of the NumPy
+    calls that the general case needs.
+    """
+    samples, capacity, classes = shape
+    ids, frames, lengths = listed = [
+        x.tolist() if isinstance(x, torch.Tensor) else x for x in labels
+    ]
+    if not all(type(each) in (list, tuple) and each for each in listed):
+        return None
+    if not len(frames) == len(lengths) == samples or set(map(type, (*frames, *lengths))) != {int}:
+        return None
+    if min(lengths) < 1 or not 0 <= blank < classes or not isinstance(labels[0], torch.Tensor):
+        return None
+    if type(ids[0]) is list and len(ids) == samples and max(lengths) <= len(ids[0]):
+        ids = list(chain.from_iterable(map(islice, ids, lengths)))
+    if type(ids[0]) is not int or sum(lengths) != len(ids):
+        return None
+    targets = Targets(np.array(ids), np.array([0, *accumulate(lengths)]))
+    return ValidatedBatch(targets, np.array(frames), capacity, classes, blank)
 
 
 def _shape(value: Any) -> tuple[int, ...]:

@@ -15,11 +15,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, wraps
+from importlib import import_module
 from itertools import count
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, Subset, dataloader, get_worker_info
 
+from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.loss_call import DatasetName
 from ctcaudit.monitor.monitor import lock, monitors
 from ctcaudit.monitor.naming.items import Items, summarise_batch, summarise_items
@@ -123,6 +125,10 @@ def _set_indices(items: Items | None, dataset: Any, drawn: Sequence[Any]) -> Ite
         items.ids = items.ids or [drawn[~n] if n is not None and n < 0 else None for n in places]
     elif places and drawn and min(indices := beneath_subsets(dataset, drawn)[1]) >= 0:
         items.indices = [n if n is None or n >= 0 else indices[~n] for n in places]
+        dataset = beneath_subsets(dataset, [])[0]
+        if type(dataset).__module__ == "datasets.arrow_dataset":
+            with suppress(Exception):
+                import_module(ADAPTERS["datasets"]).add_names(items, dataset, items.indices)
     return items
 
 

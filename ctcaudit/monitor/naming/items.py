@@ -22,6 +22,7 @@ _DEEPEST, _MOST_POSITIONS, _MOST_KEYS = 3, 32, 256  # more keys would be a vocab
 # Not every id: that of a speaker, a book or a font is shared by many samples.
 _SAMPLE = "audio|wave?|speech|im|img|image|utt|utterance|sample|example|item|line|cut|clip|segment"
 _ID_FIELD = re.compile(rf"(?i)({_SAMPLE})?_?(u?id|key|utt|file|(file_?|f)?(name|path))s?")
+_TEXT_FIELD = re.compile(r"(?i)(\w+_)?(text|txt|sentence|transcript(ion)?|words|wrd|gt|label)s?")
 _FILE_NAME = re.compile(r".*\w\.[A-Za-z]\w{1,3}")
 
 
@@ -32,6 +33,7 @@ class Items:
     labels:  the fields that could be the label: texts and sequences of ids.
     numbers: the fields that hold one integer, which the user may pass as `ids=`.
     ids:     the items' ids or paths, if they have any.
+    paths:   the paths of the items' media, and `texts` their transcripts, if they have any.
     sizes:   the length of each input, if the inputs differ along exactly one axis.
     indices: the items' indices in the dataset, where known.
     """
@@ -40,6 +42,8 @@ class Items:
     labels: dict[FieldPath, list[Tokens]] = field(default_factory=dict)
     numbers: list[list[int]] = field(default_factory=list)
     ids: Sequence[str | None] | None = None
+    paths: list[str] | None = None
+    texts: list[str] | None = None
     sizes: list[int] | None = None
     indices: Sequence[int | None] | None = None
 
@@ -89,7 +93,13 @@ def _summary(count: int, fields: Fields) -> Items:
     items, inputs = Items(count), []
     for path, values in fields.items():
         first, shape = values[0], _shape(values[0])
-        if items.ids is None and _are_ids(path, values):
+        name = path[-1] if path and isinstance(path[-1], str) else None
+        if isinstance(first, str) and name and _TEXT_FIELD.fullmatch(name):
+            items.texts = items.texts or values
+        elif items.paths is None and all(map(_is_file_name, values)):
+            items.paths = list(map(str, values))
+        is_id = _ID_FIELD.fullmatch(name) if name else all(map(_is_file_name, values))
+        if items.ids is None and is_id and isinstance(first, str | int | os.PathLike):
             items.ids = list(map(str, values))
         elif all(map(_could_be_a_label, values)):
             items.labels[path] = list(map(_tokens, values))
@@ -110,12 +120,8 @@ def _shape(value: Any) -> tuple[int, ...] | None:
     return value.size if type(value).__module__.startswith("PIL.") else None
 
 
-def _are_ids(path: FieldPath, values: list[Any]) -> bool:
-    if not isinstance(values[0], str | int | os.PathLike):
-        return False
-    if path and isinstance(path[-1], str):
-        return bool(_ID_FIELD.fullmatch(path[-1]))
-    return all(_FILE_NAME.fullmatch(str(value)) for value in values)
+def _is_file_name(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and bool(_FILE_NAME.fullmatch(str(value)))
 
 
 def _holds_integers(value: Any) -> bool:

@@ -35,7 +35,7 @@ def pair(
     With no `table`, the items must hold the labels' ids. Otherwise each token has one id, and
     the table has those that are known. The step may have dropped items or changed their order.
     """
-    if Counter(map(len, labels.elements())) - Counter(map(len, column)):
+    if not set(map(len, labels)) <= set(map(len, column)):
         return None
     items: defaultdict[Any, list[int]] = defaultdict(list)
     unknown: defaultdict[Tokens, list[int]] = defaultdict(list)
@@ -44,6 +44,8 @@ def pair(
         (unknown[text] if None in ids else items[ids]).append(position)
     proven, learned = labels.keys() & items.keys(), {}
     if table is not None and unknown:
+        if Counter(map(len, labels.elements())) - Counter(map(len, column)):
+            return None
         free = labels - Counter({ids: len(positions) for ids, positions in items.items()})
         known = {token: table[token] for token in chain(*unknown) if token in table}
         options = {text: [x for x in labels if _fits(text, x, known)] for text in unknown}

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ctcaudit.monitor.loss_call import DatasetName, Label, LossCall, SampleIdentity
 from ctcaudit.monitor.naming.items import FieldPath, Items, Tokens
@@ -17,6 +17,7 @@ _CALLS_PER_BATCH = 8  # after more calls, the training has gone on to batches th
 _PROOF, _PROOF_IN_ONE_BATCH = 16, 3
 _ROUNDING = 2  # the frames by which strides may take a length out of proportion to its input
 _TRIMS = ("none", "padding", "first", "last", "both")
+_MOST_DELETED = 2  # ids that a step may remove from the labels: the padding, and the blank
 
 
 class _Rule(NamedTuple):
@@ -47,6 +48,8 @@ class _Head:
     rule: _Rule | None = None
     evidence: dict[_Rule, _Evidence] = field(default_factory=dict)
     frames_follow_sizes: bool = True
+    used_ids: set[int] = field(default_factory=set)
+    deleted_ids: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -74,9 +77,13 @@ _Source = tuple[DatasetName, Items, int]  # an item, by its position in a batch
 
 
 class SampleTracker:
-    """Gives a row an index only when the label that reached the loss is shown to be that item's."""
+    """Gives a row an index only when the label that reached the loss is shown to be that item's.
+
+    deleted_ids: the ids that stand inside the items' labels, but have never reached the loss.
+    """
 
     def __init__(self) -> None:
+        self.deleted_ids: set[int] = set()
         self._calls = 0
         self._windows: dict[DatasetName, _Window] = {}  # the latest to yield is last
         self._heads: defaultdict[int, _Head] = defaultdict(_Head)  # by their number of classes
@@ -104,6 +111,7 @@ class SampleTracker:
             samples = self._by_labels(call) or [self._any_recent()] * len(call)
             if ids and any(each.index is None for each in samples):
                 samples = self._by_ids(ids) or samples
+            self.deleted_ids = set().union(*(head.deleted_ids for head in self._heads.values()))
             window = next(reversed(self._windows.values()))
             window.backlog = max(window.backlog - 1, 0)
         self._calls += 1
@@ -116,6 +124,8 @@ class SampleTracker:
         """Identify the rows by the first rule that explains them, and has enough evidence."""
         head, batches = self._heads[call.batch.classes], self._batches()
         head.calls += 1
+        head.used_ids |= call.used_ids
+        head.deleted_ids -= call.used_ids
         earlier, head.evidence = head.evidence, {}
         may_guess = head.unexplained.bit_count() <= 1  # it is slow, so back off while it fails
         for rule in self._rules(head, call.labels, batches):
@@ -126,7 +136,7 @@ class SampleTracker:
             matches = [
                 _Match(dataset, items, pairing)
                 for dataset, items in batches
-                if (column := _column(items, rule))
+                if (column := _column(items, rule, call.used_ids))
                 if (pairing := pair(counts, column, table, may_guess))
             ]
             if not matches:
@@ -137,6 +147,9 @@ class SampleTracker:
             if _is_proven(rule, evidence, matches, head.calls, is_alone):
                 head.rule, head.unexplained = rule, 0
                 self._drop_batches_before(matches[0])
+                if rule.item_trim == "deleted":
+                    column = matches[0].items.labels[rule.field]
+                    head.deleted_ids |= _inner_ids(column, head.used_ids)
                 return _identities(call, labels, matches, rule, head)
         head.unexplained += 1
         return None
@@ -157,7 +170,9 @@ class SampleTracker:
         for unit, (path, column) in product(("ids", "tokens", "words"), fields.items()):
             is_text = isinstance(column[0], str)
             if unit != ("ids" if is_text else "words"):
-                item_trims = _TRIMS[: 1 if is_text else None if unit == "ids" else 2]
+                item_trims = (
+                    (*_TRIMS, "deleted") if unit == "ids" else _TRIMS[: 1 if is_text else 2]
+                )
                 yield from (_Rule(path, unit, *each) for each in product(item_trims, row_trims))
 
     def _drop_batches_before(self, match: _Match) -> None:
@@ -189,12 +204,26 @@ class SampleTracker:
         return SampleIdentity(dataset, candidates=sorted(indices))  # type: ignore[arg-type]
 
 
-def _column(items: Items, rule: _Rule) -> Sequence[Tokens] | None:
+def _column(items: Items, rule: _Rule, used_ids: set[int]) -> Sequence[Tokens] | None:
     """Return the tokens that `rule` reads from each item, or None if it does not apply."""
     column = items.labels.get(rule.field)
     if column and rule.unit == "words":
         return [tuple(str(text).split()) for text in column]
+    if column and rule.item_trim == "deleted":
+        is_plausible = 0 < len(set().union(*column) - used_ids) <= _MOST_DELETED
+        return (
+            [tuple(id for id in ids if id in used_ids) for ids in column] if is_plausible else None
+        )
     return column and _trimmed(column, rule.item_trim)
+
+
+def _inner_ids(column: Sequence[Tokens], used_ids: set[int]) -> set[int]:
+    """Return the unused ids that stand between two used ones. Negative ids are markers."""
+    found: set[Any] = set()
+    for ids in column:
+        used = [position for position, id in enumerate(ids) if id in used_ids]
+        found.update(ids[used[0] : used[-1]] if used else ())
+    return {id for id in found - used_ids if id >= 0}
 
 
 def _trimmed(labels: list, trim: str) -> list | None:
@@ -281,12 +310,16 @@ def common_identity(sources: list[_Source], label_field: FieldPath | None = None
     """Return what all the items that a row may be have in common."""
     found = []
     for dataset, items, n in sources:
-        text = column[n] if (column := items.labels.get(label_field)) else None  # type: ignore[arg-type]
-        index, id = items.indices[n] if items.indices else None, items.ids[n] if items.ids else None
-        found.append(SampleIdentity(dataset, index, id, text if isinstance(text, str) else None))
-    if len(set(found)) == 1:
+        labels = items.labels.get(label_field)  # type: ignore[arg-type]
+        texts = labels if labels and isinstance(labels[n], str) else items.texts
+        columns: Any = items.indices, items.ids, texts, items.paths
+        index, id, text, path = [each[n] if each else None for each in columns]
+        found.append(SampleIdentity(dataset, index, id, text, (), path))
+    if len(found) == 1:
         return found[0]
-    datasets, indices, ids, texts, _ = map(set, zip(*found, strict=True))
-    name, id, text = (each.pop() if len(each) == 1 else None for each in (datasets, ids, texts))
-    candidates = sorted(indices) if name and None not in indices else ()
-    return SampleIdentity(name, None, id, text, candidates)
+    values = [set(each) for each in zip(*found, strict=True)]
+    shared = SampleIdentity._make(min(each) if len(each) == 1 else None for each in values)
+    if shared.dataset is None:
+        return shared._replace(index=None)
+    is_listed = shared.index is None and None not in values[1]
+    return shared._replace(candidates=sorted(values[1])) if is_listed else shared

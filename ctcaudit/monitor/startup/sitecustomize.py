@@ -1,9 +1,12 @@
-"""Start the monitor in each Python process under `ctcaudit run`, which puts this on the path.
+"""Start the monitor in each Python process under `ctcaudit run`.
 
-Python imports `sitecustomize` as it starts. This one waits until a framework is imported, so other
-processes pay nothing. It must also work in a Python that is older, or that has no ctcaudit.
+Python imports this as it starts: as `sitecustomize`, since `run` puts this folder on PYTHONPATH,
+and through the installed `ctcaudit.pth`, which still works if a script replaces that variable. It
+waits until a framework is imported, so other processes pay nothing. It must also work in a Python
+that is older, or that has no ctcaudit.
 """
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import json
@@ -11,6 +14,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_IN_PACKAGE = "ctcaudit.monitor.startup.sitecustomize"  # imported first, if by the .pth file
 
 
 class _AfterImport:
@@ -41,14 +45,33 @@ class _AfterImport:
 
 
 def _start(adapter: str, settings: dict) -> None:
+    path = os.path.join(settings["folder"], str(os.getpid()))
+    with contextlib.suppress(OSError), open(path + ".process", "ab") as file:
+        file.write(b"imported a framework")
     try:
         importlib.import_module("ctcaudit.monitor.autostart").start(adapter, **settings)
     except Exception as error:
-        try:
-            with open(os.path.join(settings["folder"], f"{os.getpid()}.failure"), "w") as file:
-                file.write(ascii(f"{sys.executable}: {type(error).__name__}: {error}")[1:-1])
-        except OSError:
-            pass
+        with contextlib.suppress(OSError), open(path + ".failure", "w") as failure:
+            failure.write(ascii(f"{sys.executable}: {type(error).__name__}: {error}")[1:-1])
+
+
+def _announce(folder: str) -> None:
+    """Hold a file open and locked for life, by which `run` knows that this process goes on."""
+    with contextlib.suppress(OSError):
+        file = os.open(os.path.join(folder, f"{os.getpid()}.process"), os.O_CREAT | os.O_WRONLY)
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _hook_imports(settings: dict) -> None:
+    _announce(settings["folder"])
+    for name, adapter in settings.pop("adapters").items():
+        if name in sys.modules:
+            _start(adapter, settings)
+        else:
+            sys.meta_path.insert(0, _AfterImport(name, adapter, settings))  # type: ignore[arg-type]
 
 
 def _run_shadowed_module() -> None:
@@ -59,12 +82,8 @@ def _run_shadowed_module() -> None:
         spec.loader.exec_module(module)
 
 
+if "CTCAUDIT_RUN" in os.environ and (__name__ == _IN_PACKAGE or _IN_PACKAGE not in sys.modules):
+    _hook_imports(json.loads(os.environ["CTCAUDIT_RUN"]))
 if __name__ == "sitecustomize":
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-    _settings = json.loads(os.environ.get("CTCAUDIT_RUN", "{}"))
-    for _name, _adapter in _settings.pop("adapters", {}).items():
-        if _name in sys.modules:
-            _start(_adapter, _settings)
-        else:
-            sys.meta_path.insert(0, _AfterImport(_name, _adapter, _settings))  # type: ignore[arg-type]
     _run_shadowed_module()

@@ -99,7 +99,8 @@ class DryEpochs:
             if drawn and any(samples[row].index is None for row in np.flatnonzero(is_faulty)):
                 alone = alone or [self._run([index]) for index in drawn]
                 samples = self._identify_by_single_runs(call, position, alone, samples)
-            self._monitor.observe(replace(call, samples=samples))
+            call.samples = samples
+            self._monitor.observe(call)
 
     def _identify_by_single_runs(
         self,

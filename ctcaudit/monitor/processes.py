@@ -1,0 +1,71 @@
+"""Start the monitor in every Python process of a program, and collect what those leave behind.
+
+The other side of this is `startup/sitecustomize.py`. Each process keeps its files in one folder.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from ctcaudit.monitor.adapters import ADAPTERS
+from ctcaudit.monitor.journal import read_journals
+from ctcaudit.monitor.run_tally import RunTally
+from ctcaudit.util.wording import counted
+
+_START_SECONDS = 0.1  # for a Python that was started last to announce itself
+_GRACE_SECONDS = 6.0  # a DataLoader's workers take up to 5 s to notice that their parent is gone
+
+
+def environment(folder: Path, **settings: Any) -> dict[str, str]:
+    """Return the environment for a watched program. `settings` are fields of its `Monitor`."""
+    settings |= {"folder": str(folder), "adapters": ADAPTERS}
+    paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    path = os.pathsep.join(filter(None, paths))
+    return {**os.environ, "CTCAUDIT_RUN": json.dumps(settings), "PYTHONPATH": path}
+
+
+def collect(folder: Path, has_ended: bool) -> tuple[RunTally, int]:
+    """Return the tally of all processes so far, and the number of those that called a loss.
+
+    If the program `has_ended`, wait a little for any processes that it left in the background.
+    """
+    left = _wait_for_background(folder) if has_ended else 0
+    tally, processes = read_journals(folder)
+    for why in sorted({path.read_text() for path in folder.glob("*.failure")}):
+        hint = "Install ctcaudit in the environment that the training runs in."
+        tally.add_unchecked(why, f"a process could not be watched: {why}", hint)
+    if left:
+        tally.add_unchecked(
+            "background",
+            f"the program ended, but left {counted(left, 'process', 'processes')} running in the "
+            "background, whose later losses are not seen",
+            "Run the training in the foreground, or end the script with `wait`.",
+        )
+    return tally, processes
+
+
+def _wait_for_background(folder: Path) -> int:
+    """Wait for the remaining processes. Return how many go on, with a framework imported."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while True:
+        time.sleep(_START_SECONDS)
+        running = [path for path in folder.glob("*.process") if _is_running(path)]
+        if not running or time.monotonic() > deadline:
+            return sum(path.stat().st_size > 0 for path in running)
+
+
+def _is_running(path: Path) -> bool:
+    """Return whether a process still holds its file, which is deleted once it does not."""
+    try:
+        if sys.platform != "win32":  # where an open file cannot be deleted in any case
+            import fcntl
+
+            with open(path, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        path.unlink()
+    except OSError as error:
+        return isinstance(error, BlockingIOError | PermissionError)
+    return False
