@@ -4,37 +4,30 @@ import difflib
 import glob
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats import delimited
+from ctcaudit.manifests.formats import arrow, delimited, xml_pages
 from ctcaudit.manifests.formats.registry import (
     BINARY_FORMATS,
     BY_NAME,
     FOLDER_FORMATS,
     FORMAT_NAMES,
+    LOOSE_FORMATS,
     MANIFESTS_IN_A_FOLDER,
     SET_SUFFIXES,
     TABLE_FORMATS,
     TEXT_FORMATS,
     Format,
 )
+from ctcaudit.manifests.formats.text_files import has_media_beside
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.roles import media_kind
-
-_OTHER_FILES = {
-    b"PK\x03\x04": ("a zip file or a spreadsheet", "Unpack it, or save the sheet as CSV."),
-    b"\xd0\xcf\x11\xe0": ("a spreadsheet", "Save the sheet as CSV."),
-    b"\xfd7zXZ": ("compressed with xz", "Pipe it in: xz -dc {} | ctcaudit check -"),
-    b"\x28\xb5\x2f\xfd": ("compressed with zstd", "Pipe it in: zstd -dc {} | ctcaudit check -"),
-    b"BZh91AY": ("compressed with bzip2", "Pipe it in: bzip2 -dc {} | ctcaudit check -"),
-    b"\x93NUMPY": ("a NumPy array", "For scores, use ctcaudit loss."),
-    b"version https://git-lfs": ("a Git LFS pointer", "Run git lfs pull."),
-}
+from ctcaudit.manifests.refusals import REFUSED_SUFFIXES, refuse_other_files
+from ctcaudit.util.wording import quote_word
 
 
 def open_manifests(
@@ -102,15 +95,20 @@ def _gather_sets(names: list[str], format: str | None) -> list[tuple[str, tuple[
 def _open(probe: Probe) -> list[Manifest]:
     wanted = probe.options.format
     if not probe.is_folder:
+        if probe.file_name == xml_pages.METS and probe.path.is_file():  # it stands for its folder
+            return _open(Probe(str(probe.path.parent), probe.options))
         _ = probe.binary  # a missing file is reported as that, whatever its name suggests
-    if probe.is_folder and not any(format.name == wanted for format in FOLDER_FORMATS):
-        format = None if wanted else _first(FOLDER_FORMATS, probe)
-        if format is None:
-            return [
-                each for path in _manifests_in(probe) for each in _open(Probe(path, probe.options))
-            ]
+        format: Format | None = BY_NAME[wanted] if wanted else _recognise(probe)
+    elif wanted:
+        format = next(
+            (each for each in FOLDER_FORMATS + LOOSE_FORMATS if each.name == wanted), None
+        )
     else:
-        format = BY_NAME[wanted] if wanted else _recognise(probe)
+        format = _first(FOLDER_FORMATS + (() if _manifests_in(probe) else LOOSE_FORMATS), probe)
+    if format is None:
+        if not (paths := _manifests_in(probe)):
+            raise _unknown_folder(probe)
+        return [each for path in paths for each in _open(Probe(path, probe.options))]
     if probe.options.header and format not in TABLE_FORMATS:
         raise InputError(
             f"--columns does not apply to {probe.name}, which is read as {format.name}",
@@ -124,21 +122,18 @@ def _recognise(probe: Probe) -> Format:
         return format
     if format := _first(BINARY_FORMATS, probe):
         return format
-    for magic, (kind, hint) in _OTHER_FILES.items():
-        if probe.raw_head.startswith(magic):
-            raise InputError(
-                f"{probe.name} is {kind}, not a manifest", hint.format(shlex.quote(probe.name))
-            )
-    if media := media_kind(probe.name):
-        raise InputError(f"{probe.name} is an {media} file", "Name the manifest that lists it.")
-    if not probe.start:
-        raise InputError(f"{probe.name} is empty", "Check that it is the manifest you meant.")
+    refuse_other_files(probe)
     if format := _first(TABLE_FORMATS if probe.options.header else TEXT_FORMATS, probe):
         return format
     if 8 * probe.raw_head.count(0, 0, 4096) > len(probe.raw_head[:4096]) and b"\0" in probe.start:
         raise InputError(
             f"{probe.name} is a binary file in no known format",
             "Name the manifest that lists the transcripts.",
+        )
+    if has_media_beside(probe.path):
+        raise InputError(
+            f"{probe.name} looks like the transcript of the media file beside it",
+            f"Name its folder, {quote_word(str(probe.path.parent))}, to check all such pairs.",
         )
     raise delimited.no_header(probe)
 
@@ -157,12 +152,21 @@ def _opens(path: str) -> bool:
 def _manifests_in(probe: Probe) -> list[str]:
     for pattern in MANIFESTS_IN_A_FOLDER:
         if found := [path for path in probe.tree if re.fullmatch(pattern, os.path.basename(path))]:
-            return found
+            return [path for path in found if not arrow.is_removed_split(Path(path).parent)]
+    return []
+
+
+def _unknown_folder(probe: Probe) -> InputError:
     tables = (path for path in probe.tree if re.search(r"\.(csv|tsv|jsonl?)(\.gz)?$", path))
     example = next(filter(_opens, islice(tables, 20)), None)
     hint = "Name the manifest itself."
     if example:
-        hint = f"Name the manifest itself, such as {shlex.quote(example)}"
+        hint = f"Name the manifest itself, such as {quote_word(example)}"
+    elif others := probe.files_ending(REFUSED_SUFFIXES):
+        try:
+            _open(Probe(str(others[0]), probe.options))
+        except InputError as error:
+            return error
     elif "image" in map(media_kind, probe.tree):
         hint += " If the images' names are their labels, pass --manifest-format file-names."
-    raise InputError(f"{probe.name} is a folder in no known layout", hint)
+    return InputError(f"{probe.name} is a folder in no known layout", hint)

@@ -1,6 +1,7 @@
 """Measure and load audio. A length is what a decoder delivers, not what a header claims."""
 
 import re
+from hashlib import blake2b
 from threading import Event
 
 import numpy as np
@@ -12,7 +13,8 @@ from ctcaudit.media.containers import (
     describe_truncation,
     is_placeholder_size,
 )
-from ctcaudit.media.decoders import XING, Stream, check_soundfile_reads_mp3, open_stream
+from ctcaudit.media.decoders import REENCODE, XING, Stream, check_soundfile_reads_mp3, open_stream
+from ctcaudit.media.quiet import quiet_decoders
 from ctcaudit.media.stored import (
     HEAD_BYTES,
     Measurement,
@@ -29,6 +31,7 @@ CONTAINER_SLACK_SECONDS = 0.25  # a container's duration includes the codec's pa
 _IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*")
 # libsndfile's log is the only place where it gives the size that a WAV declares for its data.
 _WAV_DATA = re.compile(r"\ndata : (\d+)(?: \(should be (\d+)\))?")
+_UNSIZED_WAV_DATA = re.compile(rb"data\0\0\0\0(?!LIST|id3 |ID3 |cue |JUNK|\Z)")  # written to a pipe
 _WAV_BLOCK = re.compile(r"Block Align +: ([1-9]\d*)")
 
 
@@ -38,7 +41,9 @@ def measure_audio(media: MediaBytes, decode: bool, stop: Event) -> Measurement:
     try:
         found = None if decode else _from_header(media)
         return found or _by_decoding(media, stop, in_full=decode)
-    except MediaFault:
+    except MediaFault as fault:
+        if fault.measurement.hint == REENCODE:  # it is complete
+            raise
         if missing := describe_truncation(media) or _describe_missing_frames(media):
             raise truncation_fault(missing) from None
         raise
@@ -55,7 +60,7 @@ def load_audio(
     """
     start, end = segment_seconds or (0.0, np.inf)
     try:
-        with MediaBytes(source) as media, open_stream(media, start) as stream:
+        with quiet_decoders(), MediaBytes(source) as media, open_stream(media, start) as stream:
             wanted = np.round((end - start) * stream.rate)
             blocks, count = [np.zeros(0, np.float32)], 0
             for block in stream.blocks:
@@ -102,19 +107,25 @@ def _from_header(media: MediaBytes) -> Measurement | None:
 
 def _by_decoding(media: MediaBytes, stop: Event, in_full: bool) -> Measurement:
     with open_stream(media) as stream:
-        found = _scan(stream, stop)
+        found = _scan(stream, stop, with_digest=in_full)
         if not found.samples and stream.promised_samples is None:
             raise truncation_fault("it ends before its first sample")
         found = _check_truncation(media, stream, found)
+    if stream.format == "FLAC" and stream.promised_samples is None:
+        raise MediaFault(
+            "states no length in its FLAC header, so soundfile fails on it", hint=REENCODE
+        )
+    if stream.format == "mp3" and not found.code:
+        check_soundfile_reads_mp3(media, found.samples, in_full)
     if not in_full:
-        return found._replace(silent=(), not_finite=())
-    if stream.format == "mp3":
-        check_soundfile_reads_mp3(media, found.samples)
+        return found._replace(digest="", silent=(), not_finite=())
     return found
 
 
 def _check_truncation(media: MediaBytes, stream: Stream, found: Measurement) -> Measurement:
     """Return `found`, marked as truncated if the file declares more than it holds."""
+    if not found.samples and _UNSIZED_WAV_DATA.search(media.head):
+        raise MediaFault("states a data size of 0, so soundfile reads no samples", hint=REENCODE)
     log = stream.sound.extra_info if stream.format in ("WAV", "WAVEX") else ""
     if found.samples and (data := _WAV_DATA.search(log)):
         declared, present = int(data[1]), int(data[2] or data[1])
@@ -174,14 +185,17 @@ def _describe_missing_frames(media: MediaBytes) -> str | None:
         return "it ends inside its FLAC header" if media.size < HEAD_BYTES else None
 
 
-def _scan(stream: Stream, stop: Event) -> Measurement:
+def _scan(stream: Stream, stop: Event, with_digest: bool) -> Measurement:
     """Decode all audio, and record its silent and non-finite runs, for judging segments too."""
     shortest = SHORTEST_SILENCE_SECONDS * stream.rate
     silent, not_finite = [], []
     position = silent_since = channels = 0
+    digest = blake2b(str(stream.rate).encode(), digest_size=16)
     for block in stream.blocks:
         if stop.is_set():
             raise KeyboardInterrupt
+        if with_digest:
+            digest.update(np.ascontiguousarray(block).data)
         if not np.isfinite(block).all():
             broken = np.flatnonzero(~np.isfinite(block).all(axis=1)) + position
             not_finite += _runs(broken, shortest)
@@ -194,7 +208,7 @@ def _scan(stream: Stream, stop: Event) -> Measurement:
         position, channels = position + len(block), block.shape[1]
     if position - silent_since >= shortest or silent_since == 0 < position:
         silent.append((silent_since, position))
-    found = Measurement(position, stream.rate, channels=channels)
+    found = Measurement(position, stream.rate, channels=channels, digest=digest.hexdigest())
     return found._replace(silent=tuple(silent), not_finite=tuple(not_finite))
 
 

@@ -8,7 +8,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.media.stored import Measurement, MediaKind, StoredMedia
 from ctcaudit.util.version import __version__
 
-FILE_NAME = "media-v4.sqlite3"
+FILE_NAME = "media-v5.sqlite3"
 
 
 def prepare_folder(folder: Path) -> None:

@@ -16,6 +16,11 @@ from ctcaudit.media.containers import after_id3
 from ctcaudit.media.stored import HEAD_BYTES, MediaBytes, MediaFault
 
 BLOCK_VALUES = 1 << 18
+REENCODE = "Encode it again, as with ffmpeg -i OLD NEW, which writes a complete header."
+_NO_AUDIO = (
+    "Video frames are not counted. For a model that reads video, state each row's duration or "
+    "frames, and pass --media skip."
+)
 # The tag in an MP3's first frame that states its length.
 XING = re.compile(
     rb"(?:Xing|Info)\0\0\0[\3\7\13\17](?!\0{4})(?P<frames>.{4})(?P<bytes>.{4})", re.DOTALL
@@ -24,7 +29,6 @@ XING = re.compile(
 _FORMATS = {b"RIFF": "WAV", b"fLaC": "FLAC"}  # soundfile is slow to name a format
 _MP3_SYNC = re.compile(rb"\xff[\xe0-\xff]")
 _MP3_SLACK_SAMPLES = 4 * 1152  # decoders differ over the first and last frames
-_UNSIZED_WAV_DATA = re.compile(rb"data\0\0\0\0(?!LIST|id3 |ID3 |cue |JUNK)")  # written to a pipe
 
 # Offset, magic bytes, name, demuxer. FFmpeg is always told the demuxer: otherwise it would
 # take a playlist for audio, and open the URLs in it.
@@ -41,6 +45,8 @@ _FFMPEG_FORMATS = (
     (0, b"FLV\x01", "an FLV file", "flv"),
     (0, b"ajkg", "a Shorten file", "shn"),
     (8, b"AVI ", "an AVI file", "avi"),
+    (0, b"\0\0\1\xba", "an MPEG video", "mpeg"),
+    (0, b"\0\0\1\xb3", "an MPEG video", "mpegvideo"),
     (28, b"Speex", "a Speex file", "ogg"),
     (28, b"\x7fFLAC", "an Ogg FLAC file", "ogg"),
 )
@@ -90,18 +96,20 @@ def open_stream(media: MediaBytes, start_seconds: float = 0.0) -> AbstractContex
     return _open_sndfile(media, xing, start_seconds)
 
 
-def check_soundfile_reads_mp3(media: MediaBytes, samples: int) -> None:
+def check_soundfile_reads_mp3(media: MediaBytes, samples: int, decode: bool) -> None:
     """Raise `MediaFault` if soundfile stops well before the `samples` that FFmpeg counted.
 
-    FFmpeg skips damaged frames, but a trainer that uses soundfile stops at them.
+    soundfile never reads past its estimate of the length. It also stops at damaged frames, which
+    FFmpeg skips, and which only `decode` finds.
     """
     with _open_sndfile(media, None, 0.0) as stream:
-        read, estimate = sum(map(len, stream.blocks)), stream.sound.frames
+        estimate = stream.sound.frames
+        read = sum(map(len, stream.blocks)) if decode else estimate
+    stops = f"soundfile stops after {read / stream.rate:.3f} s of its {samples / stream.rate:.3f} s"
     if read < min(samples, estimate) - _MP3_SLACK_SAMPLES:
-        raise MediaFault(
-            f"is damaged: soundfile stops after {read / stream.rate:.3f} s "
-            f"of its {samples / stream.rate:.3f} s"
-        )
+        raise MediaFault(f"is damaged: {stops}")
+    if estimate < samples - max(_MP3_SLACK_SAMPLES, samples // 100):
+        raise MediaFault(f"has no tag that states its length, so {stops}", hint=REENCODE)
 
 
 @contextmanager
@@ -149,10 +157,7 @@ def _promised_by_mp3(sound: Any, xing: re.Match[bytes] | None) -> int | None:
 
 
 def _sndfile_input(media: MediaBytes) -> bytes | BinaryIO:
-    """Return a path or a file object from which libsndfile reads every sample."""
-    if media.head.startswith(b"RIFF") and _UNSIZED_WAV_DATA.search(media.head):
-        content = _UNSIZED_WAV_DATA.sub(b"data\xff\xff\xff\xff", media.read_at(0, media.size), 1)
-        return MediaBytes(content).buffered()
+    """Return the path or the file object to give to libsndfile."""
     if media.path and media.path.lower().endswith((".wav", ".flac", ".mp3", ".ogg", ".opus")):
         return os.fsencode(media.path)  # the fastest way, but other names can pass for raw samples
     return media.buffered()
@@ -201,6 +206,8 @@ def _open_ffmpeg(file: BinaryIO, name: str, demuxer: str, start_seconds: float) 
     try:
         with av.open(file, "r", format=demuxer, metadata_errors="ignore") as container:
             stream = container.streams.audio[0] if container.streams.audio else None
+            if stream is None and container.streams.video:
+                raise MediaFault("is a video with no audio track", hint=_NO_AUDIO)
             if stream is None or stream.codec_context is None or not stream.rate:
                 raise MediaFault(f"is {name} with no audio that can be decoded")
             promised = None

@@ -1,13 +1,15 @@
 """Measure and load images with Pillow."""
 
 import io
-import warnings
+from collections.abc import Sequence
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.media.containers import describe_shortfall, describe_truncation
+from ctcaudit.media.quiet import quiet_decoders
 from ctcaudit.media.stored import (
     Measurement,
     MediaBytes,
@@ -28,27 +30,55 @@ _TIFF_DATA_TAGS = ((273, 279), (324, 325))  # the offsets and sizes of strips, a
 def measure_image(media: MediaBytes, decode: bool) -> Measurement:
     """Measure an image. Without `decode`, pixels are decoded only to rule out truncation."""
     refuse_placeholder_file(media.head)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")  # the finding says what is wrong
-        image = _open(media)
-        found = Measurement(width=image.width, height=image.height)
-        if (declared := _declared_size(image)) > media.size:
-            return found.truncated(describe_shortfall(media.size, declared))
-        if image.format == "PNG":
-            if not decode and _is_plain_png(media, image):
-                return found
-            image, decode = _open(media), True  # verifying has used it up
-        elif image.format in ("JPEG", "MPO") and not decode:
-            image.draft("L", (1, 1))  # nothing else shows a cut, and an eighth of the size is quick
-            decode = True
-        try:
-            if decode:
-                image.load()
-        except Exception as error:  # the plugins raise many kinds
-            if "truncated" in str(error).lower():
-                return found.truncated("its pixel data ends early")
-            raise MediaFault(f"cannot be decoded: {error}") from None
-        return found._replace(rotated=_is_rotated(image))
+    image, in_full = _open(media), decode
+    found = Measurement(width=image.width, height=image.height)
+    if (declared := _declared_size(image)) > media.size:
+        return found.truncated(describe_shortfall(media.size, declared))
+    if image.format == "PNG":
+        if not decode and _is_plain_png(media, image):
+            return found
+        image, decode = _open(media), True  # verifying has used it up
+    elif image.format in ("JPEG", "MPO") and not decode:
+        image.draft("L", (1, 1))  # nothing else shows a cut, and an eighth of the size is quick
+        decode = True
+    try:
+        if decode:
+            image.load()
+    except Exception as error:  # the plugins raise many kinds
+        if "truncated" in str(error).lower():
+            return found.truncated("its pixel data ends early")
+        raise MediaFault(f"cannot be decoded: {error}") from None
+    found = found._replace(rotated=_is_rotated(image))
+    if not in_full:
+        return found
+    pixels = image.convert("RGBA") if image.mode == "P" else image  # indices are not colours
+    digest = blake2b(f"{pixels.mode} {pixels.size}".encode() + pixels.tobytes(), digest_size=16)
+    return found._replace(digest=digest.hexdigest(), uniform=_is_uniform(pixels))
+
+
+def uniform_boxes(
+    source: StoredMedia, boxes: Sequence[tuple[float, float, float, float]]
+) -> list[bool]:
+    """Return whether each (x, y, width, height) box of an image has only one colour.
+
+    All are False if the image cannot be read, or if an EXIF rotation leaves the boxes ambiguous.
+    """
+    try:
+        with MediaBytes(source) as media, quiet_decoders():
+            image = _open(media)
+            image.load()
+    except Exception:  # measuring the image reports the cause
+        return [False] * len(boxes)
+    if _is_rotated(image):
+        return [False] * len(boxes)
+    limits = [image.width, image.height] * 2
+    corners = (np.clip([x, y, x + width, y + height], 0, limits) for x, y, width, height in boxes)
+    return [_is_uniform(image.crop(tuple(box))) for box in corners]
+
+
+def _is_uniform(image: Any) -> bool:
+    pixels = np.asarray(image.convert("L") if image.mode == "1" else image)
+    return bool((pixels == pixels[:1, :1]).all())
 
 
 def load_image(source: StoredMedia, upright: bool) -> Any:
@@ -56,7 +86,7 @@ def load_image(source: StoredMedia, upright: bool) -> Any:
     from PIL import Image, ImageOps
 
     try:
-        with MediaBytes(source) as media, warnings.catch_warnings(action="ignore"):
+        with MediaBytes(source) as media, quiet_decoders():
             image = _open(media)
             image.load()
             image = ImageOps.exif_transpose(image) if upright else image

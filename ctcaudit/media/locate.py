@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 
 from ctcaudit.media.measure import Measurer
-from ctcaudit.media.stored import ByteRange, Measurement, MediaKind, is_remote
+from ctcaudit.media.stored import LFS_POINTER, ByteRange, Measurement, MediaKind, is_remote
 
+_FEW_PATHS = 1000  # up to this many, asking for each file is cheaper than listing their folders
 _MEMBER = re.compile(r"(.+\.(?:zip|tar)):(\d{1,18}):(\d{1,18})")  # its offset and size, in bytes
 
 
@@ -19,7 +22,7 @@ class Locator:
     base:    the folder that relative paths start from, as it is shown to the user.
     root:    the same folder, absolute and with a final separator.
     forms:   an absolute prefix and a suffix to put around a path; the likeliest first.
-    found_file: a file that was found, if any was.
+    found_file: a file that was found, if any was. A Git LFS pointer does not count.
     """
 
     base: str
@@ -63,26 +66,53 @@ def find_base(
     local = [path for path in paths if not is_remote(path)]
     relative = [path for path in local if not os.path.isabs(_join("", path))]
     for base in bases:
-        if (locator := _try_base(relative, base, folders, suffixes)).found_file:
+        locator, has_files = _try_base(relative, base, folders, suffixes)
+        if has_files:
             return locator
-    return _try_base(local, bases[0], folders, suffixes)
+    return _try_base(local, bases[0], folders, suffixes)[0]
 
 
 def _try_base(
     paths: Sequence[str], base: Path, folders: Sequence[str], suffixes: Sequence[str]
-) -> Locator:
+) -> tuple[Locator, bool]:
+    """Return the locator for one base, and whether any file exists, if only as a pointer."""
     root = os.path.join(base.absolute(), "")
     prefixes = [os.path.join(root, folder, "") for folder in folders]
     forms = [(prefix, suffix) for prefix in prefixes for suffix in suffixes or [""]]
-    found_files = {form: _first_existing(paths, form) for form in forms}
-    forms.sort(key=lambda form: found_files[form] is None)
-    return Locator(str(base), root, tuple(forms), found_files[forms[0]])
+    exists = os.path.lexists if len(paths) <= _FEW_PATHS else _listing_test()
+    used = [form for form in forms if any(map(exists, _files(paths, form)))]
+    files = (file for form in used for file in _files(paths, form) if exists(file))
+    found = next(filterfalse(_is_lfs_pointer, files), None)
+    return Locator(str(base), root, tuple(dict.fromkeys(used + forms)), found), bool(used)
 
 
-def _first_existing(paths: Sequence[str], form: tuple[str, str]) -> str | None:
+def _files(paths: Sequence[str], form: tuple[str, str]) -> Iterator[str]:
     sources = (_source(path, *form) for path in paths)
-    files = (source if isinstance(source, str) else source.path for source in sources)
-    return next(filter(os.path.lexists, files), None)
+    return (source if isinstance(source, str) else source.path for source in sources)
+
+
+def _listing_test() -> Callable[[str], bool]:
+    """Return a test like `os.path.lexists` that lists each folder once, for many absent files."""
+
+    @cache
+    def names_in(folder: str) -> set[str]:
+        try:
+            return set(map(str.lower, os.listdir(folder)))
+        except (OSError, ValueError):
+            return set()
+
+    def exists(path: str) -> bool:
+        folder, name = os.path.split(path)
+        return name.lower() in names_in(folder) and os.path.lexists(path)
+
+    return exists
+
+
+def _is_lfs_pointer(path: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(LFS_POINTER)) == LFS_POINTER
 
 
 def _source(path: str, prefix: str, suffix: str) -> str | ByteRange:

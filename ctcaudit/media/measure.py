@@ -14,6 +14,7 @@ from typing import TypeVar
 from ctcaudit.media.audio import measure_audio
 from ctcaudit.media.cache import FILE_NAME, cache_key, pack, unpack
 from ctcaudit.media.images import measure_image
+from ctcaudit.media.quiet import quiet_decoders
 from ctcaudit.media.stored import (
     Measurement,
     MediaBytes,
@@ -44,7 +45,7 @@ def measure(
 ) -> Measurement:
     """Measure one file. A fault in it is reported in the result, not raised."""
     try:
-        with MediaBytes(source, status) as media:
+        with quiet_decoders(), MediaBytes(source, status) as media:
             if kind == "audio":
                 return measure_audio(media, decode, stop)
             return measure_image(media, decode)
@@ -75,10 +76,11 @@ class Measurer:
 
     def measure_all(self, kind: MediaKind, sources: Sequence[StoredMedia]) -> list[Measurement]:
         """Return the measurement of each source, in order."""
-        if self.cache is not None:
-            return self._measure_with_cache(kind, sources, self.cache)
         decode, stop = self.decode, self.stop
-        return self._map(lambda n: measure(kind, sources[n], decode, None, stop), len(sources))
+        with quiet_decoders():  # once for all the files, which is faster
+            if self.cache is not None:
+                return self._measure_with_cache(kind, sources, self.cache)
+            return self._map(lambda n: measure(kind, sources[n], decode, None, stop), len(sources))
 
     def without_progress(self) -> "Measurer":
         """Return a copy that does not report progress."""

@@ -12,6 +12,7 @@ Runs = tuple[tuple[int, int], ...]
 
 HEAD_BYTES = 1024
 UNKNOWN = -1
+LFS_POINTER = b"version https://git-lfs"
 
 _KALDI_PLACE = re.compile(r"\.ark:\d+(\[.*\])?$")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
@@ -35,7 +36,9 @@ class Measurement(NamedTuple):
                 stop, since another remedy follows it.
     transient:  the fault can be fixed without touching the file, so it is never cached.
     rotated:    an EXIF tag asks to swap `width` and `height`, which are what Pillow reports.
-    silent:     [start, stop) runs of samples that are exactly 0. Found only by decoding.
+    digest:     a hash of the samples and their rate, or of the pixels. Found only by decoding.
+    uniform:    all pixels have one colour. Likewise.
+    silent:     [start, stop) runs of samples that are exactly 0. Likewise.
     not_finite: runs that hold NaN or infinite samples. Likewise.
     """
 
@@ -49,6 +52,8 @@ class Measurement(NamedTuple):
     hint: str = ""
     transient: bool = False
     channels: int = UNKNOWN
+    digest: str = ""
+    uniform: bool = False
     silent: Runs = ()
     not_finite: Runs = ()
 
@@ -187,7 +192,7 @@ def refuse_placeholder_file(head: bytes) -> None:
     start = head[:200].lstrip().lower()
     if not head:
         raise MediaFault("is empty")
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise MediaFault(
             "is a Git LFS pointer: its content was never fetched", hint="Run 'git lfs pull'."
         )

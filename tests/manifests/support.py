@@ -319,6 +319,30 @@ DATASETS = {
         {"1.gt.txt": "see me\n", "1.bin.png": "", "2.gt.txt": "bookkeeper"},
         {"line": 1, "id": "1", "image": "1.bin.png"},
     ),
+    "text-pairs": (
+        ".",
+        {"s/1.lab": "see me\n", "s/1.wav": "", "s/2.txt": "bookkeeper", "s/2.flac": ""},
+        {"line": 1, "id": "s/1", "audio": "s/1.wav"},
+    ),
+    "media-list": (
+        "train.files",
+        {
+            "train.files": "gt/1.nrm.png\ngt/2.png\n",
+            "gt/1.gt.txt": "see me\n",
+            "gt/1.nrm.png": "",
+            "gt/2.gt.txt": "bookkeeper\r\n",
+        },
+        {"line": 1, "id": "1", "image": "1.nrm.png"},
+    ),
+    "stm": (
+        "talk.stm",
+        {
+            "talk.stm": ";; a comment\ntalk A ann 0.5 3.0 <o,f0,female> see me\n"
+            "talk A gap 3.0 4.0 <o,,> ignore_time_segment_in_scoring\ntalk 1 bo 4 5.5 bookkeeper\n"
+        },
+        {"line": 2, "id": "talk-A-ann-0.5", "audio": "talk", "offset": 0.5, "duration": 2.5}
+        | {"channel": 0},
+    ),
     "page": (
         "p.xml",
         {"p.xml": page(page_line("u1", "see me"), page_line("u2", "bookkeeper"))},
@@ -330,6 +354,7 @@ DATASETS = {
             "crop_height": 40,
             "crop_x": 10,
             "crop_y": 5,
+            "polygon": "10,5 210,7 208,45 12,44",
         },
     ),
     "alto": (

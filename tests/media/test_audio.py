@@ -98,14 +98,24 @@ def test_random_files_match_soundfile(format):
 
 def test_a_flac_with_thousands_of_frames():
     content = encode(np.zeros(4096 * 2100 + 5, np.int16), "FLAC")
-    assert_whole(flac_without_total(content), 4096 * 2100 + 5, False)
+    assert_whole(content, 4096 * 2100 + 5, False)
 
 
 @BOTH_MODES
-@pytest.mark.parametrize("size", [0, 0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000])
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000])
 def test_a_streamed_wav_takes_its_length_from_the_file(size, decode):
     content, field = encode(signal()), size.to_bytes(4, "little")
     assert_whole(content[:4] + field + content[8:40] + field + content[44:], SAMPLES, decode)
+
+
+@BOTH_MODES
+def test_a_wav_of_which_soundfile_reads_nothing_is_unreadable(decode):
+    content = encode(signal())
+    unsized = content[:40] + bytes(4) + content[44:]
+    assert len(decoded_by_soundfile(unsized)) == 0
+    assert "soundfile reads no samples" in measure("audio", unsized, decode).problem
+    note = b"JUNK\x0c\0\0\0metadata\0\0\0\0"
+    assert_whole(content[:36] + note + content[36:], SAMPLES, decode)
 
 
 def test_chunks_around_the_data_are_not_samples():
@@ -118,7 +128,9 @@ def test_chunks_around_the_data_are_not_samples():
 @BOTH_MODES
 def test_a_flac_without_a_total(decode):
     content = flac_without_total(encode(signal(), "FLAC"))
-    assert_whole(content, SAMPLES, decode)
+    with pytest.raises((ValueError, RuntimeError, MemoryError)):
+        soundfile.read(io.BytesIO(content))
+    assert "soundfile fails" in measure("audio", content, decode).problem
     assert measure("audio", content[:-500], decode).code == "truncated-media"
 
 
@@ -175,12 +187,15 @@ def test_every_small_cut_of_a_compressed_wav_is_caught():
 
 @BOTH_MODES
 @pytest.mark.parametrize("loud", [slice(0, 8000), slice(-8000, None)], ids=["start", "end"])
-def test_an_mp3_without_xing_is_counted(loud, decode):
+def test_an_mp3_without_xing_is_counted_unless_soundfile_stops_early(loud, decode):
     data = np.zeros((SAMPLES, 1), np.float32)
     data[loud] = signal(8000)
     content = without_xing(encode(data, "MP3", bitrate_mode="VARIABLE", compression_level=0.1))
     assert soundfile.info(io.BytesIO(content)).frames != 49_536
-    assert_whole(content, 49_536, decode)
+    if len(decoded_by_soundfile(content)) < 40_000:
+        assert "soundfile stops after" in measure("audio", content, decode).problem
+    else:
+        assert_whole(content, 49_536, decode)
     assert len(load_audio(content)[0]) == decoded_by_ffmpeg(content) == 49_536
 
 
@@ -260,7 +275,7 @@ def test_decoding_finds_damage_inside_a_flac():
 
 def test_an_intact_mp3_is_read_in_silence(capfd):
     content = encode(signal(600_000), "MP3")
-    assert measure("audio", content) == measure("audio", content, decode=True)
+    assert measure("audio", content) == measure("audio", content, True)._replace(digest="")
     np.testing.assert_array_equal(
         load_audio(content, (20, 21))[0], decoded_by_soundfile(content)[320_000:336_000]
     )
@@ -289,3 +304,34 @@ def test_load_audio_gives_one_side_of_a_call():
     np.testing.assert_array_equal(load_audio(content, channel=1)[0], data[:, 1])
     with pytest.raises(InputError, match="has no channel 2"):
         load_audio(content, channel=2)
+
+
+def test_the_digest_follows_the_samples_and_not_the_container():
+    data = (signal() * 30_000).astype(np.int16)
+    contents = encode(data), encode(data, "FLAC"), encode(data[::-1]), encode(data, rate=8000)
+    wav, flac, *others = (measure("audio", content, decode=True).digest for content in contents)
+    assert wav == flac
+    assert len({wav, *others}) == 3
+    assert measure("audio", contents[0]).digest == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="C's stderr cannot be replaced there")
+def test_what_the_decoder_prints_about_a_damaged_mp3_is_hidden(capfd):
+    content = encode(signal(), "MP3")
+    damaged = content[:4000] + bytes(300) + content[4300:]
+    measure("audio", damaged, decode=True)
+    assert capfd.readouterr().err == ""
+    decoded_by_soundfile(damaged)
+    assert capfd.readouterr().err
+
+
+def test_a_video_without_sound_is_named():
+    av, file = pytest.importorskip("av"), io.BytesIO()
+    with av.open(file, "w", format="mpeg") as movie:
+        stream = movie.add_stream("mpeg1video", rate=25, width=32, height=32)
+        for _ in range(30):
+            movie.mux(stream.encode(av.VideoFrame(32, 32, "yuv420p")))
+        movie.mux(stream.encode())
+    found = measure("audio", file.getvalue())
+    assert found.problem == "is a video with no audio track"
+    assert "--media skip" in found.hint

@@ -5,6 +5,7 @@ import zlib
 import pytest
 from PIL import Image, ImageOps
 
+from ctcaudit.media.images import uniform_boxes
 from ctcaudit.media.measure import measure
 from tests.media.clips import picture
 
@@ -71,3 +72,27 @@ def test_decoding_finds_damage_inside_a_png():
 
 def test_postscript_is_never_run():
     assert "does not run" in measure("image", picture("EPS"), decode=True).problem
+
+
+def saved(image, format="PNG"):
+    file = io.BytesIO()
+    image.save(file, format)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "I;16"])
+def test_an_image_or_a_box_of_one_colour(mode):
+    image = Image.new("L", (60, 20), 255)
+    assert measure("image", saved(image.convert(mode)), decode=True).uniform
+    image.putpixel((40, 10), 0)
+    content = saved(image.convert(mode))
+    assert not measure("image", content, decode=True).uniform
+    boxes = [(0, 0, 40, 20), (0, 0, 41, 20), (45, -5, 99, 99), (70, 0, 5, 5)]
+    assert uniform_boxes(content, boxes) == [True, False, True, True]
+    assert uniform_boxes(content[:30], boxes) == [False] * 4
+
+
+def test_the_digest_follows_the_pixels_and_not_the_format():
+    contents = picture(), picture("BMP"), picture(size=(32, 400))
+    png, bmp, turned = (measure("image", content, decode=True).digest for content in contents)
+    assert png == bmp != turned

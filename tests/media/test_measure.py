@@ -8,6 +8,7 @@ import pytest
 
 from ctcaudit.media import measure as measuring
 from ctcaudit.media.cache import FILE_NAME
+from ctcaudit.media.locate import find_base
 from ctcaudit.media.measure import Measurer, measure
 from ctcaudit.media.stored import ByteRange
 from tests.media.clips import encode, picture, signal, write_wav
@@ -162,3 +163,15 @@ def test_a_locked_cache_does_not_stop_the_run(clips, tmp_path, monkeypatch):
     assert lengths(Measurer(cache=tmp_path, notice=notices.append), clips) == [*range(100, 400)]
     assert "without the cache" in notices[0]
     other.close()
+
+
+@pytest.mark.parametrize("absent", [0, 2000])
+def test_a_git_lfs_pointer_locates_the_folder_but_is_not_a_found_file(tmp_path, absent):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.wav").write_text("version https://git-lfs.github.com/spec/v1\n")
+    paths = [*(f"gone/{number}.wav" for number in range(absent)), "a.wav", "b.wav"]
+    bases = [tmp_path, tmp_path / "data"]
+    locator = find_base(paths, bases, [""], [])
+    assert (locator.base, locator.found_file) == (str(bases[1]), None)
+    (tmp_path / "data/b.wav").write_bytes(encode(signal(9)))
+    assert find_base(paths, bases, [""], []).found_file == str(tmp_path / "data/b.wav")

@@ -38,6 +38,15 @@ def is_saved_dataset(probe: Probe) -> bool:
     return (folder / STATE).is_file() and (folder / INFO).is_file()
 
 
+def is_removed_split(folder: Path) -> bool:
+    """Return whether a folder is left over from a split that a `DatasetDict` no longer has."""
+    index = folder.parent / "dataset_dict.json"
+    if not index.is_file():
+        return False
+    splits = read_json_object(index).get("splits")
+    return isinstance(splits, list) and folder.name not in splits
+
+
 def open_arrow(probe: Probe, format: str) -> Manifest:
     """Open one Arrow file. Only the columns that have a role are converted."""
     path = probe.binary.path

@@ -1,12 +1,14 @@
 """Shared ways to open a format: one sample on each line, or one small file for each item."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
@@ -22,10 +24,13 @@ from ctcaudit.manifests.parsing.python_rows import (
     parse_lines,
     read_lines,
     rows_to_table,
+    split_id,
 )
 from ctcaudit.manifests.parsing.roles import PreferredColumns
 from ctcaudit.manifests.writing.editors import edit_line
-from ctcaudit.manifests.writing.storage import TextFile
+from ctcaudit.manifests.writing.file_copies import FileCopies, Rewriter
+from ctcaudit.manifests.writing.selection import Selection
+from ctcaudit.manifests.writing.storage import IdList, Storage, TextFile
 
 # Takes a file, and its path from the dataset's folder.
 FileParser = Callable[[Path, Path], Iterable[Row]]
@@ -36,58 +41,55 @@ _ROWS_SEEN = 200
 def open_files(
     probe: Probe,
     format: str,
-    paths: list[Path],
-    parse: FileParser,
+    files: Mapping[Path, FileParser],
     notes: tuple[str, ...] = (),
     preferred: PreferredColumns | None = None,
-    encoding: str | None = None,
     extras: tuple[str, ...] = (),
+    rewrite: Rewriter | None = None,
+    plain: Storage | None = None,
+    companions: tuple[Path, ...] = (),
+    **details: Any,
 ) -> Manifest:
-    """Open all `paths` as one manifest, parsing each with the picklable function `parse`.
+    """Open many files as one manifest. `files` maps each to a picklable function that parses it.
 
-    The manifest gets the columns `extras` if one of its first rows has a value for `extras[0]`.
+    With `rewrite`, corrected copies can be written: see `FileCopies`, also for `companions`.
+    `plain` is the storage of a list that named the files.
     """
-    if not paths:
+    if not files:
         raise InputError(f"{probe.name} has no {format} files", "Check --manifest-format.")
     folder = probe.path if probe.is_folder else probe.binary.folder
-    if probe.siblings:
-        folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))
-    rows = list(islice(_rows(paths, folder, parse), _ROWS_SEEN))
-    require_readable_row(probe.name, format, rows)
+    if probe.siblings or plain:
+        folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in files]))
+    items = list(files.items())
+    rows = list(islice((row for row in _rows(items, folder) if not row.problem), _ROWS_SEEN))
+    require_readable_row(probe.name, format, rows or list(islice(_rows(items, folder), 1)))
     converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
-    if extras and any(row.values.get(extras[0]) for row in rows):
-        converter = converter.with_extras(*extras)
-    shards = partial(_shards, paths, folder, parse, converter)
-    return probe.manifest(
-        format,
-        converter,
-        shards,
-        notes,
-        folder=folder,
-        files=tuple(paths),
-        size=len(paths),
-        encoding=encoding,
-    )
+    converter = converter.with_extras(*extras)
+
+    def shards() -> Iterator[Shard]:
+        for start in range(0, len(items), _FILES_PER_SHARD):
+            some = items[start : start + _FILES_PER_SHARD]
+            yield Shard(partial(_read, some, folder, converter), len(some))
+
+    if rewrite:
+        suffixes = details.get("media_suffixes", ())
+        copies = FileCopies(shards, folder, rewrite, plain or IdList(), suffixes, companions)
+        details["storage"] = copies
+    named = [probe.binary.path] if plain else []
+    details |= {"folder": folder, "files": (*named, *files), "size": len(files)}
+    return probe.manifest(format, converter, shards, notes, **details)
 
 
-def _shards(
-    paths: list[Path], folder: Path, parse: FileParser, converter: Converter
-) -> Iterator[Shard]:
-    for start in range(0, len(paths), _FILES_PER_SHARD):
-        some = paths[start : start + _FILES_PER_SHARD]
-        yield Shard(partial(_read, some, folder, parse, converter), len(some))
+def _read(files: list[tuple[Path, FileParser]], folder: Path, converter: Converter) -> pa.Table:
+    return rows_to_table(list(_rows(files, folder)), converter)
 
 
-def _read(paths: list[Path], folder: Path, parse: FileParser, converter: Converter) -> pa.Table:
-    return rows_to_table(list(_rows(paths, folder, parse)), converter)
-
-
-def _rows(paths: Iterable[Path], folder: Path, parse: FileParser) -> Iterator[Row]:
+def _rows(files: list[tuple[Path, FileParser]], folder: Path) -> Iterator[Row]:
     """Yield the rows of each file. A file that cannot be read yields one bad row."""
-    for path in paths:
+    for path, parse in files:
         try:
             if not path.is_file():
-                raise BadRow("is not a regular file")
+                raise BadRow("is not a regular file" if os.path.lexists(path) else "does not exist")
             rows = list(parse(path, Path(os.path.relpath(path, folder))))
         except BadRow as error:
             rows = [Row(None, {}, error.problem)]
@@ -98,6 +100,19 @@ def _rows(paths: Iterable[Path], folder: Path, parse: FileParser) -> Iterator[Ro
         yield from (row._replace(file=str(path)) for row in rows)
 
 
+def rewrite_lines(
+    encoding: str | None,
+    parse: LineParser,
+    path: Path,
+    rows: Selection,
+    lines: np.ndarray,
+    output: BinaryIO,
+) -> None:
+    """Copy a file that has a sample on each line. Given its first two arguments, a `Rewriter`."""
+    edit = partial(edit_line, parse, ["text"], str)
+    rows.copy_lines(InputFile.open_text(path, encoding), lines, output, edit)
+
+
 def open_lines(
     probe: Probe,
     format: str,
@@ -106,6 +121,7 @@ def open_lines(
     preferred: PreferredColumns | None = None,
     skip: int = 0,
     escape: Callable[[str], str] = str,
+    extras: tuple[str, ...] = (),
     **details: Any,
 ) -> Manifest:
     """Open a file with one sample on each line, after `skip` header lines.
@@ -116,6 +132,7 @@ def open_lines(
     rows = list(parse_lines(((n, line) for n, line in probe.lines if n > skip), parse))
     require_readable_row(probe.name, format, rows)
     converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
+    converter = converter.with_extras(*extras)
     if any('""' in str(row.values.get(converter.roles.get("text", ""))) for row in rows):
         notes += ("doubled quotes count twice, as this format has no quoting",)
     file = probe.text
@@ -142,3 +159,10 @@ def require_readable_row(name: str, format: str, rows: list[Row]) -> None:
             f"{place}: no row can be read as {format}; the first {first.problem}",
             hint_of(first.problem) or "Repair the file, or name its format with --manifest-format.",
         )
+
+
+def has_ids(lines: list[str]) -> bool:
+    """Return whether the first words of these lines can be ids: mostly distinct, and no times."""
+    keys = [split_id(line)[0] for line in lines]
+    times = [key for key in keys if re.fullmatch(r"\[?\d+[.:][\d.:,]*\]?", key)]
+    return 2 * len(set(keys)) >= min(len(keys), 100) and 2 * len(times) < len(keys)

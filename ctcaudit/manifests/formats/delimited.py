@@ -117,7 +117,7 @@ def no_header(probe: Probe) -> InputError:
     return InputError(
         f"{probe.name} is in no known format, and line {line} names no known column: {shown(text)}",
         "If that is a header, pass --column text=NAME. If there is none, name the columns, as in "
-        "--columns audio,text. Or pass --manifest-format.",
+        "--columns audio,text or --columns id,text. Or pass --manifest-format.",
     )
 
 

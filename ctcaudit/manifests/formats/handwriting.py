@@ -1,15 +1,15 @@
-"""Handwriting datasets: IAM's `lines.txt` and `words.txt`, and PyLaia's token tables."""
+"""IAM's `lines.txt`, `sentences.txt` and `words.txt`, and PyLaia's token tables."""
 
 import re
 from operator import methodcaller
 
-from ctcaudit.manifests.formats.common import open_lines
+from ctcaudit.manifests.formats.common import has_ids, open_lines
 from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, split_id
 from ctcaudit.manifests.parsing.roles import media_kind
 
-_START = r"(?P<id>(?P<form>(?P<group>\w+)-\w+)-\S+) (?:ok|err) -?\d+ "
+_START = r"(?P<id>(?P<form>(?P<group>\w+)-\w+)-\S+) (?P<sentence>\d+ )?(?:ok|err?) -?\d+ "
 _BOX = r"-?\d+ -?\d+ (?P<width>-?\d+) (?P<height>-?\d+)"
 _LINE = re.compile(rf"{_START}-?\d+ {_BOX}(?: (?P<text>.*))?")
 _WORD = re.compile(rf"{_START}{_BOX} \S+ (?P<text>.*)")
@@ -23,8 +23,9 @@ def is_iam(probe: Probe) -> bool:
 
 
 def open_iam(probe: Probe, format: str) -> Manifest:
-    """Open an IAM list. Its images are in `lines/` or `words/`, in a folder for each form."""
-    kind = "lines" if any(_LINE.fullmatch(line) for _, line in probe.lines) else "words"
+    """Open an IAM list. Its images are in `lines/`, `sentences/` or `words/`, by form."""
+    first = next(filter(None, (_LINE.fullmatch(line) for _, line in probe.lines)), None)
+    kind = "words" if first is None else "sentences" if first["sentence"] else "lines"
     notes = ("| is read as a space; rows marked err are included",)
     escape = methodcaller("replace", " ", "|")
     return open_lines(
@@ -52,6 +53,8 @@ def is_pylaia(probe: Probe) -> bool:
         return False
     if probe.options.token_tables:
         return True
+    if not has_ids(rows):
+        return False
     texts = [split_id(row)[1] for row in rows]
     tokens = [token for text in texts for token in text.split()]
     single = sum(len(token) == 1 or (token[0], token[-1]) == ("<", ">") for token in tokens)

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.common import open_lines
+from ctcaudit.manifests.formats.common import has_ids, open_lines
+from ctcaudit.manifests.formats.text_files import has_media_beside
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, changed_input
@@ -29,6 +30,7 @@ from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
     FIRST_ROWS,
     Row,
+    parse_id_and_text,
     row_shards,
     split_id,
     valid_text,
@@ -49,6 +51,8 @@ _COLUMNS = {  # file: the columns that it gives
 }
 _PREFERRED = {"audio": ["wav.scp"], "features": ["utt2num_frames"], "samples": ["utt2num_samples"]}
 _ID_AND_TEXT = re.compile(r"(?=\S*\d)[^\s,;|\"]+([ \t][^\t]*)?")
+# Times or sizes: two numbers in a row, at the start of a line or soon after its id.
+_NUMBER_FIELDS = re.compile(r"\S+\s+(\S+\s+)?[\d.:,-]*\d\s+[\d.:,-]*\d\s|[\d-]+\s+[\d.:,]+\s")
 
 
 def is_kaldi_folder(probe: Probe) -> bool:
@@ -62,14 +66,24 @@ def is_kaldi_folder(probe: Probe) -> bool:
 
 
 def is_kaldi_text(probe: Probe) -> bool:
-    """Return whether most lines are an id and words. An id needs a digit, to exclude prose."""
-    texts = [split_id(line)[1] for _, line in probe.lines]
-    has_words = any(character.isalpha() for text in texts for character in text)
+    """Return whether nearly all lines are an id and words, with no other fields between them.
+
+    An id needs a digit, which keeps prose out. Kaldi's own name for the file is evidence enough.
+    """
+    lines = [line for _, line in probe.lines]
+    texts = [split_id(line)[1] for line in lines]
+    if not any(map(str.isalpha, "".join(texts))) or any(map(media_kind, texts[:3])):
+        return False
+    if not probe.most_lines(_ID_AND_TEXT.fullmatch) or probe.has_more_fields:
+        return False
+    if probe.file_name == "text":
+        return True
+    fitting = [line for line in lines if _ID_AND_TEXT.fullmatch(line)]
     return (
-        has_words
-        and not any(map(media_kind, texts[:3]))
-        and probe.most_lines(_ID_AND_TEXT.fullmatch)
-        and not probe.has_more_fields
+        5 * len(fitting) >= 4 * len(lines)
+        and has_ids(lines)
+        and not probe.most_lines(_NUMBER_FIELDS.match)
+        and not has_media_beside(probe.path)
     )
 
 
@@ -77,7 +91,7 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
     """Open a Kaldi data folder, or a single file of ids and transcripts."""
     if not probe.is_folder and not is_kaldi_folder(probe):
         notes = ("each line is read as an id and its transcript",)
-        return open_lines(probe, format, _parse_text, notes, needs_paths=False)
+        return open_lines(probe, format, parse_id_and_text, notes, needs_paths=False)
     folder = probe.path if probe.is_folder else probe.path.parent
     if not (folder / "text").is_file():
         raise InputError(f"{folder} has no file named text", "Name a Kaldi data folder.")
@@ -101,13 +115,8 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
         files=tuple(file.path for file in files.values()),
         size=text.size,
         needs_paths=False,
-        storage=KaldiFolder(folder, files, partial(edit_line, _parse_text, ["text"], str)),
+        storage=KaldiFolder(folder, files, partial(edit_line, parse_id_and_text, ["text"], str)),
     )
-
-
-def _parse_text(line: str) -> dict[str, str]:
-    key, text = split_id(line)
-    return {"id": key, "text": text}
 
 
 @dataclass

@@ -56,6 +56,11 @@ def _rows(
         if (count := int(stated)) > statistics["entries"]:
             raise _damaged(path, f"num-samples is {count:,}, more than it has entries")
         cursor = transaction.cursor()
+        if count and not (cursor.set_range(b"image-") and cursor.key().startswith(b"image-")):
+            raise InputError(
+                f"{path} holds labels but no images",
+                "Name the list that it was made from, with a path and a text on each line.",
+            )
         for number in range(1, count + 1):
             key = f"image-{number:09d}"
             label = transaction.get(b"label-%09d" % number)

@@ -52,7 +52,9 @@ def open_file_names(probe: Probe, format: str) -> Manifest:
             "every name ends in _ and a number, which count as text: if those only tell files "
             "apart, pass --column text=unnumbered"
         )
-    return open_files(probe, format, paths, _parse_name, tuple(notes), {"text": ["name"]})
+    return open_files(
+        probe, format, dict.fromkeys(paths, _parse_name), tuple(notes), {"text": ["name"]}
+    )
 
 
 def _parse_name(path: Path, relative: Path) -> Iterator[Row]:

@@ -20,6 +20,7 @@ from ctcaudit.manifests.formats import (
     ocr_json,
     ocr_lists,
     speechbrain,
+    stm,
     text_files,
     webdataset,
     xml_pages,
@@ -57,6 +58,11 @@ FOLDER_FORMATS = (  # a folder, or files of it
     # Nothing shows whether a name such as 0001.png is the label.
     Format("file-names", lambda _: False, named_images.open_file_names),
 )
+# A folder has one of these only if it holds no manifest, which may list the same media.
+LOOSE_FORMATS = (
+    Format("stm", stm.is_stm, stm.open_stm),
+    Format("text-pairs", text_files.is_text_pairs, text_files.open_text_pairs),
+)
 BINARY_FORMATS = (
     Format("parquet", arrow.is_parquet, arrow.open_parquet),
     Format("kraken", kraken_arrow.is_kraken, kraken_arrow.open_kraken),
@@ -87,7 +93,9 @@ TEXT_FORMATS = (
     Format("easyocr", ocr_lists.is_easyocr, ocr_lists.open_easyocr),
     Format("iam", handwriting.is_iam, handwriting.open_iam),
     Format("mjsynth", named_images.is_mjsynth, named_images.open_mjsynth),
+    *LOOSE_FORMATS,
     *TABLE_FORMATS,
+    Format("media-list", text_files.is_media_list, text_files.open_media_list),
     Format("paddleocr", ocr_lists.is_paddleocr, ocr_lists.open_paddleocr),
     Format("icdar", ocr_lists.is_icdar, ocr_lists.open_icdar),
     Format("ljspeech", delimited.is_ljspeech, delimited.open_ljspeech),
@@ -98,7 +106,13 @@ TEXT_FORMATS = (
 BY_NAME = {format.name: format for format in FOLDER_FORMATS + BINARY_FORMATS + TEXT_FORMATS}
 FORMAT_NAMES = tuple(sorted(BY_NAME))
 
-SET_SUFFIXES = (text_files.GT_SUFFIX, text_files.LIBRISPEECH_SUFFIX, xml_pages.SUFFIX)
+SET_SUFFIXES = (
+    text_files.GT_SUFFIX,
+    text_files.LIBRISPEECH_SUFFIX,
+    text_files.LAB_SUFFIX,
+    stm.SUFFIX,
+    xml_pages.SUFFIX,
+)
 MANIFESTS_IN_A_FOLDER = (
     r"tarred_audio_manifest\.json",
     r"metadata\.(csv|jsonl|parquet)|labels\.csv|gt\.txt",

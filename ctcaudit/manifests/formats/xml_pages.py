@@ -2,26 +2,28 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from xml.etree.ElementTree import Element
 
-from ctcaudit.errors import InputError
 from ctcaudit.manifests.formats.common import open_files
 from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.converter import with_hint
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row
-from ctcaudit.util.limits import MAX_XML_BYTES, MAX_XML_DEPTH, size_in_words
-from ctcaudit.util.text import ENCODING_HINT, decode_text
+from ctcaudit.manifests.parsing.xml_trees import LINE, parse_xml, read_xml
+from ctcaudit.manifests.writing.xml_copies import LineText, rewrite_xml
 
 SUFFIX = ".xml"
-_LINE = " line"  # where an element starts; no attribute can have this name
+METS = "mets.xml"  # marks the folder of an OCR-D workspace
 _CROP = {name: [name] for name in ("crop_width", "crop_height", "crop_x", "crop_y")}
 _OUTLINE = ("baseline", "polygon")
-_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_NO_AREA = with_hint(
+    "has an outline with no width or no height",
+    "Draw the line's polygon again, or remove the line.",
+)
 _ROOTS = {"page": "PcGts", "alto": "alto"}
 
 
@@ -40,10 +42,17 @@ def open_xml(probe: Probe, format: str) -> Manifest:
         others = {path for path in paths if _is_other_xml(path, format)}
         paths = [path for path in paths if path not in others]
         notes += [f"XML files of another kind are left out: {len(others):,}"] if others else []
+    workspace = _workspace(paths[0]) if paths else None
+    groups = {path.parent.name for path in paths if re.search(r"\bGT\b", path.parent.name)}
+    if workspace and probe.is_folder and groups and any(p.parent.name not in groups for p in paths):
+        paths = [path for path in paths if path.parent.name in groups]  # the others are OCR output
+        notes.append(f"only the workspace's ground truth is read: {', '.join(sorted(groups))}")
     if any(re.search(r"MeasurementUnit>\s*(mm10|inch1200)", _start(path)) for path in paths[:20]):
         notes.append("boxes that are not in pixels give no size")
     parse = partial(_parse, probe.options.encoding, len(paths) > 1, as_kraken)
-    return open_files(probe, format, paths, parse, tuple(notes), _CROP, extras=_OUTLINE)
+    rewrite = partial(rewrite_xml, probe.options.encoding, _readers(as_kraken))
+    files, mets = dict.fromkeys(paths, parse), (workspace / METS,) if workspace else ()
+    return open_files(probe, format, files, tuple(notes), _CROP, _OUTLINE, rewrite, companions=mets)
 
 
 def _start(path: Path) -> str:
@@ -68,39 +77,64 @@ def _is_other_xml(path: Path, format: str) -> bool:
 def _parse(
     encoding: str | None, many: bool, as_kraken: bool, path: Path, relative: Path
 ) -> Iterator[Row]:
-    root = _read_tree(path, encoding)
+    root = parse_xml(read_xml(path, encoding)[0])
     describe: Callable[[Element], dict[str, Any]]
     if root.tag == _ROOTS["page"]:
         image = next((page.get("imageFilename") for page in root.iter("Page")), None)
-        describe, text_of = _page_line, _kraken_page_text if as_kraken else _page_line_text
+        describe = _page_line
     elif root.tag == _ROOTS["alto"]:
         image = root.findtext("Description/sourceImageInformation/fileName")
         in_pixels = root.findtext("Description/MeasurementUnit", "pixel").strip() == "pixel"
         describe, image = partial(_alto_line, in_pixels), image if in_pixels else None
-        text_of = _kraken_alto_text if as_kraken else _alto_text
     else:
         raise BadRow(f"has the root element {root.tag}, not PcGts or alto")
+    text_of = _readers(as_kraken)[root.tag]
     image = _beside(path, relative, image.strip()) if image else None
     for number, line in enumerate(root.iter("TextLine"), 1):
         key = line.get("id") or line.get("ID") or str(number)
         values = {"id": f"{relative.as_posix()}#{key}" if many else key, "image": image}
         try:
-            yield Row(int(line.attrib[_LINE]), values | describe(line) | {"text": text_of(line)})
+            values |= describe(line) | {"text": text_of(line)}
+            yield Row(int(line.attrib[LINE]), values, _NO_AREA if _is_flat(values) else None)
         except (ValueError, KeyError, OverflowError):
-            yield Row(int(line.attrib[_LINE]), values, "has no coordinates that can be read")
+            yield Row(int(line.attrib[LINE]), values, "has no coordinates that can be read")
+
+
+def _readers(as_kraken: bool) -> dict[str, LineText]:
+    """Return the function that reads a line's text, by the root element."""
+    if as_kraken:
+        return {"PcGts": _kraken_page_text, "alto": _kraken_alto_text}
+    return {"PcGts": _page_line_text, "alto": _alto_text}
+
+
+def _is_flat(line: Mapping[str, Any]) -> bool:
+    """Return whether a line's polygon, or else its box, has no width or no height."""
+    if numbers := _numbers(line.get("polygon") or ""):
+        return min(len(set(numbers[::2])), len(set(numbers[1::2]))) == 1
+    return 0 in (line["crop_width"], line["crop_height"])
+
+
+def _workspace(path: Path) -> Path | None:
+    """Return the folder of the OCR-D workspace that holds a page, if there is one."""
+    folders = Path(os.path.abspath(path)).parents[:3]
+    return next((folder for folder in folders if os.path.isfile(folder / METS)), None)
 
 
 def _beside(path: Path, relative: Path, image: str) -> str:
     """Return a page's image path from the dataset's folder.
 
-    Transkribus keeps the XML in `page/` or `alto/`, one level below the images.
+    The path starts from the XML file, or from an OCR-D workspace. Transkribus keeps the XML in
+    `page/` or `alto/`, one level below the images.
     """
     if "://" in image:
         return image
-    folder = path.absolute().parent
-    below = folder.name in _ROOTS and not os.path.exists(folder / image)
-    above = below and os.path.exists(folder.parent / image)
-    return (relative.parent / (".." if above else "") / image).as_posix()
+    folder = Path(os.path.abspath(path)).parent
+    bases = [folder, *([folder.parent] if folder.name in _ROOTS else [])]
+    if workspace := _workspace(path):
+        bases.append(workspace)
+    missing = workspace if workspace and "/" in image else folder
+    base = next((base for base in bases if os.path.exists(base / image)), missing)
+    return (relative.parent / os.path.relpath(base, folder) / image).as_posix()
 
 
 def _page_line(line: Element) -> dict[str, Any]:
@@ -168,42 +202,3 @@ def _box(points: list[tuple[str, str]]) -> dict[str, Any]:
 
 def _sized(width: float, height: float, left: Any, top: Any) -> dict[str, Any]:
     return {"crop_width": round(width), "crop_height": round(height), "crop_x": left, "crop_y": top}
-
-
-def _read_tree(path: Path, encoding: str | None) -> Element:
-    """Parse an XML file, dropping namespaces, since they change with each schema version."""
-    if path.stat().st_size > MAX_XML_BYTES:
-        raise BadRow(f"is in an XML file larger than {size_in_words(MAX_XML_BYTES)}")
-    builder, parser = TreeBuilder(), expat.ParserCreate()
-    depth = 0
-
-    def start(name: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
-        if (depth := depth + 1) > MAX_XML_DEPTH:
-            raise BadRow(f"is in XML nested more than {MAX_XML_DEPTH} levels deep")
-        builder.start(name.rpartition(":")[2], attributes | {_LINE: str(parser.CurrentLineNumber)})
-
-    def end(name: str) -> None:
-        nonlocal depth
-        depth -= 1
-        builder.end(name.rpartition(":")[2])
-
-    def refuse_entity(*_: object) -> None:
-        raise BadRow("is in XML that uses entities of its own, which are never expanded")
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
-    data = path.read_bytes()
-    if declared := _DECLARED_ENCODING.match(data):  # expat itself reads no GBK or Shift JIS
-        name = declared[1].decode()
-        encoding = encoding or (None if name.lower().startswith("utf") else name)
-    try:
-        parser.Parse(
-            decode_text(data, str(path), encoding, ENCODING_HINT)[0] if encoding else data, True
-        )
-    except InputError:
-        raise
-    except (expat.ExpatError, ValueError, LookupError) as error:
-        raise BadRow(f"is in XML that cannot be read: {error}") from error
-    return builder.close()

@@ -127,6 +127,10 @@ def _shows_quoting(body: bytes, dialect: Dialect, width: int) -> bool:
     delimiter = dialect.delimiter.encode()
     if any(b'"' in line and line.count(delimiter) + 1 != width for line in lines):
         return len(quotes) % 2 == 0
+    # Excel, which ends lines with CRLF, quotes exactly the cells that have a comma.
+    cells = [cell for line in lines for cell in line.split(delimiter)]
+    if b"\r\n" in body and all((b"," in cell) == cell.startswith(b'"') for cell in cells):
+        return True
     first_cell = re.compile(b'"[^"]*"' + re.escape(delimiter))
     return all(line.count(b'"') >= 4 or first_cell.match(line) for line in lines)
 

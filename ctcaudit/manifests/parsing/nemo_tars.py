@@ -30,7 +30,7 @@ def member_path(folder: Path, tar: str, name: str) -> str:
     return f"{tar}:{found[0]}:{found[1]}" if found else f"{tar}/{name}"
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1 << 14)  # a shuffled manifest visits all its shards in turn
 def _members(path: Path, modified: int) -> dict[str, tuple[int, int]]:
     """Map member names to (offset, size). `modified` only invalidates the cached result."""
     try:

@@ -52,6 +52,11 @@ def split_id(line: str) -> tuple[str, str]:
     return key, line[len(key) :].lstrip(" \t")
 
 
+def parse_id_and_text(line: str) -> dict[str, str]:
+    """Parse an `id transcript` line."""
+    return dict(zip(("id", "text"), split_id(line), strict=True))
+
+
 def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator[Row]:
     """Yield a row for each numbered line that is a sample. A `BadRow` becomes its problem."""
     for number, line in lines:

@@ -1,13 +1,12 @@
 """Infer each column's role, such as transcript or duration, from its name and first values."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions
-from ctcaudit.util.wording import quoted, visible
+from ctcaudit.util.wording import quote_word, quoted, visible
 
 FirstValues = Mapping[str, Sequence[Any]]  # the first values of each column
 # A toolkit's column names for each role. The first one present is used; an empty list disables it.
@@ -75,7 +74,7 @@ def column_flag(role: str, column: str) -> str:
     >>> column_flag("text", "My Caption")
     "--column 'text=My Caption'"
     """
-    return f"--column {shlex.quote(f'{role}={visible(column)}')}"
+    return f"--column {quote_word(f'{role}={visible(column)}')}"
 
 
 def is_internal(column: str) -> bool:

@@ -16,6 +16,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import SCHEMA, Manifest
 from ctcaudit.manifests.parsing.input_file import changed_input
 from ctcaudit.manifests.writing.editors import Correction
+from ctcaudit.manifests.writing.file_copies import FileCopies
 from ctcaudit.manifests.writing.selection import Selection
 from ctcaudit.manifests.writing.storage import IdList, Storage
 from ctcaudit.util.outputs import atomic_path
@@ -92,7 +93,8 @@ def split_manifest(
     columns, folders = cache(partial(_line_and_part_columns, manifest)), {}
 
     def create(path: Path) -> BinaryIO:
-        return files.enter_context(_writer(renames.enter_context(atomic_path(path)), path))
+        scratch = renames.enter_context(atomic_path(path, sources=manifest.files))
+        return files.enter_context(_writer(scratch, path))
 
     with ExitStack() as renames:
         for target, mask in ((clean, keep), (rejected, ~keep)):
@@ -112,10 +114,16 @@ def split_manifest(
                     left[0], f"ctcaudit cannot rewrite it in this {manifest.format} dataset"
                 )
     if isinstance(storage, IdList):
+        if isinstance(manifest.storage, FileCopies):
+            return [
+                "the samples' ids are written, one a line; --decisions gives a folder of copies"
+            ]
         return [
             f"{manifest.format} cannot be rewritten, so the samples' ids are written, one a line"
         ]
-    notes = [*storage.notes(), *_broken_paths(manifest, folders)]
+    notes = storage.notes()
+    if not isinstance(storage, FileCopies):
+        notes += _broken_paths(manifest, folders)
     if corrections and manifest.other_labels:
         others = ", ".join(manifest.other_labels)
         notes.append(

@@ -19,7 +19,7 @@ from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import json_items, read_document
 from ctcaudit.manifests.writing.editors import Correction, Editor, edit_line
 from ctcaudit.manifests.writing.selection import Selection, edit_encodable
-from ctcaudit.util.outputs import check_destinations, same_file
+from ctcaudit.util.outputs import check_destinations, restrict_permissions, same_file
 from ctcaudit.util.wording import visible
 
 
@@ -213,6 +213,8 @@ class FolderStorage(Storage):
         is_new = not folder.exists()
         try:
             folder.mkdir(exist_ok=True)
+            if is_new:
+                restrict_permissions(folder, [self.folder])
         except OSError as error:
             raise CtcAuditError(
                 f"cannot write {folder}: {error.strerror}", "Check the permissions there."

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import json
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +25,14 @@ from tests.manifests.support import (
 )
 from tests.support import run_cli
 
-IDS_ONLY = {"librispeech", "webdataset", "wenet-shards", "gt-pairs", "page", "alto"}
+IDS_ONLY = {"librispeech", "webdataset", "wenet-shards", "gt-pairs", "page", "alto", "text-pairs"}
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("format", sorted(DATASETS.keys() - IDS_ONLY))
+@pytest.mark.parametrize("format", sorted(DATASETS.keys() - IDS_ONLY - {"media-list"}))
 def test_each_row_goes_to_one_side_and_the_clean_side_passes(tmp_path, format):
     path = save_dataset(tmp_path / "in", format)
     before, original = contents(tmp_path), open_one(path)
@@ -205,3 +206,22 @@ def test_a_manifest_that_changed_is_not_split(tmp_path):
     manifest = open_one(save_dataset(tmp_path, "csv"))
     with pytest.raises(InputError, match="changed"):
         split_manifest(manifest, np.array([True]), tmp_path / "a", None)
+
+
+def test_a_list_of_media_is_split_with_its_repeats(tmp_path):
+    path = save_dataset(tmp_path, "media-list")
+    write(path, "gt/1.nrm.png\ngt/2.png\ngt/1.nrm.png\n")
+    split_manifest(open_one(path), np.array([True, False]), tmp_path / "a.files", None)
+    assert (tmp_path / "a.files").read_text() == "gt/1.nrm.png\n" * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no permission bits")
+@pytest.mark.parametrize("format", ["csv", "kaldi", "fairseq", "page", "text-pairs"])
+@pytest.mark.parametrize("corrections", [None, {0: "new"}])
+def test_a_copy_of_private_files_is_private(tmp_path, format, corrections):
+    manifest = open_one(save_dataset(tmp_path / "in", format))
+    for path in contents(tmp_path):
+        path.chmod(0o600)
+    (tmp_path / "out").mkdir()
+    split_manifest(manifest, [True, False], tmp_path / "out/a", tmp_path / "out/b", (), corrections)
+    assert {path.stat().st_mode & 0o077 for path in contents(tmp_path / "out")} == {0}

@@ -1,0 +1,216 @@
+"""Folders without a manifest, STM, and the files that only look like manifests."""
+
+import json
+import random
+import re
+
+import pytest
+
+from ctcaudit import InputError, check
+from ctcaudit.manifests import open_manifests
+from tests.manifests.support import open_one, page, page_line, read, write
+from tests.media.clips import picture, write_wav
+
+
+def test_media_without_a_text_is_a_bad_row_with_its_remedy(tmp_path):
+    for name in "a.gt.txt", "a.bin.png", "a.nrm.png", "stray.png", "stray.txt", "lone.tif":
+        write(tmp_path / "0001" / name, "text")
+    write(tmp_path / "0001.bin.png", "the whole page")
+    good, lone, stray = read(tmp_path, "image", "hint")
+    assert good == ("0001/a.bin.png", None)
+    assert lone[0] == "0001/lone.tif"
+    assert "lone.gt.txt" in lone[1]
+    assert stray == ("0001/stray.png", "Rename stray.txt to stray.gt.txt.")
+
+
+def test_clips_beside_their_texts(tmp_path):
+    for name in "a.wav", "b.1.WAV", "silent/c.wav":
+        write_wav(tmp_path / name, 16000)
+    texts = {
+        "a.lab": "two\r\nlines\n",
+        "a.txt": "no",
+        "b.1.txt": "b",
+        "gone.lab": "x",
+        "README.txt": "",
+    }
+    for name, text in texts.items():
+        write(tmp_path / name, text)
+    assert read(tmp_path, "text") == ["two lines", "x", "b", None]
+    report = check(tmp_path, model="wav2vec2")
+    found = {
+        (finding.id, finding.code) for finding in report.findings if finding.severity == "error"
+    }
+    assert found == {("gone", "missing-media"), ("silent/c", "bad-row")}
+    assert "README.txt" in str(open_one(tmp_path).notes)
+    assert read(tmp_path / "*.lab", "audio") == ["a.wav", "gone.wav"]
+    write(tmp_path / "metadata.csv", "file_name,text\na.wav,listed\n")
+    assert read(tmp_path, "text") == ["listed"]
+
+
+@pytest.mark.parametrize(
+    "text", ["0 46797 She had", "0.0 1.25 sil", "0 0.5 0.5 0.2 0.1", "1,2,3,4,a"]
+)
+def test_times_and_boxes_beside_media_are_not_transcripts(tmp_path, text):
+    write(tmp_path / "a.wav", ""), write(tmp_path / "a.txt", text)
+    with pytest.raises(InputError, match="--manifest-format text-pairs"):
+        open_one(tmp_path)
+    assert read(tmp_path, "text", format="text-pairs") == [text]
+
+
+def test_a_list_s_paths_may_start_from_the_working_directory(tmp_path, monkeypatch):
+    for name in "my lines/a.bin.png", "my lines/a.gt.txt", "my lines/b.png", "my lines/c.gt.txt":
+        write(tmp_path / name, "text")
+    monkeypatch.chdir(tmp_path)
+    path = write(
+        tmp_path / "lists/train.txt", "my lines/a.bin.png\n\nmy lines/b.png\nmy lines/c.png\n"
+    )
+    assert read(path, "image", "text") == [
+        ("a.bin.png", "text"),
+        ("b.png", None),
+        ("c.png", "text"),
+    ]
+    with pytest.raises(InputError, match="neither they nor their texts"):
+        open_one(write(path, "elsewhere/a.png\n"))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_stm_lines(tmp_path, seed):
+    rng, lines, expected = random.Random(seed), [';; LABEL "O" "Overall" "All"'], []
+    for start in range(40):
+        text = " ".join(
+            rng.choices(["<unk>", "é", "1.5", "(%um)", "a,b", ";;"], k=rng.randrange(4))
+        )
+        channel, label = rng.choice("AB12"), rng.choice(["", "<o,f0,male>", "<NA>", "<O>"])
+        fields = [
+            "sw_1",
+            channel,
+            rng.choice(["ann", "12"]),
+            f"{start}.25",
+            f"{start + 1}.5",
+            label,
+            text,
+        ]
+        lines.append(rng.choice([" ", "\t", "  "]).join(fields))
+        expected.append((len(lines), text, start + 0.25, 1.25, int(channel in "B2")))
+    path = write(tmp_path / "stm", rng.choice(["\n", "\r\n"]).join(lines))
+    assert read(path, "line", "text", "offset", "duration", "channel") == expected
+
+
+def test_ted_lium_s_layout(tmp_path):
+    for name in "ab":
+        write(tmp_path / f"stm/{name}.stm", f"{name} 1 {name} 0.0 0.5 <NA> hello\n")
+        write_wav(tmp_path / f"sph/{name}.sph", 16000)
+    for named in tmp_path, tmp_path / "stm", tmp_path / "stm/*.stm", tmp_path / "stm/a.stm":
+        report = check(named, model="wav2vec2", media="header")
+        assert (set(report.to_arrow()["frames"].to_pylist()), len(report.findings)) == ({24}, 0)
+
+
+def test_iam_sentences(tmp_path):
+    path = write(
+        tmp_path / "sentences.txt", "#\nz01-001u-s01-00 1 err 150 9 4 7 160 90 a|low|wall\n"
+    )
+    assert read(path, "text", "width", "image") == [
+        ("a low wall", 160, "z01/z01-001u/z01-001u-s01-00.png")
+    ]
+    assert open_one(path).media_folders[0] == "sentences"
+
+
+def test_an_ocr_d_workspace(tmp_path):
+    content = page(page_line("a", "x")).replace("p.png", "OCR-D-IMG/1.png")
+    write(tmp_path / "OCR-D-IMG/1.png", picture(size=(300, 60)))
+    write(tmp_path / "OCR-D-GT-SEG/1.xml", content)
+    write(tmp_path / "OCR-D-OCR/1.xml", content)
+    write(tmp_path / "mets.xml", "<mets/>")
+    for name in ".", "mets.xml", "OCR-D-GT-SEG", "OCR-D-OCR/1.xml":
+        report = check(tmp_path / name, model="crnn-keep-ratio", media="header")
+        assert (report.summary["feasible"], len(report.findings)) == (1, 0)
+
+
+def test_a_line_whose_outline_is_flat_is_a_bad_row(tmp_path):
+    flat = page_line("b", "x").replace("10,5 210,7 208,45 12,44", "10,30 600,30")
+    problems = read(write(tmp_path / "p.xml", page(page_line("a", "x"), flat)), "problem")
+    assert problems == [None, "has an outline with no width or no height"]
+
+
+def rows(form):
+    return "".join(form.format(n=n) + "\n" for n in range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.TextGrid", 'File type = "ooTextFile"\nObject class = "TextGrid"\n', "TextGrid"),
+        ("b.TextGrid", 'File type = "ooTextFile"\n'.encode("utf-16"), "TextGrid"),
+        ("a.ctm", ";; words\n" + rows("rec1 1 {n}.00 0.25 text 0.9"), "CTM"),
+        ("b.ctm", rows("rec{n} A {n}.00 0.25 7"), "CTM"),
+        ("a.rttm", rows("SPEAKER rec1 1 {n}.0 0.5 <NA> <NA> ann <NA> <NA>"), "RTTM"),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\nhello\n", "subtitles"),
+        ("a.xml", '<?xml version="1.0"?>\n<document>\n<text>a</text></document>', "PAGE or ALTO"),
+        ("a.eaf", '<DOCUMENT a="1">\n<TIER>1 a</TIER></DOCUMENT>', "PAGE or ALTO"),
+        ("a.mpg", b"\0\0\1\xba", "a video"),
+    ],
+)
+def test_other_kinds_of_file_are_refused_by_name(tmp_path, name, content, cause):
+    for named in write(tmp_path / name, content), tmp_path:
+        with pytest.raises(InputError, match=cause) as error:
+            open_one(named)
+        assert "--column" not in error.value.hint
+    for header in re.findall(r"\w+(?:,\w+)+", error.value.hint):
+        values = {"audio": "a.wav", "image": "a.png", "text": "hi", "start": "0"}
+        row = ",".join(values.get(column, "9") for column in header.split(","))
+        path = write(tmp_path / "m.csv", f"{header}\n{row}\n")
+        assert check(path, frames=9, media="skip").summary["feasible"] == 1
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{n}. A numbered sentence",
+        "{n}.5\t{n}.9\tword",
+        "{n}000 {n}900 word",
+        "2024-01-0{n} 12:00:00 INFO started",
+        "[00:0{n}.00] a line of a song",
+        "rec{n} 1 2 a low wall",
+        "speaker1 says something {n}",
+        "x1 = {n}",
+    ],
+)
+def test_lines_with_a_space_are_not_ids_and_transcripts_without_evidence(tmp_path, form):
+    path = write(tmp_path / "list.txt", rows(form))
+    with pytest.raises(InputError, match="no known format"):
+        open_one(path)
+    assert len(read(path, "text", format="kaldi")) == 8
+
+
+def test_one_transcript_beside_its_clip_points_to_the_folder(tmp_path):
+    write(tmp_path / "a.wav", "")
+    with pytest.raises(InputError, match="Name its folder"):
+        open_one(write(tmp_path / "a.txt", "12 paid in full\n"))
+
+
+def test_excel_s_tab_separated_text_quotes_commas(tmp_path):
+    content = 'id\ttext\r\nu1\thello\r\nu2\t"yes, sir"\r\n'
+    assert read(write(tmp_path / "m.txt", content.encode("utf-16")), "text") == [
+        "hello",
+        "yes, sir",
+    ]
+    plain = content + "u3\tno, sir\r\n"
+    assert read(write(tmp_path / "m.txt", plain), "text")[1] == '"yes, sir"'
+
+
+def test_an_lmdb_of_labels_alone_is_refused(tmp_path):
+    lmdb = pytest.importorskip("lmdb")
+    with lmdb.open(str(tmp_path)) as database, database.begin(write=True) as entries:
+        entries.put(b"num-samples", b"1")
+        entries.put(b"label-000000001", json.dumps({"filename": "1.jpg", "text": "a"}).encode())
+    with pytest.raises(InputError, match="labels but no images"):
+        read(tmp_path, "text")
+
+
+def test_a_split_that_the_saved_dataset_no_longer_has_is_left_out(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    split = datasets.Dataset.from_dict({"text": ["a"]})
+    datasets.DatasetDict(train=split, test=split).save_to_disk(tmp_path)
+    datasets.DatasetDict(train=split).save_to_disk(tmp_path)
+    assert [each.name for each in open_manifests([tmp_path])] == [str(tmp_path / "train")]
+    assert read(tmp_path / "test", "text") == ["a"]
