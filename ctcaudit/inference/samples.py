@@ -28,6 +28,7 @@ class Sample(NamedTuple):
     crop:    its left, top, right and bottom in the page.
     name:    the name of its file of logits, if one is saved.
     channel: None for the mix of all.
+    text:    its transcript as it was written.
     """
 
     kind: MediaKind
@@ -37,6 +38,7 @@ class Sample(NamedTuple):
     label: np.ndarray
     name: str = ""
     channel: int | None = None
+    text: str | None = None
 
 
 class SampleOutput(NamedTuple):

@@ -148,7 +148,8 @@ def _sample(block: ManifestBlock, row: int, name: str) -> Sample:
     assert stored is not None and files is not None
     label = block.labels.row_ids(row).copy()
     channel = cast("int | None", block.cell("channel", row))
-    return Sample(files.kind, stored, block.segment(row), block.crop(row), label, name, channel)
+    place = stored, block.segment(row), block.crop(row)
+    return Sample(files.kind, *place, label, name, channel, block.text(row))
 
 
 def _batches(block: ManifestBlock, batch_seconds: float) -> Iterator[list[int]]:
