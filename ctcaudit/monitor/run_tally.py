@@ -106,6 +106,11 @@ class RunTally:
         self.conclusions[f"unchecked {subject}"] = [finding]
         self.counts[f"unchecked {subject}"] += samples
 
+    def count_samples(self) -> int:
+        """Return the number of samples seen. One that was not traced counts each time."""
+        untraced = sum(n for name, n in self.counts.items() if name.startswith("unnamed"))
+        return untraced + sum(len(self.samples(dataset)) for dataset in self.rows)
+
     def samples(self, dataset: DatasetName | None) -> np.ndarray:
         """Return a dataset's (n, COLUMNS) rows in order of index, each sample at its worst."""
         parts = self.rows.get(dataset) or [()]  # type: ignore[arg-type]

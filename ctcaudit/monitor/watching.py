@@ -42,9 +42,11 @@ class Watch:
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
-        for adapter in _adapters():
-            adapter.install()
+        adapters = _adapters()
         monitors.append(monitor)
+        for adapter in adapters:
+            with monitor.shielded():
+                adapter.install()
 
     @property
     def ids(self) -> Any:

@@ -47,3 +47,17 @@ def test_ranks_share_a_dataset_only_if_its_labels_are_the_same(shards, datasets)
         datasets,
         50 * datasets,
     )
+
+
+def test_a_journal_that_cannot_be_written_is_no_pass_until_it_can(tmp_path, monkeypatch):
+    def codes():
+        report = training_report(read_journals(tmp_path)[0], "run", Gates(GateOptions()))
+        return [each.code for each in report.findings], report.summary["calls"]
+
+    file = Journal(tmp_path)
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(journal.os, "replace", lambda *_: open(tmp_path / "no" / "room"))  # noqa: SIM115
+        file.write(RunTally(Counter(calls=1)), RunTally(Counter(calls=1)))
+    assert codes() == (["not-checked"], 0)
+    file.write(RunTally(Counter(calls=1)), RunTally(Counter(calls=2)))
+    assert codes() == ([], 2)

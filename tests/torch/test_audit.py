@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import runpy
+from itertools import count
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+from torch.utils.data import DistributedSampler, SubsetRandomSampler, WeightedRandomSampler
 
 import ctcaudit
 from ctcaudit.torch import audit
@@ -265,9 +267,100 @@ def test_batches_that_the_step_skips_do_not_hide_the_next():
     assert [each.index for each in report.findings] == [7]
 
 
-def test_samples_that_the_loader_leaves_out_are_noted():
-    [note] = audit(Reader(), loader_of(Lines(8), drop_last=True)).notes
-    assert note.startswith("2 samples of the dataset's 8 never reached a loss")
+SAMPLERS = {
+    "drop_last": lambda lines: {"drop_last": True},
+    "shuffled": lambda lines: {"drop_last": True, "shuffle": True},
+    "one rank": lambda lines: {"sampler": DistributedSampler(lines, 4, 0)},
+    "weighted": lambda lines: {"sampler": WeightedRandomSampler([1] * 19, 6, False)},
+    "listed": lambda lines: {"sampler": range(19), "drop_last": True},
+}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_samples_that_an_epoch_leaves_out_are_judged_in_a_full_batch(sampler):
+    model, lines = Reader(), Lines(19, [1, 18])
+
+    def step(batch):
+        assert len(batch["sizes"]) > 1, "as for batch normalisation"
+        model(**batch)
+
+    report = audit(model, loader_of(lines, **SAMPLERS[sampler](lines)), step)
+    assert (named(report), report.summary["samples"]) == ([("Lines", 1), ("Lines", 18)], 19)
+    assert [each.details["times"] for each in report.findings] == [1, 1]
+
+
+def test_samples_that_the_sampler_excludes_are_not_blamed():
+    report = audit(Reader(), loader_of(Lines(12, [11]), sampler=SubsetRandomSampler(range(10))))
+    assert (report.findings, report.summary["left_out"]) == (
+        [],
+        ["the sampler never draws 2 samples"],
+    )
+
+
+def test_drop_last_on_an_iterable_dataset_is_no_pass():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return map(Lines(8, [7]).__getitem__, range(8))
+
+    [finding] = audit(Reader(), loader_of(Stream(), drop_last=True)).findings
+    assert finding.code == "not-checked"
+
+
+def update_in_place(kept, model, scores):
+    kept["average"].mul_(0.9).add_(model.head.weight, alpha=0.1)
+
+
+def update_data(kept, model, scores):
+    kept["average"].data = 0.9 * kept["average"].data + 0.1 * model.head.weight.data
+
+
+def update_many(kept, model, scores):
+    torch._foreach_lerp_([kept["average"]], [model.head.weight], 0.1)
+
+
+def replace_entry(kept, model, scores):
+    kept["centre"] = 0.9 * kept["centre"] + 0.1 * scores.mean((0, 1))
+
+
+def cache_a_view(kept, model, scores):
+    padded = torch.ones(500, *scores.shape[1:])
+    padded[: len(scores)] += scores
+    kept.setdefault("cache", padded[2:, 1])
+
+
+@pytest.mark.parametrize(
+    "keep", [update_in_place, update_data, update_many, replace_entry, cache_a_view]
+)
+def test_what_a_step_keeps_outside_the_model_has_its_true_value(keep):
+    model, loader = Layered("LSTM").eval(), loader_of(Lines(24, PLANTED))
+
+    def kept_after(run):
+        kept, numbers = {"average": torch.ones(CLASSES, 8), "centre": torch.ones(CLASSES)}, count()
+
+        def step(batch):
+            scores, frames = model(batch["features"], batch["sizes"])
+            F.ctc_loss(scores, batch["labels"], frames, batch["label_lengths"])
+            if next(numbers) >= 2:  # so that the first steps give no sign of it
+                with torch.no_grad():
+                    keep(kept, model, scores)
+
+        return run(step), kept
+
+    report, kept = kept_after(lambda step: audit(model, loader, step))
+    torch.testing.assert_close(kept, kept_after(lambda step: list(map(step, loader)))[1])
+    assert (named(report), report.settings["arithmetic"]) == (EXPECTED, "computed")
+
+
+def test_results_that_only_the_model_or_a_cycle_holds_are_not_computed():
+    model = Reader()
+
+    def step(batch):
+        model.last = cycle = [model.front(batch["features"].transpose(1, 2))]
+        cycle.append(cycle)
+        model(**batch)
+
+    assert audit(model, loader_of(Lines(12)), step).settings["arithmetic"] == "skipped"
+    assert not hasattr(model, "last")
 
 
 def test_check_points_to_audit():

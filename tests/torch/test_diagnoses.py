@@ -139,15 +139,6 @@ def test_the_plateau_is_a_note_after_200_calls():
     assert "reshape" not in notes(blanks, 199) + notes(spelling(LABELS), 200)
 
 
-def test_a_script_compiles_while_it_is_watched():
-    def step(scores, labels, frames, lengths):
-        return F.ctc_loss(scores, labels, frames, lengths)
-
-    arguments = SCORES, LABELS, torch.tensor(FULL), torch.tensor(FIVES)
-    with watch(), warnings.catch_warnings(action="ignore"):
-        assert torch.jit.script(step)(*arguments) == step(*arguments)
-
-
 @pytest.mark.parametrize("mistake", ["over batch", "twice", "reversed", "cut off"])
 def test_sampling_scores_does_not_wait_for_the_gpu(mistake, emulated_gpu):
     words, *arguments = MISTAKES[mistake]

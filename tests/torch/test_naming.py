@@ -313,6 +313,41 @@ def test_under_the_hugging_face_trainer_with_accumulation(tmp_path):
     assert named(watcher.report()) == [*EXPECTED, ("Validation", 5)]
 
 
+def test_columns_that_the_hugging_face_trainer_removes_still_name_the_sample(tmp_path):
+    pytest.importorskip("accelerate")
+    datasets, transformers = map(pytest.importorskip, ("datasets", "transformers"))
+    lines = Lines(12, [5], as_ids=True)
+    soundfile.write(tmp_path / "5.wav", np.zeros(160), 16000)
+    rows = [
+        {"id": item["id"], "sentence": lines.texts[n], "audio": {"path": f"{tmp_path}/{n}.wav"}}
+        | {"features": item["features"].tolist(), "labels": item["label"].tolist()}
+        for n, item in enumerate(map(lines.__getitem__, range(12)))
+    ]
+    dataset = datasets.Dataset.from_list(rows).select(range(11, -1, -1))
+
+    def collate_rows(rows):
+        assert "sentence" not in rows[0]
+        tensors = [map(torch.tensor, (row["features"], row["labels"])) for row in rows]
+        return collate([{"features": features, "label": label} for features, label in tensors])
+
+    options = {"save_strategy": "no", "report_to": [], "use_cpu": True, "num_train_epochs": 1}
+    arguments = transformers.TrainingArguments(tmp_path, **options)
+    with watch() as watcher:
+        transformers.Trainer(Reader(), arguments, collate_rows, dataset).train()
+    [finding] = watcher.report().findings
+    assert (finding.index, finding.id, finding.details["text"]) == (6, "line-5", lines.texts[5])
+    assert finding.details["path"] == finding.media.source == f"{tmp_path}/5.wav"
+
+
+@pytest.mark.parametrize(("deleted", "found"), [(7, ["blank-suspect"]), (-1, [])])
+def test_an_id_that_is_deleted_inside_the_labels(deleted, found):
+    def collate_without(items):
+        return collate([x | {"label": x["label"][x["label"] != deleted]} for x in items])
+
+    report = run(lambda: loader_of(Lines(24, as_ids=True), collate_fn=collate_without))
+    assert ([each.code for each in report.findings], report.to_arrow().num_rows) == (found, 24)
+
+
 def test_under_lightning(tmp_path):
     lightning = pytest.importorskip("lightning")
 

@@ -5,10 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
+from importlib.resources import files
 
 import pytest
 
-from tests.support import ROOT, parse_report
+from tests.support import ROOT, parse_report, run_cli
 from tests.torch.pipelines import named
 
 TRAINING = """
@@ -36,6 +37,7 @@ if sampler:
 else:
     os.kill(os.getpid(), 9)
 """
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and a shell")
 EXPECTED = [("Lines", 5), ("Lines", 17), ("Lines", 40), ("Validation", 5)]
 
 COUNTING_SIGNALS = """
@@ -68,6 +70,7 @@ def start(folder, script, *arguments):
     )
 
 
+@posix_only
 def test_a_program_that_is_killed_has_a_report_in_every_format(tmp_path):
     endings = "json", "sarif", "xml", "html", "csv", "jsonl", "txt"
     outputs = [word for ending in endings for word in ("-o", f"report.{ending}")]
@@ -97,13 +100,12 @@ def test_two_ranks_give_one_report(tmp_path):
     assert (report["settings"]["processes"], report["summary"]["samples"]) == (2, 60)
 
 
-@pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
-)
+@posix_only
+@pytest.mark.parametrize(("send", "number"), [("killpg", signal.SIGINT), ("kill", signal.SIGTERM)])
 def test_the_program_gets_a_signal_once_and_takes_its_time(tmp_path, send, number):
     process = start(tmp_path, COUNTING_SIGNALS, "train.py")
     process.stdout.readline()
-    send(process.pid, number)
+    getattr(os, send)(process.pid, number)
     _, stderr = process.communicate()
     assert process.returncode == 41
     assert "no call of a CTC loss was seen" in stderr
@@ -116,6 +118,69 @@ def test_the_installations_own_sitecustomize_still_runs(tmp_path):
     )
     stdout, stderr = process.communicate()
     assert (process.returncode, stdout, parse_report(stderr)["command"]) == (1, "ran\n", "run")
+
+
+ONE_LOSS = """
+import os, sys, time, torch
+def loss(frames):
+    scores = torch.zeros(frames, 1, 4).log_softmax(2)
+    return torch.nn.functional.ctc_loss(scores, torch.tensor([[1, 3, 2, 2]]), [frames], [4])
+"""
+
+
+def findings(process):
+    stderr = process.communicate()[1]
+    return parse_report(stderr[stderr.index("{") :])["findings"]
+
+
+def test_the_pth_file_reaches_a_python_with_another_path_and_the_vocabulary_spells(tmp_path):
+    """The script reads the file as Python does at start, where ctcaudit is installed."""
+    (tmp_path / "tokens.txt").write_text("a\nb\n|\n")
+    start_up = f"import site; site.addsitedir({str(files('ctcaudit.monitor') / 'startup')!r})"
+    script = f"import sys; sys.path.insert(0, {str(ROOT)!r}); {start_up}{ONE_LOSS}loss(4)"
+    command = "--", sys.executable, "-E", "train.py"
+    [finding] = findings(start(tmp_path, script, "--json", "--vocab", "tokens.txt", *command))
+    assert (finding["code"], finding["text"]) == ("too-few-frames", "a bb")
+
+
+def test_the_report_is_rewritten_and_holds_no_argument(tmp_path, monkeypatch):
+    monkeypatch.setattr("ctcaudit.commands.run.REWRITE_SECONDS", 0.2)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.chdir(tmp_path)
+    waiting = """
+assert loss(4) == torch.inf and "ctcaudit.torch.loss" in sys.modules
+for _ in range(300):
+    if os.path.exists("r.json") and "too-few-frames" in open("r.json").read():
+        sys.exit(7)
+    time.sleep(0.1)
+"""
+    (tmp_path / "train.py").write_text(ONE_LOSS + waiting)
+    run_cli(
+        "run", "--fast-loss", "-o", "r.json", "--", sys.executable, "train.py", "--token=secret.py"
+    )
+    text = (tmp_path / "r.json").read_text()
+    assert parse_report(text)["summary"]["exit_code"] == 7
+    assert "train.py" in text and "secret" not in text
+
+
+@posix_only
+def test_a_process_left_in_the_background_is_no_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr("ctcaudit.monitor.processes._GRACE_SECONDS", 0.2)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.chdir(tmp_path)
+    forking = """
+loss(9)
+if not os.fork():
+    while os.path.exists("train.py"):
+        time.sleep(0.1)
+"""
+    (tmp_path / "train.py").write_text(ONE_LOSS + forking)
+    try:
+        run_cli("run", "-o", "r.json", "train.py")
+    finally:
+        (tmp_path / "train.py").unlink()  # which ends that process
+    [finding] = parse_report((tmp_path / "r.json").read_text())["findings"]
+    assert (finding["code"], "background" in finding["message"]) == ("not-checked", True)
 
 
 def test_a_missing_program_is_refused(tmp_path):

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,10 +15,11 @@ from ctcaudit.monitor.naming.tracker import SampleTracker
 from ctcaudit.monitor.reporting import training_report
 from ctcaudit.monitor.watching import Watch
 from ctcaudit.options.groups import GateOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
 from ctcaudit.torch.dry_run.dry_step import DryStep
-from ctcaudit.torch.dry_run.epochs import STEP_HINT, DryEpochs, in_one_line
+from ctcaudit.torch.dry_run.epochs import STEP_HINT, DryEpochs
 from ctcaudit.torch.dry_run.preserving import ModelState, RandomState, generators_of
 from ctcaudit.util.wording import counted
 
@@ -60,21 +60,23 @@ def audit(
         with Watch(monitor), _progress(loader, epochs) as advance:
             for _ in range(epochs):
                 run.epoch(advance)
+            run.run_undrawn()
     finally:
         state.restore()
         rng_state.restore()
     run.require_a_loss()
-    if dry_step.needed_values:
-        notes.append("the step needs the values of the model's output, so they were computed")
-    if error := dry_step.late_error:
+    if dry_step.why_computed:
+        notes.append(f"{dry_step.why_computed}, so the model's arithmetic was computed")
+    if dry_step.late_error:
         notes.append(
             "the end of the step was not run, since audit computes no gradients. After the "
-            f"backward pass it raises {in_one_line(error)}"
+            f"backward pass it raises {dry_step.late_error}"
         )
-    arithmetic = "skipped" if dry and not dry_step.needed_values else "computed"
+    arithmetic = "skipped" if dry and not dry_step.why_computed else "computed"
     settings = {"model": type(model).__name__, "epochs": epochs, "arithmetic": arithmetic}
-    report = training_report(monitor.tally, "audit", judge, settings, notes)
-    return replace(report, notes=[*report.notes, *_left_out(loader, report.summary["samples"])])
+    size = length_of(getattr(loader, "dataset", None)) or 0
+    notes += _left_out(size, len(run.drawn), monitor.tally.count_samples())
+    return training_report(monitor.tally, "audit", judge, settings, notes)
 
 
 def _check_arguments(model: Any, loader: Any, step: Any, epochs: Any) -> None:
@@ -120,14 +122,12 @@ def _without_persistent_workers(loader: Any) -> Any:
     return twin
 
 
-def _left_out(loader: Any, samples: int) -> Iterator[str]:
-    length = length_of(getattr(loader, "dataset", None)) or 0
-    if samples < length:
-        yield (
-            f"{counted(length - samples, 'sample')} of the dataset's {length:,} never "
-            "reached a loss, and got no verdict. To judge all, audit a loader that has no "
-            "drop_last, no sampler and no filter"
-        )
+def _left_out(dataset_size: int, drawn: int, judged: int) -> Iterator[LeftOut]:
+    """Yield a note on the samples that the training itself never gives to a loss."""
+    if 0 < drawn < dataset_size:
+        yield LeftOut(f"the sampler never draws {counted(dataset_size - drawn, 'sample')}")
+    if judged < drawn:
+        yield LeftOut(f"the loader or the step skips {counted(drawn - judged, 'sample')}")
 
 
 def _call(model: torch.nn.Module, batch: Any) -> object:

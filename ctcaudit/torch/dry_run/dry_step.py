@@ -1,9 +1,10 @@
 """Run a training step with no effect on the model, and capture the calls of its CTC losses."""
 
 import copy
+import gc
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,10 +19,12 @@ from ctcaudit.monitor.loss_call import LossCall, call_site
 from ctcaudit.monitor.score_sampling import widened
 from ctcaudit.torch.dry_run.preserving import ModelState, RandomState
 from ctcaudit.torch.dry_run.shape_only import ShapeOnlyMode
+from ctcaudit.torch.dry_run.skipped_ops import SkippedOps
 from ctcaudit.torch.tensors import loss_shape, loss_type
 
 _BACKWARD = {torch.Tensor.backward, torch.autograd.backward}
 _NEEDING_A_GRAPH = {torch.Tensor.register_hook, torch.Tensor.retain_grad}
+_LONGEST_MESSAGE = 300
 
 
 @dataclass
@@ -36,33 +39,47 @@ class Outcome:
 class DryStep:
     """Runs `step` without its arithmetic, for as long as that gives what a real run would.
 
-    late_error: the first error after a backward pass. The lack of gradients explains those, as
-                when a GradScaler finds none, so no sample is blamed.
+    why_computed: the reason for which the arithmetic is no longer skipped, if there is one.
+    late_error:   the first error after a backward pass. The lack of gradients explains those, as
+                  when a GradScaler finds none, so no sample is blamed.
     """
 
     def __init__(
         self, model: torch.nn.Module, state: ModelState, step: Callable[[Any], object], dry: bool
     ) -> None:
         self._state, self._step = state, step
-        self._mode = ShapeOnlyMode(model.parameters()) if dry else None
-        self.needed_values = self.has_completed = False
-        self.late_error: Exception | None = None
+        self._mode = ShapeOnlyMode(model) if dry else None
+        self.has_completed = False
+        self.why_computed = self.late_error = ""
 
     def run(self, batch: Any) -> Outcome:
         """Run the step on a batch. If it fails or needs values, run it again with arithmetic."""
-        if self._mode is None:
+        if (mode := self._mode) is None:
             return self._attempt(batch, None)
-        batch_copy, rng_state = batch, RandomState()
-        with suppress(Exception):  # a step may change its batch
-            batch_copy = copy.deepcopy(batch)
-        outcome = self._attempt(batch_copy, self._mode)
-        if outcome.needs_values or outcome.error:
+        rng_state = RandomState()
+        try:
+            outcome = self._attempt(_copied(batch), mode)
+            has_failed, outcome.error = bool(outcome.error), None  # its traceback holds results
+        finally:
+            self._fill_in_kept_results(mode.skipped)
+        if outcome.needs_values or has_failed:
             rng_state.restore()
             self._state.restore_attributes()
             needs_values, outcome = outcome.needs_values, self._attempt(batch, None)
             if needs_values or not outcome.error:
-                self._mode, self.needed_values = None, True
+                self._mode, self.why_computed = None, "the step needs the model's output"
         return outcome
+
+    def _fill_in_kept_results(self, skipped: SkippedOps) -> None:
+        """Compute any shape-only tensor that has outlived its step, and skip no more arithmetic."""
+        for release in self._state.restore_attributes, partial(gc.collect, 1), gc.collect:
+            if skipped.has_survivors():
+                release()
+        if skipped.has_survivors():
+            skipped.compute()
+            self._mode = None
+            self.why_computed = "the step keeps a result, as in a moving average or a cache"
+        skipped.clear()
 
     def _attempt(self, batch: Any, mode: ShapeOnlyMode | None) -> Outcome:
         outcome, functions = Outcome(), _NoBackwardMode(mode)
@@ -72,7 +89,7 @@ class DryStep:
             self._state.keep_weights()
         with ExitStack() as stack:
             if "torch._dynamo" in sys.modules:  # or else nothing has been compiled
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
+                stack.enter_context(_uncompiled())
             loss_overrides.append(partial(_capture, outcome, mode))
             stack.callback(loss_overrides.pop)
             for each in filter(None, [torch.no_grad(), functions, mode]):
@@ -81,7 +98,7 @@ class DryStep:
                 self._step(batch)
             except Exception as error:
                 if functions.is_past_backward and not isinstance(error, ArgumentError):
-                    self.late_error = self.late_error or error
+                    self.late_error = self.late_error or in_one_line(error)
                 else:
                     outcome.error = error
         if mode and mode.was_read and not outcome.calls:  # a value may have made it skip the loss
@@ -109,6 +126,29 @@ class _NoBackwardMode(TorchFunctionMode):
         if self._mode:
             return self._mode.call_function(function, args, kwargs or {})
         return function(*args, **(kwargs or {}))
+
+
+def in_one_line(error: Exception) -> str:
+    """Return an exception's type and the start of its message."""
+    text = " ".join(str(error).split())
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[:_LONGEST_MESSAGE]}..."
+    return f"{type(error).__name__}: {text}"
+
+
+def _copied(batch: Any) -> Any:
+    """Return a copy of the batch if one can be made, since a step may change its batch."""
+    try:
+        return copy.deepcopy(batch)
+    except Exception:
+        return batch
+
+
+def _uncompiled() -> Any:
+    """Return a context in which torch.compile does nothing. `set_stance` is new in torch 2.6."""
+    if hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return torch._dynamo.config.patch(disable=True)
 
 
 def _capture(

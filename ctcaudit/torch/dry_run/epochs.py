@@ -1,14 +1,15 @@
 """Run a dry step on each batch, and find the faulty samples by running parts of a batch again."""
 
+import operator
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, WeightedRandomSampler
 
 from ctcaudit.errors import InputError
 from ctcaudit.monitor.adapters import torch_loaders as loaders
@@ -19,7 +20,7 @@ from ctcaudit.monitor.naming.items import Items
 from ctcaudit.monitor.naming.tracker import common_identity
 from ctcaudit.monitor.run_tally import RunTally
 from ctcaudit.report.findings import Finding
-from ctcaudit.torch.dry_run.dry_step import DryStep, Outcome
+from ctcaudit.torch.dry_run.dry_step import DryStep, Outcome, in_one_line
 
 STEP_HINT = (
     "Give step, a function that takes a batch and calls the loss as your training does. "
@@ -30,11 +31,13 @@ _AFTER_THE_LOSS_HINT = (
 )
 _UNSEEN_HINT = f"{STEP_HINT} A loss inside TorchScript, or that of another library, is not seen."
 _FAILURES_TO_GIVE_UP = 32  # samples, if no step has worked yet
-_LONGEST_MESSAGE = 300
 
 
 class DryEpochs:
-    """Gives the loss calls of each step to `monitor`. `drawn` means the sampler's indices."""
+    """Gives the loss calls of each step to `monitor`.
+
+    drawn: the indices that the sampler has drawn. Those are not yet mapped through any Subset.
+    """
 
     def __init__(self, loader: Any, step: DryStep, monitor: Monitor) -> None:
         assert monitor.tracker
@@ -42,6 +45,8 @@ class DryEpochs:
         self._monitor, self._tracker = monitor, monitor.tracker
         self._first_error: Exception | None = None
         self._failures = self._steps = 0
+        self._batch_sizes: set[int] = set()
+        self.drawn: set[int] = set()
 
     def epoch(self, advance: Callable[[], None]) -> None:
         """Run one epoch, and call `advance` after each batch."""
@@ -64,6 +69,25 @@ class DryEpochs:
             self._judge(outcome, loaders.last_drawn(batches), number)
             advance()
 
+    def run_undrawn(self) -> None:
+        """Run the samples that these epochs left out by chance or by drop_last.
+
+        A last batch is filled up with healthy samples, since a model may refuse a small one.
+        """
+        loader = self._loader
+        if not (isinstance(loader, DataLoader) and self.drawn):
+            if getattr(loader, "drop_last", False):
+                message = "drop_last may have hidden the last samples, which have no index to load"
+                self._monitor.not_checked("drop_last", message, "Audit a loader without drop_last.")
+            return
+        undrawn, size = sorted(set(_reachable(loader)) - self.drawn), min(self._batch_sizes)
+        faulty = {each.index for each in self._monitor.tally.faults.values()}
+        indices = loaders.beneath_subsets(loader.dataset, drawn := list(self.drawn))[1]
+        healthy = [n for n, index in zip(drawn, indices, strict=True) if index not in faulty]
+        for start in range(0, len(undrawn), size):
+            drawn = [*undrawn[start : start + size], *healthy[:size]][:size]
+            self._judge(self._run_as_next_batch(drawn), drawn, self._steps)
+
     def require_a_loss(self) -> None:
         """Raise InputError if the step has never worked, since no sample is to blame for that."""
         calls = self._monitor.tally.counts["calls"]
@@ -78,6 +102,9 @@ class DryEpochs:
     def _judge(self, outcome: Outcome, drawn: list[int] | None, number: int) -> None:
         """Record the loss calls of batch `number`, and the samples that made its step raise."""
         self._steps += 1
+        if drawn:
+            self.drawn.update(drawn)
+            self._batch_sizes.add(len(drawn))
         self._observe(outcome, drawn)
         if isinstance(error := outcome.error, ArgumentError):
             self._monitor.record_mismatch(error)
@@ -126,7 +153,7 @@ class DryEpochs:
                 pairs = list(zip(own_keys, singles, strict=True))
                 found = [common_identity([s for k, (_, s) in pairs if k == key]) for key in keys]
                 return [
-                    new._replace(id=old.id or new.id, text=old.text)
+                    new._replace(id=old.id or new.id, text=old.text or new.text)
                     for old, new in zip(samples, found, strict=True)
                 ]
         return samples
@@ -139,11 +166,9 @@ class DryEpochs:
                 self._blame(dataset, index, cause)
             drawn, error = [index for index in drawn if index not in found], None
             if drawn:
-                outcome, items = self._run(drawn)
+                outcome = self._run_as_next_batch(drawn)
                 error = outcome.error
-                if items and not is_observed:
-                    self._tracker.clear()
-                    self._tracker.add(dataset, items)
+                if not is_observed:
                     self._observe(outcome, drawn)
                     is_observed = bool(outcome.calls)
         if error:
@@ -176,14 +201,23 @@ class DryEpochs:
             labels = [column[0] for column in items.labels.values() if len(items.labels) == 1]
             label = dict(("text", x) if isinstance(x, str) else ("label", list(x)) for x in labels)
             index = index if not items.indices or items.indices[0] is None else items.indices[0]
-            id = items.ids[0] if items.ids else None
-            finding = replace(_failure(error, "its step", **label), index=index, id=id)
+            sample = common_identity([(dataset, items, 0)])
+            finding = _failure(error, "its step", **label)
+            finding = replace(finding, index=index, id=sample.id, media=sample.media)
         self._monitor.record(RunTally(rows={dataset: [[(index, -1, -1, -1, 0)]]}))
         self._record_failure(dataset, finding, 1)
 
     def _record_failure(self, dataset: DatasetName | None, finding: Finding, samples: int) -> None:
         self._failures += samples
         self._monitor.tally.add_fault(dataset, finding)
+
+    def _run_as_next_batch(self, drawn: Sequence[int]) -> Outcome:
+        """Run the step on some samples, and let the tracker know them as the only batch."""
+        outcome, items = self._run(drawn)
+        self._tracker.clear()
+        if items:
+            self._tracker.add(loaders.dataset_name(self._loader.dataset), items)
+        return outcome
 
     def _run(self, drawn: Sequence[int]) -> tuple[Outcome, Items | None]:
         """Load some samples as one batch, and run the step on it."""
@@ -194,12 +228,16 @@ class DryEpochs:
         return self._step.run(batch), items
 
 
-def in_one_line(error: Exception) -> str:
-    """Return an exception's type and the start of its message."""
-    text = " ".join(str(error).split())
-    if len(text) > _LONGEST_MESSAGE:
-        text = f"{text[:_LONGEST_MESSAGE]}..."
-    return f"{type(error).__name__}: {text}"
+def _reachable(loader: DataLoader[Any]) -> Iterable[int]:
+    """Return the indices that the loader's sampler may draw in some epoch, if drop_last is off."""
+    outer: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    sampler = outer.sampler if type(outer) is BatchSampler else outer
+    if isinstance(sampler, WeightedRandomSampler):
+        return sampler.weights.nonzero().flatten().tolist()
+    varies = hasattr(sampler, "set_epoch") or getattr(sampler, "drop_last", False)
+    if varies or isinstance(sampler, RandomSampler):
+        return range(loaders.length_of(loader.dataset) or 0)
+    return () if sampler is outer else map(operator.index, sampler)
 
 
 def _failure(error: Exception, subject: str, **details: object) -> Finding:

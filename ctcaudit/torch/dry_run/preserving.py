@@ -70,12 +70,15 @@ class RandomState:
         gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         every = torch.default_generator, *gpus, *generators
         self._torch = [(each, each.get_state()) for each in every]
+        self._mps = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
         self._python, self._numpy = random.getstate(), np.random.get_state()
 
     def restore(self) -> None:
         """Restore every generator."""
         random.setstate(self._python)
         np.random.set_state(self._numpy)
+        if self._mps is not None:
+            torch.mps.set_rng_state(self._mps)
         for generator, state in self._torch:
             generator.set_state(state)
 

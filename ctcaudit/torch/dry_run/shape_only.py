@@ -5,13 +5,13 @@ Everything else, including lengths and masks, is computed. If the code reads a v
 tensor, that is recorded, because whatever it does afterwards may differ from a real run.
 """
 
-import weakref
-from collections.abc import Iterable, Iterator
+import mmap
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from ctcaudit.torch.dry_run.skipped_ops import SkippedOps, tensors_in
 
 aten = torch.ops.aten
 
@@ -33,6 +33,7 @@ _READS = {
     torch.tensor,
 }
 _MOST_LAYOUTS = 20_000
+_MOST_ZEROS_WRITTEN = 1 << 14
 
 
 class _Layout(NamedTuple):
@@ -43,28 +44,22 @@ class _Layout(NamedTuple):
 
 
 class ShapeOnlyMode(TorchDispatchMode):
-    """A mode in which `weights`, and all results that depend on them, are shape-only.
+    """A mode in which a model's weights, and all results that depend on them, are shape-only.
 
     No weight is changed. `was_read` is set when the code reads a value of such a tensor.
     """
 
-    def __init__(self, weights: Iterable[torch.Tensor]) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self.was_read = False
-        self._weights = list(weights)
-        self._storages = weakref.WeakSet(each.untyped_storage() for each in self._weights)
-        self._zeros: dict[tuple[torch.dtype, torch.device], torch.Tensor] = {}
+        self.skipped = SkippedOps(model)
+        self.is_shape_only = self.skipped.is_shape_only
         self._layouts: dict[Any, Any] = {}  # cached, since finding them is most of the cost
-
-    def is_shape_only(self, value: Any) -> bool:
-        """Return whether `value` is a shape-only tensor."""
-        if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
-            return False
-        return value.untyped_storage() in self._storages
 
     def call_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a function of torch, handling those that cannot be caught as single operations."""
         if function in _RECURRENT and not kwargs and (result := self._recurrent(*args)):
+            self.skipped.add(function, args, kwargs, result)
             return result
         if function in _READS or function is torch.Tensor.new_tensor:
             self.was_read |= any(map(self.is_shape_only, args[function not in _READS :]))
@@ -87,7 +82,7 @@ class ShapeOnlyMode(TorchDispatchMode):
         return output, *(self._empty(each.shape, each) for each in states)
 
     def _empty(self, shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
-        return self._made(_layout(torch.empty(shape, dtype=like.dtype, device="meta")), like.device)
+        return _made(_layout(torch.empty(shape, dtype=like.dtype, device="meta")), like.device)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -95,7 +90,9 @@ class ShapeOnlyMode(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.is_view:
             return op(*args, **kwargs)
-        inputs = [each for each in _tensors((*args, *kwargs.values())) if self.is_shape_only(each)]
+        inputs = [
+            each for each in tensors_in((*args, *kwargs.values())) if self.is_shape_only(each)
+        ]
         kind = op.overloadpacket
         if not inputs or kind in _OF_SHAPE_ALONE or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
@@ -103,14 +100,16 @@ class ShapeOnlyMode(TorchDispatchMode):
             return torch.zeros_like(args[0], dtype=torch.bool)
         if kind in _SELECTIONS and len(inputs) == 1 and inputs[0] is args[0]:
             result = op(*args, **kwargs)
-            self._mark(result[:1] if isinstance(result, tuple) else [result])
+            self.skipped.add(op, args, kwargs, result[0] if isinstance(result, tuple) else result)
             return result
         layouts = self._layouts_of(op, args, kwargs)
         if op._schema.is_mutable and (written := _written(op, args, kwargs)):
             return self._without_writing(op, args, kwargs, written, layouts)
         if layouts is None:
             return self._on_zeros(op, args, kwargs)
-        return self._made(layouts, kwargs.get("device") or inputs[0].device)
+        result = _made(layouts, kwargs.get("device") or inputs[0].device)
+        self.skipped.add(op, args, kwargs, result)
+        return result
 
     def _layouts_of(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return the layouts of the op's results, or None if the meta device cannot give them.
@@ -124,7 +123,7 @@ class ShapeOnlyMode(TorchDispatchMode):
             try:
                 keywords = {name: _on_meta(value) for name, value in kwargs.items()}
                 result = op(*_on_meta(args), **keywords)
-                is_usable = next(_tensors([result])).numel() > 0
+                is_usable = next(tensors_in([result])).numel() > 0
                 self._layouts[key] = _layout(result) if is_usable else None
             except Exception:
                 self._layouts[key] = None
@@ -133,9 +132,9 @@ class ShapeOnlyMode(TorchDispatchMode):
     def _on_zeros(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the real kernel on the zeros, to get the real error or else the shapes."""
         result = op(*args, **kwargs)
-        made = list(_tensors([result]))
+        made = list(tensors_in([result]))
         self.was_read |= not made or not _VALUE_TAGS.isdisjoint(op.tags)
-        self._mark(made)
+        self.skipped.add(op, args, kwargs, made)
         return result
 
     def _without_writing(
@@ -144,50 +143,34 @@ class ShapeOnlyMode(TorchDispatchMode):
         """Mark the tensors that an in-place op would write as shape-only, and leave them as is."""
         if "out" in kwargs and layouts is not None and kwargs["out"].shape != layouts.shape:
             kwargs["out"].resize_(layouts.shape)
-        self._mark(written)
         results = op._schema.returns
         if all(each.alias_info for each in results):
+            self.skipped.add(op, args, kwargs, written=written)
             return (written[0] if len(results) == 1 else tuple(written)) if results else None
         self.was_read |= layouts is None
-        return self._made(layouts, written[0].device)
+        result = _made(layouts, written[0].device)
+        self.skipped.add(op, args, kwargs, result, written)
+        return result
 
-    def _mark(self, tensors: Iterable[torch.Tensor]) -> None:
-        self._storages.update(each.untyped_storage() for each in tensors)
 
-    def _made(self, layouts: Any, device: torch.device) -> Any:
-        """Return shape-only tensors with these layouts. All share one buffer, which stays zero."""
-        if isinstance(layouts, _Layout):
-            shape, strides, dtype, size = layouts
-            zeros = self._zeros.get((dtype, device))
-            if zeros is None or len(zeros) < size:
-                zeros = self._zeros[dtype, device] = _zeros(2 * size + 1, dtype, device)
-                self._mark([zeros])
-            return zeros.as_strided(shape, strides)
-        if isinstance(layouts, tuple | list):
-            return type(layouts)([self._made(each, device) for each in layouts])
+def _made(layouts: Any, device: torch.device) -> Any:
+    """Return tensors of zeros with these layouts."""
+    if isinstance(layouts, tuple | list) and not isinstance(layouts, _Layout):
+        return type(layouts)([_made(each, device) for each in layouts])
+    if not isinstance(layouts, _Layout):
         return layouts
-
-
-def _zeros(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    if torch.device(device).type != "cpu":
-        return torch.zeros(size, dtype=dtype, device=device)
-    # NumPy's zeros take no memory until they are touched.
-    return torch.from_numpy(np.zeros(size * dtype.itemsize, np.uint8)).view(dtype)
-
-
-def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, tuple | list):
-            yield from _tensors(value)
+    shape, strides, dtype, size = layouts
+    if torch.device(device).type == "cpu" and size > _MOST_ZEROS_WRITTEN:
+        pages = mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY)  # free until touched
+        return torch.frombuffer(pages, dtype=dtype).as_strided(shape, strides)
+    return torch.zeros(size, dtype=dtype, device=device).as_strided(shape, strides)
 
 
 def _written(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     declared = op._schema.arguments
     given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
     changed = (each for each in declared if each.alias_info and each.alias_info.is_write)
-    return list(_tensors(given.get(each.name) for each in changed))
+    return list(tensors_in(given.get(each.name) for each in changed))
 
 
 def _signature(value: Any) -> Any:
