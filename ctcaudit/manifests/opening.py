@@ -164,7 +164,7 @@ def _unknown_folder(probe: Probe) -> InputError:
         hint = f"Name the manifest itself, such as {quote_word(example)}"
     elif others := probe.files_ending(REFUSED_SUFFIXES):
         try:
-            _open(Probe(str(others[0]), probe.options))
+            refuse_other_files(Probe(str(others[0]), probe.options))
         except InputError as error:
             return error
     elif "image" in map(media_kind, probe.tree):

@@ -13,14 +13,10 @@ import numpy as np
 
 from ctcaudit.errors import install_command
 from ctcaudit.media.containers import after_id3
-from ctcaudit.media.stored import HEAD_BYTES, MediaBytes, MediaFault
+from ctcaudit.media.stored import HEAD_BYTES, VIDEO_HINT, MediaBytes, MediaFault
 
 BLOCK_VALUES = 1 << 18
 REENCODE = "Encode it again, as with ffmpeg -i OLD NEW, which writes a complete header."
-_NO_AUDIO = (
-    "Video frames are not counted. For a model that reads video, state each row's duration or "
-    "frames, and pass --media skip."
-)
 # The tag in an MP3's first frame that states its length.
 XING = re.compile(
     rb"(?:Xing|Info)\0\0\0[\3\7\13\17](?!\0{4})(?P<frames>.{4})(?P<bytes>.{4})", re.DOTALL
@@ -207,7 +203,7 @@ def _open_ffmpeg(file: BinaryIO, name: str, demuxer: str, start_seconds: float) 
         with av.open(file, "r", format=demuxer, metadata_errors="ignore") as container:
             stream = container.streams.audio[0] if container.streams.audio else None
             if stream is None and container.streams.video:
-                raise MediaFault("is a video with no audio track", hint=_NO_AUDIO)
+                raise MediaFault("is a video with no audio track", hint=VIDEO_HINT)
             if stream is None or stream.codec_context is None or not stream.rate:
                 raise MediaFault(f"is {name} with no audio that can be decoded")
             promised = None

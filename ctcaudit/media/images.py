@@ -1,6 +1,7 @@
 """Measure and load images with Pillow."""
 
 import io
+import re
 from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
@@ -11,6 +12,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.media.containers import describe_shortfall, describe_truncation
 from ctcaudit.media.quiet import quiet_decoders
 from ctcaudit.media.stored import (
+    VIDEO_HINT,
     Measurement,
     MediaBytes,
     MediaFault,
@@ -22,6 +24,7 @@ from ctcaudit.media.stored import (
 MAX_PIXELS = 178_956_970  # above this Pillow refuses to open an image, and so will a trainer
 
 _READ_AT_ONCE_BYTES = 1 << 16
+_VIDEO = re.compile(rb"(?s)\0\0\1[\xb3\xba]|\x1a\x45\xdf\xa3|RIFF....AVI |....ftyp(isom|mp4|qt)")
 _ORIENTATION = 0x0112
 _PNG_EXIF_MARKS = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 _TIFF_DATA_TAGS = ((273, 279), (324, 325))  # the offsets and sizes of strips, and of tiles
@@ -120,6 +123,8 @@ def _open(media: MediaBytes) -> Any:
     except Image.DecompressionBombError:
         image = None
     except Exception as error:  # the plugins raise many kinds
+        if _VIDEO.match(media.head):
+            raise MediaFault("is a video, not an image", hint=VIDEO_HINT) from None
         if missing := describe_truncation(media):
             raise truncation_fault(missing) from None
         if "truncated" in str(error).lower():

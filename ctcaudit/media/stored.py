@@ -13,6 +13,10 @@ Runs = tuple[tuple[int, int], ...]
 HEAD_BYTES = 1024
 UNKNOWN = -1
 LFS_POINTER = b"version https://git-lfs"
+VIDEO_HINT = (
+    "Video frames are not counted. For a model that reads video, state each row's duration or "
+    "frames, and pass --media skip."
+)
 
 _KALDI_PLACE = re.compile(r"\.ark:\d+(\[.*\])?$")
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")

@@ -335,3 +335,4 @@ def test_a_video_without_sound_is_named():
     found = measure("audio", file.getvalue())
     assert found.problem == "is a video with no audio track"
     assert "--media skip" in found.hint
+    assert measure("image", file.getvalue()).problem == "is a video, not an image"

@@ -21,7 +21,7 @@ from ctcaudit.manifests.parsing.json_text import read_document
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import Row, parse_id_and_text, parse_lines
 from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES, IMAGE_SUFFIXES, media_kind
-from ctcaudit.manifests.writing.editors import Correction, require_one_line
+from ctcaudit.manifests.writing.editors import Correction, Unwritable, require_one_line
 from ctcaudit.manifests.writing.selection import Selection, edit_encodable
 from ctcaudit.manifests.writing.storage import Storage
 from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
@@ -43,9 +43,9 @@ def open_gt_pairs(probe: Probe, format: str) -> Manifest:
 
 
 def is_text_pairs(probe: Probe) -> bool:
-    """Return whether `.lab` files were named, or a folder has media beside text files."""
+    """Return whether there is media beside the named `.lab` files, or beside a folder's texts."""
     if not probe.is_folder:
-        return probe.file_name.endswith(LAB_SUFFIX)
+        return probe.file_name.endswith(LAB_SUFFIX) and bool(_count_pairs(probe))
     pairs = _count_pairs(probe).total()
     return pairs > 1 or 2 * pairs >= max(sum(map(bool, map(media_kind, probe.tree))), 1)
 
@@ -202,7 +202,7 @@ def _parse_pair(
     encoding: str | None, name: str, media: str, path: Path, relative: Path
 ) -> Iterator[Row]:
     """Yield the row of one text file. The lines of a clip's transcript are joined with spaces."""
-    lines = [line for line in split_lines(read_text(path, encoding, ENCODING_HINT)[0]) if line]
+    lines = _lines(path, read_text(path, encoding, ENCODING_HINT)[0])
     kind, problem = media_kind(media) or "image", None
     if kind == "image" and len(lines) > 1:
         problem = f"has {len(lines)} lines of text for one image"
@@ -212,6 +212,14 @@ def _parse_pair(
         kind: relative.with_name(media).as_posix(),
     }
     yield Row(1, values, problem, raw="\n".join(lines))
+
+
+def _lines(path: Path, content: str) -> list[str]:
+    """Return a file's nonempty lines. Only a `.gt.txt` keeps the spaces at their ends."""
+    lines = split_lines(content)
+    if not path.name.lower().endswith(GT_SUFFIX):
+        lines = [line.strip() for line in lines]
+    return list(filter(None, lines))
 
 
 def _parse_lone_media(suffix: str, path: Path, relative: Path) -> Iterator[Row]:
@@ -230,13 +238,16 @@ def _rewrite_text(
     encoding: str | None, path: Path, rows: Selection, _: np.ndarray, output: BinaryIO
 ) -> None:
     file = InputFile.open_text(path, encoding)
-    text = rows.correct(0, read_document(file), partial(edit_encodable, file.encoding, _edit_text))
+    edit = partial(edit_encodable, file.encoding, partial(_edit_text, path))
+    text = rows.correct(0, read_document(file), edit)
     output.write(file.mark + file.encode(text.encode("utf-8", "surrogateescape")))
 
 
-def _edit_text(content: str, correction: Correction) -> str:
+def _edit_text(path: Path, content: str, correction: Correction) -> str:
     """Replace a file's text, and keep the line ends after it."""
     require_one_line(correction.text)
+    if "".join(_lines(path, correction.text.removeprefix("\ufeff"))) != correction.text:
+        raise Unwritable("a space at either end, or a leading U+FEFF, would not be read back")
     return correction.text + content[len(content.rstrip("\r\n")) :]
 
 

@@ -27,7 +27,7 @@ def test_clips_beside_their_texts(tmp_path):
     for name in "a.wav", "b.1.WAV", "silent/c.wav":
         write_wav(tmp_path / name, 16000)
     texts = {
-        "a.lab": "two\r\nlines\n",
+        "a.lab": "two \r\nlines\n  \n",
         "a.txt": "no",
         "b.1.txt": "b",
         "gone.lab": "x",
@@ -147,6 +147,7 @@ def rows(form):
         ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\nhello\n", "subtitles"),
         ("a.xml", '<?xml version="1.0"?>\n<document>\n<text>a</text></document>', "PAGE or ALTO"),
         ("a.eaf", '<DOCUMENT a="1">\n<TIER>1 a</TIER></DOCUMENT>', "PAGE or ALTO"),
+        ("a.hocr", "<!DOCTYPE html>", "PAGE or ALTO"),
         ("a.mpg", b"\0\0\1\xba", "a video"),
     ],
 )
@@ -214,3 +215,8 @@ def test_a_split_that_the_saved_dataset_no_longer_has_is_left_out(tmp_path):
     datasets.DatasetDict(train=split).save_to_disk(tmp_path)
     assert [each.name for each in open_manifests([tmp_path])] == [str(tmp_path / "train")]
     assert read(tmp_path / "test", "text") == ["a"]
+
+
+def test_a_workspace_without_pages_is_refused(tmp_path):
+    with pytest.raises(InputError, match="PAGE and ALTO"):
+        open_one(write(tmp_path / "mets.xml", '<?xml version="1.0"?><mets/>'))
