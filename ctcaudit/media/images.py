@@ -24,7 +24,7 @@ from ctcaudit.media.stored import (
 MAX_PIXELS = 178_956_970  # above this Pillow refuses to open an image, and so will a trainer
 
 _READ_AT_ONCE_BYTES = 1 << 16
-_VIDEO = re.compile(rb"(?s)\0\0\1[\xb3\xba]|\x1a\x45\xdf\xa3|RIFF....AVI |....ftyp(isom|mp4|qt)")
+_VIDEO = re.compile(rb"(?s)\0\0\x01[\xb3\xba]|\x1a\x45\xdf\xa3|RIFF....AVI |....ftyp(isom|mp4|qt)")
 _ORIENTATION = 0x0112
 _PNG_EXIF_MARKS = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 _TIFF_DATA_TAGS = ((273, 279), (324, 325))  # the offsets and sizes of strips, and of tiles
