@@ -1,5 +1,10 @@
-"""Add a note to the report for each verdict that rests on something that was not measured."""
+"""Report the verdicts that rest on something that was not measured.
 
+An inference gets a note. Where there is a sign that it is wrong, it gets a finding, here or
+through `sources/manifest/risks.py`.
+"""
+
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
@@ -7,15 +12,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
-from ctcaudit.frame_rules import FrameRule, to_samples
+from ctcaudit.frame_rules import FrameRule
 from ctcaudit.labels.plain import Chars
-from ctcaudit.report.findings import FlaggedRows
+from ctcaudit.report.findings import FlaggedRows, LeftOut
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.toolkits.inputs import sped_up
+from ctcaudit.util.columns import bytes_of, one_array
 from ctcaudit.util.wording import counted
 
 LONGEST_LIKELY_SECONDS = 600  # a stated length above this is more likely in another unit
+FEWEST_LABELS_PER_SECOND = 0.1  # speech has over ten times as many, even in whole words
 
 Mask = np.ndarray | None
 
@@ -25,30 +31,27 @@ def _media_not_read(block: ManifestBlock) -> Mask:
     return files.having("length-unknown") if files else None
 
 
-def _line_break(block: ManifestBlock) -> Mask:
+def _joined_rows(block: ManifestBlock) -> Mask:
+    """Find CSV transcripts that seem to hold further rows, unless TokenCheck will report them."""
     labels, _ = block.all_read
     was_counted = not block.labeler.steps and isinstance(block.labeler.tokenizer, Chars)
-    if "text" not in block.rows.column_names or (was_counted and "\n" not in labels.invisible):
+    is_known = block.labeler.vocabulary and "\n" in block.labeler.vocabulary.ids
+    if not block.delimiter or "text" not in block.rows.column_names:
         return None
-    return np.asarray(pc.match_substring(block.rows["text"], "\n").fill_null(False))
-
-
-def _longer_than_stated(block: ManifestBlock) -> Mask:
-    rule, clips, files = block.audio_rule, block.inputs.clips, block.inputs.files
-    if rule is None or clips is None or files is None:
+    texts = one_array(block.rows["text"])
+    if not is_known and (was_counted or "\n" in labels.invisible):
         return None
-    found = block.feasible & ~np.isnan(clips.stated) & np.isnan(clips.start)
-    found &= files.column("samples") >= 0
-    if found.any():
-        sizes = sped_up(to_samples(clips.stated[found], rule.sample_rate), block.speed)
-        found[found] = rule.frames(sizes) < block.min_frames[found]
-    return found
+    if b"\n" not in bytes_of(texts)[0].tobytes():
+        return None
+    pattern = f"(?s)\\n.*{re.escape(block.delimiter)}"
+    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
-def _very_long(block: ManifestBlock) -> Mask:
+def _too_long_for_label(block: ManifestBlock) -> Mask:
     if block.audio_rule is None or block.seconds is None:
         return None
     files, long = block.inputs.files, block.seconds > LONGEST_LIKELY_SECONDS
+    long &= block.labels.lengths < FEWEST_LABELS_PER_SECOND * block.seconds
     return long & (files.column("samples") < 0) if files else long
 
 
@@ -64,11 +67,8 @@ def _only_features(block: ManifestBlock) -> Mask:
 
 
 def _other_features(block: ManifestBlock) -> Mask:
-    after_front_end = block.audio_rule and block.audio_rule.for_unit("features")
-    if after_front_end is None or block.inputs.features is None:
-        return None
-    stored = block.inputs.frames_under(after_front_end, block.speed)
-    return (stored >= 0) & (np.abs(stored - block.frames) > 2 + block.frames // 10)
+    stored = block.frames_from_features
+    return None if stored is None else stored >= 0
 
 
 def _rotated(block: ManifestBlock) -> Mask:
@@ -76,22 +76,8 @@ def _rotated(block: ManifestBlock) -> Mask:
     return pictures.rotated if pictures and rule and rule.constant is None else None
 
 
-def _within_rounding(block: ManifestBlock) -> Mask:
-    if block.audio_rule is None:
-        return None
-    return block.feasible & (block.frame_range[0] < np.maximum(block.min_frames, 1))
-
-
 # Each function returns the samples that its note concerns. Unjudged samples are not counted.
 _NOTES: dict[Callable[[ManifestBlock], Mask], str] = {
-    _media_not_read: "the media of {samples} is a URL, a command or a format that cannot be read "
-    "here, so the stated length is used",
-    _line_break: "the transcript of {samples} holds a line break. In CSV, a stray quote can join "
-    "several rows into one like this",
-    _longer_than_stated: "for {samples}, the label fits the audio but not the stated duration. "
-    "NeMo's loader stops reading there: --media skip judges by the durations",
-    _very_long: f"the stated length of {{samples}} is over {LONGEST_LIKELY_SECONDS} s, which any "
-    "label fits. Times are read as seconds: for milliseconds, pass --column duration_ms=NAME",
     _rate_assumed: "no sample rate is stated for {samples}, so the counts of audio samples are "
     "taken to be at {rule.sample_rate} Hz",
     _only_features: "for {samples} with no other length, the stated feature frames are used",
@@ -99,13 +85,11 @@ _NOTES: dict[Callable[[ManifestBlock], Mask], str] = {
     "makes of the audio, which decide. If the model reads the stored features, give --model its "
     "stages without the first",
     _rotated: "an EXIF tag rotates the image of {samples}; {rule.name} {exif} it",
-    _within_rounding: "the verdict 'feasible' could flip within the rounding of the stated "
-    "duration for {samples}. Reading the media settles it",
 }
 
 
 class AssumptionNotes(Check[ManifestBlock]):
-    """Count the samples to which each assumption applies, and report the counts as notes."""
+    """Count the samples to which each assumption applies."""
 
     def __init__(self) -> None:
         self._seen: defaultdict[object, Occurrences] = defaultdict(Occurrences)
@@ -115,7 +99,7 @@ class AssumptionNotes(Check[ManifestBlock]):
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Count the assumptions made in this block."""
         self._rule = block.rule
-        for find in _NOTES:
+        for find in (*_NOTES, _media_not_read, _joined_rows, _too_long_for_label):
             if (found := find(block)) is not None:
                 self._seen[find].add_where(block.places, found & block.judged)
         if block.audio_rule and (clips := block.inputs.clips):
@@ -125,12 +109,34 @@ class AssumptionNotes(Check[ManifestBlock]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """Yield a note for each assumption that was made."""
+        """Yield a note or a finding for each assumption that was made."""
         rule, counts = self._rule, self._other_rates
         exif = "applies" if rule and rule.exif else "ignores"
         for find, note in _NOTES.items():
             if seen := self._seen[find]:
                 yield Note(note.format(samples=seen.samples, rule=rule, exif=exif))
+        if seen := self._seen[_media_not_read]:
+            yield Note(
+                f"the media of {seen.samples} is a URL, a command or a format that cannot be read "
+                "here, so the stated length is used"
+            )
+            yield Note(LeftOut(f"the media of {counted(seen.times, 'sample')} was not read"))
+        if seen := self._seen[_joined_rows]:
+            yield seen.finding(
+                "invisible-character",
+                f"the transcript of {counted(seen.times, 'sample')} holds a line break, and then "
+                "what looks like another row",
+                "A stray quote can join several rows into one. Double it, or remove it.",
+                subject="joined rows",
+            )
+        if seen := self._seen[_too_long_for_label]:
+            yield seen.finding(
+                "frames-suspect",
+                f"the stated length of {counted(seen.times, 'sample')} is over "
+                f"{LONGEST_LIKELY_SECONDS} s, far too long for the label, so any label would fit",
+                "Times are read as seconds. For milliseconds, pass --column duration_ms=NAME.",
+                subject="durations",
+            )
         if rule and counts:
             rates = sorted(counts, key=lambda rate: (-counts[rate], rate))
             listed = ", ".join(map(str, rates[:4])) + (", ..." if rates[4:] else "")

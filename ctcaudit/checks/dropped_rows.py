@@ -25,7 +25,7 @@ class _Filter:
 
 
 class DroppedCheck(Check[ManifestBlock]):
-    """Give one warning for each of the trainer's filters that drops any row."""
+    """Give a warning for each of the trainer's filters, and an error for rows it cannot load."""
 
     def __init__(self) -> None:
         self._filters: dict[str, _Filter] = {}
@@ -43,12 +43,13 @@ class DroppedCheck(Check[ManifestBlock]):
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """Yield the warning of each filter."""
+        """Yield one finding for each reason."""
         for setting, seen in self._filters.items():
             rows = ", ".join(seen.first) + (", ..." if seen.rows.times > ROWS_NAMED else "")
+            verb = "cannot load" if seen.drop.is_error else "drops"
             yield seen.rows.finding(
-                "dropped-by-trainer",
-                f"{seen.toolkit or 'the trainer'} drops the rows that {seen.drop.reason} "
+                "bad-row" if seen.drop.is_error else "dropped-by-trainer",
+                f"{seen.toolkit or 'the trainer'} {verb} the rows that {seen.drop.reason} "
                 f"({setting}): {seen.rows.times:,} of {self._rows_read:,}, at {rows}",
                 seen.drop.hint,
                 subject=setting,

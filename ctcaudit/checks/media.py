@@ -74,7 +74,9 @@ def _file_fault(block: ManifestBlock, files: MediaFiles, code: str, row: int) ->
         hint = "Correct the segment, or check that the path names the whole recording."
     elif code == "missing-media":
         hint = _missing_file_hint(str(block.cell(files.kind, row) or ""), files.locator.base)
-    return Finding(code, message, hint, media=block.media(row))
+    source = files.sources[files.index[row]]
+    details = {"path": files.locator.shown(source)} if source and found.code == code else {}
+    return Finding(code, message, hint, details=details, media=block.media(row))
 
 
 def _missing_file_hint(path: str, base: str) -> str:

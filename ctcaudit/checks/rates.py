@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Note
-from ctcaudit.report.findings import Excerpt, Finding, FlaggedRows, Media
+from ctcaudit.report.findings import Excerpt, Finding, FlaggedRows, LeftOut, Media
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.report.spool import Spool
 from ctcaudit.sources.manifest.block import ManifestBlock
@@ -57,7 +57,7 @@ class RateCheck(Check[ManifestBlock]):
         del rates
         if not any(usual.values()):
             yield Note(
-                f"--outliers needs at least {FEWEST_SAMPLES} samples of known size, so it is off"
+                LeftOut(f"--outliers needs {FEWEST_SAMPLES} samples of known size, so it is off")
             )
         for (start, unit), table in zip(self._blocks, self._kept, strict=True):
             if norm := usual[unit]:

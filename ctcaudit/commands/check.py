@@ -8,9 +8,8 @@ import numpy as np
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.rates import RateCheck
 from ctcaudit.checks.suites import manifest_checks
-from ctcaudit.commands.auditing import audit
+from ctcaudit.commands.auditing import audit_dataset
 from ctcaudit.commands.caller import PYTHON, Caller
-from ctcaudit.commands.clean_copy import CleanCopy
 from ctcaudit.options.commands import CheckOptions
 from ctcaudit.pipeline import check_block
 from ctcaudit.report.report import Report
@@ -23,15 +22,15 @@ def run(options: CheckOptions, caller: Caller = PYTHON) -> Report:
     dataset = open_dataset(options.dataset, options)
     dataset.scheduler = options.scheduler
     dataset.needs_media = partial(_flagged, options.margin or 0, options.max_label_length)
-    checks: list[Check[Any]] = manifest_checks(options.margin or 0, options.max_label_length)
-    if options.outliers:
-        checks.append(RateCheck())
-    copy = None
-    if options.write_clean or options.write_rejected:
-        caller.protect(dataset.files, options)
-        copy = CleanCopy(dataset, options.write_clean, options.write_rejected)
     dataset.require_frames()
-    return audit("check", dataset, checks, options, caller, copy)
+    return dataset.read_with(
+        lambda: audit_dataset("check", dataset, dataset, _checks(options), options, caller)
+    )
+
+
+def _checks(options: CheckOptions) -> list[Check[Any]]:
+    checks = manifest_checks(options.margin or 0, options.max_label_length)
+    return [*checks, RateCheck()] if options.outliers else checks
 
 
 def _flagged(margin: int, max_label_length: int | None, block: ManifestBlock) -> np.ndarray:

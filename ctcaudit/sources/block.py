@@ -12,6 +12,7 @@ import pyarrow as pa
 from ctcaudit.ctc.batch import ScoreKind
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.ctc.validation import ValidatedBatch
+from ctcaudit.inference.agreement import Reading
 from ctcaudit.inference.control_losses import ControlLosses
 from ctcaudit.inference.label_quality import FrameScale, LabelFit, fit_columns
 from ctcaudit.labels import Labeler, Labels
@@ -98,6 +99,8 @@ class Block:
     faults: Sequence[FlaggedRows] = ()
     scores: Scores | None = None
     loss_arguments: ValidatedBatch | None = None  # if the block is one call of a loss
+    readings: Sequence[Reading | None] | None = None  # a model's greedy decodings
+    texts: Sequence[str] | None = None  # the transcripts, in a block that has no manifest
     is_whole_batch: bool = False  # False for a slice, in which a pattern proves nothing
 
     def __len__(self) -> int:
@@ -135,7 +138,7 @@ class Block:
 
     def text(self, row: int) -> str | None:
         """Return a sample's transcript as it was written, if it has one."""
-        return None
+        return None if self.texts is None else self.texts[row]
 
     def media(self, row: int) -> Media | None:
         """Return the audio or image that a report can show for a sample, if there is any."""
@@ -160,7 +163,9 @@ class Block:
             columns["status"] = pa.array(scores.status, pa.string())
             if scores.fits is not None:
                 columns |= fit_columns(scores.fits, self.labels, self.labeler, scores.separator)
-        return SampleBlock(pa.table(columns), self.places.file, self.keys() if with_keys else None)
+        keys = self.keys() if with_keys else None
+        texts = None if self.texts is None else pa.array(self.texts, pa.string())
+        return SampleBlock(pa.table(columns), self.places.file, keys, texts)
 
 
 BlockType = TypeVar("BlockType", bound=Block, covariant=True)

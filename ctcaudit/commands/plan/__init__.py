@@ -18,6 +18,7 @@ from ctcaudit.options.commands import PlanOptions
 from ctcaudit.report.documents import CandidateEntry, PlanBody
 from ctcaudit.report.writers import plan_text
 from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.dataset import Dataset
 from ctcaudit.sources.manifest.measuring import apply_trainer, label_rows
 from ctcaudit.util.wording import counted, quoted
 
@@ -34,10 +35,7 @@ def run(options: PlanOptions, caller: Caller) -> Document:
     trials: list[Trial] = []
     totals: list[Counter[str]] = []
     for reading, group in passes(dataset, options, candidates, tokenizers):
-        sums = [Counter[str]() for _ in group]
-        for block in reading.blocks(caller.progress):
-            for total, counts in zip(sums, _count_block(block, group), strict=True):
-                total.update(counts)
+        sums = reading.read_with(partial(_count_dataset, reading, group, caller))
         trials, totals = trials + group, totals + sums
 
     entries = [_entry(*pair, max_loss) for pair in zip(trials, totals, strict=True)]
@@ -82,6 +80,15 @@ def _notes_on_best(best: CandidateEntry, trials: list[Trial]) -> list[str]:
             "'ctcaudit check' says why"
         )
     return notes
+
+
+def _count_dataset(dataset: Dataset, trials: list[Trial], caller: Caller) -> list[Counter[str]]:
+    """Return each trial's counts over the whole dataset."""
+    totals = [Counter[str]() for _ in trials]
+    for block in dataset.blocks(caller.progress):
+        for total, counts in zip(totals, _count_block(block, trials), strict=True):
+            total.update(counts)
+    return totals
 
 
 def _count_block(block: ManifestBlock, trials: list[Trial]) -> list[dict[str, Any]]:

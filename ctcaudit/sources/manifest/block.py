@@ -1,7 +1,7 @@
 """A block of manifest rows: a `Block` that also knows the inputs behind its frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, cast
@@ -15,6 +15,7 @@ from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.labels import Labels
 from ctcaudit.media.stored import ByteRange, StoredMedia
 from ctcaudit.report.findings import Media
+from ctcaudit.report.samples import SampleBlock
 from ctcaudit.sources.block import Block, Column, Places
 from ctcaudit.toolkits import Dropped, EstimatedFrames, Risk
 from ctcaudit.toolkits.inputs import Inputs, InputSize, sped_up
@@ -48,6 +49,8 @@ class ManifestBlock(Block):
     risks: Sequence[Risk | EstimatedFrames] = ()
     dropped_seconds: np.ndarray | None = None
     frames_from_model: bool = False
+    media_folder: str | None = None  # where paths start, unless they only name embedded media
+    delimiter: str | None = None  # between the manifest's fields
 
     @cached_property
     def too_short(self) -> np.ndarray:
@@ -107,11 +110,26 @@ class ManifestBlock(Block):
         return np.where(margin > 0, fewest, self.frames), np.where(margin > 0, most, self.frames)
 
     @cached_property
+    def frames_from_features(self) -> np.ndarray | None:
+        """Return the frames that the stated features give, or -1 where the audio gives as many."""
+        after_front_end = self.audio_rule and self.audio_rule.for_unit("features")
+        if after_front_end is None or self.inputs.features is None:
+            return None
+        stored = self.inputs.frames_under(after_front_end, self.speed)
+        return np.where(np.abs(stored - self.frames) > 2 + self.frames // 10, stored, -1)
+
+    @cached_property
     def label_texts(self) -> Column:
         """Return each transcript, or each list of ids as text."""
-        if "text" in self.rows.column_names:
-            return self.rows["text"]
-        return pc.binary_join(self.rows["ids"].cast(pa.list_(pa.string())), " ")
+        return label_texts(self.rows)
+
+    def samples(self, with_keys: bool = False) -> SampleBlock:
+        """Return the columns that a report keeps, with each transcript as the dataset has it."""
+        samples, rows = super().samples(with_keys), self.rows
+        if "decision" not in rows.column_names:
+            return replace(samples, transcripts=self.label_texts)
+        accepted = pa.array(decided(rows, "keep"))
+        return replace(samples, transcripts=rows["original_text"], accepted=accepted)
 
     def input_size(self, row: int) -> InputSize | None:
         """Return the size that a sample's frames were computed from, and its rule, if any."""
@@ -185,3 +203,28 @@ class ManifestBlock(Block):
     def _sizes(self) -> tuple[np.ndarray, np.ndarray | None]:
         assert self.rule is not None
         return self.inputs.sizes(self.rule)
+
+
+def label_texts(rows: pa.Table) -> Column:
+    """Return each row's transcript, or its list of ids as text."""
+    if "text" in rows.column_names:
+        return rows["text"]
+    return pc.binary_join(rows["ids"].cast(pa.list_(pa.string())), " ")
+
+
+def decided(rows: pa.Table, action: str) -> np.ndarray:
+    """Return a mask of the rows for which --decisions says keep, drop or correct."""
+    if "decision" not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return np.array(pc.equal(rows["decision"], action).fill_null(False))
+
+
+def row_places(file: str, rows: pa.Table) -> Places:
+    """Return the rows' places. A row without an id is named by the path of its media."""
+    names = [rows[name] for name in ("id", "audio", "image") if name in rows.column_names]
+    return Places(
+        file,
+        (pc.coalesce(*names) if names[0].null_count else names[0]) if names else None,
+        rows["line"],
+        rows["file"].fill_null(file) if "file" in rows.column_names else None,
+    )

@@ -3,22 +3,26 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests import Manifest, ManifestOptions, open_manifests, open_table, parse_roles
 from ctcaudit.options.groups import DatasetOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.sources import threads
 from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.decisions import Decisions
 from ctcaudit.sources.manifest.no_rule import no_rule_error
-from ctcaudit.sources.manifest.settings import Part, make_parts, named_trainer
+from ctcaudit.sources.manifest.paths import maybe_present
+from ctcaudit.sources.manifest.settings import Part, find_locator, make_parts, named_trainer
 from ctcaudit.toolkits import Trainer
 from ctcaudit.toolkits.trainer import Dropped
+from ctcaudit.util.columns import one_array
 from ctcaudit.util.progress import SILENT, Progress
 from ctcaudit.util.wording import counted, quoted
 
@@ -27,6 +31,12 @@ MAX_VALUES, MAX_NOTES = 4, 20  # in the header, when many manifests differ
 _USUAL_DELIMITERS = {"csv": (",",), "tsv": ("\t",)}
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 
+Result = TypeVar("Result")
+
+
+class _MediaFound(Exception):
+    """Interrupts the work of `Dataset.read_with`."""
+
 
 @dataclass
 class Dataset:
@@ -34,13 +44,16 @@ class Dataset:
 
     scheduler:   the address of a Dask cluster that measures the blocks, in place of threads.
     needs_media: selects the samples whose embedded media a cluster sends back for the report.
+    decisions:   applied to the rows as they are read.
     """
 
     parts: list[Part]
     files: list[Path]
     scheduler: str | None = None
     needs_media: Callable[[ManifestBlock], np.ndarray] | None = None
+    decisions: Decisions | None = None
     _dropped: int = field(default=0, init=False)
+    _can_restart: bool = field(default=False, init=False)
 
     @property
     def name(self) -> str:
@@ -60,13 +73,27 @@ class Dataset:
     @property
     def reading_notes(self) -> list[str]:
         """Return the notes on how the manifests, labels and media are read."""
-        return _distinct((n for part in self.parts for n in part.notes), MAX_NOTES, "more note")
+        notes = [note for part in self.parts for note in part.notes]
+        if any(part.settings.skips_absent_media for part in self.parts):
+            notes.append(
+                "the media is not read, because none of it is here: the stated lengths are used. "
+                "--root DIR says where it is"
+            )
+        return _distinct(notes, MAX_NOTES, "more note")
 
     @property
     def notes(self) -> list[str]:
-        """Return the reading notes, and the caveats of the frame rule."""
+        """Return the reading notes, the caveats of the frame rule, and what is left out."""
         rule = self.parts[0].settings.rule
         caveats = [f"{rule.name}: {caveat}" for caveat in rule.caveats] if rule else []
+        unread = [part for part in self.parts if part.settings.kind and not part.settings.locator]
+        if unread:
+            is_audio = unread[0].settings.kind == "audio"
+            whose = (
+                "" if len(unread) == len(self.parts) else f" of {counted(len(unread), 'manifest')}"
+            )
+            subject = f"the audio{whose} was" if is_audio else f"the images{whose} were"
+            caveats.append(LeftOut(f"{subject} not read"))
         return self.reading_notes + caveats
 
     @property
@@ -75,7 +102,7 @@ class Dataset:
         drops = any(
             each.has_filters or each.labeler.unknown == "skip-sample" for _, each, _ in self.parts
         )
-        return {"skipped": self._dropped} if drops else {}
+        return {"skipped": self._dropped} if drops or self._dropped else {}
 
     def require_frames(self) -> None:
         """Raise InputError if a manifest has neither a frames column nor a rule."""
@@ -83,32 +110,66 @@ class Dataset:
             if part.settings.rule is None and "frames" not in part.manifest.columns:
                 raise no_rule_error(part)
 
+    def read_with(self, work: Callable[[], Result]) -> Result:
+        """Call `work`, which reads the blocks, and again if media turns up that was thought absent.
+
+        --media auto looks at the first paths before the work and at the others during it, since
+        looking at all of them first would parse every manifest twice.
+        """
+        self._can_restart = True
+        while True:
+            with suppress(_MediaFound):
+                return work()
+
     def blocks(self, progress: Progress = SILENT) -> Generator[ManifestBlock, None, None]:
         """Yield the blocks in order, and raise InputError at the end if there was no sample."""
         samples = self._dropped = 0
         unknown: Counter[str] = Counter()
         filters: dict[str, Dropped] = {}
+        numbers = {part.settings.file: number for number, part in enumerate(self.parts)}
         with closing(self._measured(progress)) as blocks:
             for block in blocks:
+                self._look_for_media(numbers[block.places.file or ""], block)
                 samples += len(block)
                 self._dropped += len(block.dropped) - len(block)
                 if not samples:
                     unknown.update({t: n.times for t, n in block.read[0].unknown.items()})
                     filters |= {drop.setting: drop for drop in block.drops}
                 yield block
-        if not samples:
+        if not samples and not any(drop.is_error for drop in filters.values()):
             raise self._no_samples(unknown, filters)
 
     def _measured(self, progress: Progress) -> Generator[ManifestBlock, None, None]:
+        parts = self.decisions.apply(self.parts) if self.decisions else self.parts
         if self.scheduler is None:
-            return threads.measure_blocks(self.parts, progress)
+            return threads.measure_blocks(parts, progress)
         from ctcaudit.sources import cluster
 
-        return cluster.measure_blocks(self.parts, self.scheduler, self.needs_media, progress)
+        return cluster.measure_blocks(parts, self.scheduler, self.needs_media, progress)
+
+    def _look_for_media(self, number: int, block: ManifestBlock) -> None:
+        """If a skipped manifest's block names a file that exists, start again and read them."""
+        manifest, settings, notes = self.parts[number]
+        if (
+            self._can_restart
+            and settings.skips_absent_media
+            and settings.kind in block.rows.column_names
+        ):
+            paths = maybe_present(one_array(block.rows[settings.kind]), settings.locators)
+            bases = [Path(each.base) for each in settings.locators]
+            if paths and (locator := find_locator(manifest, paths, bases)).found_file:
+                settings = replace(settings, locator=locator, skips_absent_media=False)
+                self.parts[number] = Part(manifest, settings, notes)
+                raise _MediaFound
 
     def _no_samples(self, unknown: Counter[str], filters: dict[str, Dropped]) -> InputError:
         if not self._dropped:
             return InputError(f"{self.name} has no samples", "Check that this is the right file.")
+        if self.decisions and self.decisions.counts["drop"] == self._dropped:
+            return InputError(
+                f"{self.decisions.path} drops every row of {self.name} ({self._dropped:,})",
+                "Check that it holds the decisions that you meant.",
+            )
         if filters and (trainer := self.parts[0].settings.trainer):
             reasons = ", or ".join(f"{each.reason} ({each.setting})" for each in filters.values())
             if unknown and self.parts[0].settings.labeler.unknown == "skip-sample":

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,8 @@ from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
 from ctcaudit.report.findings import Finding, FlaggedRows
-from ctcaudit.sources.block import Places
-from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.block import ManifestBlock, decided, row_places
+from ctcaudit.sources.manifest.risks import size_risks
 from ctcaudit.sources.manifest.settings import ManifestSettings
 from ctcaudit.toolkits import FORMAT_RISKS, EstimatedFrames, Risk, Samples
 from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
@@ -29,7 +30,7 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
     labels, bad = label_rows(settings.labeler, rows)
     unwanted = bad | (labels.skipped & settings.drops_rows)
     inputs = _measure_inputs(settings, rows, unwanted, measurer)
-    places = _places(settings.file, rows)
+    places = row_places(settings.file, rows)
     block = ManifestBlock(
         places=places,
         labeler=settings.labeler,
@@ -43,6 +44,8 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
         speed=settings.speed,
         dropped=np.zeros(rows.num_rows, bool),
         read=(labels, places),
+        media_folder=settings.media_folder,
+        delimiter=settings.delimiter,
     )
     block = apply_trainer(block, settings)
     if not settings.drops_rows:
@@ -60,11 +63,13 @@ def apply_trainer(block: ManifestBlock, settings: ManifestSettings) -> ManifestB
     trainer, drops = settings.trainer, []
     inputs = trainer.loaded_inputs(block.rows, block.measured) if trainer else block.measured
     block = apply_rule(replace(block, inputs=inputs, speed=settings.speed), settings.rule)
-    dropped = np.zeros(len(block), bool)
-    for drop in trainer.dropped(_trainer_samples(block, settings)) if trainer else ():
-        if (rows := drop.rows & ~dropped & ~block.unreadable).any():
-            drops.append(replace(drop, rows=rows))
-            dropped |= rows
+    dropped = decided(block.rows, "drop")
+    if trainer:
+        samples = _trainer_samples(block, settings)
+        for drop in chain(trainer.unloadable(samples), trainer.dropped(samples)):
+            if (rows := drop.rows & ~dropped & ~block.unreadable).any():
+                drops.append(replace(drop, rows=rows))
+                dropped |= rows
     dropped |= block.labels.skipped & ~block.unreadable
     return replace(block, toolkit=trainer.toolkit if trainer else "", drops=drops, dropped=dropped)
 
@@ -78,11 +83,12 @@ def apply_rule(block: ManifestBlock, rule: FrameRule | None) -> ManifestBlock:
 
 
 def _risks(block: ManifestBlock, settings: ManifestSettings) -> list[Risk | EstimatedFrames]:
-    """Return the risks that come from the trainer, and then those from the kind of data."""
+    """Return the risks that come from the trainer, the kind of data, and its stated sizes."""
     if settings.trainer is None or not len(block):
         return []
     samples = _trainer_samples(block, settings)
-    return [risk for find in (settings.trainer.risks, *FORMAT_RISKS) for risk in find(samples)]
+    risks = [risk for find in (settings.trainer.risks, *FORMAT_RISKS) for risk in find(samples)]
+    return [*risks, *size_risks(block)]
 
 
 def _trainer_samples(block: ManifestBlock, settings: ManifestSettings) -> Samples:
@@ -104,7 +110,7 @@ def _without_dropped(block: ManifestBlock) -> ManifestBlock:
     rows = block.rows.filter(kept)
     return replace(
         block,
-        places=_places(block.places.file or "", rows),
+        places=row_places(block.places.file or "", rows),
         labels=block.labels.take(kept),
         unreadable=block.unreadable[kept],
         frames=block.frames[kept],
@@ -140,17 +146,6 @@ def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Mea
 def _bad_row(problems: pa.Table, labels: Labels, row: int) -> Finding:
     [cells] = problems.slice(row, 1).to_pylist()
     return Finding("bad-row", cells["problem"] or labels.problems[row], cells.get("hint") or "")
-
-
-def _places(file: str, rows: pa.Table) -> Places:
-    """Return the rows' places. A row without an id is named by the path of its media."""
-    names = [rows[name] for name in ("id", "audio", "image") if name in rows.column_names]
-    return Places(
-        file,
-        (pc.coalesce(*names) if names[0].null_count else names[0]) if names else None,
-        rows["line"],
-        rows["file"].fill_null(file) if "file" in rows.column_names else None,
-    )
 
 
 def _stated(rows: pa.Table, name: str) -> np.ndarray:

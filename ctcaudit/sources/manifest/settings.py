@@ -14,12 +14,25 @@ from ctcaudit.manifests import Manifest
 from ctcaudit.media.locate import Locator, find_base
 from ctcaudit.media.stored import MediaKind
 from ctcaudit.options.groups import DatasetOptions, FrameOptions, InputSizeOptions, LabelOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.toolkits import Trainer, make_trainer
 from ctcaudit.toolkits.inputs import NORMAL_SPEED
 
 PROBED_PATHS = 100
 MAX_FRAMES_PER_SECOND = 200  # stages that give more on audio were written for feature frames
 
+# Under --media skip, the readers of these formats do not show whether the media is embedded.
+_MAY_EMBED = {
+    "arrow",
+    "kraken",
+    "lhotse-shar",
+    "lmdb",
+    "parquet",
+    "saved-dataset",
+    "table",
+    "webdataset",
+    "wenet-shards",
+}
 _MEDIA_OF: dict[Unit, str] = {"samples": "audio", "pixels": "image"}
 _LENGTH_COLUMNS: dict[Unit, set[str]] = {
     "samples": {"duration", "samples", "segment_samples"},
@@ -49,7 +62,21 @@ class ManifestSettings:
     decode: bool
     workers: int | None
     cache: Path | None
+    places_to_look: tuple[Locator, ...] = ()  # where the media may be, if it is not read
+    skips_absent_media: bool = False  # because --media auto has found none of it so far
+    has_embedded_media: bool = False
+    delimiter: str | None = None
     drops_rows: bool = True  # False keeps the rows that the trainer drops, for `plan` to count
+
+    @property
+    def locators(self) -> tuple[Locator, ...]:
+        """Return where the media is or, if it is not read, where it may be."""
+        return (self.locator,) if self.locator else self.places_to_look
+
+    @property
+    def media_folder(self) -> str | None:
+        """Return the folder that paths start from, or None if they only name embedded media."""
+        return self.locators[0].forms[0][0] if self.kind and not self.has_embedded_media else None
 
     @property
     def has_filters(self) -> bool:
@@ -114,7 +141,8 @@ def make_parts(
             labeler = choose_labeler(options, *key)
             labelers.append((key, labeler))
         kind = _media_kind(manifest, rule)
-        locator, media_notes = _locate(manifest, kind, trainer, options)
+        bases = _bases(manifest, trainer, options)
+        locator = _locate(manifest, kind, bases, rule, options)
         settings = ManifestSettings(
             file=manifest.name,
             labeler=labeler,
@@ -128,8 +156,15 @@ def make_parts(
             decode=options.media == "full",
             workers=options.workers,
             cache=cache_folder,
+            places_to_look=tuple(find_locator(manifest, [], [base]) for base in bases),
+            skips_absent_media=bool(kind and not locator and options.media == "auto"),
+            has_embedded_media="media" in manifest.columns
+            or (options.media == "skip" and manifest.format in _MAY_EMBED),
+            delimiter=manifest.delimiter,
         )
-        notes = [*manifest.notes, *labeler.notes, *media_notes]
+        notes = [*manifest.notes, *labeler.notes]
+        if not kind and options.media != "skip" and (options.media != "auto" or options.root):
+            notes.append(LeftOut("no audio or image column was found, so no media was read"))
         parts.append(Part(manifest, settings, notes).with_trainer(trainer, options))
     return parts
 
@@ -168,32 +203,37 @@ def _media_kind(manifest: Manifest, rule: FrameRule | None) -> MediaKind | None:
     return next((kind for kind in kinds if kind in manifest.columns), None)
 
 
-def _locate(
-    manifest: Manifest, kind: MediaKind | None, trainer: Trainer | None, options: DatasetOptions
-) -> tuple[Locator | None, list[str]]:
-    if options.media == "skip":
-        return None, ["the media is not read (--media skip)"] if kind else []
-    if options.root is not None and not os.path.isdir(options.root):
+def _bases(manifest: Manifest, trainer: Trainer | None, options: DatasetOptions) -> list[Path]:
+    """Return the folders that relative media paths may start from, the likeliest first."""
+    if options.root is None:
+        return [*([trainer.root] if trainer and trainer.root else []), manifest.folder, Path()]
+    if options.media != "skip" and not os.path.isdir(options.root):
         raise InputError(
             f"--root {os.fspath(options.root)} is not a folder",
             "Name the folder that relative media paths start from.",
         )
-    if kind is None:
-        asked = options.media in ("header", "full") or options.root is not None
-        return None, ["no audio or image column was found, so no media is read"] if asked else []
-    bases = [manifest.folder, Path()] if options.root is None else [Path(options.root)]
-    rule = trainer.rule if trainer else None
-    if trainer and trainer.root and options.root is None:
-        bases.insert(0, trainer.root)
-    paths = _first_paths(manifest, kind)
-    locator = find_base(paths, bases, manifest.media_folders, manifest.media_suffixes)
+    return [Path(options.root)]
+
+
+def _locate(
+    manifest: Manifest,
+    kind: MediaKind | None,
+    bases: Sequence[Path],
+    rule: FrameRule | None,
+    options: DatasetOptions,
+) -> Locator | None:
+    """Return where the media is, judging by the first paths, or None if it is not to be read."""
+    if kind is None or options.media == "skip":
+        return None
+    locator = find_locator(manifest, _first_paths(manifest, kind), bases)
     may_skip = options.media == "auto" and options.root is None and "media" not in manifest.columns
-    if may_skip and not locator.found_file and _states_lengths(manifest, rule):
-        return None, [
-            f"the media is not read, because none of the first {kind} paths exists here: the "
-            "stated lengths are used. --root DIR says where it is"
-        ]
-    return locator, []
+    is_skipped = may_skip and not locator.found_file and _states_lengths(manifest, rule)
+    return None if is_skipped else locator
+
+
+def find_locator(manifest: Manifest, paths: Sequence[str], bases: Sequence[Path]) -> Locator:
+    """Return a locator for the first of `bases` under which one of `paths` exists."""
+    return find_base(paths, bases, manifest.media_folders, manifest.media_suffixes)
 
 
 def _first_paths(manifest: Manifest, kind: MediaKind) -> list[str]:

@@ -77,7 +77,7 @@ def test_ctrl_c_ends_a_run_that_is_reading_media(tmp_path):
 
         def never_returns(*_):
             print("reading", flush=True)
-            time.sleep(600)
+            time.sleep(60)
 
         measure.MediaBytes = never_returns
         sys.exit(main())
@@ -85,7 +85,7 @@ def test_ctrl_c_ends_a_run_that_is_reading_media(tmp_path):
     command = [sys.executable, "-c", program, "check", SAMPLE_DATA / "manifest.csv"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
-            assert process.stdout.readline() == b"reading\n"
+            assert process.stderr.readline() == b"reading\n"
             process.send_signal(signal.SIGINT)
             assert process.wait(timeout=20) == 130
             assert b"Traceback" not in process.stderr.read()

@@ -1,0 +1,311 @@
+"""--decisions: find the one row that each decision is about, and apply it as the rows are read.
+
+Whether a row is the only one that fits is known only once all have been seen, so the manifests
+are read twice.
+"""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctcaudit.errors import InputError
+from ctcaudit.labels.plain import read_ids
+from ctcaudit.manifests import Manifest, Shard
+from ctcaudit.report.findings import Finding
+from ctcaudit.sources.manifest.block import label_texts, row_places
+from ctcaudit.sources.manifest.decisions_file import ACTIONS, Decision, read_decisions
+from ctcaudit.sources.manifest.settings import Part
+from ctcaudit.util.columns import one_array
+from ctcaudit.util.wording import URL, quoted, redact_urls
+
+_PART_OF_A_FILE = ("offset", "offset_samples", "crop_width")
+_FILE_STEM = r"^.*[/\\]|\.[^./\\]*$"  # removing this leaves a path's name without its extension
+
+
+class _Row(NamedTuple):
+    """A row of a manifest that some decision may be about."""
+
+    part: Part
+    place: tuple[int, int, int]  # the numbers of its manifest and shard, and its row in the shard
+    index: int  # in its manifest
+    name: str | None
+    file: str
+    line: int | None
+    text: str
+    media: str | None
+    has_own_name: bool  # False if other rows may well have the same name
+    is_readable: bool
+
+
+class Decisions:
+    """The decisions of one file, matched to the rows of a dataset.
+
+    given: every decision in the file.
+    stale: a finding for each that is not applied, and was not applied before.
+    """
+
+    def __init__(self, path: Path, parts: Sequence[Part]) -> None:
+        self.path, self.given = path, read_decisions(path)
+        self.stale: list[Finding] = []
+        self._files = {os.path.realpath(each) for part in parts for each in part.manifest.files}
+        self._applied: dict[tuple[int, int, int], tuple[_Row, Decision]] = {}
+        by_name, by_stem = defaultdict(list), defaultdict(list)
+        for row in _candidates(parts, self.given):
+            by_name[row.name].append(row)
+            by_stem[_stem(row.media or "")].append(row)
+        by_text, by_line = defaultdict(list), defaultdict(list)
+        for row in by_name[None]:
+            by_text[row.text].append(row)
+            by_line[str(row.line or row.index)].append(row)
+        for decision in self.given:
+            if _is_from_training(decision):
+                media = decision["media"]
+                named = [row for row in by_stem[_stem(media)] if _has_media(row, media)]
+            elif not (named := by_name[decision["id"]]) and re.fullmatch("[0-9]*", decision["id"]):
+                # The id of a row without a name is its index, which shifts.
+                named = by_line[decision["line"] or decision["id"]] + by_text[decision["label"]]
+                named += by_text[decision["correction"]] * (decision.action == "correct")
+                named = list({row.place: row for row in named}.values())
+            self._decide(decision, named)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Return how many decisions of each kind are applied."""
+        actions = [decision.action for _, decision in self._applied.values()]
+        return {action: actions.count(action) for action in ACTIONS}
+
+    @property
+    def corrections(self) -> dict[int, str]:
+        """Return each corrected transcript by its row's index, for a dataset of one manifest."""
+        applied = self._applied.values()
+        return {row.index: each["correction"] for row, each in applied if each.action == "correct"}
+
+    def apply(self, parts: Sequence[Part]) -> list[Part]:
+        """Return the parts with rows that are read as the decisions leave them."""
+        edits: list[dict[int, dict[int, Decision]]] = [{} for _ in parts]
+        for (part, shard, row), (_, decision) in self._applied.items():
+            edits[part].setdefault(shard, {})[row] = decision
+        return [
+            part._replace(
+                manifest=replace(part.manifest, shards=partial(_shards, part.manifest, own))
+            )
+            for part, own in zip(parts, edits, strict=True)
+        ]
+
+    def _decide(self, decision: Decision, named: list[_Row]) -> None:
+        """Apply a decision to the one of the `named` rows that it is about, if there is one."""
+        labelled = [row for row in named if _has_label(row, decision)]
+        found = labelled
+        if len(found) > 1 or (found and _needs_place(found[0], decision)):
+            found = [row for row in found if _is_at(row, decision, alone=len(labelled) == 1)]
+        if len(found) != 1:
+            if reason := self._why_stale(decision, named, labelled):
+                self._add_stale(decision, reason)
+            return
+        [row] = found
+        if decision.action == "correct" and not row.is_readable:
+            self._add_stale(decision, "the row cannot be read, so mend it in the manifest")
+            return
+        if decision.action == "correct" and "ids" in row.part.manifest.columns:
+            for problem in read_ids(pa.array([decision["correction"]]))[2].values():
+                raise InputError(
+                    f"{self.path}:{decision.line}: the correction {problem}",
+                    f"{row.file} holds ids, so correct it with ids.",
+                )
+        _, earlier = self._applied.get(row.place, (row, decision))
+        if (earlier.action, earlier["correction"]) != (decision.action, decision["correction"]):
+            self._add_stale(earlier, f"line {decision.line} decides about the same row")
+        self._applied[row.place] = row, decision
+
+    def _why_stale(self, decision: Decision, named: list[_Row], labelled: list[_Row]) -> str:
+        """Return why no single row fits, or "" if the decision has nothing left to do."""
+        is_correction, file = decision.action == "correct", decision["file"]
+        if is_correction and any(row.text == decision["correction"] for row in named):
+            return ""
+        # The manifest that was reviewed is still there, so this is its clean copy or another split.
+        is_elsewhere = os.path.isfile(file) and os.path.realpath(file) not in self._files
+        is_gone = decision.action == "drop" and is_elsewhere
+        if len(labelled) > 1 and not is_gone:
+            return f"{len(labelled):,} rows fit it, and its file and line do not pick out one"
+        if labelled and not is_gone:
+            return "the row with that transcript is at another place, and may be another sample"
+        changed = [row for row in named if row.has_own_name and row not in labelled]
+        is_same_row = is_correction or not (is_elsewhere or "duplicate-" in decision["codes"])
+        if changed and is_same_row:
+            now, then = quoted(changed[0].text), quoted(decision["label"])
+            return f"its transcript is {now}, and the one that was reviewed is {then}"
+        if not (is_correction or any(_is_at(row, decision, alone=False) for row in named)):
+            return ""
+        return "" if is_elsewhere else "no row has that id and transcript"
+
+    def _add_stale(self, decision: Decision, reason: str) -> None:
+        name = decision["media"] if _is_from_training(decision) else decision["id"]
+        message = f"the decision to {decision.action} {quoted(name, 200)} is not applied: {reason}"
+        subject = f"{decision.action}\n{name}\n{decision['label']}"
+        where = {"file": str(self.path), "line": decision.line}
+        self.stale.append(Finding("stale-decision", message, subject=subject, **where))
+
+
+def _candidates(parts: Sequence[Part], decisions: Sequence[Decision]) -> Iterator[_Row]:
+    """Yield the rows that have a decision's id or media or, lacking a name, its text or line."""
+
+    def values(*columns: str) -> pa.Array:
+        return pa.array([each[name] for each in decisions for name in columns], pa.string())
+
+    ids, texts, lines = values("id"), values("label", "correction"), values("line", "id")
+    stems = [_stem(each["media"]) for each in decisions if _is_from_training(each)]
+    for number, part in enumerate(parts):
+        start, kind = 0, part.settings.kind
+        for shard_number, shard in enumerate(part.manifest.shards()):
+            if not len(rows := shard.read()):
+                continue
+            names = row_places(part.manifest.name, rows).names
+            names = pa.nulls(len(rows), pa.string()) if names is None else names
+            if pc.any(pc.match_substring(names, "://")).as_py():  # as reports show them
+                names = pc.replace_substring_regex(names, URL, r"://\1")
+            labels = label_texts(rows).fill_null("")
+            wanted = np.array(pc.is_in(names, ids))
+            if names.null_count:
+                line = pc.coalesce(rows["line"], pa.array(np.arange(start, start + len(rows))))
+                fits = pc.or_(pc.is_in(labels, texts), pc.is_in(line.cast(pa.string()), lines))
+                wanted |= np.asarray(pc.and_(names.is_null(), fits))
+            if stems and kind in rows.column_names:
+                own = pc.replace_substring_regex(rows[kind], _FILE_STEM, "")
+                wanted |= np.asarray(pc.is_in(own, pa.array(stems)))
+            positions = np.flatnonzero(wanted)
+            columns = {"id", "file", "line", "problem", kind, *_PART_OF_A_FILE}
+            chosen = rows.select([name for name in rows.column_names if name in columns])
+            for row, cells in zip(
+                positions.tolist(), chosen.take(positions).to_pylist(), strict=True
+            ):
+                is_whole_file = all(cells.get(name) is None for name in _PART_OF_A_FILE)
+                yield _Row(
+                    part,
+                    (number, shard_number, row),
+                    start + row,
+                    names[row].as_py(),
+                    cells.get("file") or part.manifest.name,
+                    cells["line"],
+                    labels[row].as_py(),
+                    cells.get(kind),
+                    bool(cells.get("id") or (cells.get(kind) and is_whole_file)),
+                    cells["problem"] is None,
+                )
+            start += len(rows)
+
+
+def _is_from_training(decision: Decision) -> bool:
+    """Return whether it comes from a page of `run --rank`, which knows no manifest."""
+    return bool(decision["media"] and not decision["file"])
+
+
+def _stem(path: str) -> str:
+    return re.sub(_FILE_STEM, "", path)
+
+
+def _has_media(row: _Row, media: str) -> bool:
+    """Return whether the row names this file or, if that is on another machine, its ending."""
+    assert row.media is not None
+    suffixes = row.part.manifest.media_suffixes or ("",)
+    if not os.path.exists(media):
+        endings = ("/" + os.path.normpath(row.media + each).lstrip("/\\") for each in suffixes)
+        return Path("/", media).as_posix().endswith(tuple(e.replace("\\", "/") for e in endings))
+    paths = (
+        os.path.join(prefix, os.path.expanduser(row.media)) + suffix
+        for locator in row.part.settings.locators
+        for prefix, suffix in locator.forms
+    )
+    return os.path.realpath(media) in map(os.path.realpath, paths)
+
+
+def _has_label(row: _Row, decision: Decision) -> bool:
+    """Return whether the row's transcript is the one that was reviewed.
+
+    The page of release 0.2.0 exported the tokenized label, or none, and a page about a training
+    run may know no more. That identifies a row to keep or drop, but cannot be corrected.
+    """
+    label = decision["label"]
+    if label in (row.text, redact_urls(row.text)):
+        return True
+    if decision.action == "correct" or (decision["format"] and not _is_from_training(decision)):
+        return False
+    if not label:
+        return bool(decision["codes"])
+    pieces = re.split(r"(?i)<unk>|\[unk\]", label)
+    tokenized = "".join(row.part.settings.labeler.encode([row.text]).tokens(0))
+    is_alike = fnmatchcase(_letters(row.text), "*".join(map(_letters, pieces)))
+    return is_alike or _letters(tokenized) == _letters(label)
+
+
+def _letters(text: str) -> str:
+    """Return the letters and digits of a text, without case or accents."""
+    plain = unicodedata.normalize("NFKD", text.replace("<space>", "")).casefold()
+    return "".join(filter(str.isalnum, plain))
+
+
+def _needs_place(row: _Row, decision: Decision) -> bool:
+    """Return whether the only row that fits may be a twin of the one that was reviewed.
+
+    Without this, a second run over the clean copy would drop the twin as well.
+    """
+    is_shared = "duplicate-" in decision["codes"] or not row.has_own_name
+    return is_shared and decision.action != "keep" and not _is_from_training(decision)
+
+
+def _is_at(row: _Row, decision: Decision, *, alone: bool) -> bool:
+    """Return whether the row is in the decision's file and at its line, as far as it gives them."""
+    file, line = decision["file"], decision["line"]
+    if os.path.exists(file):
+        if os.path.realpath(file) != os.path.realpath(row.file):
+            return False
+    elif file and not alone and os.path.basename(file) != os.path.basename(row.file):
+        return False
+    if line and row.line is not None:
+        return line == str(row.line)
+    return alone or row.name is not None or decision["id"] == str(row.index)
+
+
+def _shards(manifest: Manifest, edits: Mapping[int, Mapping[int, Decision]]) -> Iterator[Shard]:
+    for number, shard in enumerate(manifest.shards()):
+        yield _DecidedShard(shard, edits[number]) if number in edits else shard
+
+
+@dataclass(frozen=True)
+class _DecidedShard:
+    """A shard whose rows get the columns `decision` and `original_text`, and their corrections."""
+
+    shard: Shard
+    decisions: Mapping[int, Decision]
+
+    @property
+    def size(self) -> int:
+        """Return the shard's share of its manifest."""
+        return self.shard.size
+
+    def read(self) -> pa.Table:
+        """Parse the shard. A dropped row loses its label, so that its tokens are not counted."""
+        rows = self.shard.read()
+        name = "ids" if "ids" in rows.column_names else "text"
+        actions, labels = [None] * len(rows), rows[name].to_pylist()
+        for row, decision in self.decisions.items():
+            actions[row] = decision.action
+            text = decision["correction"] if decision.action == "correct" else ""
+            if decision.action != "keep":
+                labels[row] = text if name == "text" else read_ids(pa.array([text]))[0].tolist()
+        original = one_array(label_texts(rows))
+        rows = rows.set_column(
+            rows.column_names.index(name), name, pa.array(labels, rows[name].type)
+        )
+        rows = rows.append_column("decision", pa.array(actions, pa.string()))
+        return rows.append_column("original_text", original)
