@@ -181,11 +181,6 @@ class SampleStore:
                 mask[each.silenced[code]] = False
         return np.concatenate([np.zeros(0, bool), *masks])
 
-    def with_errors(self) -> np.ndarray:
-        """Return a mask of the samples that have an error."""
-        errors = [code.name for code in CODES.values() if code.severity == "error"]
-        return np.concatenate([np.zeros(0, bool), *(each.having(errors) for each in self._marks)])
-
     def tables(self) -> Iterator[pa.Table]:
         """Yield the public sample table a block at a time, or one empty table if there is none."""
         if not self._marks:

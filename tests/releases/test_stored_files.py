@@ -66,3 +66,12 @@ def test_a_pickled_loss_loads_with_its_settings(folder):
     rest = torch.from_numpy(np.load(folder / "joined.npy")), (12, 12, 9), (3, 4, 2)
     expected = torch.nn.functional.ctc_loss(scores.log_softmax(2), *rest, reduction="sum")
     assert criterion(scores, *rest).item() == pytest.approx(expected.item())
+
+
+def test_decisions_from_the_page_still_apply(folder):
+    """That page was made with --normalize upper, so its correction of `hello` is stale."""
+    flags = "--normalize", "upper", "--decisions", RELEASES[1] / "decisions.csv", "--json"
+    (folder / "reviewed.csv").write_text("id,text,frames\na,hello,2\nb,moon,2\nc,,2\n=d,-SEE,2\n")
+    summary = run_cli("check", "reviewed.csv", *flags, cwd=folder).json["summary"]
+    assert summary["decisions"] == {"keep": 1, "drop": 1, "correct": 1}
+    assert summary["by_code"] == {"too-few-frames": 1, "stale-decision": 1}

@@ -98,7 +98,7 @@ def test_samples_that_spill_to_disk_come_back_the_same(monkeypatch):
     spilled = report_of(rows, 7)
     assert spilled.to_arrow().equals(in_memory.to_arrow())
     expected = [shortfall(text, frames) > 0 for _, text, frames in rows]
-    assert spilled.store.with_errors().tolist() == expected
+    assert spilled.store.having("too-few-frames").tolist() == expected
 
 
 def test_a_spill_that_fails_names_the_remedy(monkeypatch, tmp_path):

@@ -1,5 +1,6 @@
 """Split a label or a decoding into marked, plain and folded pieces for the page."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -16,7 +17,6 @@ from ctcaudit.report.writers.differences import (
 )
 from ctcaudit.report.writers.html.review import Sample
 from ctcaudit.report.writers.phrases import reads_another_text
-from ctcaudit.util.wording import width
 
 MOST_CHARACTERS = 10_000  # of one text; a longer one is cut, from shortly before its first mark
 _UNFOLDED = 160  # a text up to this length is never folded
@@ -46,9 +46,9 @@ def passage(
     def paint(stretches: Iterable[Stretch], look: Look) -> None:
         for start, stop in stretches:
             start, stop = max(start - first, 0), min(stop - first, len(kept))
-            while 0 < start < stop and not width(kept[start]):  # an accent stays on its letter
+            while 0 < start < stop and _is_accent(kept[start]):  # it stays on its letter
                 start -= 1
-            while start < stop < len(kept) and not width(kept[stop]):
+            while start < stop < len(kept) and _is_accent(kept[stop]):
                 stop += 1
             if start < stop:
                 looks[start:stop] = [look] * (stop - start)
@@ -123,6 +123,10 @@ def _marks_in(transcript: str, excerpt: Excerpt) -> list[Stretch]:
         for start, stop in excerpt.marks
         if max(start, same.a) < min(stop, same.a + same.size)
     ]
+
+
+def _is_accent(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
 
 
 def _lower(text: str) -> str:

@@ -58,3 +58,36 @@ def test_a_review_by_keyboard_ends_in_a_manifest_that_passes(show, tmp_path, mon
     with open("fixed-m.csv", newline="") as file:
         assert list(csv.reader(file))[1:] == list(map(list, truth.items()))
     assert run_cli("score", "fixed-m.csv", *flags, "--fail-on", "warning").code == 0
+
+
+def test_a_check_page_shows_and_corrects_the_datasets_own_text(show, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = ["Good morning, Mill\u200f!", "=Long " * 300, "-Missing"]
+    rows = [["a.png", texts[0]], ["a.png", texts[1]], ["absent.png", texts[2]], ["b.png", "Ab"]]
+    for name in "a.png", "b.png":
+        Image.new("L", (40, 32)).save(name)
+    with open("m.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([["image", "text"], *rows])
+    flags = "--stride", "4", "--normalize", "upper", "--ignore", "invisible-character"
+    run_cli("check", "m.csv", *flags, "-o", "review.html")
+    page = show(Path("review.html").read_bytes())
+    assert "MORNING" not in page.content()
+    assert page.locator("article mark").all_text_contents() == ["oo", "ll"]
+    page.select_option("[name=order]", "index")
+    press(page, "/ Enter")
+    for text in texts:
+        press(page, "c")
+        assert page.input_value(".current textarea") == text
+        page.fill(".current textarea", text[:4])
+        press(page, "Enter")
+    downloaded(page, Path("decisions.csv"))
+    run_cli(*shlex.split(page.inner_text("#apply pre"))[1:], "-o", "review.html")
+    with open("fixed-m.csv", newline="") as file:
+        assert [text for _, text in csv.reader(file)] == ["text", "Good", "=Lon", "Ab"]
+    # The row with the missing file is left, and the new page passes all three decisions on.
+    page = show(Path("review.html").read_bytes())
+    assert (visible_ids(page)[0], page.locator("textarea").first.input_value()) == (
+        "absent.png",
+        "-Mis",
+    )
+    assert len(downloaded(page, Path("again.csv"))) == 3
