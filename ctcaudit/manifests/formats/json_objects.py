@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ctcaudit.manifests.formats.common import chunk_shards, require_readable_row
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
-from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, line_spans
-from ctcaudit.manifests.parsing.json_text import json_entries, parse_object
+from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
+from ctcaudit.manifests.parsing.json_text import json_entries, parse_object, parse_with_arrow
 from ctcaudit.manifests.parsing.probe import Probe, entry_row
 from ctcaudit.manifests.parsing.python_rows import (
     BadRow,
@@ -111,27 +110,10 @@ def _read_chunk(
 
 
 def read_with_arrow(chunk: Chunk, types: pa.Schema, converter: Converter) -> pa.Table | None:
-    """Parse a chunk, or return None unless each line is one object with the given types."""
-    from pyarrow import json
-
-    starts, stops = line_spans(chunk.data)
-    lines = np.flatnonzero(stops > starts)
-    codes = np.frombuffer(chunk.data, np.uint8)
-    # No object can go on from a line that ends in } to one that starts with {. With as many
-    # rows as lines, each line is then one row.
-    if (codes[starts[lines]] != ord("{")).any() or (codes[stops[lines] - 1] != ord("}")).any():
-        return None
-    try:
-        table = json.read_json(
-            pa.BufferReader(chunk.data),
-            json.ReadOptions(use_threads=False, block_size=1 << 30),
-            json.ParseOptions(explicit_schema=types, unexpected_field_behavior="ignore"),
-        )
-        table.validate(full=True)
-    except pa.ArrowInvalid:
-        return None
+    """Parse a chunk, or return None unless each line has the given types, a label and a path."""
+    table, lines = parse_with_arrow(chunk, types)
     needed = [converter.roles.get(role) for role in ("text", "audio")]
-    if table.num_rows != len(lines) or any(table[key].null_count for key in needed if key):
+    if table is None or any(table[key].null_count for key in needed if key):
         return None
     cells = {column: one_array(table[column]) for column in types.names}
     return columns_to_table(chunk, cells, lines, converter)

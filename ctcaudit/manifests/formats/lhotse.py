@@ -18,6 +18,7 @@ from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
 from ctcaudit.manifests.parsing.json_text import parse_object
+from ctcaudit.manifests.parsing.lhotse_columns import read_usual_cuts
 from ctcaudit.manifests.parsing.lhotse_cuts import AUDIO_EXTRAS, SHAPE_ERRORS, cut_rows, stretch_of
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
@@ -174,6 +175,8 @@ def _cut_shards(
 
 
 def _read(by_supervision: bool, converter: Converter, chunk: Chunk) -> pa.Table:
+    if (table := read_usual_cuts(chunk, by_supervision, converter)) is not None:
+        return table
     cuts = parse_lines(chunk.lines(), parse_object)
     return rows_to_table(
         [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)], converter

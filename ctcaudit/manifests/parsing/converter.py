@@ -216,6 +216,7 @@ class Converter:
             if "offset" in columns:  # a segment's duration is its end
                 rows = [*faults.get("duration", ()), *faults.get("duration_ms", ())]
                 unbounded[rows] |= columns["offset"].is_valid().to_numpy(False)[rows]
+            unbounded[list(bad)] = False
             found["unread"] = _problem_column(first, count)
             found["unbounded"] = pa.array(unbounded, mask=~unbounded)
         return found

@@ -1,4 +1,4 @@
-"""Parse JSON in Python: one object on a line, or the entries of a whole document."""
+"""Parse JSON: one object on a line, a chunk of such lines, or the entries of a whole document."""
 
 import json
 import re
@@ -6,9 +6,10 @@ from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.parsing.input_file import InputFile, row_too_long
+from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, line_spans, row_too_long
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.util.limits import MAX_JSON_DEPTH, MAX_ROW_BYTES
 
@@ -56,6 +57,32 @@ def parse_object(line: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadRow("is not a JSON object")
     return value
+
+
+def parse_with_arrow(chunk: Chunk, types: pa.Schema) -> tuple[pa.Table | None, np.ndarray]:
+    """Parse JSON lines into a table, and also return each row's line within the chunk, from 0.
+
+    The table is None unless each line is one object whose values have the given types.
+    """
+    from pyarrow import json as arrow_json
+
+    starts, stops = line_spans(chunk.data)
+    lines = np.flatnonzero(stops > starts)
+    codes = np.frombuffer(chunk.data, np.uint8)
+    # No object can go on from a line that ends in } to one that starts with {. With as many
+    # rows as lines, each line is then one row.
+    if (codes[starts[lines]] != ord("{")).any() or (codes[stops[lines] - 1] != ord("}")).any():
+        return None, lines
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(chunk.data),
+            arrow_json.ReadOptions(use_threads=False, block_size=1 << 30),
+            arrow_json.ParseOptions(explicit_schema=types, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None, lines
+    return table if table.num_rows == len(lines) else None, lines
 
 
 def json_items(

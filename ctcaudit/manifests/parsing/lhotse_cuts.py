@@ -10,8 +10,9 @@ Record = Mapping[str, Any]
 
 SHAPE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError)
 AUDIO_EXTRAS = ("channel", "mixed_with", "loaded_duration")  # columns of SCHEMA
-_TOLERANCE = 0.002  # seconds by which K2SpeechRecognitionDataset lets a supervision stick out
-_DEFAULT_SHIFT = 0.01  # of features that are computed on the fly
+SPEED_CHANGES = ("Speed", "Tempo")
+TOLERANCE = 0.002  # seconds by which K2SpeechRecognitionDataset lets a supervision stick out
+DEFAULT_SHIFT = 0.01  # of features that are computed on the fly
 
 
 class _Track(NamedTuple):
@@ -74,7 +75,7 @@ def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> di
     if transforms := recording.get("transforms"):
         speed = 1.0
         for transform in transforms:
-            speed *= transform["kwargs"]["factor"] if transform["name"] in ("Speed", "Tempo") else 1
+            speed *= transform["kwargs"]["factor"] if transform["name"] in SPEED_CHANGES else 1
         row |= {
             "offset": start * speed,
             "duration": duration * speed,
@@ -186,7 +187,7 @@ def _supervision_rows(
             room = _frames(duration, shift, rate) - _frames(start, shift, rate)
             frames = max(min(_frames(length, shift, rate), room), 0)
         else:
-            frames = _frames(length, _DEFAULT_SHIFT, row["sample_rate"] or 16000)
+            frames = _frames(length, DEFAULT_SHIFT, row["sample_rate"] or 16000)
         row |= {
             "id": cut.get("id") if len(supervisions) == 1 else record.get("id", cut.get("id")),
             "text": record.get("text"),
@@ -194,7 +195,7 @@ def _supervision_rows(
             "part": part,
             "record_duration": duration,
         }
-        inside = start >= -_TOLERANCE and start + length <= duration + _TOLERANCE
+        inside = start >= -TOLERANCE and start + length <= duration + TOLERANCE
         yield row, None if inside else "reaches outside its cut, which stops Lhotse's dataset"
 
 
