@@ -32,7 +32,7 @@ SCHEMA = pa.schema(
         "offset_samples": pa.int64(),  # the same pair, in samples at the media's own rate
         "segment_samples": pa.int64(),
         "channel": pa.int64(),  # of the file, if the trainer takes only that one
-        "mixed_with": pa.list_(pa.string()),  # more audio files that the trainer must load
+        "mixed_with": pa.list_(pa.string()),  # more media files that the trainer may load
         "loaded_duration": pa.float64(),  # seconds after padding, mixing or a change of speed
         "record_duration": pa.float64(),  # seconds of the whole record that has this `part`
         # A cut's supervisions if they are shorter than the cut. Some trainers use them separately.

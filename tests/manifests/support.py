@@ -269,7 +269,7 @@ DATASETS = {
     "paddleocr": (
         "rec.txt",
         {"rec.txt": '["a.jpg","c.jpg"]\tsee me\t320\t48\nb.jpg\tbookkeeper\t100\t48\n'},
-        {"line": 1, "image": "a.jpg", "width": 320, "height": 48},
+        {"line": 1, "image": "a.jpg", "mixed_with": ["c.jpg"], "width": 320, "height": 48},
     ),
     "icdar": (
         "gt.txt",

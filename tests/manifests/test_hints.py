@@ -26,12 +26,13 @@ def check(*arguments):
         ("text,text\na,b\n", None),
         ("Token Ids,frames\n2024,5\n", None),
         ("audio,text,start,End Time\na.wav,a,1,2\n", None),
+        ("audio,text,Start Time,End Time\na.wav,a,1,2\na.wav,b,2,3\n", None),
         ("id,caption\n1,a\n", "caption"),
         ("caption;speaker\na;b\n", "caption"),
         (jsonl({"image": "a.png", "label": 2024}, {"image": "b.png", "label": 7}), "label"),
         (tar_bytes({"a.wav": b"", "a.json": b'{"caption": "a"}'}), "caption"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_each_flag_in_a_hint_cures_the_error(tmp_path, content, name):
     path = write(tmp_path / "m", content)

@@ -38,7 +38,7 @@ MEDIA = {
     "fairseq": "a.flac b.flac",
     "ljspeech": "wavs/u1.wav wavs/u2.wav",
     "librispeech": "1/2/1-2-0.flac 1/3/1-3-0.flac",
-    "paddleocr": "a.jpg b.jpg",
+    "paddleocr": "a.jpg b.jpg c.jpg",
     "path-list": "my*scans/a.jpg b.jpg",
     "icdar": "word_1.png word_2.png",
     "easyocr": "1.jpg 2.jpg",

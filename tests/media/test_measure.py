@@ -33,6 +33,7 @@ def lengths(measurer, clips):
     return [found.samples for found in measurer.measure_all("audio", clips)]
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 @pytest.mark.parametrize("kind", ["audio", "image"])
 def test_what_is_not_a_file_is_refused_without_waiting(kind, tmp_path):
     os.mkfifo(tmp_path / "pipe")

@@ -41,10 +41,14 @@ from ctcaudit.manifests.writing.editors import (
     set_json,
 )
 from ctcaudit.manifests.writing.storage import JsonDocument, MultiRowRecords, Storage, TextFile
+from ctcaudit.report.findings import LeftOut
 
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
 _COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames")
 _DETAILS: dict[str, Any] = {"needs_paths": False, "roles": {}}  # our column names are not Lhotse's
+_NO_RECORDINGS = LeftOut(
+    "the audio was not read, as no recordings file lies beside the supervisions"
+)
 
 
 def is_lhotse(probe: Probe) -> bool:
@@ -235,7 +239,7 @@ def _open_supervisions(probe: Probe, format: str) -> Manifest:
         format,
         converter,
         shards,
-        (f"recordings are from {path}" if recordings else "no recordings file lies beside it",),
+        (f"recordings are from {path}" if recordings else _NO_RECORDINGS,),
         text=file,
         files=(file.path, path) if recordings else (file.path,),
         storage=_storage(probe, partial(edit_json, [["text"]])),

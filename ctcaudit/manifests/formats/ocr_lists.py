@@ -40,12 +40,14 @@ def open_paddleocr(probe: Probe, format: str) -> Manifest:
         raise _detection_list(probe)
     notes = []
     if any(line.startswith('["') for _, line in probe.lines):
-        notes.append("where a row lists several images, the first is measured")
+        notes.append("where a row lists several images, the first gives the size")
     delimiter = probe.options.delimiter
     if delimiter != "\t" and any(line.count(delimiter) not in (1, 3) for _, line in probe.lines):
         notes.append(f"PaddleOCR ends a label at the next delimiter, {quoted(delimiter)}")
     parse = partial(_parse_paddleocr, delimiter)
-    return open_lines(probe, format, parse, tuple(notes), delimiter=delimiter)
+    return open_lines(
+        probe, format, parse, tuple(notes), extras=("mixed_with",), delimiter=delimiter
+    )
 
 
 def _parse_paddleocr(delimiter: str, line: str) -> dict[str, Any]:
@@ -55,9 +57,10 @@ def _parse_paddleocr(delimiter: str, line: str) -> dict[str, Any]:
         raise BadRow(f"has no {name} between the path and the text")
     if "." not in path and not fields[0]:
         raise BadRow("has neither an image nor a text")
-    if path.startswith('["') and path.endswith("]"):
-        path = parse_json(path)[0]
-    row = {"image": path, "text": fields[0]}
+    row: dict[str, Any] = {"image": path, "text": fields[0]}
+    if path.startswith('["') and path.endswith("]"):  # PaddleOCR draws one of them at random
+        row["image"], *others = parse_json(path)
+        row["mixed_with"] = [str(other).encode(errors="replace").decode() for other in others]
     if _SIZES.fullmatch("\t".join(fields[1:])):
         row |= {"width": fields[1], "height": fields[2]}
     return row

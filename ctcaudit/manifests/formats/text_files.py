@@ -24,6 +24,7 @@ from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES, IMAGE_SUFFIXES, med
 from ctcaudit.manifests.writing.editors import Correction, Unwritable, require_one_line
 from ctcaudit.manifests.writing.selection import Selection, edit_encodable
 from ctcaudit.manifests.writing.storage import Storage
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
 from ctcaudit.util.wording import counted
 
@@ -92,7 +93,7 @@ def _open_pairs(probe: Probe, format: str, kind: str, suffixes: tuple[str, ...])
     notes: tuple[str, ...] = ()
     if unpaired:
         count = counted(len(unpaired), "text file")
-        notes = (f"left out {count} with no {kind} of the same name, such as {unpaired[0]}",)
+        notes = (LeftOut(f"no {kind} was found for {count}, such as {unpaired[0]}"),)
     return _open(probe, format, files, notes=notes)
 
 

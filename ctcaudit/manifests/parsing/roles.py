@@ -116,7 +116,7 @@ def assign_roles(
     _choose_times(roles, chosen)
     used = {column for columns in roles.values() for column in columns}
     notes += _check_segment_columns(name, seen, roles, chosen, preferred)
-    notes += _choose_crop(seen, roles, chosen)
+    notes += _choose_crop(name, seen, roles, chosen)
     prepared = seen.keys() & {"input_values", "input_features"}
     if not (prepared or roles.keys() & {"frames", "samples", "features", "duration"}):
         notes += [
@@ -270,6 +270,12 @@ def _check_segment_columns(
     if start is None or end is None or "end" in roles:
         return []
     if not roles.keys() & {"start", "offset"}:
+        if _tells_rows_apart(seen, roles["audio"][0], [start]):
+            raise InputError(
+                f"{name}: rows share an audio file, but {start} and {end} have no known unit",
+                f"If they are seconds, pass {column_flag('start', start)} "
+                f"{column_flag('end', end)}. If each row is its whole file, pass --column end=.",
+            )
         return [
             f"columns {start} and {end} are not used, so each row is its whole audio file. If they "
             f"are a segment's seconds, pass {column_flag('start', start)} "
@@ -285,7 +291,7 @@ def _check_segment_columns(
 
 
 def _choose_crop(
-    seen: FirstValues, roles: dict[str, list[str]], chosen: Mapping[str, str]
+    name: str, seen: FirstValues, roles: dict[str, list[str]], chosen: Mapping[str, str]
 ) -> list[str]:
     """Treat box columns as a crop of the image, or return a note if their meaning is unclear.
 
@@ -300,16 +306,30 @@ def _choose_crop(
         return []
     if roles.keys() >= {"width", "height"} and ("width" in chosen or not others):
         roles["crop_width"], roles["crop_height"] = roles.pop("width"), roles.pop("height")
-        for role, name in zip(("crop_x", "crop_y"), origin, strict=False):
-            roles[role] = [next(column for column in seen if plain_name(column) == name)]
+        for role, axis in zip(("crop_x", "crop_y"), origin, strict=False):
+            roles[role] = [next(column for column in seen if plain_name(column) == axis)]
         return [
             f"each row is a crop of its image, of {roles['crop_width'][0]} by "
             f"{roles['crop_height'][0]}. For the whole image, pass --column width="
         ]
+    box = [column for column in seen if plain_name(column) in origin + others]
+    if _tells_rows_apart(seen, roles["image"][0], box):
+        raise InputError(
+            f"{name}: rows share an image, but the box in {listed(box)} has no known layout",
+            "Name the crop's size with --column width=NAME --column height=NAME. If each row is "
+            "its whole image, pass --column width=.",
+        )
     return [
         f"the box in {', '.join(origin + others)} is not used, so each row is its whole image. If "
         "it is a crop, name its size with --column width=NAME --column height=NAME"
     ]
+
+
+def _tells_rows_apart(seen: FirstValues, path: str, columns: Sequence[str]) -> bool:
+    """Return whether rows with the same `path` differ in `columns`, so that they are its parts."""
+    rows = zip(*(map(str, seen[column]) for column in (path, *columns)), strict=False)
+    distinct = {row for row in rows if row[0] not in ("", "None")}
+    return len({row[0] for row in distinct}) < len(distinct)
 
 
 def listed(columns: Iterable[str]) -> str:

@@ -220,3 +220,18 @@ def test_a_split_that_the_saved_dataset_no_longer_has_is_left_out(tmp_path):
 def test_a_workspace_without_pages_is_refused(tmp_path):
     with pytest.raises(InputError, match="PAGE and ALTO"):
         open_one(write(tmp_path / "mets.xml", '<?xml version="1.0"?><mets/>'))
+
+
+def test_boxes_of_one_image_are_never_taken_for_the_whole_image(tmp_path):
+    path = write(tmp_path / "m.csv", "image,text,x,y,w,h\np.png,a,0,0,50,9\np.png,b,0,9,70,9\n")
+    with pytest.raises(InputError, match="rows share an image"):
+        open_one(path)
+    assert read(path, "crop_width", roles={"width": "w", "height": "h"}) == [50, 70]
+    assert read(path, "crop_width", roles={"width": ""}) == [None, None]
+
+
+def test_each_image_of_a_paddleocr_row_must_exist(tmp_path):
+    write(tmp_path / "a.png", picture())
+    path = write(tmp_path / "m.txt", '["a.png","gone.png"]\tab\n')
+    (finding,) = check(path, model="crnn-keep-ratio").findings
+    assert (finding.code, "gone.png" in finding.message) == ("missing-media", True)

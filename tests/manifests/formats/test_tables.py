@@ -251,6 +251,7 @@ def test_input_that_cannot_be_used_says_why(tmp_path, content, options, cause):
         read(write(tmp_path / "m.csv", content), "text", **options)
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_globs_stdin_and_pipes(tmp_path, monkeypatch):
     for name in ("b.csv", "a.csv", "[x].tsv"):
         write(tmp_path / name, f"text\n{name}\n")
