@@ -19,6 +19,17 @@ from pathlib import Path
 
 Clip = tuple[Path, str]
 
+# Published transcripts that do not match their clips. They are model-labelled: a model compared
+# them with wav2vec2's decodings, and nobody has listened to the clips.
+WRONG_TRANSCRIPTS = {
+    "DROP THE TUE WHEN YOU ADD THE FIGURES": "TWO is misspelled",
+    "WE ARE SURE THAT ONE WORE IS ENOUGH": "WAR is misspelled",
+    "TEAR THIN SHEEP FROM THE OTHER PAT": "the clip has TEAR A THIN SHEET FROM THE YELLOW PAD",
+    "KEN PAIRS LACK FULL FLAVOR": "the clip has JUMP THE FENCE AND HURRY UP THE BANK",
+    "HEY JOSH COULD HAVE FINISHED IT HE JUST DECIDED TO FAIL IT INSTEAD": "starts at FINISHED",
+    "UH I I STILL THINK IT'S A VERY GOOD TEAM THOUGH IN N A I THINK THIS IS UH": "starts in VERY",
+}
+
 
 def sets(sources: Path) -> dict[str, list[Clip]]:
     """Only the sets with `tuning` in their names may be used to choose the threshold.

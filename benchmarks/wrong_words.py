@@ -1,9 +1,10 @@
-"""Precision and recall of suspect-label for small faults, planted in a tenth of the labels.
+"""Precision and recall of suspect-label for faults that are planted in a tenth of the labels.
 
     python benchmarks/wrong_words.py FOLDER --sources DIR --onnx FILE [--trials 50] [SET...]
 
 Speech is real (see real_clips.py, which says what DIR holds), and gets one wrong, missing or extra
 word. Lines are rendered or scanned (see printed_lines.py), and get one wrong or missing character.
+In further trials, the labels are replaced by other samples' labels.
 FILE is ch_PP-OCRv4_rec_infer.onnx, from the rapidocr-onnxruntime package.
 
 `score` runs each model once and keeps its results in FOLDER. Each trial then plants new faults and
@@ -33,7 +34,7 @@ from ctcaudit.options.commands import LossOptions, ScoreOptions
 from ctcaudit.util.hub import download_settings
 
 SPEECH_MODEL = "facebook/wav2vec2-base-960h"
-SPEECH_SETS = ("tuning", "hard-tuning", "telephone-tuning")
+SPEECH_SETS = ("tuning", "tuning-noisy", "hard-tuning", "telephone-tuning")
 SPEECH_SETS += ("read", "hard", "telephone", "read-noisy", "spontaneous")
 LINE_SETS = {
     "english-tuning": "tuning",
@@ -125,33 +126,60 @@ def score_lines(folder, texts, onnx):
     return score.run(ScoreOptions(dataset=(manifest,), model=str(onnx), cache=cache), Caller())
 
 
+def trial(folder, name, labels, options):
+    """The report for these labels, and its suspects by index."""
+    is_speech = name in SPEECH_SETS
+    report = rank_clips(folder, labels) if is_speech else score_lines(folder, labels, options.onnx)
+    return report, {each.index: each for each in report.findings if each.code == "suspect-label"}
+
+
 def measure(folder, name, texts, options):
     is_speech = name in SPEECH_SETS
     split, join = (str.split, " ".join) if is_speech else (list, "".join)
     kinds = ["wrong", "missing", "extra"] if is_speech else ["wrong", "missing"]
-    pool, chance = [unit for text in texts for unit in split(text)], random.Random(name)
+    pool = [unit for text in texts for unit in split(text)]
+    chance, faulty = random.Random(name + options.seed), round(FAULTY_SHARE * len(texts))
     counts, alarms = Counter(), Counter()
+    published = {n for n, text in enumerate(texts) if text in real_clips.WRONG_TRANSCRIPTS}
     for _ in range(options.trials):
         labels, faults = list(texts), {}
-        for n in chance.sample(range(len(texts)), round(FAULTY_SHARE * len(texts))):
+        for n in chance.sample(range(len(texts)), faulty):
             units, *faults[n] = plant(split(texts[n]), pool, kinds, chance)
             labels[n] = join(units)
-        report = (
-            rank_clips(folder, labels) if is_speech else score_lines(folder, labels, options.onnx)
-        )
-        found = {each.index: each for each in report.findings if each.code == "suspect-label"}
+        report, found = trial(folder, name, labels, options)
         hits = found.keys() & faults
         first = {n: found[n].details["spans"][:1] for n in hits}
         placed = sum(holds(span, *faults[n], split) for n in hits for span in first[n])
         counts.update(planted=len(faults), flagged=len(found), hits=len(hits), placed=placed)
+        counts.update(published=len(found.keys() & published - hits), weak=is_weak(report))
         alarms.update(f"{n}: {found[n].message}" for n in found.keys() - faults)
-    threshold = report.summary["span_threshold"]
-    print(f"{name}: {len(texts)} samples, {counts['planted']} faults, threshold {threshold:.1f}")
-    print(f"  precision  {counts['hits'] / max(counts['flagged'], 1):.3f}")
-    print(f"  recall     {counts['hits'] / counts['planted']:.3f}")
-    print(f"  first span {counts['placed'] / max(counts['hits'], 1):.3f} of those found")
-    for alarm, times in alarms.most_common(8):
+    for _ in range(options.trials // 3):
+        swapped, labels = chance.sample(range(len(texts)), faulty), list(texts)
+        for n in swapped:
+            labels[n] = chance.choice([text for text in texts if text != texts[n]])
+        report, found = trial(folder, name, labels, options)
+        too_long = {each.index for each in report.findings if each.code == "too-few-frames"}
+        counts.update(swapped=faulty, caught=len((found.keys() | too_long) & set(swapped)))
+        counts.update(blamed=len(found.keys() - swapped - published))
+
+    def share(part, whole):
+        return f"{part / counts[whole]:.3f}" if counts[whole] else "none"
+
+    print(f"{name}: {len(texts)} samples, {counts['planted']} faults, {counts['flagged']} flagged")
+    print(f"  precision  {share(counts['hits'], 'flagged')}")
+    if published:
+        right = counts["hits"] + counts["published"]
+        print(f"             {share(right, 'flagged')} with the {len(published)} wrong transcripts")
+    print(f"  recall     {share(counts['hits'], 'planted')}")
+    print(f"  first span {share(counts['placed'], 'hits')} of those found")
+    print(f"  swapped    {share(counts['caught'], 'swapped')}, and {counts['blamed']} false alarms")
+    print(f"  too weak for spans in {counts['weak']} of {options.trials} trials")
+    for alarm, times in alarms.most_common(4):
         print(f"  flagged {times} times with no planted fault: {alarm}")
+
+
+def is_weak(report):
+    return "span_threshold" not in report.summary
 
 
 def main():
@@ -161,6 +189,7 @@ def main():
     parser.add_argument("--sources", type=Path)
     parser.add_argument("--onnx", type=Path)
     parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--seed", default="")
     options = parser.parse_intermixed_args()
     for name in options.sets:
         folder = options.folder / name

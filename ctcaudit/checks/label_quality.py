@@ -1,44 +1,51 @@
-"""Flag labels that fit the model's output far worse than the others, as a whole or in one place.
-
-The constants were chosen on the tuning sets of benchmarks/wrong_words.py and score_quality.py.
-"""
+"""Flag labels that fit the model's output far worse than the others, as a whole or in one place."""
 
 import heapq
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Note, SummaryEntry
-from ctcaudit.ctc.spans import Span
+from ctcaudit.checks.label_mismatch import LabelMismatchCheck
 from ctcaudit.errors import InputError
-from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, span_entry
+from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, span_entries, word_breaks
+from ctcaudit.inference.thresholds import (
+    LEAST_MISFIT,
+    SpanThreshold,
+    differ_in_marks,
+    evidence,
+    far_above,
+    span_threshold,
+)
 from ctcaudit.report.documents import SpanEntry
-from ctcaudit.report.findings import Excerpt, Finding, FlaggedRows, Media
+from ctcaudit.report.findings import Excerpt, Finding, FlaggedRows, LeftOut, Media
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.report.spool import Spool
 from ctcaudit.report.writers.phrases import span_place
 from ctcaudit.sources.block import Block
 from ctcaudit.util.wording import counted, quoted
 
-LEAST_THRESHOLD = 2.0
-DEVIATIONS = 5
-DECODING_LOSS_WEIGHT = 4
-HESITATION = 0.2  # of the usual margin: a token with less was nearly decoded otherwise
-HESITANT_SHARES = (0.05, 0.15)  # of samples, for a model that is sure and one that is not
-SPAN_MARGINS = (0.4, 1.6)  # the least threshold for each of those, in usual margins
-IMAGE_SPAN_MARGINS = (0.4, 0.6)  # a wrong character costs about one, so these must stay below
 KEPT_MEDIA = 1000  # of the worst samples, for a report to play; embedded audio is large
+_TOKENS_PER_WORD = 6  # at most, for labels whose words are not known
+_MARK_WEIGHT = 0.5  # of a span's evidence: marks are small, and conventions for them differ
+_WORDS_PER_SUSPECT = 50  # at most, where suspects are so common that they have a common cause
 
-_KEPT = pa.schema({"label": pa.string(), "spans": pa.string()})
+_KEPT = pa.schema({"label": pa.string(), "text": pa.string(), "spans": pa.string()})
+# One record for each sample. `strongest` is its spans' highest evidence.
+_MEASURES = np.dtype(
+    [
+        (name, float)
+        for name in ("misfit", "strongest", "margin", "least_margin", "unlisted", "tokens", "words")
+    ]
+)
 
 
 class LabelQualityCheck(Check[Block]):
-    """Flag labels that disagree with the model.
+    """Flag labels that disagree with the model, or the whole dataset if most of them do.
 
     Both thresholds are estimated from the data unless given. `threshold` without `span` turns
     the detection of spans off.
@@ -51,8 +58,10 @@ class LabelQualityCheck(Check[Block]):
             raise InputError(f"--span-threshold is {span:g}", "Give a number above 0.")
         self._threshold = threshold
         self._span = span or (math.inf if threshold else None)
-        self._in_pixels: set[bool] = set()  # empty for saved scores, which do not tell
-        self._measures: list[np.ndarray] = []  # misfit, evidence, margin and least margin
+        self._mismatch = LabelMismatchCheck(needs_reading=True)
+        self._in_pixels: set[bool] = set()  # empty for saved scores, whose input is not known
+        self._measures: list[np.ndarray] = []
+        self._evidences: list[np.ndarray] = []  # rows of a sample's index and a span's evidence
         self._kept = Spool()
         self._worst_media: list[tuple[float, int, Media]] = []
         self._samples = 0
@@ -60,25 +69,45 @@ class LabelQualityCheck(Check[Block]):
 
     def block(self, block: Block) -> list[FlaggedRows]:
         """Store each sample's measures, and what its finding would show."""
+        self._mismatch.block(block)
         scores, labeler = block.scores, block.labeler
         assert scores and scores.fits is not None
-        measures = np.full((len(block), 4), np.nan)
-        kept: list[dict[str, str]] = [{}] * len(block)
+        measures, breaks = (
+            np.full(len(block), np.nan, _MEASURES),
+            word_breaks(labeler, scores.separator),
+        )
+        kept: list[dict[str, str | None]] = [{}] * len(block)
+        evidences = []
         for row, fit in enumerate(scores.fits):
             if fit is None or math.isnan(fit.misfit):
                 continue
-            strongest = max(map(evidence, fit.spans), default=0.0)
-            measures[row] = fit.misfit, strongest, fit.margin, fit.least_margin
-            scale = scores.scales[row] if scores.scales else None
-            if scale:
+            index, label, text = self._samples + row, block.labels.row_ids(row), block.text(row)
+            if scale := scores.scales[row] if scores.scales else None:
                 self._in_pixels.add(scale.in_pixels)
-            spans = [(evidence(span), span_entry(span, labeler, scale)) for span in fit.spans]
-            label = as_text(block.labels.row_ids(row), labeler)
-            kept[row] = {"label": label, "spans": json.dumps(spans)}
+            entries = span_entries(fit.spans, label, labeler, text, scale)
+            weights = [
+                evidence(span) * self._weight(entry)
+                for span, entry in zip(fit.spans, entries, strict=True)
+            ]
+            evidences += [(index, weight) for weight in weights]
+            strongest, unlisted = max(weights, default=0.0), max(fit.span_count - len(entries), 0)
+            words = max(len(breaks.words(label.tolist())), len(label) / _TOKENS_PER_WORD)
+            measures[row] = (
+                fit.misfit,
+                strongest,
+                fit.margin,
+                fit.least_margin,
+                unlisted,
+                len(label),
+                words,
+            )
+            spans = json.dumps(list(zip(weights, entries, strict=True)))
+            kept[row] = {"label": as_text(label, labeler), "text": text, "spans": spans}
             if media := block.media(row):
                 keep = heapq.heappushpop if len(self._worst_media) >= KEPT_MEDIA else heapq.heappush
-                keep(self._worst_media, (fit.misfit + strongest, self._samples + row, media))
+                keep(self._worst_media, (fit.misfit + strongest, index, media))
         self._measures.append(measures)
+        self._evidences.append(np.array(evidences).reshape(-1, 2))
         self._kept.append(pa.Table.from_pylist(kept, _KEPT))
         self._samples += len(block)
         self._reversed |= scores.reversed
@@ -88,30 +117,38 @@ class LabelQualityCheck(Check[Block]):
         """Flag the outliers, and yield the thresholds."""
         if not len(samples):
             return
+        yield from self._mismatch.finish(samples)
         measures = np.concatenate(self._measures)
-        misfits, strongest = measures.T[:2]
-        ranked = measures[~np.isnan(misfits)]
-        limits = _Limits(
-            self._threshold or max(_far_above(ranked[:, 0]), LEAST_THRESHOLD),
-            self._span or span_threshold(*ranked.T[1:], of_images=self._in_pixels == {True}),
-        )
-        excess = np.maximum(misfits / limits.misfit, strongest / limits.span)
+        differs = np.zeros(len(measures), bool)
+        differs[self._mismatch.differing] = True
+        # Labels that match no better than chance say nothing of how well right ones fit.
+        usual = ~differs & ~np.isnan(measures["misfit"])
+        # Nor do the others if most labels are wrong, since some of those match by chance.
+        outlying = 0 if self._mismatch.diagnosis else far_above(measures["misfit"][usual])
+        misfit = self._threshold or max(outlying, LEAST_MISFIT)
+        limits = np.where(differs, self._threshold or LEAST_MISFIT, misfit)
+        span = self._span or math.inf
+        if self._mismatch.is_model_at_fault and not self._threshold:
+            limits[:] = math.inf
+        elif not self._span:
+            span = yield from self._estimate_span(measures, usual)
+        excess = np.maximum(measures["misfit"] / limits, measures["strongest"] / span)
         media = {index: found for _, index, found in self._worst_media}
         for (start, block), kept in zip(samples.blocks(), filter(len, self._kept), strict=True):
             suspects = start + np.flatnonzero(excess[start : start + len(block)] > 1)
-            describe = partial(_suspect, block.table, kept, start, limits, media)
+            describe = partial(_suspect, block.table, kept, start, limits, span, media)
             yield FlaggedRows("suspect-label", suspects, describe, excess[suspects])
-        yield SummaryEntry("threshold", limits.misfit, f"{limits.misfit:.2f}")
-        if limits.span < math.inf:
-            yield SummaryEntry("span_threshold", limits.span, f"{limits.span:.1f}")
+        yield SummaryEntry("threshold", misfit, f"{misfit:.2f}")
+        if span < math.inf:
+            yield SummaryEntry("span_threshold", span, f"{span:.1f}")
         if self._span == math.inf:
             yield Note(
                 "--threshold alone judges only whole labels. To find single wrong words too, add "
                 "--span-threshold, or leave both out"
             )
-        if not self._span and not self._in_pixels:
-            lower = float(f"{span_threshold(*ranked.T[1:], of_images=True):.3g}")
-            if more := int(((excess <= 1) & (strongest > lower)).sum()):
+        if not (self._span or self._in_pixels or self._mismatch.is_model_at_fault):
+            lower = float(f"{self._span_threshold(measures, usual, of_images=True).evidence:.3g}")
+            if more := int(((excess <= 1) & (measures["strongest"] > lower)).sum()):
                 yield Note(
                     f"if these are the scores of images, give --span-threshold {lower:g}, which is "
                     f"low enough for one wrong character and flags {counted(more, 'more sample')}"
@@ -123,82 +160,91 @@ class LabelQualityCheck(Check[Block]):
                 "reads from the left, so they are ranked that way. The loss is still that of each "
                 "label as it is written"
             )
-        if len(ranked) > 1 and (ranked[:, 0] > LEAST_THRESHOLD).mean() > 0.5:
+
+    def _weight(self, span: SpanEntry) -> float:
+        """Return the factor on a span's evidence, which is 1 under a threshold that was given."""
+        return (
+            _MARK_WEIGHT
+            if not self._span and differ_in_marks(span["label"], span["decoded"])
+            else 1
+        )
+
+    def _span_threshold(
+        self, measures: np.ndarray, usual: np.ndarray, of_images: bool
+    ) -> SpanThreshold:
+        indices, evidences = np.concatenate(self._evidences).T
+        return span_threshold(
+            measures["margin"],
+            measures["least_margin"],
+            evidences[usual[indices.astype(int)]],
+            int(measures["unlisted"][usual].sum()),
+            measures["tokens" if of_images else "words"][usual].sum(),
+            of_images=of_images,
+        )
+
+    def _estimate_span(
+        self, measures: np.ndarray, usual: np.ndarray
+    ) -> Generator[Conclusion, None, float]:
+        """Return the span threshold, and yield what the report must say of it."""
+        of_images = self._in_pixels == {True}
+        span, rate = self._span_threshold(measures, usual, of_images)
+        if span == math.inf and usual.any():
+            unit = "characters" if of_images else "words"
             yield Note(
-                f"the model fits most labels badly (the median misfit is "
-                f"{np.median(ranked[:, 0]):.2f}), so suspect-label says little. Check that it is "
-                "trained for this language, and that case, punctuation and the blank are as it "
-                "expects"
+                f"the model is too weak to judge single {unit}, since it misreads about "
+                f"{min(rate, 1):.0%} of them. Only labels that fit badly as a whole are suspect. "
+                "--span-threshold judges spans all the same"
             )
-
-
-def evidence(span: Span) -> float:
-    """Return the span's cost, discounted where the model is unsure of its own decoding."""
-    return span.cost / (1 + DECODING_LOSS_WEIGHT * span.decoding_loss)
-
-
-def span_threshold(
-    strongest: np.ndarray, margins: np.ndarray, least_margins: np.ndarray, *, of_images: bool
-) -> float:
-    """Estimate the evidence at which a span makes its label suspect. Each array has one value
-    per sample.
-
-    A model that never hesitates seldom errs, so one token is enough against a label. One that does
-    hesitate also misspells, as models of speech do, and then it takes more. An image does show its
-    spelling, so there it takes only a little more. Labels play no part in that, so it holds however
-    many are wrong.
-    """
-    decoded = ~np.isnan(margins)
-    if not decoded.any() or not (usual := float(np.median(margins[decoded]))):
-        return math.inf
-    hesitant = np.mean(least_margins[decoded] < HESITATION * usual)
-    share = hesitant if decoded.sum() >= FEWEST_SAMPLES else 1
-    ends = IMAGE_SPAN_MARGINS if of_images else SPAN_MARGINS
-    least = usual * float(np.interp(share, HESITANT_SHARES, ends))
-    return max(least, _far_above(strongest))
-
-
-def _far_above(values: np.ndarray) -> float:
-    """Return the median plus `DEVIATIONS` robust standard deviations, or 0 for too few values."""
-    if len(values) < FEWEST_SAMPLES:
-        return 0.0
-    median = float(np.median(values))
-    return median + DEVIATIONS * 1.4826 * float(np.median(np.abs(values - median)))
-
-
-@dataclass(frozen=True)
-class _Limits:
-    misfit: float
-    span: float
+            yield Note(LeftOut(f"single {unit} were not judged"))
+        strongest = measures["strongest"][usual]
+        count = np.count_nonzero(strongest > span)
+        is_common = (
+            2 * count > len(strongest)
+            and _WORDS_PER_SUSPECT * count > measures["words"][usual].sum()
+        )
+        if not is_common or len(strongest) < FEWEST_SAMPLES or self._mismatch.diagnosis:
+            return span
+        yield Finding(
+            "labels-mismatch",
+            f"the model contradicts a part of {count:,} of {len(strongest):,} labels, so only the "
+            "worst are listed as suspect",
+            "Compare some labels with the decoded column. If they differ in case, punctuation or "
+            "numbers, give --normalize or --unknown drop. If the labels are wrong, "
+            f"--span-threshold {span:.3g} lists them all.",
+            details={"count": int(count), "cause": "unknown"},
+        )
+        return far_above(strongest)
 
 
 def _suspect(
     table: pa.Table,
     kept: pa.Table,
     start: int,
-    limits: _Limits,
+    misfit_limits: np.ndarray,
+    span_limit: float,
     media: dict[int, Media],
     index: int,
 ) -> Finding:
-    [cells] = table.slice(index - start, 1).to_pylist()
-    weighed = json.loads(kept["spans"][index - start].as_py())
-    spans: list[SpanEntry] = [span for weight, span in weighed if weight > limits.span]
-    if cells["misfit"] > limits.misfit:
+    """Describe the suspect at `index`, whose block begins at `start`."""
+    [cells], [own] = (each.slice(index - start, 1).to_pylist() for each in (table, kept))
+    weighed = json.loads(own["spans"])
+    spans: list[SpanEntry] = [span for weight, span in weighed if weight > span_limit]
+    if cells["misfit"] > misfit_limits[index]:
         spans = [span for _, span in weighed]
         decoded = quoted(cells["decoded"]) if cells["decoded"] else "nothing"
         message = (
-            f"has a misfit of {cells['misfit']:.2f}, over {limits.misfit:.2f}: "
+            f"has a misfit of {cells['misfit']:.2f}, over {misfit_limits[index]:.2f}: "
             f"the model decodes {decoded}"
         )
     else:
-        label, decoded = (
-            quoted(text) if text else "nothing" for text in (spans[0]["label"], spans[0]["decoded"])
-        )
+        sides = spans[0].get("text", spans[0]["label"]), spans[0]["decoded"]
+        label, decoded = (quoted(text) if text else "nothing" for text in sides)
         message = f"has {label} where the model decodes {decoded} ({span_place(spans[0])})"
+    details = {name: cells[name] for name in ("misfit", "cer", "decoded")} | {"spans": spans}
+    excerpt = Excerpt(own["label"])
+    if own["text"] is not None:
+        details["text"] = own["text"]
+        excerpt = Excerpt(own["text"], tuple((s["start_char"], s["end_char"]) for s in spans))
     return Finding(
-        "suspect-label",
-        message,
-        details={name: cells[name] for name in ("misfit", "cer", "decoded")} | {"spans": spans},
-        excerpt=Excerpt(kept["label"][index - start].as_py()),
-        media=media.get(index),
+        "suspect-label", message, details=details, excerpt=excerpt, media=media.get(index)
     )

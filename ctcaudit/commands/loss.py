@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ctcaudit.checks.backend_limits import BackendLimitCheck
 from ctcaudit.checks.check import Check
+from ctcaudit.checks.label_mismatch import LabelMismatchCheck
 from ctcaudit.checks.label_quality import LabelQualityCheck
 from ctcaudit.checks.suites import batch_checks
 from ctcaudit.commands.auditing import audit
@@ -28,6 +29,8 @@ def run(options: LossOptions, caller: Caller) -> Report:
         checks.append(BackendLimitCheck(options.backend_limits, options.logits))
     if ranks:
         checks.append(LabelQualityCheck(options.threshold, options.span_threshold))
+    else:
+        checks.append(LabelMismatchCheck())
     return audit("loss", source, checks, replace(options, all=True), caller)
 
 

@@ -16,7 +16,8 @@ Tokens = Sequence[int] | str
 
 # In edits per token of the longer sequence.
 _DIFFERENT, _SAME = 0.5, 0.4
-_NO_BETTER_THAN_CHANCE = 0.85  # of the edits that the reversed label needs
+# A label that is better than chance saves this share, and this many, of the reversed label's edits.
+_SAVED_SHARE, _SAVED_EDITS = 0.2, 3
 
 _CONFIDENT = 0.6  # the mean probability of the decoded tokens
 _CONFLICTING = 0.25  # substitutions per token of the shorter sequence
@@ -101,7 +102,8 @@ def differs(label: list[int], decoding: list[int]) -> bool:
     if forwards <= limit:
         return False
     backwards = edits(label[::-1], decoding)
-    return forwards > _NO_BETTER_THAN_CHANCE * backwards and 2 * backwards >= forwards
+    is_better = backwards - forwards >= max(_SAVED_SHARE * backwards, _SAVED_EDITS)
+    return not is_better and 2 * backwards >= forwards
 
 
 def diagnose(pairs: Sequence[Pair], coverage: float = 1.0) -> Diagnosis | None:
@@ -164,10 +166,12 @@ def _misplaced(tested: Sequence[Pair], pairs: Sequence[Pair], coverage: float) -
     [(shift, votes)] = Counter(shifts).most_common(1)
     if votes >= max(_EXPLAINED_SHARE * len(tested), 2):
         label_at = {pair.position: pair.label for pair in pairs}
-        for pair in pairs:
-            label = label_at.get(pair.position + shift, [])
-            if pair.differs and _same(label, pair.reading.ids.tolist()):
-                return Diagnosis("shifted-rows", pair, shift)
+        wrong = [pair for pair in pairs if not _same(pair.label, pair.reading.ids.tolist())]
+        for pair in wrong:
+            if _same(label_at.get(pair.position + shift, []), pair.reading.ids.tolist()):
+                # Where rows were added, the right labels of the first few samples are gone.
+                start = next(p for p in wrong if p.position >= pair.position + min(shift, 0))
+                return Diagnosis("shifted-rows", start, shift)
     if len(set(rows.tolist())) >= _EXPLAINED_SHARE * coverage * len(tested):
         return Diagnosis("other-samples", tested[rows[0]])
     return None

@@ -12,7 +12,8 @@ from ctcaudit.inference.score_cache import digest
 from ctcaudit.util.outputs import atomic_path, check_destinations
 
 _MARKER = ".ctcaudit-logits"
-_UNSAFE = re.compile(r"^\.|[^\w.+=@,-]")
+_WINDOWS_DEVICES = r"(con|prn|aux|nul|(com|lpt)[0-9¹²³])(\.|$)"  # reserved under any suffix
+_UNSAFE = re.compile(rf"^\.|^(?={_WINDOWS_DEVICES}).|[^\w.+=@,-]", re.IGNORECASE)
 _LONGEST_NAME_BYTES = 180
 
 

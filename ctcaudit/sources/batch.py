@@ -22,11 +22,12 @@ def batch_block(
     labeler: Labeler | None = None,
     written: Labels | None = None,
     absent: Mapping[int, Finding] | None = None,
+    **others: Any,
 ) -> Block:
     """Return the batch as a block.
 
     `written` has the tokens of labels that were read as text. `absent` maps each sample without
-    scores to the finding that explains why.
+    scores to the finding that explains why. `others` are more fields of `Block`.
     """
     targets = validated.targets
     labeler = replace(labeler or Labeler(Ids()), blank=validated.blank, classes=validated.classes)
@@ -46,6 +47,7 @@ def batch_block(
         scores=scores,
         loss_arguments=validated,
         is_whole_batch=True,
+        **others,
     )
 
 

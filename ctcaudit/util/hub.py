@@ -93,6 +93,7 @@ def download_settings(name: str) -> ModelFiles:
 def download(name: str, patterns: Sequence[str], commit: str | None = None) -> Path:
     """Fetch the files of a hub model that match `patterns`, and return their folder."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import GatedRepoError
 
     repository, revision = split_revision(name)
     try:
@@ -100,6 +101,12 @@ def download(name: str, patterns: Sequence[str], commit: str | None = None) -> P
             snapshot_download(repository, revision=commit or revision, allow_patterns=[*patterns])
         )
     except Exception as error:  # the client's errors share no base class across versions
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                f"{quoted(repository)} is a gated model, and you have no access to it",
+                f"Accept its terms at https://huggingface.co/{repository}, and set HF_TOKEN to a "
+                "token of that account.",
+            ) from error
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"{quoted(name)} is not a path, and the Hugging Face hub did not supply it: {reason}",

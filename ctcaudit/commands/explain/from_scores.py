@@ -24,7 +24,7 @@ from ctcaudit.inference.label_quality import (
     as_text,
     error_rate,
     separator_of,
-    span_entry,
+    span_entries,
     word_breaks,
 )
 from ctcaudit.labels import Labeler
@@ -74,7 +74,7 @@ def explain_scores(saved: SavedBatch, wanted: str) -> Explanation:
     found.body["alignment"] = None
     breaks = word_breaks(labeler, separator_of(labeler))
     spans = [] if path is None else find_spans(log_probs, label, blank, breaks, backend)
-    found.body["spans"] = [span_entry(span, labeler) for span in spans]
+    found.body["spans"] = span_entries(spans, label, labeler, block.text(n))
     if path is not None and found.lattice is not None:
         names = found.lattice.tokens
         found.body["alignment"] = _alignment(log_probs, path, label, names, blank, labeler)

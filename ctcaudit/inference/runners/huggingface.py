@@ -18,7 +18,7 @@ from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import CtcAuditError, DeviceError, InputError, import_extra
 from ctcaudit.frame_rules.rule import FrameRule
 from ctcaudit.inference.runners.runner import Output, first_line
-from ctcaudit.util.hub import download
+from ctcaudit.util.hub import download, read_json_object
 
 _WEIGHTS = (
     ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
@@ -64,11 +64,16 @@ class HuggingFaceRunner:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the weights and the settings, which does not depend on the folder's name."""
-        settings = sorted(
-            p for pattern in _BESIDES_WEIGHTS for p in self._files.folder.glob(pattern)
-        )
+        files = self._files
+        paths = {*self._weights, *(p for name in _BESIDES_WEIGHTS for p in files.folder.glob(name))}
+        # The config and the index of shards may name weights in files of any name.
+        if named := files.settings("config.json").get("transformers_weights"):
+            paths.add(files.folder / str(named))
+        for index in [path for path in paths if path.name.endswith(".index.json")]:
+            shards = read_json_object(index).get("weight_map", {})
+            paths.update(files.folder / str(shard) for shard in shards.values())
         digest = hashlib.sha256()
-        for path in (*settings, *self._weights):
+        for path in sorted(paths):
             try:
                 with open(path, "rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())

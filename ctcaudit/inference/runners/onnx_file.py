@@ -2,7 +2,11 @@
 
 import hashlib
 import math
+import mmap
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -23,6 +27,8 @@ from ctcaudit.inference.runners.runner import (
 from ctcaudit.options.groups import ModelRunOptions
 
 _USE_A_FUNCTION = "Wrap the model in a function, and give --model module:function."
+# In the protobuf, an external tensor has the key "location", and then the length of a file's name.
+_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
 _CHANNELS = {1: "L", 3: "RGB"}
 _PADDLE_HEIGHT, _PADDLE_LEAST_WIDTH = 48, 320
 
@@ -87,10 +93,9 @@ class OnnxRunner:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the file, of files named after it, and of the preprocessing."""
+        """A hash of the file, of its external weights, and of the preprocessing."""
         digest = hashlib.sha256(repr((self.sample_rate, self.kind, self.line)).encode())
-        beside = (path for path in self.path.parent.iterdir() if path.is_file())
-        for path in sorted(path for path in beside if path.name.startswith(self.path.name)):
+        for path in self._files:
             with open(path, "rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
@@ -114,10 +119,24 @@ class OnnxRunner:
             return Output(logits, width / max(len(logits), 1))
         return Output(logits, audio_step(len(given), len(logits), self.sample_rate))
 
+    @cached_property
+    def _files(self) -> list[Path]:
+        """The model's file, and those in which it keeps weights."""
+        names = set()
+        # A file that cannot be read or is empty is reported when onnxruntime loads it.
+        with (
+            suppress(OSError, ValueError),
+            open(self.path, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            for end, length in [(found.end(), found[1]) for found in _LOCATION.finditer(data)]:
+                size = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(length))  # a varint
+                names.add(data[end : end + size].decode(errors="replace"))
+        return [self.path, *filter(os.path.isfile, map(self.path.parent.joinpath, sorted(names)))]
+
     @property
     def _session(self) -> Any:
-        status = self.path.stat()
-        version = status.st_size, status.st_mtime_ns
+        version = tuple((each.st_size, each.st_mtime_ns) for each in map(os.stat, self._files))
         return _open_session(self.name, self.path, version, self.asked_device, self.threads)
 
 
@@ -194,8 +213,13 @@ def _open_session(name: str, path: Path, version: object, device: str, threads: 
     options.intra_op_num_threads = threads or 0
     options.log_severity_level = 4  # every error is raised as well
     index, providers = parse_device(device), list[Any](["CPUExecutionProvider"])
-    if device != "cpu" and "CUDAExecutionProvider" in runtime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": index or 0}))
+    has_cuda = "CUDAExecutionProvider" in runtime.get_available_providers()
+    if device != "cpu" and has_cuda:
+        if hasattr(runtime, "preload_dlls"):  # from 1.21, it finds the libraries of pip's wheels
+            runtime.preload_dlls()
+        # The default search for convolution algorithms would be repeated for each input width.
+        cuda = {"device_id": index or 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers.insert(0, ("CUDAExecutionProvider", cuda))
     try:
         session = runtime.InferenceSession(path, options, providers)
     except Exception as error:  # onnxruntime's errors share no base class
@@ -203,7 +227,12 @@ def _open_session(name: str, path: Path, version: object, device: str, threads: 
             f"onnxruntime cannot load {name}: {first_line(error)}", "Export the model again."
         ) from error
     if index is not None and session.get_providers()[0] != "CUDAExecutionProvider":
+        remedy = (
+            "Install the CUDA and cuDNN libraries with pip install 'onnxruntime-gpu[cuda,cudnn]'"
+            if has_cuda
+            else "Uninstall onnxruntime and install onnxruntime-gpu"
+        )
         raise DeviceError(
-            f"onnxruntime cannot use cuda:{index}", "Install onnxruntime-gpu, or give --device cpu."
+            f"onnxruntime cannot use cuda:{index}", f"{remedy}, or give --device cpu."
         )
     return session

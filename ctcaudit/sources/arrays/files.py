@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shlex
 import shutil
 import tempfile
 import tokenize
@@ -24,7 +23,7 @@ from ctcaudit.util.changes import watch
 from ctcaudit.util.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
 from ctcaudit.util.outputs import temporary_space
 from ctcaudit.util.text import unreadable
-from ctcaudit.util.wording import quoted
+from ctcaudit.util.wording import quote_word, quoted
 
 # Two opaque bytes: how NumPy saves a bfloat16, for which it has no type.
 STORED_BFLOAT16 = np.dtype("V2")
@@ -171,7 +170,7 @@ def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> 
     listing = ", ".join(map(quoted, names[:10])) + (" and more" if names[10:] else "")
     missing = "" if source.member is None else f", but no {quoted(source.member)}"
     usual = [name for name in names if name.lower() in usual_names]
-    example = shlex.quote(f"{source.path}:{(usual or names)[0]}")
+    example = quote_word(f"{source.path}:{(usual or names)[0]}")
     raise InputError(f"{source.path} holds {listing}{missing}", f"Name one, as in {example}")
 
 

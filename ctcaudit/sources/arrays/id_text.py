@@ -10,13 +10,20 @@ from ctcaudit.ctc.counting import offsets_of
 from ctcaudit.ctc.targets import LARGEST_NUMBER, Targets, whole_numbers
 from ctcaudit.errors import InputError
 from ctcaudit.report.findings import Finding
-from ctcaudit.sources.arrays.files import ArrayFile, open_array
+from ctcaudit.sources.arrays.files import ArrayFile, companion, open_array
 from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
 from ctcaudit.util.wording import quoted
 
 LABEL_NAMES = ("labels", "targets", "target")
-INPUT_LENGTH_NAMES = ("input_lengths", "lengths", "logit_lengths", "output_lengths", "frames")
-LABEL_LENGTH_NAMES = ("label_lengths", "target_lengths")
+INPUT_LENGTH_NAMES = (
+    "input_lengths",
+    "lengths",
+    "logit_lengths",
+    "output_lengths",
+    "frames",
+    "logit_paddings",
+)
+LABEL_LENGTH_NAMES = ("label_lengths", "target_lengths", "label_paddings")
 
 _PLAIN_LINE = re.compile(r"[0-9]{1,15}(?: [0-9]{1,15})*")
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:\.[0-9]{0,30})?(?:[eE][+-]?[0-9]{1,2})?")
@@ -70,6 +77,16 @@ def _is_list(text: str) -> bool:
     return bool(has_numbers) and not os.path.exists(text)
 
 
+def _unpadded_lengths(mask: np.ndarray, name: str) -> np.ndarray:
+    """Return the lengths that an (N, S) mask stands for. As in optax, it is 1 on padding."""
+    hint = "Give a mask of shape (samples, positions) that is 1 on padding, or give the lengths."
+    if mask.ndim != 2 or mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
+        raise InputError(f"{name} is not a mask of 0 and 1 with two axes", hint)
+    if (gaps := (mask[:, :-1] > mask[:, 1:]).any(axis=1)).any():
+        raise InputError(f"{name}: the padding of sample {gaps.argmax()} is not at its end", hint)
+    return np.asarray((mask == 0).sum(axis=1), np.int64)
+
+
 def read_lengths(
     text: str, flag: str, usual_names: tuple[str, ...], encoding: str | None
 ) -> np.ndarray:
@@ -78,9 +95,16 @@ def read_lengths(
     if _is_list(text):
         lines = {f"{flag} {text}": text}
     elif source.holds_arrays():
+        source = source if source.member else companion(source, usual_names) or source
         array = np.array(open_array(source, usual_names))
+        if (source.member or source.path.stem).lower().endswith("paddings"):
+            return _unpadded_lengths(array, str(source))
         if sum(axis != 1 for axis in array.shape) > 1:
-            raise InputError(f"{source} has shape {array.shape}", f"{flag} is one number a sample.")
+            raise InputError(
+                f"{source} has shape {array.shape}",
+                f"{flag} is one number a sample, or a mask of the padding whose name ends in "
+                "'paddings', as in optax.",
+            )
         return whole_numbers(array.reshape(-1), lambda n: f"{source}: length {n}")
     else:
         content = split_lines(read_text(source.path, encoding, ENCODING_HINT)[0])

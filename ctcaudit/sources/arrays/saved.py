@@ -1,5 +1,6 @@
 """Open the files of a saved batch, and pair the scores with the labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from ctcaudit.ctc.layouts import SWAPPED_HINT, LengthMismatch, choose_layout
 from ctcaudit.ctc.targets import require_count
 from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.errors import InputError
+from ctcaudit.inference.agreement import Reading
 from ctcaudit.labels import Labeler, make_labeler
 from ctcaudit.options.groups import ArrayOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.sources.arrays import id_text
 from ctcaudit.sources.arrays.files import ArrayFile, companion
 from ctcaudit.sources.arrays.label_files import LabelFile, read_labels
@@ -43,7 +46,9 @@ class SavedBatch:
     settings: dict[str, str]
     notes: list[str]
 
-    def block(self, losses: np.ndarray, **measured: Any) -> Block:
+    def block(
+        self, losses: np.ndarray, readings: Sequence[Reading | None] | None = None, **measured: Any
+    ) -> Block:
         """Return the batch as a block with these losses. `measured` are more fields of `Scores`."""
         validated, stored = self.validated, self.scores
         scores = batch_scores(
@@ -55,7 +60,14 @@ class SavedBatch:
             **measured,
         )
         return batch_block(
-            validated, self.places, scores, self.labeler, self.labels.written, stored.absent
+            validated,
+            self.places,
+            scores,
+            self.labeler,
+            self.labels.written,
+            stored.absent,
+            readings=readings,
+            texts=self.labels.texts,
         )
 
 
@@ -210,4 +222,5 @@ def _open_folder(
     scores = ScoreFolder(folder, labels.ids)
     if scores.unused:
         notes.append(f"left out: {counted(scores.unused, 'file')} in {folder} with no label")
+        notes.append(LeftOut(f"{counted(scores.unused, 'file')} had no label"))
     return scores

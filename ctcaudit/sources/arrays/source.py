@@ -23,6 +23,7 @@ from ctcaudit.ctc.layouts import LengthMismatch
 from ctcaudit.ctc.reference import ReferenceBackend, is_small
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
+from ctcaudit.inference.agreement import Reading, read_greedily
 from ctcaudit.inference.control_losses import ControlLosses, compute_control_losses
 from ctcaudit.inference.label_quality import (
     Fitter,
@@ -73,6 +74,7 @@ class SavedScores:
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
         controls: list[ControlLosses] = []
+        readings: list[Reading | None] = []
         fitter, gradient = None, Gradient(weights, options.zero_infinity) if options.grad else None
         output = gradient_file(Path(options.grad), saved.scores) if options.grad else nullcontext()
         with output as write_gradient:
@@ -83,6 +85,10 @@ class SavedScores:
                     batch, gradient and gradient.part(start, stop)
                 )
                 survey.add(batch, start)
+                readings += [
+                    read_greedily(rows[:frames], batch.blank, batch.kind == "probs")
+                    for rows, frames in zip(batch.scores, batch.frames, strict=True)
+                ]
                 if start == 0 and not (self._ranks or survey.unnormalized.any()):
                     controls = compute_control_losses(
                         batch, lambda each: backend.compute(each).losses
@@ -106,7 +112,7 @@ class SavedScores:
             ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
         zeroed = options.zero_infinity
         block = saved.block(
-            losses, survey=survey, control_losses=controls, zeroed=zeroed, **ranking
+            losses, readings, survey=survey, control_losses=controls, zeroed=zeroed, **ranking
         )
         self._describe(saved, block, backend, weights)
         return block

@@ -2,8 +2,9 @@
 
 import math
 import os
+import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -126,7 +127,7 @@ def _run_on_worker(work: Work[Any], runner: Runner, task: tuple[Labeler, list[Sa
         raise InputError(
             f"a worker cannot see {path}", "The media must be at the same path on all machines."
         )
-    with _one_at_a_time:
+    with _one_at_a_time, redirect_stdout(sys.stderr):  # a local worker shares our stdout
         return work(runner, labeler, samples, ignore)
 
 

@@ -1,7 +1,6 @@
 """The source of `score`: a dataset, with a trained model's results for each sample."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ctcaudit.inference.agreement import Reading
 from ctcaudit.inference.label_quality import (
     FrameScale,
     LabelFit,
@@ -21,12 +21,12 @@ from ctcaudit.inference.logits_folder import LogitsFolder
 from ctcaudit.inference.score_cache import ScoreCache, ScoredSample
 from ctcaudit.inference.scoring import Scorer
 from ctcaudit.options.commands import ScoreOptions
-from ctcaudit.report.findings import Finding, group_by_code
+from ctcaudit.report.findings import Finding, LeftOut, group_by_code
 from ctcaudit.sources.block import Scores
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
 from ctcaudit.util.progress import Progress, ignore
-from ctcaudit.util.wording import counted
+from ctcaudit.util.wording import counted, shell_command
 
 
 class ScoredDataset:
@@ -35,6 +35,7 @@ class ScoredDataset:
     def __init__(self, options: ScoreOptions) -> None:
         self._options = options
         self._opened = ModelDataset(options.dataset, options.model, options)
+        self.dataset = self._opened.dataset
         self.files, self.notes = self._opened.files, self._opened.notes
         self.settings = self._opened.settings
         self.summary: dict[str, Any] = {}
@@ -73,12 +74,12 @@ class ScoredDataset:
             progress.notice(f"{cached:,} of {scored:,} results came from {cache.path}")
         if scored < samples:
             unscored = counted(samples - scored, "sample")
-            self.notes.append(f"not scored: {unscored}, for which an error says why")
+            self.notes.append(LeftOut(f"{unscored} could not be scored"))
         if saved:
             saved.finish()
             words = ["ctcaudit", "loss", str(saved.folder), str(saved.labels), "--rank"]
             blank = settings.labeler.blank
-            command = shlex.join(words + ["--blank", str(blank)] * bool(blank))
+            command = shell_command(words + ["--blank", str(blank)] * bool(blank))
             self.notes.append(f"to use the saved logits: {command}")
 
     def _with_results(
@@ -88,12 +89,14 @@ class ScoredDataset:
         valid = np.zeros(len(block), bool)
         fits: list[LabelFit | None] = [None] * len(block)
         scales: list[FrameScale | None] = [None] * len(block)
+        readings: list[Reading | None] = [None] * len(block)
         faults = []
         for row, result in sorted(results.items()):
             if isinstance(result, Finding):
                 faults.append((row, result))
                 continue
             frames[row], losses[row], scales[row] = result.frames, result.fit.loss, result.scale
+            readings[row] = result.reading
             valid[row] = max(block.labels.blank_at[row], block.labels.out_of_range_at[row]) < 0
             if math.isnan(result.fit.loss):
                 faults.append((row, nan_output(block, row)))
@@ -113,7 +116,7 @@ class ScoredDataset:
             reversed=bool(self._reversed),
         )
         faults_found = [*block.faults, *group_by_code(faults)]
-        return replace(block, frames=frames, scores=scores, faults=faults_found)
+        return replace(block, frames=frames, scores=scores, readings=readings, faults=faults_found)
 
 
 def nan_output(block: ManifestBlock, row: int) -> Finding:

@@ -168,6 +168,21 @@ def test_length_files(loss, tmp_path, right):
     assert "e.txt does not exist" in refusal(loss(SCORES, LABELS, "--lengths", "e.txt"))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, bool])
+def test_the_padding_masks_of_optax(loss, tmp_path, right, dtype):
+    labels = np.array([[1, 2, 2], [8, 0, 0], [4, 5, 0]])
+    mask = (np.arange(7) >= np.c_[FRAMES]).astype(dtype)
+    arrays = {"logits": SCORES, "labels": labels, "label_paddings": (labels == 0).astype(dtype)}
+    np.savez(tmp_path / "b.npz", **arrays, logit_paddings=mask)
+    assert losses(run_cli("loss", "b.npz", "b.npz", "--json", cwd=tmp_path)) == right
+    assert losses(loss(SCORES, LABELS, "--lengths", "b.npz")) == right
+    np.save(tmp_path / "logit_paddings.npy", mask)
+    assert losses(loss(SCORES, LABELS, "--lengths", "logit_paddings.npy")) == right
+    for wrong, words in (1 - mask, "sample 1 is not at its end"), (2 * mask, "not a mask"):
+        np.save(tmp_path / "logit_paddings.npy", wrong)
+        assert words in refusal(loss(SCORES, LABELS, "--lengths", "logit_paddings.npy"))
+
+
 def test_transcripts(loss, tmp_path, right):
     vocabulary = dict(
         zip(["<pad>", "a", "b", "<unk>", "|", "c", "d", "e", "é"], range(9), strict=True)

@@ -19,6 +19,7 @@ from tests.support import run_cli
 
 READ, HEAR = (f"{toy.__name__}:{name}" for name in ("read", "hear"))
 VOCAB = ("--vocab", "vocab.json")
+CUDA = "CUDAExecutionProvider"
 WORDS = ["bad", "cafe", "egg", "fade", "cab", "deaf", "age"]
 TEXTS = [" ".join(np.random.default_rng(n).choice(WORDS, 6)) + " bead cage" for n in range(12)]
 LABELS = [text.replace("bead", "beed") if n == 5 else text for n, text in enumerate(TEXTS)]
@@ -75,6 +76,49 @@ def test_a_function_reads_lines(work):
     assert not list(work.rglob("*.npy")) and not list(work.rglob("*.sqlite"))
 
 
+def test_a_suspect_is_given_as_the_dataset_has_it(work):
+    written = [label.title().replace(" Be", "; ¿Be") + "!" for label in LABELS]
+    write_lines(work, written)
+    flags = "--normalize", "lower", "--unknown", "drop", "--select", "suspect-label"
+    report = score(work, READ, *VOCAB, *flags)
+    span, [finding] = the_span(report), report["findings"]
+    assert finding["text"] == written[5]
+    assert span["text"] == written[5][span["start_char"] : span["end_char"]] == "Beed"
+
+
+def test_labels_in_another_case_are_one_finding_whose_hint_works(work):
+    write_lines(work, [label.upper() for label in LABELS])
+    [finding] = score(work, READ, *VOCAB, "--unknown", "drop", "--ignore", "unknown-token")[
+        "findings"
+    ]
+    assert (finding["code"], finding["cause"]) == ("labels-mismatch", "letter-case")
+    the_span(score(work, READ, *VOCAB, *re.search(r"--normalize \w+", finding["hint"])[0].split()))
+
+
+def test_decisions_lead_to_a_corrected_manifest_that_passes(work):
+    write_lines(work)
+    flags = *VOCAB, "--fail-on", "warning"
+    [suspect] = score(work, READ, *flags, "--write-rejected", "rejected.csv")["findings"]
+    assert (work / "rejected.csv").read_text().splitlines()[1:] == [f"5.png,{LABELS[5]}"]
+    decision = [5, suspect["id"], "m.csv", 7, "suspect-label", "correct", LABELS[5], TEXTS[5]]
+    header = "index,id,file,line,codes,decision,label,correction"
+    (work / "d.csv").write_text(f"{header}\n{','.join(map(str, decision))}\n")
+    assert (
+        score(work, READ, *flags, "--decisions", "d.csv", "--write-clean", "c.csv")["findings"]
+        == []
+    )
+    assert (work / "c.csv").read_text() == (work / "m.csv").read_text().replace("beed", "bead")
+
+
+def test_ids_that_windows_reserves_are_escaped(work):
+    write_lines(work)
+    ids = ["CON", "nul.1", "com1", "console"]
+    write(work, "id,image,text", [(id, f"{n}.png", TEXTS[n]) for n, id in enumerate(ids)])
+    score(work, READ, *VOCAB, "--save-logits", "out")
+    names = {path.stem for path in work.glob("out/*.npy")}
+    assert names == {"%43ON", "%6Eul.1", "%63om1", "console"}
+
+
 def test_a_function_hears_clips(work):
     write_clips(work)
     span = the_span(score(work, HEAR, *VOCAB))
@@ -124,7 +168,8 @@ def test_one_character_is_enough_in_an_image_though_the_model_hesitates(work):
 def test_loss_and_explain_find_the_same_span_in_saved_logits(work):
     write_lines(work)
     span = the_span(score(work, READ, *VOCAB, "--save-logits", "out"))
-    del span["start_pixel"], span["end_pixel"]
+    for key in "start_pixel", "end_pixel", "text", "start_char", "end_char":
+        del span[key]
     saved = ("out", "out/labels.txt", *VOCAB, "--tokenizer", "ids")
     assert the_span(run_cli("loss", *saved, "--rank", "--json", cwd=work).json) == span
     explained = run_cli("explain", *saved, "--sample", 5, "--json", cwd=work).json
@@ -194,7 +239,7 @@ def test_reversed_labels_are_ranked_that_way(work):
     write_lines(work, texts=[text[::-1] for text in TEXTS])
     for _ in range(2):
         report = score(work, READ, *VOCAB, "--save-logits", "out")
-        the_span(report)
+        assert the_span(report)["start_char"] == LABELS[5].index("beed")
         assert report["summary"]["reversed"] and any("reversed" in n for n in report["notes"])
     flags = (*VOCAB, "--tokenizer", "ids", "--rank", "--json")
     the_span(run_cli("loss", "out", "out/labels.txt", *flags, cwd=work).json)
@@ -325,6 +370,39 @@ class TestOnnx:
         write_lines(work)
         message = score(work, "m.onnx", *VOCAB, "--sample-rate", 16000)["error"]["message"]
         assert "names no audio" in message
+
+    @pytest.mark.parametrize("location", ["weights.bin", "w" * 200])
+    def test_new_external_weights_are_not_taken_from_the_cache(self, work, location):
+        import onnx
+
+        write_lines(work, ["abc"], ["abc"])
+        for step, expected in (1, "abc"), (-1, "bac"):
+            toy.save_onnx(work / "m.onnx", ["N", 1, 8, "W"])
+            model = onnx.load(work / "m.onnx")
+            centres = np.r_[toy.LEVELS[:1], toy.LEVELS[1:3][::step], toy.LEVELS[3:]]
+            model.graph.initializer[-1].CopyFrom(onnx.numpy_helper.from_array(centres, "centres"))
+            (work / location).unlink(missing_ok=True)
+            outside = {"save_as_external_data": True, "location": location, "size_threshold": 0}
+            onnx.save(model, work / "m.onnx", **outside)
+            report = score(work, "m.onnx", *VOCAB, "--pixel-range", "0,1")
+            assert report["samples"][0]["decoded"] == expected
+
+    def test_a_gpu_gets_no_exhaustive_search_and_a_hint_that_fits(self, work, monkeypatch):
+        import onnxruntime
+
+        def session(path, options, providers):
+            asked.append(providers[0])
+            return real(path, options, providers[-1:])
+
+        toy.save_onnx(work / "m.onnx", ["N", "S"])
+        write_clips(work)
+        asked, real, flags = [], onnxruntime.InferenceSession, ("--device", "cuda")
+        assert "install onnxruntime-gpu" in score(work, "m.onnx", *flags)["error"]["hint"]
+        monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+        monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA])
+        monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: asked.append("preload"), False)
+        assert "cuDNN libraries" in score(work, "m.onnx", *flags)["error"]["hint"]
+        assert asked == ["preload", (CUDA, {"device_id": 0, "cudnn_conv_algo_search": "HEURISTIC"})]
 
     def test_a_damaged_file(self, work):
         write_lines(work)

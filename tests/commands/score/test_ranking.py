@@ -1,11 +1,11 @@
 """`loss --rank`, which shares its ranking with `score` and needs no model."""
 
-from functools import partial
+import re
 
 import numpy as np
 import pytest
 
-from ctcaudit.checks.label_quality import span_threshold
+from ctcaudit.inference.thresholds import span_threshold
 from tests.support import SAMPLE_DATA, run_cli
 
 
@@ -74,20 +74,61 @@ def test_a_token_that_opens_many_decodings_and_no_label_may_be_left_out(tmp_path
     assert suspects(report) == []
 
 
-def test_one_token_is_enough_only_against_a_model_that_never_hesitates():
-    strongest, margins = np.zeros(20), np.full(20, 10.0)
+def test_the_span_threshold_rises_with_hesitation_and_with_the_models_errors():
+    margins = np.full(20, 10.0)
     hesitant = np.r_[np.full(5, 0.5), np.full(15, 6.0)]
-    threshold = partial(span_threshold, of_images=False)
-    assert threshold(strongest, margins, margins - 4) < 10
-    assert 10 < threshold(strongest, margins, hesitant) < 20
-    assert threshold(strongest[:5], margins[:5], margins[:5]) > 10  # too few to tell
+
+    def threshold(least, evidences=(), samples=20):
+        given = margins[:samples], least[:samples], np.array(evidences), 0, 200
+        return span_threshold(*given, of_images=False).evidence
+
+    assert threshold(margins) < 10 < threshold(hesitant) < 20
+    assert threshold(margins, samples=5) > 10  # too few to tell
+    assert threshold(hesitant) < threshold(hesitant, [1] * 20) < np.inf
+    assert threshold(hesitant, [1] * 40) == np.inf
+    assert threshold(hesitant, [50] * 40) == threshold(hesitant)  # those are the labels' errors
 
 
-def test_when_nothing_fits_it_says_so_instead_of_flagging_all(tmp_path):
+def test_a_weak_model_gives_only_the_suspects_of_whole_labels(tmp_path):
     spoken = sentences(30)
-    report = rank(tmp_path, spoken, spoken[::-1])
-    assert suspects(report) == []
-    assert any("fits most labels badly" in note for note in report["notes"])
+    written = [*spoken[:3], spoken[9], [spoken[4][0] % 6 + 1, *spoken[4][1:]], *spoken[5:]]
+    assert suspects(rank(tmp_path, spoken, written)) == [3, 4]
+    scores = np.load(tmp_path / "s.npy")
+    scores[:, 10, 7] = 13  # in each sample, the model barely prefers a wrong token
+    np.save(tmp_path / "s.npy", scores)
+    arguments = "loss", "s.npy", "l.txt", "--rank", "--json"
+    report = run_cli(*arguments, cwd=tmp_path).json
+    assert suspects(report) == [3]
+    assert any("too weak" in note for note in report["notes"])
+    assert suspects(run_cli(*arguments, "--span-threshold", 5, cwd=tmp_path).json) == [3, 4]
+
+
+def test_swapped_labels_are_named_though_they_are_the_most(tmp_path):
+    spoken = np.random.default_rng(0).integers(1, 8, (30, 24)).tolist()
+    report = rank(tmp_path, spoken, spoken[:5] + spoken[:4:-1][1:] + spoken[-1:])
+    assert suspects(report) == list(range(5, 29))
+    assert report["summary"]["by_code"]["labels-mismatch"] == 1
+
+
+def test_a_fault_that_most_labels_share_is_a_mismatch(tmp_path):
+    spoken = sentences(30)
+    written = [[ids[0] % 6 + 1, *ids[1:]] for ids in spoken]
+    [finding] = rank(tmp_path, spoken, written)["findings"]
+    assert finding["code"] == "labels-mismatch"
+    advice = re.search(r"--span-threshold \S+", finding["hint"])[0].split()
+    assert suspects(rank(tmp_path, spoken, written, *advice)) == list(range(30))
+
+
+@pytest.mark.parametrize("model", ["blank", "uniform", "one token", "confident noise"])
+def test_a_model_that_has_learnt_nothing_checks_nothing(tmp_path, model):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(0, 20 if model == "confident noise" else 0.3, (12, 40, 20))
+    scores[..., 0] += 9 * (model == "blank")
+    scores[..., 5] += 9 * (model == "one token")
+    np.savez(tmp_path / "b.npz", logits=scores, labels=rng.integers(1, 20, (12, 8)))
+    ranked = run_cli("loss", "b.npz", "b.npz", "--rank", "--json", cwd=tmp_path)
+    assert (ranked.code, ranked.json["summary"]["by_code"]) == (1, {"not-checked": 1})
+    assert run_cli("loss", "b.npz", "b.npz", "--json", cwd=tmp_path).json["findings"] == []
 
 
 def test_the_sample_batch():

@@ -1,0 +1,150 @@
+"""Detect labels that a model contradicts throughout a dataset, rather than in a few samples."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ctcaudit.checks.check import Check, Conclusion
+from ctcaudit.inference.agreement import Diagnosis, Pair, diagnose, differs
+from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text
+from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.samples import SampleStore
+from ctcaudit.sources.block import Block, Places
+from ctcaudit.util.wording import counted, quoted
+
+KEPT_SAMPLES = 4000  # for the tests of causes
+KEPT_TOKENS = 200  # of each
+_AGREEING_SHARE = 0.1  # of the labels, which shows that the model can read the dataset
+
+
+class LabelMismatchCheck(Check[Block]):
+    """Report `labels-mismatch` if a model's confident readings contradict most labels.
+
+    It reads `Block.readings`.
+
+    needs_cause:   report only a mismatch whose cause a test shows. This is for training, where a
+                   model may be confidently wrong for a while.
+    needs_reading: report `not-checked` if most readings are too poor to agree or to contradict.
+    """
+
+    def __init__(self, needs_cause: bool = False, needs_reading: bool = False) -> None:
+        self._needs_cause, self._needs_reading = needs_cause, needs_reading
+        self._written = self._read = 0  # the tokens of the differing labels and their readings
+        self._kept: list[tuple[Pair, Places, int]] = []
+        self._is_full = False
+        self._samples = self.compared = 0
+        self.differing: list[int] = []  # the indices of the samples whose label differs
+
+    def block(self, block: Block) -> list[FlaggedRows]:
+        """Compare each label with its reading, and keep some samples for the tests of causes."""
+        for row, reading in enumerate(block.readings or ()):
+            text, label = block.text(row), block.labels.row_ids(row).tolist()
+            if reading is None or block.unreadable[row] or not (label or text):
+                continue
+            pair = Pair(self._samples + row, label, reading, differs(label, reading.ids.tolist()))
+            self.compared += 1
+            if pair.differs:
+                self.differing.append(pair.position)
+                self._written += len(label)
+                self._read += len(reading.ids)
+            if not self._is_full:
+                self._keep(pair, block, row)
+        self._samples += len(block)
+        return []
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis | None:
+        """The cause of a mismatch, or None if there is none. Read it after the last block."""
+        if not self._most_differ:
+            return None
+        found = diagnose([pair for pair, _, _ in self._kept], len(self._kept) / self.compared)
+        return None if found and self._needs_cause and found.cause == "unknown" else found
+
+    @property
+    def is_model_at_fault(self) -> bool:
+        """Whether labels differ because of the model or its vocabulary, so none is to blame."""
+        if self.diagnosis is None:
+            return self._most_differ and self.compared >= FEWEST_SAMPLES
+        if self.diagnosis.cause == "unknown":
+            return len(self.differing) > (1 - _AGREEING_SHARE) * self.compared
+        return self.diagnosis.cause in ("shifted-ids", "letter-case")
+
+    def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
+        """Yield `labels-mismatch`, `not-checked` or nothing."""
+        if self.diagnosis:
+            yield self._mismatch(self.diagnosis)
+        elif self._needs_reading and self.is_model_at_fault:
+            reads = "next to nothing" if 2 * self._read < self._written else "only noise"
+            yield Finding(
+                "not-checked",
+                f"the model reads {reads} in {len(self.differing):,} of {self.compared:,} samples "
+                f"({counted(self._read, 'token')}, for {self._written:,} in their labels), so it "
+                "cannot tell whether the labels are right",
+                "Use a model that is trained on such inputs, and check its preprocessing and "
+                "--blank. To accept the gap, give --ignore not-checked.",
+                details={"count": len(self.differing)},
+                subject="labels",
+            )
+
+    @property
+    def _most_differ(self) -> bool:
+        return 2 * len(self.differing) > self.compared
+
+    def _mismatch(self, found: Diagnosis) -> Finding:
+        """Return the finding, which points at the first sample that shows the mismatch."""
+        first = found.first
+        file, line = next(places.of(row) for pair, places, row in self._kept if pair is first)
+        message = (
+            f"the model contradicts {len(self.differing):,} of {counted(self.compared, 'label')}"
+        )
+        if first.texts:
+            text, decoded = map(quoted, first.texts)
+            message += f": in sample {first.position:,} it reads {decoded}, and the label is {text}"
+        details = {"count": len(self.differing), "cause": found.cause}
+        return Finding(
+            "labels-mismatch", message, _hint(found), file=file, line=line, details=details
+        )
+
+    def _keep(self, pair: Pair, block: Block, row: int) -> None:
+        """Keep the first run of samples in which most labels differ, with its beginning."""
+        label, ids = pair.label[:KEPT_TOKENS], pair.reading.ids[:KEPT_TOKENS].copy()
+        pair = pair._replace(label=label, reading=pair.reading._replace(ids=ids))
+        if pair.differs and block.labeler.vocabulary:
+            text = block.text(row) or as_text(np.array(label), block.labeler)
+            decoded = as_text(ids, block.labeler)
+            pair = pair._replace(texts=(text[:KEPT_TOKENS], decoded[:KEPT_TOKENS]))
+        self._kept.append((pair, block.places, row))
+        if len(self._kept) == KEPT_SAMPLES:
+            self._is_full = 2 * sum(each.differs for each, _, _ in self._kept) > KEPT_SAMPLES
+            if not self._is_full:
+                del self._kept[: KEPT_SAMPLES // 2]
+
+
+def _hint(found: Diagnosis) -> str:
+    match found:
+        case Diagnosis("shifted-rows", first, shift):
+            distance = f"{counted(abs(shift), 'row')} further {'down' if shift > 0 else 'up'}"
+            return (
+                f"The labels belong to other samples: from sample {first.position:,} on, the right "
+                f"label is {distance}. Look there for a row that was lost or added, and pair the "
+                "inputs and the labels again."
+            )
+        case Diagnosis("other-samples"):
+            return (
+                "The model reads the labels of other samples, so the inputs and the labels are in "
+                "different orders. Pair them by id, and not by position."
+            )
+        case Diagnosis("shifted-ids", _, shift):
+            return (
+                f"The labels fit if 1 is {'added to' if shift > 0 else 'subtracted from'} each id. "
+                "Check whether the vocabulary counts the blank, and --blank."
+            )
+        case Diagnosis("letter-case", Pair(texts=(_, decoded))):
+            step = "upper" if decoded.isupper() else "lower" if decoded.islower() else None
+            advice = f"Give --normalize {step}." if step else "Keep the case that the inputs have."
+            return f"The labels fit but for their letter case. {advice}"
+    return (
+        "Check that the model is trained for this language or script, that the vocabulary is its "
+        "own, and that the labels belong to these inputs."
+    )
