@@ -17,6 +17,7 @@ from ctcaudit.monitor import processes
 from ctcaudit.monitor.reporting import training_report
 from ctcaudit.monitor.vocabulary import LabelSpeller
 from ctcaudit.options.commands import RunOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
 from ctcaudit.util.child import run_child
@@ -50,7 +51,7 @@ def run(options: RunOptions, caller: Caller) -> Report:
             "run",
             Gates(replace(options, write_baseline=None)) if code is None else gates,
             {name: value for name, value in settings.items() if value},
-            ["the program is still running"] if code is None else [],
+            [LeftOut("the program is still running")] if code is None else [],
             speller=speller,
             rank=options.rank,
             exit_code=code or 0,

@@ -8,13 +8,15 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
+from operator import eq
 from types import FrameType
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
+from ctcaudit.ctc.targets import Targets
 from ctcaudit.ctc.validation import ValidatedBatch
 from ctcaudit.monitor.score_sampling import ScoreSample, losses_on_cpu
 from ctcaudit.report.findings import Media
@@ -54,6 +56,41 @@ class SampleIdentity(NamedTuple):
             return None
         kind = (mimetypes.guess_type(self.path)[0] or "").partition("/")[0]
         return Media("image" if kind == "image" else "audio", os.path.abspath(self.path))
+
+
+class Rows(NamedTuple):
+    """The labels and input lengths of a call as Python lists, with the shape of its scores.
+
+    Between two steps the caches are cold, and a few lists then cost a fraction of the equivalent
+    NumPy calls.
+    """
+
+    labels: list[Label]
+    frames: Sequence[int]
+    capacity: int
+    classes: int
+    blank: int
+
+    def are_sound(self) -> bool:
+        """Return whether every label has valid ids, is not empty, and fits its frames."""
+        ids = set().union(*self.labels)
+        if not ids or min(ids) < 0 or max(ids) >= self.classes or self.blank in ids:
+            return False
+        for label, frames in zip(self.labels, self.frames, strict=True):
+            is_tight = frames < 2 * len(label)
+            if (
+                not label
+                or frames > self.capacity
+                or (is_tight and frames < len(label) + repeats(label))
+            ):
+                return False
+        return True
+
+    def validated(self) -> ValidatedBatch:
+        """Return the same batch as arrays."""
+        offsets = np.array([0, *accumulate(map(len, self.labels))])
+        targets = Targets(np.fromiter(chain(*self.labels), np.int64), offsets)
+        return ValidatedBatch(targets, np.array(self.frames), *self[2:])
 
 
 @dataclass
@@ -109,21 +146,15 @@ class LossCall:
         """The ids that occur in any label."""
         return set().union(*self.labels)
 
-    @cached_property
-    def is_in_bounds(self) -> bool:
-        """Whether all ids and lengths lie within the arrays, as `not batch.unsafe.any()` would say.
-
-        This runs in every watched step, when the caches are cold. Python's lists then cost a
-        fraction of the equivalent NumPy calls.
-        """
-        batch, ids, frames = self.batch, self.used_ids or [0], self.batch.frames.tolist() or [0]
-        are_ids_valid = min(ids) >= 0 and max(ids) < batch.classes and not batch.targets.faults
-        return are_ids_valid and min(frames) >= 0 and max(frames) <= batch.capacity
-
     @property
     def hides_infinity(self) -> bool:
         """Whether the trainer gets a finite loss for a sample with too few frames."""
         return self.zero_infinity or self.infeasible_as is not None
+
+
+def repeats(label: Label) -> int:
+    """Count the equal adjacent ids of a label."""
+    return sum(map(eq, label, label[1:]))
 
 
 def call_site(stack: Iterable[tuple[FrameType, int]] | None = None) -> Site:

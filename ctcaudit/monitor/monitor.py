@@ -1,11 +1,13 @@
 """The `Monitor`, which receives loss calls, checks them, warns or raises, and keeps the tally."""
 
+import atexit
 import os
 import sys
 import threading
+import time
 import uuid
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,7 +22,7 @@ from ctcaudit.monitor.dumps import dump_batch
 from ctcaudit.monitor.faults import Attribution
 from ctcaudit.monitor.journal import Journal
 from ctcaudit.monitor.label_history import LabelHistories
-from ctcaudit.monitor.loss_call import LossCall, Site, call_site
+from ctcaudit.monitor.loss_call import LossCall, Rows, Site, call_site
 from ctcaudit.monitor.naming.tracker import SampleTracker
 from ctcaudit.monitor.run_tally import RunTally, tally_of_samples
 from ctcaudit.monitor.score_sampling import ScoreSample
@@ -29,14 +31,18 @@ from ctcaudit.util.wording import counted
 
 _SAMPLING_INTERVALS = {"drop-in": 4096, "watch": 100, "run": 100, "audit": 10}  # in calls
 _ALWAYS_WARNED = 10  # faulty batches; later ones warn when their number is a power of two
+_POSTPONED_SECONDS = 0.25  # so a process that is killed loses only the counts of so much training
 _LIBRARIES = ("ctcaudit", "torch", "contextlib")
+_MOST_POSTPONED = 256  # calls and batches
 
+_postponed: deque[Callable[[], object]] = deque()
 _thread = threading.local()
 lock = threading.RLock()  # guards every monitor, since frameworks call from threads of their own
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
+    os.register_at_fork(after_in_child=_postponed.clear)
 
 
 class CtcWarning(UserWarning):
@@ -70,6 +76,7 @@ class Monitor:
         self.calls, self._next_sampling = 0, 1
         self._key, self._checks = uuid.uuid4().hex, CallChecks()
         self._warned: set[tuple[str, str]] = set()
+        self._postponed_calls, self._catch_up_time = 0, 0.0
         self._attribution = Attribution()
         self._deleted_ids: set[int] = set()
 
@@ -85,11 +92,31 @@ class Monitor:
             self.tally.counts["samples"] += samples
         return True
 
+    def may_postpone(self) -> bool:
+        """Return whether the next call may go to `postpone` if it is sound."""
+        is_plain = self.ids is None and not any(each.rank or each.fast_loss for each in monitors)
+        is_due = self.calls + self._postponed_calls + 1 >= self._next_sampling
+        return is_plain and not is_due and time.monotonic() < self._catch_up_time
+
+    def postpone(self, rows: Rows) -> None:
+        """Record a call with sound labels and usual losses later, together with the next ones.
+
+        That costs a fraction of recording each at once, since the code is then in the caches.
+        """
+        with lock:
+            self._postponed_calls += 1
+            _postponed.append(lambda: self._observe(LossCall(rows.validated())))
+
     def observe(self, call: LossCall) -> LossCall:
         """Record and check a call, and warn or raise about its faults. Any thread may call this.
 
         Return the same call, with its number and samples filled in.
         """
+        catch_up()
+        self._postponed_calls, self._catch_up_time = 0, time.monotonic() + _POSTPONED_SECONDS
+        return self._observe(call)
+
+    def _observe(self, call: LossCall) -> LossCall:
         with self.shielded():
             needs_checks = self._admit(call)
             if call.scores is not None and any(each.rank for each in monitors):
@@ -111,6 +138,7 @@ class Monitor:
 
     def reject(self, call: LossCall) -> NoReturn:
         """Record a call with an impossible id or length, and raise an error naming the samples."""
+        catch_up()
         self._admit(call := replace(call, is_deferred=True))
         errors = [each for each in self._check(call) if each.code != "too-few-frames"]
         raise ArgumentError(describe(errors), errors[0].hint + dump_batch(call))
@@ -181,18 +209,21 @@ class Monitor:
             call.ids or self._own_ids(len(call)),
             call.dump_dir or self.dump_dir,
         )
-        tracker = self.tracker or SampleTracker()
+        batch, tracker = call.batch, self.tracker or SampleTracker()
         with lock:
             call.number = self.calls = self.calls + 1
             call.samples = call.samples or tracker.identify(call, call.ids)
-            update, is_sound = tally_of_samples(call)
-            self.record(update)
+            self.record(tally_of_samples(call))
             is_due = self._is_sampling_due()
         if is_due and call.scores is not None:
             call.score_sample = ScoreSample(call.scores, call.kind, wait=not call.is_deferred)
-        losses = [0] if call.losses is None else call.losses.tolist()
-        is_negative = call.normalized and min(losses, default=0) < LEAST_ORDINARY_LOSS
-        is_sound &= sum(losses) < np.inf and not is_negative
+        rows = Rows(
+            call.labels, batch.frames.tolist(), int(batch.capacity), batch.classes, batch.blank
+        )
+        losses = [] if call.losses is None else call.losses.tolist()
+        is_sound = rows.are_sound() and are_usual(
+            losses if call.normalized else list(map(abs, losses))
+        )
         return is_due or not is_sound or tracker.deleted_ids != self._deleted_ids
 
     def _own_ids(self, samples: int) -> list[str] | None:
@@ -272,9 +303,31 @@ flushers: list[Callable[[], None]] = []
 
 
 def flush() -> None:
-    """Wait until every loss call so far has reached its monitor."""
+    """Wait until every loss call so far has been recorded."""
     for each in flushers:
         each()
+    catch_up()
+
+
+def in_turn(job: Callable[[], object]) -> None:
+    """Run `job` once the calls before it have been recorded, which is now unless some wait."""
+    with lock:
+        _postponed.append(job)
+        if len(_postponed) == 1 or len(_postponed) > _MOST_POSTPONED:
+            catch_up()
+
+
+@atexit.register
+def catch_up() -> None:
+    """Record the postponed calls."""
+    with lock:
+        while _postponed:
+            _postponed.popleft()()
+
+
+def are_usual(losses: list[float]) -> bool:
+    """Return whether no loss is infinite, NaN or clearly negative."""
+    return sum(losses) < np.inf and min(losses, default=0) >= LEAST_ORDINARY_LOSS
 
 
 @contextmanager

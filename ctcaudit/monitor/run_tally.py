@@ -3,14 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctcaudit.checks.check import Note
 from ctcaudit.monitor.label_history import LabelHistories
-from ctcaudit.monitor.loss_call import DatasetName, LossCall
+from ctcaudit.monitor.loss_call import DatasetName, LossCall, repeats
 from ctcaudit.report.findings import Finding
 
 MOST_FAULTS = 100_000
@@ -122,27 +121,25 @@ class RunTally:
         return parts[0]
 
 
-def tally_of_samples(call: LossCall) -> tuple[RunTally, bool]:
-    """Return the tally of a call's samples, and whether all labels are valid and fit."""
+def tally_of_samples(call: LossCall) -> RunTally:
+    """Return the tally of a call's samples, without any findings."""
     batch, samples = call.batch, call.samples
     tally = RunTally(Counter(calls=1, samples=len(call)))
-    is_sound = call.is_in_bounds and batch.blank not in call.used_ids
     rows: defaultdict[Any, list[tuple[int, ...]]] = defaultdict(list)
     for row, (label, frames) in enumerate(zip(call.labels, batch.frames.tolist(), strict=True)):
-        repeats, sample = sum(map(eq, label, label[1:])), samples[row]
+        pairs, sample = repeats(label), samples[row]
         if not 0 <= frames <= batch.capacity or row in batch.targets.faults:
             frames = -1
-        fits = frames >= len(label) + repeats
-        is_sound &= fits and bool(label)
+        fits = frames >= len(label) + pairs
         if sample.index is not None:
-            rows[sample.dataset].append((sample.index, len(label), repeats, frames, hash(label)))
+            rows[sample.dataset].append((sample.index, len(label), pairs, frames, hash(label)))
         elif not sample.candidates:
             verdict = "feasible" if fits else "unjudged" if frames < 0 else "infeasible"
             tally.counts[f"unnamed {verdict}"] += 1
         elif not row or sample is not samples[row - 1]:
             rows[sample.dataset] += [(n, CANDIDATE, -1, -1, 0) for n in sample.candidates]
     tally.rows = {dataset: [own] for dataset, own in rows.items()}
-    return tally, is_sound
+    return tally
 
 
 def spare_frames(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.loss_call import OnInfinite
-from ctcaudit.monitor.monitor import Monitor, check_on_infinite, flush, lock, monitors
+from ctcaudit.monitor.monitor import Monitor, catch_up, check_on_infinite, flush, lock, monitors
 from ctcaudit.monitor.naming.tracker import SampleTracker
 from ctcaudit.monitor.reporting import training_report
 from ctcaudit.options.groups import GateOptions
@@ -43,6 +43,7 @@ class Watch:
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
         adapters = _adapters()
+        catch_up()
         monitors.append(monitor)
         for adapter in adapters:
             with monitor.shielded():
@@ -55,6 +56,7 @@ class Watch:
 
     @ids.setter
     def ids(self, ids: Any) -> None:
+        catch_up()  # the earlier calls had other ids
         self.monitor.ids = ids
 
     def stop(self) -> None:

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 import ctcaudit
 from ctcaudit.monitor.adapters.torch_arguments import LossArguments
+from ctcaudit.monitor.loss_call import Rows
 from ctcaudit.torch import counts
 from tests.torch.cases import assert_close, expected_values, small_batch
 
@@ -96,7 +97,10 @@ def test_the_fast_validation_of_tensors_agrees_with_the_general_one():
         except ctcaudit.InputError as error:
             return error.message
         call = arguments.loss_call(batch, None)
-        assert call.is_in_bounds != batch.unsafe.any()
+        rows = Rows(call.labels, frames, 6, 4, 0)
+        assert rows.are_sound() == (
+            all(call.labels) and not (batch.invalid | batch.infeasible).any()
+        )
         return call.labels, batch.frames.tolist(), batch.invalid.tolist()
 
     torch.manual_seed(0)

@@ -3,6 +3,7 @@
 `F.ctc_loss` and `nn.CTCLoss` look that name up on every call, however they were imported.
 """
 
+import operator
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -17,11 +18,12 @@ from ctcaudit.monitor.adapters.torch_arguments import (
     Reduction,
     autograd,
     check_scores,
+    plain_rows,
 )
 from ctcaudit.monitor.adapters.torch_loaders import follow_loaders
 from ctcaudit.monitor.batch_errors import ArgumentError
-from ctcaudit.monitor.loss_call import LossCall
-from ctcaudit.monitor.monitor import Monitor, is_paused, monitors
+from ctcaudit.monitor.loss_call import LossCall, Rows
+from ctcaudit.monitor.monitor import Monitor, are_usual, is_paused, monitors
 
 # While this has an entry, the last one computes every CTC loss, torch's and the drop-in's.
 loss_overrides: list[Callable[[torch.Tensor, LossArguments], torch.Tensor]] = []
@@ -88,78 +90,97 @@ def _watched(
         return loss_overrides[-1](log_probs, LossArguments(*labels, blank, reduction, zeroes))
     if monitor.mode == "drop-in" or is_paused() or not _has_values(log_probs):
         return _original(log_probs, *labels, blank, number, zeroes)
+    rows = _sound_rows(log_probs, labels, blank) if monitor.may_postpone() else None
     call = None
-    with monitor.shielded():
-        arguments = LossArguments(*labels, blank, reduction, zeroes)
-        call = _safe_call(monitor, log_probs, arguments)
-    if call is not None and any(each.fast_loss for each in monitors) and blank not in call.used_ids:
-        # The drop-in is built on this package, so it is imported by name. It reports the call.
-        return import_module("ctcaudit.torch.loss").loss_of(log_probs, arguments)
-    if autograd.is_bw:
-        call = None
+    if rows is None:
+        call = _safe_call(monitor, log_probs, labels, blank, zeroes)
+        is_fast = call is not None and any(each.fast_loss for each in monitors)
+        if is_fast and not call.batch.invalid.any():  # type: ignore[union-attr]
+            # The drop-in is built on this package, so it is imported by name. It reports the call.
+            arguments = LossArguments(*labels, blank, reduction, zeroes)
+            return import_module("ctcaudit.torch.loss").loss_of(log_probs, arguments)
     try:
         losses = _original(log_probs, *labels, blank, 0, zeroes)
     except Exception as error:
-        if call is not None:
-            _note_error(monitor, call, log_probs.dtype, error)
+        if rows or call is not None:
+            _note_error(monitor, log_probs, error, call)
         raise
-    if call is not None:
-        with monitor.shielded():
-            call.losses = _as_array(losses)
-            if zeroes and (call.losses == 0).any():  # which of them were infinite?
-                call.losses = _as_array(_original(log_probs.detach(), *labels, blank, 0, False))
+    if (rows or call is not None) and not autograd.is_bw:
+        values = losses.tolist() if losses.ndim else [losses.item()]
+        if zeroes and 0 in values:  # which of them were infinite?
+            values = _original(log_probs.detach(), *labels, blank, 0, False).reshape(-1).tolist()
+        if rows and are_usual(values):
+            monitor.postpone(rows)
+        elif (call := call or _safe_call(monitor, log_probs, labels, blank, zeroes)) is not None:
+            call.losses = np.nan_to_num(values, nan=np.nan, posinf=np.inf, neginf=np.nan)
             monitor.observe(call)
-    if reduction == "mean":
-        lengths = torch.as_tensor(labels[2], dtype=losses.dtype, device=losses.device)
-        return (losses / lengths.reshape(-1).clamp_min(1)).mean()
-    return losses.sum() if reduction == "sum" else losses
+    return _mean(losses, labels[2]) if reduction == "mean" else losses.sum() if number else losses
+
+
+def _mean(losses: torch.Tensor, lengths: Any) -> torch.Tensor:
+    """Reduce as torch does: the mean of the losses, each divided by its label's length."""
+    if isinstance(lengths, torch.Tensor):
+        return (losses / lengths.to(losses).reshape(-1).clamp_min(1)).mean()
+    return (losses / losses.new_tensor([n or 1 for n in lengths])).mean()
+
+
+def _sound_rows(log_probs: torch.Tensor, labels: tuple[Any, ...], blank: int) -> Rows | None:
+    """Return the rows of a call whose labels need no checks, and None for any other."""
+    try:
+        frames, samples, classes = log_probs.shape
+        rows = plain_rows((samples, frames, classes), labels, operator.index(blank))
+    except Exception:  # `_safe_call` meets it again, and explains it
+        return None
+    return rows if rows and rows.are_sound() else None
 
 
 def _safe_call(
-    monitor: Monitor, log_probs: torch.Tensor, arguments: LossArguments
+    monitor: Monitor,
+    log_probs: torch.Tensor,
+    labels: tuple[Any, Any, Any],
+    blank: int,
+    zeroes: bool,
 ) -> LossCall | None:
     """Return the call, if torch can compute it without reading outside its arrays.
 
     Any other call is reported here, before torch can crash. That raises, except in `ctcaudit run`.
     """
-    try:
-        check_scores(log_probs)
-        scores = LazyScores(log_probs.detach())
-        batch = arguments.validate(scores)
-    except ArgumentError as error:
-        monitor.record_mismatch(error)
+    with monitor.shielded():
+        try:
+            check_scores(log_probs)
+            scores = LazyScores(log_probs.detach())
+            arguments = LossArguments(*labels, blank, "none", zeroes)
+            batch = arguments.validate(scores)
+        except ArgumentError as error:
+            monitor.record_mismatch(error)
+            if monitor.mode != "run":
+                raise
+            monitor.warn(str(error), once=("shapes", ""))
+            return None
+        call = arguments.loss_call(batch, scores, is_training=log_probs.requires_grad)
+        if not batch.unsafe.any():
+            return call
         if monitor.mode != "run":
-            raise
-        monitor.warn(str(error), once=("shapes", ""))
-        return None
-    call = arguments.loss_call(batch, scores, is_training=log_probs.requires_grad)
-    if call.is_in_bounds:
-        return call
-    if monitor.mode != "run":
-        monitor.reject(call)
-    if not autograd.is_bw:
-        monitor.observe(call)
+            monitor.reject(call)
+        if not autograd.is_bw:
+            monitor.observe(call)
     return None
 
 
-def _note_error(monitor: Monitor, call: LossCall, dtype: torch.dtype, error: Exception) -> None:
-    """Check the labels of a call whose loss has raised, and record that its scores were not."""
-    kind = type(error).__name__
+def _note_error(
+    monitor: Monitor, log_probs: torch.Tensor, error: Exception, call: LossCall | None
+) -> None:
+    """Record that torch's loss has raised, and check the labels of `call` without its scores."""
+    kind, reason = type(error).__name__, str(error).partition("\n")[0]
     hint = "Correct the cause of that error, and run again."
-    if dtype.itemsize == 2:
-        name = str(dtype).removeprefix("torch.")
+    if log_probs.itemsize == 2:
+        name = str(log_probs.dtype).removeprefix("torch.")
         hint = f"The scores are {name}, and torch's loss needs float32: pass log_probs.float()."
-    reason = str(error).partition("\n")[0]
-    monitor.not_checked(kind, f"the loss raised {kind}: {reason}", hint, len(call))
-    call.scores = None
-    monitor.observe(call)
-
-
-def _as_array(losses: torch.Tensor) -> np.ndarray:
-    """Copy the losses to the host. Scores of +inf can give -inf, which counts as NaN."""
-    values = np.array(losses.tolist(), np.float64, ndmin=1)
-    values[values == -np.inf] = np.nan
-    return values
+    samples = log_probs.shape[1:-1].numel()
+    monitor.not_checked(kind, f"the loss raised {kind}: {reason}", hint, samples)
+    if call is not None:
+        call.scores = None
+        monitor.observe(call)
 
 
 def _has_values(tensor: Any) -> bool:

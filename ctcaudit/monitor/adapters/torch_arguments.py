@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, islice
+from itertools import islice, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -14,11 +14,10 @@ import torch.nn.functional as F
 from ctcaudit.ctc.batch import BFLOAT16, Array, Batch, ScoreKind
 from ctcaudit.ctc.conversion import as_lengths, as_scores, as_targets
 from ctcaudit.ctc.layouts import SWAPPED_HINT, axes_hint, lengths_look_swapped
-from ctcaudit.ctc.targets import Targets
 from ctcaudit.ctc.validation import ValidatedBatch, validate_batch
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.monitor.batch_errors import ArgumentError
-from ctcaudit.monitor.loss_call import LossCall
+from ctcaudit.monitor.loss_call import LossCall, Rows
 from ctcaudit.monitor.monitor import check_on_infinite, id_strings
 from ctcaudit.util.wording import counted
 
@@ -100,8 +99,8 @@ class LossArguments:
         Raise ArgumentError, with the likely cause as its hint, if the shapes do not fit together.
         """
         (targets, frames, lengths), blank, shape = self.labels, self.blank, scores.shape
-        if (plain := _plain_batch(shape, self.labels, blank)) is not None:
-            return plain
+        if rows := plain_rows(shape, self.labels, blank):
+            return rows.validated()
         try:
             labels = as_targets(targets, as_lengths(lengths, "target_lengths"))
             validated = validate_batch(scores, labels, as_lengths(frames, "input_lengths"), blank)
@@ -207,30 +206,29 @@ def losses_by_torch(batch: Batch) -> np.ndarray:
     return torch.ops.aten.ctc_loss(scores, labels, *lengths, batch.blank, unreduced).numpy()
 
 
-def _plain_batch(
-    shape: tuple[int, ...], labels: tuple[Any, ...], blank: int
-) -> ValidatedBatch | None:
-    """Return the batch if it consists of integers in the right shapes, with no empty label.
+def plain_rows(shape: tuple[int, ...], labels: tuple[Any, ...], blank: int) -> Rows | None:
+    """Return the rows of a call on (N, T, V) scores, or None unless its arguments are usual.
 
-    Between two steps the caches are cold, and a few Python lists then cost a fraction of the NumPy
-    calls that the general case needs.
+    That means a tensor of ids, integer lengths, the right shapes, and no empty label.
     """
     samples, capacity, classes = shape
-    ids, frames, lengths = listed = [
-        x.tolist() if isinstance(x, torch.Tensor) else x for x in labels
-    ]
-    if not all(type(each) in (list, tuple) and each for each in listed):
+    ids, frames, lengths = [x.tolist() if isinstance(x, torch.Tensor) else x for x in labels]
+    if not (
+        isinstance(labels[0], torch.Tensor)
+        and {type(ids), type(frames), type(lengths)} <= {list, tuple}
+    ):
         return None
     if not len(frames) == len(lengths) == samples or set(map(type, (*frames, *lengths))) != {int}:
         return None
-    if min(lengths) < 1 or not 0 <= blank < classes or not isinstance(labels[0], torch.Tensor):
+    if not ids or min(lengths) < 1 or not 0 <= blank < classes:
         return None
     if type(ids[0]) is list and len(ids) == samples and max(lengths) <= len(ids[0]):
-        ids = list(chain.from_iterable(map(islice, ids, lengths)))
-    if type(ids[0]) is not int or sum(lengths) != len(ids):
+        rows = list(map(tuple, map(islice, ids, lengths)))
+    elif type(ids[0]) is int and sum(lengths) == len(ids):
+        rows = list(map(tuple, map(islice, repeat(iter(ids)), lengths)))
+    else:
         return None
-    targets = Targets(np.array(ids), np.array([0, *accumulate(lengths)]))
-    return ValidatedBatch(targets, np.array(frames), capacity, classes, blank)
+    return Rows(rows, tuple(frames), capacity, classes, blank) if type(rows[0][0]) is int else None
 
 
 def _shape(value: Any) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from itertools import count
 from typing import Any
@@ -23,8 +23,9 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, dataloader, ge
 
 from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.loss_call import DatasetName
-from ctcaudit.monitor.monitor import lock, monitors
+from ctcaudit.monitor.monitor import in_turn, monitors
 from ctcaudit.monitor.naming.items import Items, summarise_batch, summarise_items
+from ctcaudit.monitor.naming.tracker import SampleTracker
 
 _MOST_ITEMS = 1024  # substituted items that wait to be collated
 
@@ -115,6 +116,11 @@ class _SummarisingCollate:
                 pickle.dumps(summary)
             items = summary
         return self.collate(fetched), items
+
+
+def _track(tracker: SampleTracker, items: Items | None, dataset: Any, drawn: Sequence[Any]) -> None:
+    with suppress(Exception):
+        tracker.add(dataset_name(dataset), _set_indices(items, dataset, drawn))
 
 
 def _set_indices(items: Items | None, dataset: Any, drawn: Sequence[Any]) -> Items:
@@ -209,9 +215,8 @@ class _Followed:
                 keys = self._finished_task()
                 self.drawn = list(map(operator.index, keys)) or None
         if not is_nested and (tracker := monitors[-1].tracker):  # a dataset may use a loader too
-            with suppress(Exception), lock:
-                drawn = self.drawn or [key for key in keys if isinstance(key, str)]
-                tracker.add(dataset_name(self._dataset), _set_indices(items, self._dataset, drawn))
+            drawn = self.drawn or [key for key in keys if isinstance(key, str)]
+            in_turn(partial(_track, tracker, items, self._dataset, drawn))
         return batch
 
     def _finished_task(self: Any) -> list[Any]:

@@ -6,7 +6,9 @@ import re
 from collections import UserDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -44,7 +46,7 @@ class Items:
     ids: Sequence[str | None] | None = None
     paths: list[str] | None = None
     texts: list[str] | None = None
-    sizes: list[int] | None = None
+    sizes: Sequence[int] | None = None
     indices: Sequence[int | None] | None = None
 
 
@@ -75,7 +77,7 @@ def _fields(values: list[Any], path: FieldPath = ()) -> Fields:
         pass
     elif isinstance(first, dict):
         keys = islice(dict.keys(first), _MOST_KEYS)
-        children = {key: [dict.get(each, key) for each in values] for key in keys}
+        children = {key: list(map(dict.get, values, repeat(key))) for key in keys}
     elif isinstance(first, list | tuple):
         names = getattr(first, "_fields", None)
         is_sequence = path and not names and (not first or type(first[0]) is type(first[-1]))
@@ -83,7 +85,9 @@ def _fields(values: list[Any], path: FieldPath = ()) -> Fields:
             columns = map(list, zip(*values, strict=False))
             children = dict(zip(names or range(_MOST_POSITIONS), columns, strict=False))
     elif hasattr(first, "__dict__"):
-        return _fields([x.data if isinstance(x, UserDict) else vars(x) for x in values], path)
+        return _fields(
+            list(map(attrgetter("data") if isinstance(first, UserDict) else vars, values)), path
+        )
     if children is None:
         return {path: values}
     return {p: v for key, each in children.items() for p, v in _fields(each, (*path, key)).items()}
@@ -92,25 +96,46 @@ def _fields(values: list[Any], path: FieldPath = ()) -> Fields:
 def _summary(count: int, fields: Fields) -> Items:
     items, inputs = Items(count), []
     for path, values in fields.items():
-        first, shape = values[0], _shape(values[0])
-        name = path[-1] if path and isinstance(path[-1], str) else None
-        if isinstance(first, str) and name and _TEXT_FIELD.fullmatch(name):
+        first, (names_id, names_text) = values[0], _roles(path)
+        if (
+            isinstance(first, str | os.PathLike)
+            and not names_text
+            and all(map(_is_file_name, values))
+        ):
+            items.paths = items.paths or list(map(str, values))
+            names_id |= not (path and isinstance(path[-1], str))
+        if names_text and isinstance(first, str):
             items.texts = items.texts or values
-        elif items.paths is None and all(map(_is_file_name, values)):
-            items.paths = list(map(str, values))
-        is_id = _ID_FIELD.fullmatch(name) if name else all(map(_is_file_name, values))
-        if items.ids is None and is_id and isinstance(first, str | int | os.PathLike):
+        if items.ids is None and names_id and isinstance(first, str | int | os.PathLike):
             items.ids = list(map(str, values))
+        elif isinstance(first, str):
+            if set(map(type, values)) <= {str, np.str_} and max(map(len, values)) <= _LONGEST_LABEL:
+                items.labels[path] = values
         elif all(map(_could_be_a_label, values)):
             items.labels[path] = list(map(_tokens, values))
+        elif (shape := _shape(first)) or isinstance(first, list):
+            inputs.append(
+                list(map(attrgetter("shape") if hasattr(first, "shape") else _size, values))
+            )
         elif isinstance(first, int | np.integer) or (shape == () and _holds_integers(first)):
             items.numbers.append(list(map(int, values)))
-        elif shape or isinstance(first, list):
-            inputs.append([_shape(each) or (len(each),) for each in values])
-    largest = max(inputs, key=lambda shapes: sum(map(math.prod, shapes)), default=[])
-    varying = [list(axis) for axis in zip(*largest, strict=False) if len(set(axis)) > 1]
+    if len(inputs) > 1:
+        inputs.sort(key=lambda shapes: sum(map(math.prod, shapes)))
+    axes = zip(*inputs[-1], strict=False) if inputs else ()
+    varying = [axis for axis in axes if len(set(axis)) > 1]
     items.sizes = varying[0] if len(varying) == 1 else None
     return items
+
+
+@lru_cache(maxsize=1024)
+def _roles(path: FieldPath) -> tuple[bool, bool]:
+    """Return whether a field's name is that of a sample's id, and whether it is a transcript's."""
+    name = str(path[-1]) if path else ""
+    return bool(_ID_FIELD.fullmatch(name)), bool(_TEXT_FIELD.fullmatch(name))
+
+
+def _size(value: Any) -> tuple[int, ...]:
+    return _shape(value) or (len(value),)
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
@@ -121,7 +146,7 @@ def _shape(value: Any) -> tuple[int, ...] | None:
 
 
 def _is_file_name(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and bool(_FILE_NAME.fullmatch(str(value)))
+    return bool(_FILE_NAME.fullmatch(str(value)))
 
 
 def _holds_integers(value: Any) -> bool:

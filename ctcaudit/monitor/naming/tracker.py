@@ -285,7 +285,7 @@ def _identities(
 
 
 def _by_size(
-    labels: list[Label], frames: list[int], pairing: Pairing, sizes: list[int]
+    labels: list[Label], frames: list[int], pairing: Pairing, sizes: Sequence[int]
 ) -> list[list[int]] | None:
     """Return the items that each row may be, or None unless frames are proportional to sizes."""
     size_of: dict[int, int] = {}
