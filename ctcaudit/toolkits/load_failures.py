@@ -56,6 +56,15 @@ def text_failures(
         yield LoadFailure("JSON lines", "are not one JSON object on one line", hint)
 
 
+def pair_failures(manifest: Manifest) -> Iterator[LoadFailure]:
+    """Yield the failures of a loader that reads each image's text from a UTF-8 `.gt.txt` file."""
+    if manifest.format == "text-pairs":
+        hint = "Rename each transcript to the image's name with .gt.txt in place of its extension."
+        yield LoadFailure(".gt.txt", "have no .gt.txt file beside the image", hint)
+    elif manifest.format == "gt-pairs":
+        yield from encoding_failures(manifest)
+
+
 def raw_lines(manifest: Manifest) -> Iterator[bytes]:
     """Yield the lines of a manifest as they are stored. A pipe has none, being read already."""
     if manifest.files and os.path.isfile(manifest.files[0]):

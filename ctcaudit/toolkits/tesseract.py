@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from ctcaudit.frame_rules import FrameRule
 from ctcaudit.frame_rules.rule import Step
 from ctcaudit.frame_rules.stages import Sizes, parse_stages
 from ctcaudit.labels import Labeler, LabelOptions
+from ctcaudit.manifests import Manifest
 from ctcaudit.toolkits import vgsl
 from ctcaudit.toolkits.inputs import sped_up
+from ctcaudit.toolkits.load_failures import pair_failures
 from ctcaudit.toolkits.text_filters import count_matches, empty_labels
 from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 
@@ -64,6 +66,10 @@ class Tesseract(Trainer):
     spec: str
     scaling: LineScaling
     recodes: bool
+
+    def for_manifest(self, manifest: Manifest) -> Trainer:
+        """Require the transcripts beside the images to be named as tesstrain expects."""
+        return replace(self, load_failures=tuple(pair_failures(manifest)))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
         """Build a labeler with tesstrain's cleaning. Ids are arbitrary: no unicharset is read."""

@@ -4,6 +4,7 @@ import gzip
 import json
 
 import pytest
+from PIL import Image
 
 import ctcaudit
 
@@ -23,7 +24,7 @@ def failures(path, content, model, **options):
     report = ctcaudit.check(path, model=model, media="skip", **options)
     found = [each for each in report.findings if each.code == "bad-row"]
     assert report.ok == (not found)
-    return {each.details["setting"]: each.details["times"] for each in found}
+    return {each.details["setting"]: each.details["count"] for each in found}
 
 
 @pytest.mark.parametrize(
@@ -75,3 +76,11 @@ def test_only_the_toolkit_s_own_format_is_held_to_its_loader(tmp_path):
     table = "filename,words\na.png,é\nb.png,c\n".encode("cp1252")
     assert failures(tmp_path / "labels.csv", table, "easyocr", encoding="cp1252") == {"encoding": 1}
     assert failures(tmp_path / "labels.csv", table, "crnn", encoding="cp1252") == {}
+
+
+@pytest.mark.parametrize("model", ["kraken", "tesseract"])
+@pytest.mark.parametrize(("suffix", "codes"), [(".gt.txt", []), (".txt", ["bad-row"])])
+def test_transcripts_beside_line_images_must_end_in_gt_txt(tmp_path, model, suffix, codes):
+    Image.new("L", (400, 40)).save(tmp_path / "a.png")
+    (tmp_path / f"a{suffix}").write_text("a low wall")
+    assert [each.code for each in ctcaudit.check(tmp_path, model=model).findings] == codes

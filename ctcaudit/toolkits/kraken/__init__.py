@@ -23,6 +23,7 @@ from ctcaudit.toolkits.kraken.text import (
     read_codec,
     reordered_pairs,
 )
+from ctcaudit.toolkits.load_failures import pair_failures
 from ctcaudit.toolkits.text_filters import empty_labels
 from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 
@@ -97,10 +98,11 @@ class Kraken(Trainer):
     def for_manifest(self, manifest: Manifest) -> "Kraken":
         """Choose between baselines and boxes. A plain table is assumed to list straight lines."""
         is_xml = manifest.format in _XML_FORMATS
-        boxes = manifest.format == "gt-pairs" or "box_line" in manifest.columns
+        boxes = manifest.format in ("gt-pairs", "media-list") or "box_line" in manifest.columns
         linetype = self.linetype or ("bbox" if boxes else "baselines")
         straightens = is_xml and linetype == "baselines"
-        return replace(self, linetype=linetype, xml=manifest.format if straightens else None)
+        xml, failures = manifest.format if straightens else None, tuple(pair_failures(manifest))
+        return replace(self, linetype=linetype, xml=xml, load_failures=failures)
 
     def loaded_inputs(self, rows: pa.Table, inputs: Inputs) -> Inputs:
         """Replace the sizes of the bounding boxes with those of the straightened lines."""
