@@ -21,6 +21,7 @@ from ctcaudit.util.progress import ignore
 MOST_SAMPLES = 1_000_000  # an endless stream of synthetic samples would fill the memory
 _NEARBY_STATES = 8  # on each side of a token, whose frames give its uncertainty: four tokens
 _LEAST_UNCERTAINTY = 0.5  # in nats
+_OMISSION_WEIGHT = 0.25  # a CTC model that is unsure of a token tends to leave it out
 
 
 class Visit(NamedTuple):
@@ -56,6 +57,16 @@ class History(NamedTuple):
     least_error: float
     clearest: Visit
 
+    @property
+    def ids(self) -> np.ndarray:
+        """The label."""
+        return np.frombuffer(self.label, "i4")
+
+    @property
+    def decoding(self) -> np.ndarray:
+        """The greedy decoding of the clearest visit."""
+        return np.frombuffer(self.clearest.decoding, "i4")
+
     def joined(self, other: "History") -> "History":
         """Return the history of both. If the label has changed, only `other` is kept."""
         if self.label != other.label:
@@ -81,16 +92,21 @@ Key = tuple[DatasetName | None, bool, int | tuple[str | None, bytes]]
 class LabelHistories:
     """The history of each sample. Those of one call, one process or a whole run add up.
 
-    not_kept: the visits of samples beyond `MOST_SAMPLES`.
+    head:        the classes and the blank of the first loss. Losses of other sizes are left out,
+                 since they give a sample another label.
+    other_heads: whether there were any.
+    not_kept:    the visits of samples beyond `MOST_SAMPLES`.
     """
 
     samples: dict[Key, History] = field(default_factory=dict)
+    head: tuple[int, int] | None = None
+    other_heads: bool = False
     not_kept: int = 0
 
     @classmethod
     def of_call(cls, call: LossCall) -> "LabelHistories":
         """Return the histories of a call's samples, except those whose loss is not finite."""
-        histories = cls()
+        histories = cls(head=(call.batch.classes, call.batch.blank))
         for history in _histories(call):
             sample = history.sample
             name = (sample.id, history.label) if sample.index is None else sample.index
@@ -99,8 +115,10 @@ class LabelHistories:
 
     def add(self, other: "LabelHistories") -> None:
         """Add other histories to these."""
+        self.head = self.head or other.head
+        self.other_heads |= other.other_heads or other.head != self.head
         self.not_kept += other.not_kept
-        for key, history in other.samples.items():
+        for key, history in other.samples.items() if other.head == self.head else ():
             self.add_sample(key, history)
 
     def add_sample(self, key: Key, history: History) -> None:
@@ -130,7 +148,8 @@ def _histories(call: LossCall) -> Iterator[History]:
     evidence = np.log1p(cost / (uncertainty + _LEAST_UNCERTAINTY), dtype="f4") * is_token
     places = np.stack([cost, starts], axis=2, dtype="f4")
     errors = ((evidence > 0).sum(axis=1) / lengths).tolist()
-    strengths = evidence.max(axis=1).tolist()
+    mean_uncertainty = (uncertainty * is_token).sum(axis=1) / lengths
+    strengths = (evidence.max(axis=1) / (mean_uncertainty + _LEAST_UNCERTAINTY)).tolist()
     is_decoded = (best != batch.blank) & (np.arange(best.shape[1]) < batch.frames[:, None])
     is_decoded[:, 1:] &= best[:, 1:] != best[:, :-1]
     best, frames, sizes = best.astype("i4"), batch.frames.tolist(), lengths.tolist()
@@ -157,8 +176,10 @@ def _per_token(
     # These have one entry for each frame of those samples.
     sample, state = np.repeat(rows, frames), np.concatenate([paths[n] for n in rows])
     frame = np.arange(len(sample)) - np.repeat(frames.cumsum() - frames, frames)
-    top = batch.scores[sample, frame, best[sample, frame]]
+    decoded = best[sample, frame]
+    top = batch.scores[sample, frame, decoded]
     lost = top - batch.scores[sample, frame, classes[sample, state]]
+    lost[decoded == batch.blank] *= _OMISSION_WEIGHT
     surprise = -top
     if not is_normalized:
         surprise = np.log(np.exp(batch.scores[sample, frame] - top[:, None]).sum(axis=1))

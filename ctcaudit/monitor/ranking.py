@@ -21,23 +21,24 @@ from ctcaudit.labels.plain import Chars, Ids
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.monitor.label_history import MOST_SAMPLES, History, LabelHistories
 from ctcaudit.monitor.loss_call import DatasetName
+from ctcaudit.monitor.vocabulary import LabelSpeller
 from ctcaudit.report.findings import Excerpt, Finding, LeftOut
 from ctcaudit.util.wording import counted, quoted
 
 # A label is a suspect at this many times the usual evidence, in one token or over all of them.
-_TOKEN_LIMIT, _LABEL_LIMIT = 7.0, 2.5
+_TOKEN_LIMIT, _LABEL_LIMIT = 7.5, 2.3
 # Added to the usual evidence, and divided by the visits: a single misreading proves little.
 _TOKEN_PRIOR, _LABEL_PRIOR = 1.0, 0.25
 _PAIR_PRIOR = 3  # occurrences, with which the mean of all tokens enters that of a pair
 _MOST_ERROR = 0.5  # of the median sample at its best, for a model that has learnt to read
-_FEWEST_VISITS = 5  # for one token to reach its limit
+_FEWEST_VISITS = 5  # for the evidence to outweigh those priors
 
 _COLUMNS = pa.schema(
     {
-        **dict.fromkeys(("index", "label_length", "repeats", "frames", "rank"), pa.int64()),
+        **dict.fromkeys(("index", "label_length", "repeats", "frames"), pa.int64()),
+        **dict.fromkeys(("rank", "visits", "shared_by"), pa.int64()),
         **dict.fromkeys(("loss", "misfit"), pa.float64()),
         **dict.fromkeys(("id", "text", "decoded", "split"), pa.string()),
-        **dict.fromkeys(("visits", "shared_by"), pa.int64()),
     }
 )
 
@@ -47,6 +48,9 @@ class RankedRows(NamedTuple):
 
     table: pa.Table
     suspects: dict[int, Finding]
+
+
+NO_ROWS = RankedRows(_COLUMNS.empty_table(), {})
 
 
 class Ranking(NamedTuple):
@@ -59,14 +63,16 @@ class Ranking(NamedTuple):
 def rank_samples(
     histories: LabelHistories,
     same_dataset: Mapping[DatasetName | None, DatasetName | None],
-    labeler: Labeler | None = None,
+    speller: LabelSpeller | None = None,
 ) -> Ranking:
     """Rank each dataset's training samples, and apart from them its validation samples.
 
     `same_dataset` maps the instances of a dataset, such as those of several processes, to one.
     """
     groups = _groups(histories, same_dataset)
-    labeler = labeler or _labeler_from_texts([each for some in groups.values() for each in some])
+    vocabulary = speller and histories.head and speller.vocabulary(*histories.head)
+    vocabulary = vocabulary or _vocabulary_of_texts(list(histories.samples.values()))
+    labeler = Labeler(Chars(), vocabulary) if vocabulary else Labeler(Ids())
     ranking = Ranking({}, list(_gaps(histories)))
     for (dataset, is_training), group in groups.items():
         split = "training" if is_training else "validation"
@@ -76,12 +82,11 @@ def rank_samples(
             suspects = {}
             ranking.conclusions.append(_not_learnt(len(group), name, split))
         elif np.median([each.visits for each in group]) < _FEWEST_VISITS:
-            text = f"single wrong tokens need {_FEWEST_VISITS} epochs to be flagged"
+            text = f"fewer than {_FEWEST_VISITS} epochs leave most wrong labels unflagged"
             ranking.conclusions.append(Note(LeftOut(text)))
-        if earlier := ranking.datasets.get(dataset):
-            suspects = earlier.suspects | {len(earlier.table) + n: f for n, f in suspects.items()}
-            table = pa.concat_tables([earlier.table, table])
-        ranking.datasets[dataset] = RankedRows(table, suspects)
+        earlier = ranking.datasets.get(dataset, NO_ROWS)
+        suspects = earlier.suspects | {len(earlier.table) + n: f for n, f in suspects.items()}
+        ranking.datasets[dataset] = RankedRows(pa.concat_tables([earlier.table, table]), suspects)
     return ranking
 
 
@@ -113,7 +118,7 @@ def _groups(
 
 def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRows:
     """Return the table and the suspects of samples that are ranked together."""
-    labels = [np.frombuffer(each.label, "i4") for each in group]
+    labels = [each.ids for each in group]
     visits = np.array([each.visits for each in group])
     is_named = np.array([(each.sample.index, each.sample.id) != (None, None) for each in group])
     shared_by = np.where(is_named, 1, np.rint(visits / np.quantile(visits, 0.25)).clip(1))
@@ -123,7 +128,6 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
     misfits = np.maximum([each.max() for each in tokens], wholes)
     losses = np.array([each.loss for each in group]) / visits
     lengths = np.array([len(label) for label in labels])
-    decodings = [np.frombuffer(each.clearest.decoding, "i4") for each in group]
     columns = {
         "index": [each.sample.index for each in group],
         "label_length": lengths,
@@ -134,14 +138,14 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
         "misfit": misfits,
         "id": [encodable(each.sample.id) for each in group],
         "text": [encodable(_text(each, labeler)) for each in group],
-        "decoded": [encodable(as_text(each, labeler)) for each in decodings],
+        "decoded": [encodable(as_text(each.decoding, labeler)) for each in group],
         "split": [split] * len(group),
         "visits": visits,
         "shared_by": shared_by.astype(int),
     }
     table = pa.table(columns, _COLUMNS)
     suspects = {
-        n: _suspect(group[n], table.slice(n, 1).to_pylist()[0], tokens[n], wholes[n] > 1, labeler)
+        n: _suspect(group[n], table.slice(n, 1).to_pylist()[0], tokens[n], labeler)
         for n in np.flatnonzero(misfits > 1).tolist()
     }
     return RankedRows(table, suspects)
@@ -159,45 +163,48 @@ def _misfits(
     before[starts], after[starts + sizes - 1] = 0, 0
     mean = evidence.mean()
 
+    # Repeated tokens are hard for every CTC model, even where their pair is too rare to show it.
+    is_repeat = (ids == before) | (ids == after)
+    floor = is_repeat * evidence[is_repeat].sum() / max(is_repeat.sum(), 1)
+
     def mean_elsewhere(neighbours: np.ndarray) -> np.ndarray:
         _, pair, count = np.unique(ids << 32 | neighbours, return_inverse=True, return_counts=True)
         others = np.bincount(pair, evidence)[pair] - evidence
-        return np.asarray((others + _PAIR_PRIOR * mean) / (count[pair] - 1 + _PAIR_PRIOR))
+        prior = _PAIR_PRIOR * np.maximum(mean, floor)
+        return np.asarray((others + prior) / (count[pair] - 1 + _PAIR_PRIOR))
 
-    usual = np.maximum(mean_elsewhere(before), mean_elsewhere(after)) + 2 * mean
+    usual = np.max([mean_elsewhere(before), mean_elsewhere(after), floor], axis=0) + 2 * mean
     tokens = evidence / (usual + _TOKEN_PRIOR / token_visits)
     wholes = np.add.reduceat(evidence / (usual + _LABEL_PRIOR / token_visits), starts) / sizes
     return np.split(tokens / _TOKEN_LIMIT, starts[1:]), wholes / _LABEL_LIMIT
 
 
 def _suspect(
-    history: History, row: dict[str, Any], misfits: np.ndarray, is_whole: bool, labeler: Labeler
+    history: History, row: dict[str, Any], misfits: np.ndarray, labeler: Labeler
 ) -> Finding:
     """Return the finding for a sample, given its row of the table and the misfit of each token."""
-    label, decoding = (
-        np.frombuffer(each, "i4") for each in (history.label, history.clearest.decoding)
-    )
+    label, decoding = history.ids, history.decoding
     separator = labeler.vocabulary.space if labeler.vocabulary else None
-    breaks = word_breaks(labeler, separator)
-    spans = list(_spans(history, breaks, np.full(len(misfits), True) if is_whole else misfits > 1))
+    spans = sorted(
+        _spans(history, word_breaks(labeler, separator), misfits), key=lambda each: -each.cost
+    )
     entries = span_entries(spans, label, labeler, row["text"])
-    if entries and not is_whole:
-        wrong, right = (
-            quoted(t) if t else "nothing" for t in map(entries[0].get, ("label", "decoded"))
-        )
-        message = f"has {wrong} where the model decodes {right}"
-    else:
-        message = f"does not fit: the model decodes {quoted(row['decoded']) if row['decoded'] else 'nothing'}"
+    rate = error_rate(label, decoding, labeler, separator)
+    wrong, right = row["text"], row["decoded"]
+    if entries and rate <= _MOST_ERROR:
+        wrong, right = entries[0]["label"], entries[0]["decoded"]
+    wrong, right = (quoted(text) if text else "nothing" for text in (wrong, right))
+    message = f"has {wrong} where the model decodes {right}"
     if row["shared_by"] > 1:
         message += f", in one of about {row['shared_by']:,} samples with this label"
     details = {name: row[name] for name in ("misfit", "decoded", "text", "rank", "split", "visits")}
-    details |= {"cer": error_rate(label, decoding, labeler, separator), "label": label.tolist()}
+
     return Finding(
         "suspect-label",
         message,
         id=history.sample.id,
         index=history.sample.index,
-        details=details | {"spans": entries},
+        details=details | {"cer": rate, "label": label.tolist(), "spans": entries},
         excerpt=Excerpt(row["text"]),
         media=history.sample.media,
         transcript=row["text"],
@@ -205,55 +212,52 @@ def _suspect(
     )
 
 
-def _spans(history: History, breaks: WordBreaks, is_suspect: np.ndarray) -> Iterator[Span]:
-    """Yield the words that the clearest visit decoded otherwise, if they are at a suspect token."""
+def _spans(history: History, breaks: WordBreaks, misfits: np.ndarray) -> Iterator[Span]:
+    """Yield the words at a label's worst tokens that its clearest visit decoded otherwise."""
     from rapidfuzz.distance import Levenshtein
 
-    sides = [
-        np.frombuffer(each, "i4").tolist() for each in (history.label, history.clearest.decoding)
-    ]
+    label, decoding = history.ids.tolist(), history.decoding.tolist()
     if breaks.separator is None and not breaks.openers:
-        breaks = WordBreaks(alone={*sides[0], *sides[1]})
+        breaks = WordBreaks(alone={*label, *decoding})
+    places = breaks.words(label)
+    written = [tuple(label[each.start : each.stop]) for each in places]
+    decoded = [tuple(decoding[each.start : each.stop]) for each in breaks.words(decoding)]
     costs, starts = np.frombuffer(history.clearest.places, "f4").reshape(-1, 2).T
-    starts = [*starts.astype(int).tolist(), history.frames]
-    ranges = [breaks.words(side) for side in sides]
-    words = [[tuple(s[w.start : w.stop]) for w in r] for s, r in zip(sides, ranges, strict=True)]
-    for tag, first, last, their_first, their_last in Levenshtein.opcodes(*words):
-        ours, theirs = ranges[0][first:last], ranges[1][their_first:their_last]
-        start = ranges[0][first].start if first < len(ranges[0]) else len(sides[0])
-        stop = ours[-1].stop if ours else start
-        nearby = slice(max(start - 1, 0), stop + 1)
-        if tag != "equal" and is_suspect[nearby].any():
-            decoded = sides[1][theirs[0].start : theirs[-1].stop] if theirs else []
-            cost, tokens = float(costs[nearby].max()), (tuple(sides[0][start:stop]), tuple(decoded))
-            yield Span(
-                starts[start - (start == stop > 0)], starts[stop or 1], cost, 0.0, *tokens, start
-            )
+    frames = [*starts[: len(label)].astype(int).tolist(), history.frames]
+    for edit, ours, theirs in Levenshtein.editops(written, decoded):
+        start = places[ours].start if ours < len(places) else len(label)
+        stop = start if edit == "insert" else places[ours].stop
+        nearby = slice(max(start - 1, 0), stop + 1) if edit == "insert" else slice(start, stop)
+        if misfits[nearby].max() >= misfits.max() / 2:
+            tokens = tuple(label[start:stop]), () if edit == "delete" else decoded[theirs]
+            first = frames[nearby.start] if label else 0
+            yield Span(first, frames[stop], float(costs[nearby].max()), 0.0, *tokens, start)
 
 
 def _text(history: History, labeler: Labeler) -> str:
     """Return the sample's transcript if it is known, and otherwise its decoded label."""
     text = history.sample.text
-    return as_text(np.frombuffer(history.label, "i4"), labeler) if text is None else text
+    return as_text(history.ids, labeler) if text is None else text
 
 
-def _labeler_from_texts(histories: Sequence[History]) -> Labeler:
-    """Return a labeler that shows ids as characters if the samples' texts spell them out."""
+def _vocabulary_of_texts(histories: Sequence[History]) -> Vocabulary | None:
+    """Return the character of each id, if the samples' texts have one character for each."""
     pairs: Counter[tuple[str, int]] = Counter()
     for each in histories:
-        ids = np.frombuffer(each.label, "i4").tolist()
-        if each.sample.text is not None and len(each.sample.text) == len(ids):
+        if each.sample.text is not None and len(each.sample.text) == len(ids := each.ids.tolist()):
             pairs.update(zip(each.sample.text, ids, strict=True))
     characters = {id: character for (character, id), _ in reversed(pairs.most_common())}
     explained = sum(n for (text, id), n in pairs.items() if text.lower() == characters[id].lower())
-    if 2 * explained <= sum(len(each.label) // 4 for each in histories if each.sample.text):
-        return Labeler(Ids())
+    if 2 * explained <= sum(len(each.ids) for each in histories if each.sample.text):
+        return None
     ids_of = {character: id for id, character in characters.items()}
-    return Labeler(Chars(), Vocabulary("the texts", "", ids_of, max(characters) + 1, spaces=(" ",)))
+    return Vocabulary("the texts", "", ids_of, max(characters) + 1, spaces=(" ",))
 
 
-def _gaps(histories: LabelHistories) -> Iterator[Finding]:
-    """Yield a finding if no sample could be ranked, or if there were too many."""
+def _gaps(histories: LabelHistories) -> Iterator[Finding | Note]:
+    """Yield a finding or a note for the samples and losses that could not be ranked."""
+    if histories.other_heads and histories.head:
+        yield Note(LeftOut(f"only the loss over {histories.head[0]:,} classes was ranked"))
     if not histories.samples:
         message = "no label was ranked, since no loss call had scores that its labels fit"
         yield Finding("not-checked", message, "Correct the other errors first.", subject="rank")

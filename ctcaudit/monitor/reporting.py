@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Note
+from ctcaudit.monitor.label_history import LabelHistories
 from ctcaudit.monitor.loss_call import DatasetName
+from ctcaudit.monitor.ranking import NO_ROWS, RankedRows, encodable, rank_samples
 from ctcaudit.monitor.run_tally import (
     CANDIDATE,
     INDEX,
@@ -47,20 +50,25 @@ def training_report(
     **summary: Any,
 ) -> Report:
     """Return the report on a run so far. `settings`, `notes` and `summary` are added to its own."""
-    run = _without_duplicates(run)
+    run, same_dataset = _without_duplicates(run)
     _add_gaps(run)
+    ranked: dict[DatasetName | None, RankedRows] = {}
+    if rank and run.counts["calls"]:
+        histories = run.histories or LabelHistories()
+        ranked, run.conclusions["rank"] = rank_samples(histories, same_dataset, speller)
     counts, tally = run.counts, Tally(gates.selection)
     faults: defaultdict[DatasetName | None, list[tuple[Hashable, Finding]]] = defaultdict(list)
     for (dataset, sample, _), finding in run.faults.items():
         faults[dataset].append((sample, speller.spelled(finding) if speller else finding))
-    names = _displayed_names(list(dict.fromkeys([*run.rows, *faults])))
+    names = _displayed_names(list(dict.fromkeys([*run.rows, *faults, *ranked])))
     verdicts = Counter({verdict: counts[f"unnamed {verdict}"] for verdict in _VERDICTS})
     for dataset, name in names.items():
         rows = run.samples(dataset)
         verdicts.update(_verdicts(rows, faults[dataset]))
         rows = rows[rows[:, LABEL_LENGTH] != CANDIDATE]
-        if len(rows) or faults[dataset]:
-            tally.add_block(*_block(name, rows, faults[dataset]))
+        if len(rows) or faults[dataset] or dataset in ranked:
+            own = ranked.get(dataset, NO_ROWS) if ranked else None
+            tally.add_block(*_block(name, rows, faults[dataset], own))
     conclusions = [each for some in run.conclusions.values() for each in some]
     for finding in _run_findings(run, conclusions, names):
         tally.add_finding(finding)
@@ -96,12 +104,15 @@ def _verdicts(rows: np.ndarray, faults: list[tuple[Hashable, Finding]]) -> dict[
     return {"feasible": feasible, "infeasible": infeasible, "unjudged": unjudged}
 
 
-def _without_duplicates(run: RunTally) -> RunTally:
+def _without_duplicates(
+    run: RunTally,
+) -> tuple[RunTally, dict[DatasetName | None, DatasetName | None]]:
     """Return a copy in which each dataset, and each fault of a sample, appears once.
 
     Each process has its own instance of a dataset, and some programs make a new one each epoch.
     Those are joined unless they hold different labels at the same indices, as shards do. A fault
-    that was traced to its index in only some calls is joined too.
+    that was traced to its index in only some calls is joined too. The second result maps each
+    instance to the one that stands for it.
     """
     joined = RunTally(run.counts.copy(), conclusions=dict(run.conclusions), histories=run.histories)
     firsts: dict[DatasetName | None, DatasetName | None] = {None: None}
@@ -124,7 +135,7 @@ def _without_duplicates(run: RunTally) -> RunTally:
                 dataset, finding = its_dataset, replace(twin, details=details)
         joined.add_fault(dataset, finding)
     joined.nan_cause = (cause := run.nan_cause) and cause._replace(dataset=firsts[cause.dataset])
-    return joined
+    return joined, firsts
 
 
 def _same_labels(first: np.ndarray, second: np.ndarray) -> bool:
@@ -136,12 +147,6 @@ def _same_labels(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _appearance(finding: Finding) -> Hashable:
     return finding.code, repr(finding.details.get("label")), finding.details.get("frames")
-
-
-_NO_LOSS_HINT = (
-    "The program may have ended before its first step. The losses of other libraries, such as k2 "
-    "or warp-ctc, are not seen, nor is a Python on another machine or with a cleared environment."
-)
 
 
 def _displayed_names(
@@ -159,9 +164,15 @@ def _displayed_names(
 
 
 def _block(
-    dataset: str | None, indexed: np.ndarray, faults: list[tuple[Hashable, Finding]]
+    dataset: str | None,
+    indexed: np.ndarray,
+    faults: list[tuple[Hashable, Finding]],
+    ranked: RankedRows | None,
 ) -> tuple[SampleBlock, list[FlaggedRows]]:
-    """Return a dataset's table and findings: the samples with an index, then the faulty others."""
+    """Return a dataset's table and findings: the samples with an index, then the others.
+
+    Of those, the table has the faulty ones and the ranked ones.
+    """
     others: dict[Hashable, tuple[int, list[int]]] = {}
     found: defaultdict[str, dict[int, Finding]] = defaultdict(dict)
     for sample, finding in faults:
@@ -172,6 +183,11 @@ def _block(
             row = others.setdefault(sample, (len(indexed) + len(others), [-1, *counts, 0]))[0]
         found[finding.code][row] = replace(finding, details={**finding.details, "dataset": dataset})
     rows = np.vstack([indexed, *(values for _, values in others.values())])
+    if ranked:
+        rows, places = _with_ranked_rows(rows, len(indexed), ranked.table)
+        for n, finding in ranked.suspects.items():
+            details = {**finding.details, "dataset": dataset}
+            found[finding.code][int(places[n])] = replace(finding, details=details)
     faulty = {row: finding for own in found.values() for row, finding in own.items()}
 
     def sparse(values: Iterable[Any], kind: pa.DataType) -> pa.Array:
@@ -183,13 +199,19 @@ def _block(
     is_judged, spare = spare_frames(rows)
     columns = {n: nullable(x, x >= 0) for n, x in zip(("index", *_COUNTS), rows.T, strict=False)}
     columns |= {
-        "id": sparse((_encodable(each.id) for each in faulty.values()), pa.string()),
-        "file": sparse((_encodable(each.file) for each in faulty.values()), pa.string()),
+        "id": sparse((encodable(each.id) for each in faulty.values()), pa.string()),
+        "file": sparse((encodable(each.file) for each in faulty.values()), pa.string()),
         "line": sparse((each.line for each in faulty.values()), pa.int64()),
         "feasible": nullable(spare >= 0, is_judged),
         "dataset": pa.repeat(pa.scalar(dataset, pa.string()), len(rows)),
     }
-    keys = sparse((_encodable(_baseline_key(each)) for each in faulty.values()), pa.string())
+    if ranked:
+        sources = np.full(len(rows), -1)
+        sources[places] = np.arange(len(places))
+        extra = ranked.table.drop_columns(["index", *_COUNTS]).take(nullable(sources, sources >= 0))
+        ids = pc.coalesce(columns["id"], extra["id"])
+        columns |= {name: extra[name] for name in extra.column_names} | {"id": ids}
+    keys = sparse((encodable(_baseline_key(each)) for each in faulty.values()), pa.string())
     flagged = [
         FlaggedRows(code, np.array(order), own.__getitem__, np.array([own[n].rank for n in order]))
         for code, own in found.items()
@@ -198,14 +220,24 @@ def _block(
     return SampleBlock(pa.table(columns), keys=keys), flagged
 
 
+def _with_ranked_rows(
+    rows: np.ndarray, indexed: int, ranked: pa.Table
+) -> tuple[np.ndarray, np.ndarray]:
+    """Append the ranked samples without an index to `rows`, and return each ranked one's row.
+
+    The first `indexed` of `rows` are in order of index.
+    """
+    values = [ranked[name].fill_null(-1).to_numpy() for name in ("index", *_COUNTS)]
+    new = np.column_stack([*values, np.zeros(len(ranked), np.int64)])[values[INDEX] < 0]
+    places = np.searchsorted(rows[:indexed, INDEX], values[INDEX])
+    places[values[INDEX] < 0] = len(rows) + np.arange(len(new))
+    return np.vstack([rows, new]), places
+
+
 def _baseline_key(finding: Finding) -> str:
     """Return a key that stays with the sample when rows move. Stored baselines hold its hash."""
     label = finding.details.get("label")
     return f"{finding.id or ''} {finding.index if label is None and not finding.id else label}"
-
-
-def _encodable(text: str | None) -> str | None:
-    return text and text.encode(errors="backslashreplace").decode()
 
 
 def _run_findings(
@@ -240,6 +272,6 @@ def _describe_losses(counts: Counter[str]) -> str:
 def _notes(counts: Counter[str]) -> Iterable[str]:
     if unnamed := sum(counts[f"unnamed {verdict}"] for verdict in _VERDICTS):
         yield (
-            f"{counted(unnamed, 'sample')} could not be traced to an index of a DataLoader's "
-            "dataset. Those are counted each time that they were seen"
+            f"{counted(unnamed, 'sample')} could not be traced to an index in a dataset. Those are "
+            "counted each time that they were seen"
         )
