@@ -8,4 +8,7 @@ it is installed, it gives each call to the last of `monitor.monitors`.
 ADAPTERS = {
     "torch": "ctcaudit.monitor.adapters.torch",
     "datasets": "ctcaudit.monitor.adapters.hf_datasets",
+    "tensorflow": "ctcaudit.monitor.adapters.tensorflow",
+    "optax": "ctcaudit.monitor.adapters.jax",
+    "keras": "ctcaudit.monitor.adapters.keras",
 }
