@@ -11,6 +11,7 @@ from ctcaudit.checks.check import Check, Note
 from ctcaudit.checks.suites import batch_checks, manifest_checks
 from ctcaudit.commands.auditing import audit
 from ctcaudit.commands.caller import Caller
+from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import InputError
 from ctcaudit.options.commands import AlignOptions, LossOptions
 from ctcaudit.options.declaring import names_of
@@ -20,26 +21,43 @@ from ctcaudit.report.samples import SampleStore
 from ctcaudit.report.writers.words import FORMATS
 from ctcaudit.sources.aligning.from_model import AlignedDataset
 from ctcaudit.sources.aligning.from_scores import AlignedScores
-from ctcaudit.sources.aligning.words import NO_WORDS, WordWriter
+from ctcaudit.sources.aligning.words import WordWriter
 from ctcaudit.sources.arrays.files import ArrayFile
 from ctcaudit.sources.block import Block
 from ctcaudit.util.outputs import atomic_path
 from ctcaudit.util.wording import counted
 
-_USAGE = "Give a manifest and --model, or saved scores and then their labels."
+DEFAULT_MAX_SECONDS = 20.0
+
+_USAGE = (
+    "Give --model with a manifest, or with an audio file and then its transcript. Or give saved "
+    "scores and then their labels."
+)
+_SEGMENT_FLAGS = {"write_segments", "max_seconds"}
 
 
 def run(options: AlignOptions, caller: Caller) -> Report:
     """Write the words to `options.output` or else to the caller, and return the report."""
     form = _format(options)
+    parse_device(options.device)
+    if options.max_seconds is not None and not 0 < options.max_seconds < math.inf:
+        raise InputError(f"--max-seconds is {options.max_seconds:g}", "Give a number above 0.")
+    if not options.write_segments:
+        hint = "Give --write-segments FILE too."
+        caller.refuse_typed(options, _SEGMENT_FLAGS, "the words", hint)
+    max_seconds = options.max_seconds or DEFAULT_MAX_SECONDS
     write: Callable[[bytes], object] = caller.write_data
-    words = WordWriter(lambda sample: write(FORMATS[form](sample).encode()))
+    words = WordWriter(lambda sample: write(FORMATS[form](sample).encode()), max_seconds)
     source, checks = _open(options, caller, words, form)
     caller.protect(source.files, options)
     with ExitStack() as finished:
         if options.output:
             scratch = finished.enter_context(atomic_path(Path(options.output)))
             write = finished.enter_context(open(scratch, "wb")).write
+        if options.write_segments:
+            path = Path(options.write_segments)
+            scratch = finished.enter_context(atomic_path(path, sources=source.files[:1]))
+            words.write_segment = finished.enter_context(open(scratch, "wb")).write
         return audit("align", source, [*checks, _Count(words, options)], options, caller)
 
 
@@ -61,6 +79,8 @@ def _open(
     if len(options.files) == 2 and (is_saved or options.model is None):
         for_models = names_of(ModelRunOptions) - names_of(LossOptions) | {"model"}
         caller.refuse_typed(options, for_models, "saved scores", _USAGE)
+        hint = "Segments name their audio, so give that, and --model."
+        caller.refuse_typed(options, _SEGMENT_FLAGS, "saved scores", hint)
         if options.frame_ms is not None and not 0 < options.frame_ms < math.inf:
             raise InputError(f"--frame-ms is {options.frame_ms:g}", "Give a number above 0.")
         if form == "ctm" and options.frame_ms is None:
@@ -77,19 +97,34 @@ def _open(
     dataset = AlignedDataset(options, words)
     if form == "ctm" and dataset.has_images:
         raise InputError("CTM needs seconds, and images have none", "JSONL gives their pixels.")
+    if options.write_segments and dataset.has_images:
+        raise InputError("--write-segments cuts audio, and these are images", "Leave it out.")
     return dataset, manifest_checks()
 
 
 @dataclass
 class _Count(Check[Block]):
-    """Adds a note with the number of aligned samples to the report."""
+    """Adds notes on what was written to the report."""
 
     words: WordWriter
     options: AlignOptions
 
     def finish(self, samples: SampleStore) -> Iterator[Note]:
-        if not self.words.knows_words:
-            yield Note(NO_WORDS)
-        total = counted(self.words.samples, "sample")
-        place = self.options.output or "stdout"
-        yield Note(f"aligned {self.words.aligned:,} of {total}; the words went to {place}")
+        words, options = self.words, self.options
+        if not words.knows_words:
+            yield Note(
+                "the word boundaries are unknown, so each token is listed alone; for words, give a "
+                "--vocab with a space, a | or ▁ pieces"
+            )
+        total, place = counted(words.samples, "sample"), options.output or "stdout"
+        yield Note(f"aligned {words.aligned:,} of {total}; the words went to {place}")
+        if words.missing_words:
+            total = counted(words.words, "word")
+            yield Note(
+                f"{words.missing_words:,} of {total} could not be found: their confidence is 0"
+            )
+        if options.write_segments:
+            yield Note(
+                f"wrote {counted(words.segments, 'segment')} to {options.write_segments}, with "
+                f"{words.segment_seconds:,.0f} of the {words.seconds:,.0f} aligned seconds"
+            )

@@ -39,13 +39,14 @@ class Alignment:
         """Build an alignment from a path's (T,) states through the first T rows of `scores`."""
         path, tokens = with_blanks(label, blank)[states], 2 * np.arange(len(label)) + 1
         starts, ends = states.searchsorted(tokens), states.searchsorted(tokens, "right")
-        log_probs = _log_probs_of(path, scores[: len(path)], kind)
+        log_probs = log_probs_along(path, scores[: len(path)], kind)
         with np.errstate(over="ignore"):  # scores that are not normalized may be anything
             totals = np.bincount(states, np.exp(log_probs), 2 * len(label) + 1)[1::2]
             return cls(path, float(log_probs.sum()), starts, ends, totals / (ends - starts))
 
 
-def _log_probs_of(path: np.ndarray, scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
+def log_probs_along(path: np.ndarray, scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
+    """Return the float64 log-probability of each frame's class in `path`, given (T, V) scores."""
     chosen = widen(scores[np.arange(len(path)), path], np.float64)
     if kind != "logits":
         return np.log(chosen) if kind == "probs" else chosen

@@ -117,13 +117,13 @@ class Skipping(NamedTuple):
     In between, in a gap, it may pass over any number of frames and tokens. Prices are in nats.
 
     at:      the places, as int64 positions from 0 to L. Position i is just before token i.
-    opening: the price of each gap. It must be above 0.
+    opening: the price of leaving, for each place or for all. It must be above 0.
     frame:   in a gap, a frame scores as its best class less this price, or as the blank if higher.
     token:   the price of each token that is passed over. It must be above 0.
     """
 
     at: np.ndarray
-    opening: float
+    opening: np.ndarray | float
     frame: float
     token: float
 

@@ -10,32 +10,47 @@ from ctcaudit.util.wording import escape_controls
 _SPACES = re.compile(r"\s+")
 
 
-class Word(TypedDict):
-    """One word, in the frames [start_frame, end_frame). Seconds and pixels are given where known.
+class Place(TypedDict):
+    """The frames [start_frame, end_frame) of a sample. Seconds and pixels are given where known."""
+
+    start_frame: int
+    end_frame: int
+    start_seconds: NotRequired[float]
+    end_seconds: NotRequired[float]
+    start_pixel: NotRequired[int]
+    end_pixel: NotRequired[int]
+
+
+class Word(Place):
+    """One word, as the tokens spell it and as its `text` is written.
 
     Its confidence is the mean probability of its tokens over their frames.
     """
 
     word: str
-    start_seconds: NotRequired[float]
-    end_seconds: NotRequired[float]
-    start_pixel: NotRequired[int]
-    end_pixel: NotRequired[int]
-    start_frame: int
-    end_frame: int
+    text: str
     confidence: float
+
+
+class GapEntry(Place):
+    """Speech that the transcript lacks, with the model's greedy decoding of it."""
+
+    decoded: str
 
 
 class AlignedSample(TypedDict):
     """One sample. `words` is None if it has no alignment.
 
-    offset_seconds: for a segment, where it starts in its recording. Its words' times start there.
+    A segment has its `recording`, and the `offset_seconds` in it from which its words' times run.
     """
 
     id: str
     index: int
-    offset_seconds: NotRequired[float]
     words: list[Word] | None
+    gaps: NotRequired[list[GapEntry]]
+    recording: NotRequired[str]
+    offset_seconds: NotRequired[float]
+    channel: NotRequired[int]
 
 
 def jsonl(sample: AlignedSample) -> str:
@@ -44,18 +59,20 @@ def jsonl(sample: AlignedSample) -> str:
 
 
 def ctm(sample: AlignedSample) -> str:
-    """Format a sample as a line per word: id, channel, start, duration, word and confidence.
+    """Format a sample as a line per word: recording, channel, start, duration, word and confidence.
 
     >>> word = {"word": "hi", "start_seconds": 0.5, "end_seconds": 0.74, "confidence": 0.9}
     >>> ctm({"id": "clip 1", "index": 0, "words": [word]})
     'clip_1 1 0.500 0.240 hi 0.9000\\n'
     """
-    name, lines = _field(sample["id"]), []
+    name, lines = _field(sample.get("recording", sample["id"])), []
+    offset, channel = sample.get("offset_seconds", 0.0), sample.get("channel", 0) + 1
     if name.startswith((";;", "::")):  # a comment in CTM, and a command to a CI runner
         name = f"_{name}"
     for word in sample["words"] or ():
         start, end, text = word["start_seconds"], word["end_seconds"], _field(word["word"])
-        lines.append(f"{name} 1 {start:.3f} {end - start:.3f} {text} {word['confidence']:.4f}\n")
+        times = f"{offset + start:.3f} {end - start:.3f}"
+        lines.append(f"{name} {channel} {times} {text} {word['confidence']:.4f}\n")
     return "".join(lines)
 
 

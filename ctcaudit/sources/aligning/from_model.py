@@ -3,25 +3,29 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctcaudit.ctc.counting import min_frames
-from ctcaudit.ctc.devices import Notice, cpu_backend
+from ctcaudit.ctc.devices import Notice
 from ctcaudit.frame_rules import FrameRule
-from ctcaudit.inference.label_quality import separator_of
+from ctcaudit.inference.alignment import Aligner
 from ctcaudit.inference.runners.runner import Runner
 from ctcaudit.inference.samples import Sample, load_inputs, run_model
 from ctcaudit.labels import Labeler
+from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ModelRunOptions
 from ctcaudit.report.findings import Finding, group_by_code
-from ctcaudit.sources.aligning.words import Placed, WordWriter, align_label
+from ctcaudit.sources.aligning.words import Placed, WordWriter
 from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.sources.manifest.settings import Part
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
 from ctcaudit.sources.recognition.source import nan_output
 from ctcaudit.util.progress import Progress
+from ctcaudit.util.text import ENCODING_HINT, read_text
 
 
 class _Outcome(NamedTuple):
@@ -38,15 +42,13 @@ class _Aligner:
     """The function that workers run on a list of samples: load them, run the model, and align."""
 
     rule: FrameRule | None
-    threads: int | None
 
     def __call__(
         self, runner: Runner, labeler: Labeler, samples: list[Sample], notice: Notice
     ) -> list[_Outcome | Finding]:
         inputs = load_inputs(samples, runner.sample_rate, self.rule)
         results: list[Any] = run_model(runner, labeler, samples, inputs)
-        backend, blank = cpu_backend(self.threads, notice), labeler.blank
-        assert blank is not None
+        aligner, blank = Aligner(labeler), labeler.blank
         for n, (sample, output) in enumerate(zip(samples, results, strict=True)):
             if isinstance(output, Finding):
                 continue
@@ -57,9 +59,10 @@ class _Aligner:
             if is_nan or not is_valid or frames < min_frames(label):
                 results[n] = _Outcome(frames, is_nan=is_nan)
                 continue
-            found = align_label(logits, "logits", label, blank, separator_of(labeler), backend)
-            placed = Placed(found, scale, sample.segment and sample.segment[0]) if found else None
-            results[n] = _Outcome(frames, placed, has_no_path=found is None)
+            path = aligner.path(
+                logits, "logits", label, sample.text, sample.kind == "audio", notice
+            )
+            results[n] = _Outcome(frames, path and Placed(path, scale), has_no_path=path is None)
         return results
 
 
@@ -69,12 +72,15 @@ class AlignedDataset:
     def __init__(self, options: AlignOptions, words: WordWriter) -> None:
         assert options.model is not None
         running = options.as_group(ModelRunOptions, input=options.input)
-        self._opened = ModelDataset(list(options.files), options.model, running)
-        self._aligner, self._words = _Aligner(self._opened.rule, options.threads), words
-        self.files, self.notes = self._opened.files, self._opened.notes
+        given, files = _dataset(options)
+        self._opened = ModelDataset(given, options.model, running)
+        parts = self._opened.dataset.parts
+        parts[:] = [_adapted(part, options.files[1] if files else None) for part in parts]
+        self._aligner, self._words = _Aligner(self._opened.rule), words
+        self.files, self.notes = [*files, *self._opened.files], self._opened.notes
         self.settings = self._opened.settings
         self.summary: dict[str, Any] = {}
-        self.has_images = any(part.settings.kind == "image" for part in self._opened.dataset.parts)
+        self.has_images = any(part.settings.kind == "image" for part in parts)
 
     def blocks(self, progress: Progress) -> Iterator[ManifestBlock]:
         """Align each block, write its words, and yield it."""
@@ -92,6 +98,23 @@ class AlignedDataset:
                     elif result.has_no_path:
                         message = "the model gives every path of its label probability 0"
                         faults.append((row, Finding("zero-probability", message)))
-                self._words.add(block, range(len(block)), placed)
+                faults += self._words.add(block, range(len(block)), placed)
                 yield replace(block, frames=frames, faults=[*block.faults, *group_by_code(faults)])
         self.summary = dict(self._opened.dataset.summary)
+
+
+def _dataset(options: AlignOptions) -> tuple[list[Any], list[Path]]:
+    """Return the manifests, or else one row for an audio file and a text file, and those files."""
+    if len(options.files) != 2 or not options.files[0].lower().endswith(AUDIO_SUFFIXES):
+        return list(options.files), []
+    audio, transcript = map(Path, options.files)
+    text, _ = read_text(transcript, options.encoding, ENCODING_HINT)
+    return [{"audio": str(audio), "text": text}], [transcript, audio]
+
+
+def _adapted(part: Part, name: str | None) -> Part:
+    """Make a line break in a recording's transcript count as a space, and give the part a name."""
+    settings, labeler = part.settings, part.settings.labeler
+    if settings.kind == "audio":
+        labeler = replace(labeler, steps=("strip", "collapse-spaces", *labeler.steps))
+    return part._replace(settings=replace(settings, labeler=labeler, file=name or settings.file))

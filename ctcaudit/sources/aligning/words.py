@@ -1,101 +1,151 @@
-"""Turn the best path of a label's tokens into the positions of its words."""
+"""Write the words of aligned samples, and the segments that their recordings are cut into."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from ctcaudit.ctc.alignment import Alignment, best_path
-from ctcaudit.ctc.batch import AligningBackend, ScoreKind
-from ctcaudit.ctc.spans import WordBreaks, forgiving_ends
-from ctcaudit.inference.label_quality import FrameScale, as_text, separator_of, word_breaks
-from ctcaudit.labels import Labeler
-from ctcaudit.labels.plain import Bytes, Chars
-from ctcaudit.report.writers.words import AlignedSample, Word
+from ctcaudit.errors import InputError
+from ctcaudit.inference.alignment import Aligner, FramePath, Gap, PlacedWord
+from ctcaudit.inference.label_quality import FrameScale
+from ctcaudit.inference.segments import Segment, cut_segments
+from ctcaudit.labels.plain import Chars
+from ctcaudit.report.findings import Finding
+from ctcaudit.report.writers.json_text import one_line
+from ctcaudit.report.writers.words import AlignedSample, GapEntry, Place, Word
 from ctcaudit.sources.block import Block
+from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.util.wording import counted, quoted
 
-NO_WORDS = (
-    "the word boundaries are unknown, so each token is listed alone; for words, give a --vocab "
-    "with a space, a | or ▁ pieces"
-)
+_EDGE_FRAMES = 2  # that a model's convolutions may lose at the ends of a segment
 
 
-@dataclass(frozen=True)
-class Placed:
-    """A sample's alignment, and the scale from its frames to seconds or pixels, if known."""
+class Placed(NamedTuple):
+    """A sample's best path, and the scale from its frames to seconds or pixels, if known."""
 
-    alignment: Alignment
+    path: FramePath
     scale: FrameScale | None
-    offset_seconds: float | None = None
-
-
-def align_label(
-    scores: np.ndarray,
-    kind: ScoreKind,
-    label: np.ndarray,
-    blank: int,
-    separator: int | None,
-    backend: AligningBackend,
-) -> Alignment | None:
-    """Return the best alignment of `label` to (T, V) native float scores, or None if it has none.
-
-    Some models open or close with a separator that labels lack. It counts as a blank there, so
-    that the first or last word is not stretched over it.
-    """
-    with np.errstate(divide="ignore", invalid="ignore"):
-        logs = np.log(scores, dtype=np.float64) if kind == "probs" else scores
-        states = best_path(forgiving_ends(logs, blank, separator), label, blank, backend)
-        return None if states is None else Alignment.along(states, scores, label, blank, kind)
 
 
 class WordWriter:
-    """Passes each sample's words to `write`, in order, and counts the samples."""
+    """Passes each sample's words to `write`, in order, and counts what it wrote.
 
-    def __init__(self, write: Callable[[AlignedSample], object]) -> None:
-        self._write = write
-        self.samples = self.aligned = 0
+    Set `write_segment` to also get a line of JSON for each segment of at most `max_seconds`.
+    """
+
+    def __init__(self, write: Callable[[AlignedSample], object], max_seconds: float) -> None:
+        self._write, self._max_seconds = write, max_seconds
+        self.write_segment: Callable[[bytes], object] | None = None
+        self.samples = self.aligned = self.words = self.missing_words = self.segments = 0
+        self.seconds = self.segment_seconds = 0.0
         self.knows_words = True
 
-    def add(self, block: Block, rows: Sequence[int], placed: Sequence[Placed | None]) -> None:
-        """Write the samples in `rows` of `block`, given their alignments."""
-        breaks, names = _breaks(block.labeler), block.places.names
-        self.knows_words &= breaks is not None
+    def add(
+        self, block: Block, rows: Sequence[int], placed: Sequence[Placed | None]
+    ) -> list[tuple[int, Finding]]:
+        """Write the samples in `rows` of `block`, and return a finding for each that has gaps."""
+        labeler, names, findings = block.labeler, block.places.names, []
+        aligner = Aligner(labeler)
+        self.knows_words &= aligner.knows_words
         for row, found in zip(rows, placed, strict=True):
             name = None if names is None else names[row].as_py()
             sample = AlignedSample(id=name or str(self.samples), index=self.samples, words=None)
             if found:
-                sample["words"] = list(_words(block, row, found, breaks))
-                if found.offset_seconds is not None:
-                    sample["offset_seconds"] = found.offset_seconds
+                ids, text = block.labels.row_ids(row), found.path.text
+                # As written, a character that the vocabulary lacks is still itself, and not <unk>.
+                tokens = block.labels.tokens(row) if isinstance(labeler.tokenizer, Chars) else None
+                words, gaps = aligner.words(found.path, ids, tokens)
+                sample["words"] = [_word_entry(word, text, found.scale) for word in words]
+                self.words += len(words)
+                self.missing_words += sum(not word.confidence for word in words)
+                if isinstance(block, ManifestBlock) and found.scale:
+                    _add_recording(sample, block, row)
+                    if self.write_segment:
+                        cut = cut_segments(words, gaps, text, found.scale, self._max_seconds)
+                        self._add_segments(block, row, list(cut), found.scale)
+                if gaps:
+                    sample["gaps"] = [_gap_entry(gap, found.scale) for gap in gaps]
+                    findings.append((row, _untranscribed(sample)))
             self._write(sample)
             self.samples, self.aligned = self.samples + 1, self.aligned + bool(found)
+        return findings
+
+    def _add_segments(
+        self, block: ManifestBlock, row: int, segments: list[Segment], scale: FrameScale
+    ) -> None:
+        """Write those of a sample's segments that have enough frames for their labels."""
+        assert self.write_segment
+        path, channel = block.stored_media(row), block.cell("channel", row)
+        if not isinstance(path, str):
+            raise InputError(
+                f"{block.places.file}: --write-segments must name each recording's file, but "
+                "this audio is stored inside the dataset or an archive",
+                "Extract the audio files first.",
+            )
+        offset = (block.segment(row) or (0.0,))[0]
+        labels = block.labeler.encode([segment.text for segment in segments])
+        self.seconds += scale.size
+        for segment, needed in zip(segments, labels.lengths + labels.repeats, strict=True):
+            # Rounded inwards, so that segments stay apart and within the file.
+            start = math.ceil(round(1000 * (offset + segment.start), 6))
+            duration = (math.floor(round(1000 * (offset + segment.end), 6)) - start) / 1000
+            if 0 < needed <= duration / scale.step - _EDGE_FRAMES:
+                entry = {
+                    "audio_filepath": os.path.abspath(path),
+                    **({} if channel is None else {"channel": channel}),
+                    "offset": start / 1000,
+                    "duration": duration,
+                    "text": segment.text,
+                    "confidence": round(segment.confidence, 4),
+                }
+                self.write_segment(f"{one_line(entry)}\n".encode())
+                self.segments += 1
+                self.segment_seconds += duration
 
 
-def _breaks(labeler: Labeler) -> WordBreaks | None:
-    if isinstance(labeler.tokenizer, Bytes) and labeler.vocabulary is None:
-        return WordBreaks(ord(" "))
-    breaks = word_breaks(labeler, separator_of(labeler))
-    return breaks if breaks.separator is not None or breaks.openers else None
+def _add_recording(sample: AlignedSample, block: ManifestBlock, row: int) -> None:
+    """Add the recording, channel and offset of a sample that is only part of its file."""
+    if segment := block.segment(row):
+        name = block.cell("recording", row) or block.cell("audio", row)
+        sample["recording"], sample["offset_seconds"] = str(name or sample["id"]), segment[0]
+    if isinstance(channel := block.cell("channel", row), int):
+        sample["channel"] = channel
 
 
-def _words(block: Block, row: int, placed: Placed, breaks: WordBreaks | None) -> Iterator[Word]:
-    labeler, ids, found = block.labeler, block.labels.row_ids(row), placed.alignment
-    # As written, a character that the vocabulary lacks is still itself, and not <unk>.
-    written = block.labels.tokens(row) if isinstance(labeler.tokenizer, Chars) else None
-    frames = found.ends - found.starts
-    for positions in (breaks or WordBreaks(alone=set(ids.tolist()))).words(ids.tolist()):
-        tokens = slice(positions.start, positions.stop)
-        text = "".join(written[tokens]) if written else as_text(ids[tokens], labeler)
-        if not text.strip():
-            continue
-        start, end = int(found.starts[tokens][0]), int(found.ends[tokens][-1])
-        confidence = round(float(np.average(found.confidences[tokens], weights=frames[tokens])), 4)
-        word = Word(word=text, start_frame=start, end_frame=end, confidence=confidence)
-        if scale := placed.scale:
-            first, last = min(start * scale.step, scale.size), min(end * scale.step, scale.size)
-            if scale.in_pixels:
-                word["start_pixel"], word["end_pixel"] = math.floor(first), math.ceil(last)
-            else:
-                word["start_seconds"], word["end_seconds"] = round(first, 3), round(last, 3)
-        yield word
+def _place(start: int, end: int, scale: FrameScale | None) -> Place:
+    place = Place(start_frame=start, end_frame=end)
+    if scale:
+        first, last = min(start * scale.step, scale.size), min(end * scale.step, scale.size)
+        if scale.in_pixels:
+            place["start_pixel"], place["end_pixel"] = math.floor(first), math.ceil(last)
+        else:
+            place["start_seconds"], place["end_seconds"] = round(first, 3), round(last, 3)
+    return place
+
+
+def _word_entry(word: PlacedWord, text: str, scale: FrameScale | None) -> Word:
+    return {
+        "word": word.spelling,
+        "text": text[word.first : word.last],
+        **_place(word.start, word.end, scale),
+        "confidence": round(word.confidence, 4),
+    }
+
+
+def _gap_entry(gap: Gap, scale: FrameScale | None) -> GapEntry:
+    return {"decoded": gap.reading, **_place(gap.start, gap.end, scale)}
+
+
+def _untranscribed(sample: AlignedSample) -> Finding:
+    """Return the finding for a sample's gaps. Its times run from the start of the recording."""
+    gaps, offset, parts = sample["gaps"], sample.get("offset_seconds", 0.0), []
+    for gap in gaps:
+        place = f"in frames {gap['start_frame']} to {gap['end_frame']}"
+        if "start_seconds" in gap:
+            place = (
+                f"from {offset + gap['start_seconds']:.2f} to {offset + gap['end_seconds']:.2f} s"
+            )
+        parts.append(f"{place} the model reads {quoted(gap['decoded'], 40)}")
+    stretches = counted(len(gaps), "stretch", "stretches")
+    message = f"has {stretches} of speech that the transcript lacks: {'; '.join(parts)}"
+    return Finding("untranscribed-input", message, details={"gaps": gaps})

@@ -113,7 +113,8 @@ def test_a_model_hears_the_segments_of_a_recording(work, cluster):
     assert set(re.findall(r"error\[(\S+)\]", result.stderr)) == {"missing-media", "too-few-frames"}
     if not cluster:
         ctm = run_cli("align", "m.csv", *HEAR, "--format", "ctm", cwd=work).stdout
-        assert ctm.startswith("part_0 1 0.010 0.080 bad ")
+        assert ctm.startswith("talk.wav 1 0.010 0.080 bad ")
+        assert f"talk.wav 1 {edges[2] + 0.01:.3f} 0.080 age " in ctm
 
 
 def test_a_recording_too_long_for_one_pass(work):
@@ -157,6 +158,9 @@ def test_a_model_that_fails_on_one_line_aligns_the_others(work):
         ([*SAVED, "-o", "words.html"], "neither .jsonl nor .ctm"),
         ([*SAVED, "-o", "texts.txt", "--format", "jsonl"], "is an input"),
         ([*SAVED, "-o", "words.jsonl", "--lengths", "40,40"], "input length"),
+        ([*SAVED, "--write-segments", "s.jsonl"], "does not apply to saved scores"),
+        (["texts.txt", *HEAR, "--max-seconds", "5"], "Give --write-segments"),
+        (["texts.txt", *HEAR, "--write-segments", "s.jsonl", "--max-seconds", "0"], "above 0"),
         (["texts.txt", *HEAR, "--layout", "TNV"], "--layout does not apply to a manifest"),
     ],
 )

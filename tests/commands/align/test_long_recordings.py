@@ -1,0 +1,175 @@
+"""`ctcaudit align` where the transcript and the speech differ, and the segments that it cuts."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.commands.score import toy_models as toy
+from tests.support import run_cli
+
+HEAR = "--model", f"{toy.__name__}:hear", "--vocab", "vocab.json"
+CLEANED = "--normalize", "lower", "--unknown", "drop"
+PAUSE = "-"  # in what is spoken: the blank, for three frames of 10 ms
+
+
+@pytest.fixture
+def work(tmp_path):
+    tokens = ["<blank>", *toy.TOKENS[1:]]
+    (tmp_path / "vocab.json").write_text(json.dumps({t: id for id, t in enumerate(tokens)}))
+    return tmp_path
+
+
+def align(folder, spoken, transcript, *flags):
+    """Return the one sample, and the report."""
+    soundfile.write(folder / "talk.wav", toy.wave(spoken), 16000, "FLOAT")
+    (folder / "talk.txt").write_text(transcript, "utf-8")
+    result = run_cli("align", "talk.wav", "talk.txt", *HEAR, *flags, cwd=folder)
+    assert result.code == 0, result.stderr
+    return json.loads(result.stdout), " ".join(result.stderr.split())
+
+
+def heard(spoken, place):
+    """Return what is spoken at a word's or a gap's place."""
+    return spoken[place["start_frame"] // 3 : place["end_frame"] // 3]
+
+
+def positions(sample):
+    return [word["start_frame"] // 3 for word in sample["words"] if word["confidence"] > 0.9]
+
+
+def segments_of(folder):
+    return [json.loads(line) for line in (folder / "s.jsonl").read_text("utf-8").splitlines()]
+
+
+def test_speech_that_the_transcript_lacks_is_skipped_and_reported(work):
+    spoken = "faded badge bad cafe add a feed egg age dabbed"
+    sample, report = align(work, spoken, "bad cafe egg age")
+    assert positions(sample) == [12, 16, 32, 36]
+    gaps = ["faded badge", "add a feed", "dabbed"]
+    assert [heard(spoken, gap) for gap in sample["gaps"]] == gaps
+    assert [gap["decoded"] for gap in sample["gaps"]] == gaps
+    assert "warning[untranscribed-input]" in report
+    assert "from 0.64 to 0.93 s the model reads 'add a feed'" in report
+
+
+def test_silence_is_no_gap(work):
+    sample, report = align(work, f"{PAUSE * 500}bad {PAUSE * 900}egg {PAUSE * 300}", "bad egg")
+    assert (positions(sample), "gaps" in sample) == ([500, 1404], False)
+    assert "untranscribed" not in report
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_words_that_were_never_spoken_do_not_move_their_neighbours(work, place):
+    words = ["bad", "egg", "age"]
+    words[place:place] = ["faced", "deed", "cab"]
+    sample, report = align(work, "bad egg age" + PAUSE * 9, " ".join(words))
+    assert (positions(sample), "gaps" in sample) == ([0, 4, 8], False)
+    assert [word["confidence"] for word in sample["words"][place : place + 3]] == [0, 0, 0]
+    assert "3 of 6 words could not be found" in report
+
+
+def test_a_gap_that_starts_or_ends_like_a_line_does_not_take_its_word(work):
+    sample, _ = align(work, "bad egg a faded egg a cafe", "bad egg\na cafe")
+    assert positions(sample) == [0, 4, 20, 22]
+
+
+def test_one_wrong_word_takes_the_speech_at_its_place(work):
+    spoken = "bad feedage egg"
+    sample, _ = align(work, spoken, "bad cabbcab egg")
+    wrong = sample["words"][1]
+    assert (heard(spoken, wrong), wrong["confidence"], "gaps" in sample) == ("feedage", 0, False)
+
+
+@pytest.mark.parametrize("unknown", ["drop", "unk"])
+def test_words_keep_their_written_form_and_numbers_take_their_speech(work, unknown):
+    if unknown == "unk":  # as the last class, which the toy would take for a space
+        tokens = ["<blank>", *"abcdef", "<unk>", " "]
+        (work / "vocab.json").write_text(json.dumps({t: id for id, t in enumerate(tokens)}))
+    spoken = "bad faded bee cafe dab deaf face"
+    transcript = "« Bad, 42 cafe —\n— 3dab… $5 Face! »\n"
+    sample, _ = align(work, spoken.replace("dab", "fee dab"), transcript, *CLEANED[:3], unknown)
+    assert [word["text"] for word in sample["words"]] == [
+        *("« Bad,", "42", "cafe —", "— 3dab…", "$5", "Face! »")
+    ]
+    assert [heard(spoken.replace("dab", "fee dab"), word) for word in sample["words"]] == [
+        *("bad", "faded bee", "cafe", "fee dab", "deaf", "face")
+    ]
+    assert "gaps" not in sample and min(word["confidence"] for word in sample["words"]) > 0.9
+
+
+def test_a_number_does_not_hide_a_long_gap(work):
+    sample, _ = align(work, "bad " + "faded " * 9 + "egg", "bad 7 egg", *CLEANED)
+    assert len(sample["gaps"]) == 1 and sample["words"][1]["confidence"] == 0
+
+
+def test_an_unsure_model_keeps_every_word_of_a_complete_transcript(work):
+    """The blank leads each token by 3 nats, so a fixed low price would skip them all."""
+    rng, text = np.random.default_rng(0), " ".join(["bad cafe egg faded"] * 5)
+    ids = [toy.TOKENS.index(token) for token in text]
+    scores = rng.normal(0, 0.1, (3 * len(text), len(toy.TOKENS))) - 8
+    scores[:, 0] = 0
+    scores[np.arange(len(ids)) * 3 + 1, ids] = -3
+    scores[1::30, :] = rng.normal(0, 0.1, scores[1::30].shape)  # and it guesses at some
+    np.save(work / "scores.npy", scores)
+    (work / "t.txt").write_text(text)
+    sample = json.loads(run_cli("align", "scores.npy", "t.txt", *HEAR[2:], cwd=work).stdout)
+    assert "gaps" not in sample and all(word["confidence"] for word in sample["words"])
+
+
+def test_saved_scores_take_a_transcript_of_several_lines(work):
+    np.save(work / "scores.npy", toy.logits(toy.levels("bad egg faded cafe a bee")))
+    (work / "t.txt").write_text("Bad egg.\r\n\r\nA bee!\r\n")
+    result = run_cli("align", "scores.npy", "t.txt", *HEAR[2:], *CLEANED, cwd=work)
+    sample = json.loads(result.stdout)
+    assert [word["text"] for word in sample["words"]] == ["Bad", "egg.", "A", "bee!"]
+    assert positions(sample) == [0, 4, 19, 21] and "in frames 25 to 54" in result.stderr
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_segments_hold_just_the_speech_of_their_text(work, seed):
+    rng, spoken, lines, kept = np.random.default_rng(seed), "", [], []
+    for _ in range(25):
+        words = ["".join(rng.choice(list("abcdefg"), 5)) for _ in range(rng.integers(3, 15))]
+        fate = rng.choice(["both", "spoken", "written"], p=[0.7, 0.2, 0.1])
+        if fate != "written":
+            spoken += "".join(f"{word} {PAUSE * rng.integers(1, 12)}" for word in words)
+        if fate != "spoken":
+            lines.append(" ".join(words).capitalize() + ".")
+        kept += lines[-1].split() if fate == "both" else []
+    wave = np.concatenate([np.full(16000, toy.LEVELS[3]), toy.wave(spoken)])
+    soundfile.write(work / "talk.wav", wave, 16000, "FLOAT")
+    row = {"audio_filepath": "talk.wav", "offset": 1, "text": "\n".join(lines)}
+    (work / "m.jsonl").write_text(json.dumps(row))
+    flags = "--write-segments", "s.jsonl", "--max-seconds", 2.5
+    assert run_cli("align", "m.jsonl", *HEAR, *CLEANED, *flags, cwd=work).code == 0
+
+    segments = segments_of(work)
+    assert " ".join(segment["text"] for segment in segments) == " ".join(kept)
+    for segment in segments:
+        start, duration = segment["offset"], segment["duration"]
+        classes = toy.logits(wave[round(16000 * start) :][80 : round(16000 * duration) : 160])
+        read = re.sub(r"(.)\1+", r"\1", "".join(toy.TOKENS[id] for id in classes.argmax(axis=1)))
+        assert read.replace("-", "").strip() == segment["text"].lower().rstrip(".")
+        assert duration <= 2.5 and "." not in segment["text"][:-1]
+    checked = run_cli("check", "s.jsonl", "--frame-ms", 10, *HEAR[2:], *CLEANED, cwd=work)
+    assert checked.code == 0 and f"{len(segments)} samples" in checked.stdout
+
+
+def test_a_long_line_is_cut_after_a_sentence_and_wrapped_prose_is_not_cut_at_its_line_ends(work):
+    spoken = f"bad egg {PAUSE * 10}a {PAUSE * 20}cafe faded {PAUSE * 10}beef{PAUSE * 5}"
+    flags = *CLEANED, "--write-segments", "s.jsonl", "--max-seconds", 1.5
+    align(work, spoken, "Bad egg. A cafe\nfaded. Beef.", *flags)
+    assert [each["text"] for each in segments_of(work)] == ["Bad egg.", "A cafe faded.", "Beef."]
+    align(work, "bad egg a cafe" + PAUSE, "bad egg\na cafe", *flags)
+    assert [each["text"] for each in segments_of(work)] == ["bad egg", "a cafe"]
+
+
+def test_segments_never_replace_the_transcript(work):
+    align(work, "bad egg", "bad egg")
+    result = run_cli(
+        "align", "talk.wav", "talk.txt", *HEAR, "--write-segments", "talk.txt", cwd=work
+    )
+    assert (result.code, (work / "talk.txt").read_text()) == (2, "bad egg")
