@@ -3,7 +3,7 @@
     python examples/train_crnn.py
 
 One line is squeezed until its label no longer fits. It turns the weights to NaN under torch's
-loss; the guard names it, and training goes on. Without it, the two losses follow one curve.
+loss; the drop-in names it, and training goes on. Without it, the two losses follow one curve.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def random_lines(count: int, seed: int) -> list[Line]:
     return [render(f"line-{number:04}", text, rng) for number, text in enumerate(texts)]
 
 
-def train(lines: list[Line], steps: int, guarded: bool) -> tuple[Crnn, list[float]]:
+def train(lines: list[Line], steps: int, with_drop_in: bool) -> tuple[Crnn, list[float]]:
     torch.manual_seed(0)
     model, curve = Crnn(), []
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
@@ -70,7 +70,7 @@ def train(lines: list[Line], steps: int, guarded: bool) -> tuple[Crnn, list[floa
         targets = torch.tensor([int(digit) + 1 for line in batch for digit in line.text])
         frames = [len(line.pixels) // STRIDE for line in batch]
         arguments = model(batch), targets, frames, [len(line.text) for line in batch]
-        if guarded:
+        if with_drop_in:
             ids = [line.id for line in batch]
             loss = ctcaudit.torch.ctc_loss(*arguments, on_infinite="zero", ids=ids)
         else:
@@ -101,13 +101,13 @@ def main(steps: int) -> dict[str, tuple[list[float], float, bool]]:
     planted[500] = render("line-0500", "4477", random.Random(3), squeezed_to=20)  # needs 6, has 5
 
     runs = {}
-    for name, lines, guarded in [
+    for name, lines, with_drop_in in [
         ("narrow line, torch", planted, False),
         ("narrow line, ctcaudit", planted, True),
         ("clean, torch", clean, False),
         ("clean, ctcaudit", clean, True),
     ]:
-        model, curve = train(lines, steps, guarded)
+        model, curve = train(lines, steps, with_drop_in)
         finite = all(weights.isfinite().all() for weights in model.parameters())
         runs[name] = curve, accuracy(model, unseen), finite
 
