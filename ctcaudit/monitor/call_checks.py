@@ -1,12 +1,14 @@
 """Run the batch checks on the loss calls of one training loop."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ctcaudit.checks.check import Note
+from ctcaudit.checks.check import Conclusion, Note
 from ctcaudit.checks.excerpts import label_excerpt
+from ctcaudit.checks.label_mismatch import LabelMismatchCheck
 from ctcaudit.checks.label_order import LabelOrderCheck
 from ctcaudit.checks.suites import batch_checks
 from ctcaudit.ctc.batch import on_host
@@ -23,6 +25,7 @@ from ctcaudit.sources.block import Block, Places, Scores
 # Rounding alone takes a loss a little below 0. Under this, the scores are not log-probabilities.
 LEAST_ORDINARY_LOSS = -0.01
 SCORE_CODES = ("nan-scores", "zero-probability", "unnormalized-scores")
+_COMPARED_SAMPLES = 8
 _NO_SCORES_HINT = "Its scores are gone. To be told where they go wrong, give on_infinite='raise'."
 
 
@@ -31,10 +34,13 @@ class CallChecks:
 
     unnormalized: the first finding of scores that do not sum to 1 but gave a positive loss. Some
                   users intend that, so it is an error only if they sum to 1 over another axis.
+    mismatches:   the `labels-mismatch` that holds now for each output layer, by its classes.
     """
 
     def __init__(self) -> None:
         self.unnormalized: Finding | None = None
+        self.mismatches: dict[int, list[Conclusion]] = {}
+        self._recent: dict[int, list[Block]] = {}
         self._checks = batch_checks(is_trained=False)
         self._first_sites: dict[tuple[str, str], Site | None] = {}
 
@@ -44,6 +50,8 @@ class CallChecks:
         if call.scores is None:
             faults = group_by_code(_findings_from_losses(call, losses))
             block = replace(block, faults=[*block.faults, *faults])
+        if call.score_sample and not call.is_deferred:
+            self._compare_readings(call, block)
         found: dict[tuple[int, str], Finding] = {}
         for group in check_block(block, self._checks):
             ranks = np.zeros(len(group.rows)) if group.rank is None else np.nan_to_num(group.rank)
@@ -59,6 +67,20 @@ class CallChecks:
                 self.unnormalized = replace(unnormalized[0], index=None)
         return [_with_label(each, block, call) for each in findings]
 
+    def _compare_readings(self, call: LossCall, block: Block) -> None:
+        """Test only an output layer's latest samples for a mismatch, since the model changes."""
+        assert call.score_sample
+        readings, classes = call.score_sample.readings(call.batch), call.batch.classes
+        recent = self._recent.setdefault(classes, [])
+        recent.append(replace(block, scores=None, faults=(), readings=readings))
+        counts = [sum(each is not None for each in one.readings or ()) for one in recent]
+        if sum(counts[1:]) >= _COMPARED_SAMPLES or len(recent) > _COMPARED_SAMPLES:
+            del recent[0]
+        check = LabelMismatchCheck(needs_cause=True)
+        for each in recent:
+            check_block(each, [check])
+        self.mismatches[classes] = list(check.finish(SampleStore()))
+
     def of_run(
         self, call: LossCall, is_learning: bool, deleted_ids: set[int]
     ) -> list[Finding | Note]:
@@ -67,6 +89,7 @@ class CallChecks:
         `deleted_ids` are the ids that stand inside the dataset's labels, but never reach a loss.
         """
         found: list[Any] = [_deleted_id(id) for id in sorted(deleted_ids)]
+        found += chain(*self.mismatches.values())
         for check in self._checks:
             if isinstance(check, LabelOrderCheck):
                 check.calls = call.number if is_learning else 0

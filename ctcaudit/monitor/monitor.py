@@ -270,9 +270,11 @@ class Monitor:
             update.counts["faulty calls"] = int(bool(errors))
             update.ids = dict.fromkeys(str(each.id) for each in errors if call.ids)
             self.record(update)
+            if self.tracker and any(self._checks.mismatches.values()):  # does it last to the end?
+                self._next_sampling = min(self._next_sampling, self.calls + self.calls // 100 + 1)
         cut_off = [each for each in found if each.code == "padding-suspect"]
         for each in [*cut_off, *conclusions, self._checks.unnormalized]:
-            if isinstance(each, Finding):
+            if isinstance(each, Finding) and each.code != "labels-mismatch":
                 message = f"{describe([each])}\nhint: {each.hint}\nThis is said only once."
                 self.warn(message, once=(each.code, each.subject), site=given_site)
         return errors

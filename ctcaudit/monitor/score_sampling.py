@@ -9,6 +9,7 @@ from ctcaudit.ctc.batch import Array, Batch, ScoreKind, computing_type, widen
 from ctcaudit.ctc.devices import compute
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.ctc.validation import ValidatedBatch
+from ctcaudit.inference.agreement import Reading, read_greedily
 from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses, compute_control_losses
 
 _MOST_CELLS = 1 << 20  # unless one sample has more
@@ -46,6 +47,13 @@ class ScoreSample:
         return compute_control_losses(
             validated.batch(widened(self._few), self._kind), compute_losses
         )
+
+    def readings(self, validated: ValidatedBatch) -> list[Reading | None]:
+        """Return the greedy decoding of each of the first samples, and None for the others."""
+        pairs = zip(widened(self._few), validated.safe_frames.tolist(), strict=False)
+        are_probs = self._kind == "probs"
+        found = [read_greedily(rows[:frames], validated.blank, are_probs) for rows, frames in pairs]
+        return found + [None] * (len(validated.frames) - len(found))
 
 
 def widened(scores: np.ndarray) -> np.ndarray:

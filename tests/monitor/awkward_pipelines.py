@@ -46,6 +46,12 @@ LABELS = {
     "start and end": lambda text, other: (characters(text), [200, *characters(text), 201]),
     "shifted ids": lambda text, other: ([n - 1 for n in characters(text)], characters(text)),
     "characters": lambda text, other: (text, characters(text)),
+    "case folded": lambda text, other: (text.title(), characters(text)),
+    "reversed": lambda text, other: (text, characters(text)[::-1]),
+    "reversed ids": lambda text, other: (characters(text), characters(text)[::-1]),
+    "truncated ids": lambda text, other: (characters(text), characters(text)[:5]),
+    "spaces deleted": lambda text, other: (characters(text), characters(text.replace(" ", ""))),
+    "spaces dropped": lambda text, other: (text, characters(text.replace(" ", ""))),
     "words": lambda text, other: (text, words(text)),
     "subwords": lambda text, other: (text, subwords(text)),
     "looked up": lambda text, other: (None, characters(text)),
@@ -125,7 +131,9 @@ def survey(rows):
     """Count the outcomes of the pipelines with the seeds 0, 1, ..., until `rows` is reached."""
     total, seeds = Counter(), count()
     while total.total() < rows:
-        total += outcomes(next(seeds))
+        total += (found := outcomes(seed := next(seeds)))
+        if found["wrong index"] or found["wrong candidates"]:
+            print(f"seed {seed}: {dict(found)}")
     return total
 
 

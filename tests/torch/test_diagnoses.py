@@ -161,3 +161,21 @@ def test_a_new_model_with_thousands_of_classes_in_bfloat16_is_normalized(classes
     with warnings.catch_warnings(action="error"), watch() as watcher:
         F.ctc_loss(scores, LABELS, FULL, FIVES)
     assert "unnormalized" not in str(watcher.report().notes)
+
+
+@pytest.mark.parametrize(
+    ("labels", "causes"),
+    [(LABELS + 1, ["shifted-ids"]), (LABELS.roll(1, 0), ["shifted-rows"]), (LABELS * 7 % 19, [])],
+    ids=["shifted ids", "another order", "no known cause"],
+)
+def test_a_mismatch_is_reported_only_with_a_cause_that_holds_at_the_end(labels, causes):
+    def reported():
+        return [each.details["cause"] for each in watcher.report().findings]
+
+    with watch() as watcher, warnings.catch_warnings(action="error"):
+        for _ in range(7):
+            F.ctc_loss(spelling(LABELS), labels, FULL, FIVES)
+        assert reported() == causes
+        for _ in range(2):  # the model has learnt these labels
+            F.ctc_loss(spelling(labels), labels, FULL, FIVES)
+        assert reported() == []
