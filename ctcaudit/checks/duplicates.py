@@ -1,5 +1,6 @@
-"""Flag rows that have the same id as an earlier row."""
+"""Flag rows that have the same id or the same input as an earlier row."""
 
+import os
 from collections.abc import Iterator
 from functools import cache
 
@@ -7,12 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.checks.check import Check
-from ctcaudit.checks.repeats import RepeatFinder
+from ctcaudit.checks.check import Check, Conclusion, SummaryEntry
+from ctcaudit.checks.repeats import RepeatFinder, hash_keys, mix
+from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
+from ctcaudit.media.stored import ByteRange, is_remote
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.samples import SampleStore
-from ctcaudit.sources.manifest.block import ManifestBlock
+from ctcaudit.report.spool import Spool
+from ctcaudit.sources.manifest.block import ManifestBlock, stated
+from ctcaudit.sources.manifest.paths import absolute_paths
+from ctcaudit.toolkits.inputs import MEDIA_FAULTS, MediaFiles
 from ctcaudit.util.columns import one_array
+
+# With the path and the stretch of time, these columns say what a row's input is.
+_NUMBER_COLUMNS = ("channel", "crop_x", "crop_y", "crop_width", "crop_height")
+_TEXT_COLUMNS = ("baseline", "polygon")
 
 
 class DuplicateIdCheck(Check[ManifestBlock]):
@@ -36,19 +46,116 @@ class DuplicateIdCheck(Check[ManifestBlock]):
         """Flag every sample whose id an earlier sample has."""
         repeats, firsts = self._finder.find(self._ids(samples))
         for _, part in samples.by_block(repeats):
-            yield _flag("duplicate-id", "has the same id as", repeats[part], firsts[part], samples)
+            yield _flag(
+                "duplicate-id", "has the same id as {}", repeats[part], firsts[part], samples
+            )
 
     def _ids(self, samples: SampleStore) -> Iterator[tuple[int, pa.Array]]:
         for has_id, (start, block) in zip(self._has_id, samples.blocks(), strict=True):
             if has_id is not False:
                 ids = block.table["id"]
-                yield start, one_array(ids if has_id is True else pc.if_else(has_id, ids, None))
+                ids = ids if has_id is True else pc.if_else(has_id, ids, None)
+                yield start, one_array(ids).cast(pa.large_string())
+
+
+class DuplicateInputCheck(Check[ManifestBlock]):
+    """Flag rows whose input an earlier row has, with another label or in another manifest.
+
+    Inputs and labels are compared by 64-bit hashes, since storing them would be slow. Among 10
+    million inputs, the chance that any two are wrongly taken for equal is about 3 in a million.
+    """
+
+    def __init__(self) -> None:
+        self._finder, self._hashes = RepeatFinder(), Spool()
+        self._starts: list[int] = []  # the first sample of each table in `_hashes`
+        self._manifests: list[str | None] = []
+        self._samples, self._noun = 0, ""
+
+    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+        """Record the hashes of each sample's input and label."""
+        if len(block) and (inputs := _hash_inputs(block)) is not None:
+            table = pa.table({"input": inputs, "label": hash_keys(one_array(block.label_texts))})
+            self._finder.add(one_array(table["input"]))
+            self._hashes.append(table)
+            self._starts.append(self._samples)
+            self._manifests.append(block.places.file)
+            self._noun = "audio" if block.is_speech else "image"
+        self._samples += len(block)
+        return []
+
+    def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
+        """Flag the later rows, and count those that only repeat a row of their own manifest."""
+        inputs = (one_array(table["input"]) for table in self._hashes)
+        repeats, firsts = self._finder.find(zip(self._starts, inputs, strict=True))
+        if not len(repeats):
+            return
+        labels = np.zeros(self._samples, np.uint64)
+        for start, table in zip(self._starts, self._hashes, strict=True):
+            labels[start : start + len(table)] = table["label"]
+        _, numbers = np.unique(np.array(self._manifests, str), return_inverse=True)
+        own, earlier = (
+            numbers[np.searchsorted(self._starts, n, "right") - 1] for n in (repeats, firsts)
+        )
+        is_leak, differs = own != earlier, labels[repeats] != labels[firsts]
+        same = f"has the same {self._noun} as {{}}"
+        for chosen, message in (
+            (is_leak & differs, f"{same}, which is in another manifest and has another label"),
+            (is_leak & ~differs, f"{same}, which is in another manifest"),
+            (differs & ~is_leak, f"{same}, but another label"),
+        ):
+            later, first = repeats[chosen], firsts[chosen]
+            for _, part in samples.by_block(later):
+                yield _flag("duplicate-input", message, later[part], first[part], samples)
+        if count := int(np.count_nonzero(~is_leak & ~differs)):
+            yield SummaryEntry("repeated_rows", count, f"{count:,}, with the same input and label")
+
+
+def _hash_inputs(block: ManifestBlock) -> np.ndarray | None:
+    """Return a hash of each sample's file and the part of it that is used, or 0 if not known."""
+    rows, files, clips = block.rows, block.measured.files, block.measured.clips
+    kind = "audio" if block.is_speech else "image"
+    if files is not None:
+        hashes = hash_keys(pa.array(list(_identities(files)), pa.string()), rounds=2)[files.index]
+    elif block.media_folder and kind in rows.column_names:
+        base = os.path.realpath(block.media_folder)
+        hashes = hash_keys(absolute_paths(one_array(rows[kind]), base), rounds=2)
+    else:
+        return None
+    is_unknown = (hashes == 0) | block.unreadable
+    is_unknown |= stated(rows, "mixed_with") | stated(rows, "unbounded")
+    is_unknown |= stated(rows, "crop_width") & ~stated(rows, "crop_x") & ~stated(rows, "baseline")
+    if clips:
+        times = np.fmax(clips.start, 0), np.fmax(clips.seconds(DEFAULT_SAMPLE_RATE), -1)
+        mix(hashes, (np.rint(1000 * each) + 0.0 for each in times))  # adding 0.0 removes -0.0
+    for number, name in enumerate((*_NUMBER_COLUMNS, *_TEXT_COLUMNS), 1):
+        # A column that is absent must give the same hash as one that is null.
+        if (has := stated(rows, name)).any():
+            values = one_array(rows[name]).filter(has)
+            own = hash_keys(values, 2) if name in _TEXT_COLUMNS else np.asarray(values, np.float64)
+            hashes[has] = mix(hashes[has] + np.uint64(number), [own])
+    hashes[is_unknown] = 0
+    return hashes
+
+
+def _identities(files: MediaFiles) -> Iterator[str | None]:
+    """Yield what identifies each file: its content if it was decoded, or else its real place."""
+    real_folder = cache(os.path.realpath)
+    for source, found in zip(files.sources, files.found, strict=True):
+        if found.digest or source is None or found.code in MEDIA_FAULTS:
+            yield found.digest or None
+            continue
+        path = source.path if isinstance(source, ByteRange) else source
+        if not is_remote(path):
+            folder, name = os.path.split(path)
+            path = os.path.join(real_folder(folder), name).replace(os.sep, "/")
+        member = f":{source.offset}:{source.size}" if isinstance(source, ByteRange) else ""
+        yield (path + member).encode(errors="backslashreplace").decode()
 
 
 def _flag(
-    code: str, predicate: str, repeats: np.ndarray, firsts: np.ndarray, samples: SampleStore
+    code: str, message: str, repeats: np.ndarray, firsts: np.ndarray, samples: SampleStore
 ) -> FlaggedRows:
-    """Flag `repeats`, with a message that ends in the place of the matching entry of `firsts`."""
+    """Flag `repeats`, filling in `message` with the place of the matching entry of `firsts`."""
 
     @cache
     def places() -> tuple[np.ndarray, pa.ChunkedArray, pa.ChunkedArray]:
@@ -64,6 +171,6 @@ def _flag(
         where = f"sample {first}"
         if (line := lines[earlier].as_py()) is not None:
             where = f"line {line}" if files[earlier] == files[own] else f"{files[earlier]}:{line}"
-        return Finding(code, f"{predicate} {where}", details={"first_index": first})
+        return Finding(code, message.format(where), details={"first_index": first})
 
     return FlaggedRows(code, repeats, describe)

@@ -43,6 +43,9 @@ class MediaCheck(Check[ManifestBlock]):
                 yield _measured_mismatches(
                     block, files, np.where(files.faulty, np.nan, clips.whole)
                 )
+            if block.is_uniform is not None:
+                uniform = np.flatnonzero(block.is_uniform)
+                yield FlaggedRows("bad-signal", uniform, partial(_one_colour, block, files))
         if clips is not None and block.audio_rule:
             yield _stated_mismatches(block, clips, block.audio_rule.sample_rate)
         yield FlaggedRows(
@@ -177,6 +180,17 @@ def _bad_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
         "bad-signal",
         np.array(list(problems), np.int64),
         lambda row: Finding("bad-signal", problems[row], media=block.media(row)),
+    )
+
+
+def _one_colour(block: ManifestBlock, files: MediaFiles, row: int) -> Finding:
+    what = _subject(block, files, row) if files.of(row).uniform else "the crop"
+    return Finding(
+        "bad-signal",
+        f"{what} has only one colour, so it shows no text",
+        "Drop the sample, or correct its image or its box.",
+        excerpt=label_excerpt(block, row),
+        media=block.media(row),
     )
 
 

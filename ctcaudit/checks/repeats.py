@@ -1,7 +1,7 @@
 """Find the samples whose key, such as an id, equals that of an earlier sample.
 
 Only a 64-bit hash of each key stays in memory, and sorting the hashes clears most datasets.
-Keys whose hashes collide are then compared as text, so the result is exact.
+Only the keys whose hashes collide are then compared.
 """
 
 from collections.abc import Iterable
@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctcaudit.util.columns import bytes_of, numbers_of
+from ctcaudit.util.columns import bounds_of, bytes_of, numbers_of
 
-_HASHED_BYTES = 256  # at the end of a key, where paths differ most
+_LONGEST_PADDED = 256  # bytes. Longer keys are hashed one by one
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
 
@@ -23,7 +23,7 @@ class RepeatFinder:
         self._hashes = bytearray()  # grows in place, where joining arrays would need a copy
 
     def add(self, keys: pa.Array) -> None:
-        """Record one block of string keys."""
+        """Record one block of keys: strings, or uint64 hashes of which 0 means none."""
         self._hashes += hash_keys(keys).data
 
     def find(self, blocks: Iterable[tuple[int, pa.Array]]) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +46,7 @@ class RepeatFinder:
             nearest = shared.take(shared.searchsorted(hashes[order]), mode="clip")
             rows = np.sort(order[nearest == hashes[order]])
             positions.append(start + rows)
-            candidates.append(keys.take(rows).cast(pa.large_string()))
+            candidates.append(keys.take(rows))
         indices = np.concatenate(positions)
         codes = numbers_of(pa.concat_arrays(candidates).dictionary_encode().indices, np.int32)
         # Codes are handed out in order, so a key is new where the largest code so far goes up.
@@ -54,22 +54,37 @@ class RepeatFinder:
         return indices[~is_first], indices[is_first][codes[~is_first]]
 
 
-def hash_keys(keys: pa.Array) -> np.ndarray:
-    """Return a uint64 hash of each string, and 0 for a null or empty one.
+def hash_keys(keys: pa.Array, rounds: int = 1) -> np.ndarray:
+    """Return a uint64 hash of each string, 0 for a null or empty one. Hashes pass through.
 
     Arrow exposes no hash function, and Python's would take longer than the rest of `check`.
+    With one round, keys that differ in a few digits can collide, so give two where nothing else
+    compares them.
     """
+    if pa.types.is_uint64(keys.type):
+        return numbers_of(keys, np.uint64)
     keys = keys.fill_null("") if keys.null_count else keys
-    longest = pc.max(pc.binary_length(keys)).as_py() or 0
-    if longest > _HASHED_BYTES:
-        tails = pc.binary_slice(keys.cast(pa.large_binary()), -_HASHED_BYTES, 1 << 31)
-        keys, longest = tails.view(pa.large_string()), _HASHED_BYTES
-    words = -(-longest // 8)
+    lengths = np.diff(bounds_of(keys))
+    if (is_long := lengths > _LONGEST_PADDED).any():
+        hashes = hash_keys(pc.if_else(is_long, "", keys), rounds)
+        long_keys = keys.filter(is_long).to_pylist()
+        hashes[is_long] = np.fromiter(map(hash, long_keys), np.int64).view(np.uint64)
+        return hashes
+    words = -(-int(lengths.max(initial=0)) // 8)
     padded, _ = bytes_of(pc.ascii_rpad(keys, 8 * words, "\0"))
-    hashes = np.zeros(len(keys), np.uint64)
     # Last word first: padding then leaves the hash at 0, so the block's width does not matter.
-    for word in padded.view(np.uint64).reshape(len(keys), words).T[::-1]:
-        hashes ^= word
-        hashes *= _MULTIPLIER
-        hashes ^= hashes >> 32
+    return mix(
+        np.zeros(len(keys), np.uint64),
+        padded.view(np.uint64).reshape(len(keys), words).T[::-1],
+        rounds,
+    )
+
+
+def mix(hashes: np.ndarray, columns: Iterable[np.ndarray], rounds: int = 2) -> np.ndarray:
+    """Fold columns of 64-bit values into `hashes`, in place, and return it."""
+    for column in columns:
+        hashes ^= column.view(np.uint64)
+        for _ in range(rounds):
+            hashes *= _MULTIPLIER
+            hashes ^= hashes >> 32
     return hashes

@@ -5,7 +5,7 @@ from typing import Any
 from ctcaudit.checks.assumptions import AssumptionNotes
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.dropped_rows import DroppedCheck
-from ctcaudit.checks.duplicates import DuplicateIdCheck
+from ctcaudit.checks.duplicates import DuplicateIdCheck, DuplicateInputCheck
 from ctcaudit.checks.fit import FitCheck, RiskCheck
 from ctcaudit.checks.frame_counts import FrameCountCheck, FunctionCheck
 from ctcaudit.checks.label_order import LabelOrderCheck
@@ -35,6 +35,7 @@ def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> lis
         FrameCountCheck(),
         AssumptionNotes(),
         DuplicateIdCheck(),
+        DuplicateInputCheck(),
     ]
 
 

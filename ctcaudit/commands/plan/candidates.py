@@ -1,6 +1,5 @@
 """The settings that `plan` compares. Each is a set of flags for `check`."""
 
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from ctcaudit.options.commands import PlanOptions
 from ctcaudit.options.groups import FrameOptions
 from ctcaudit.sources.manifest.settings import named_trainer
 from ctcaudit.toolkits import Trainer
-from ctcaudit.util.wording import quoted
+from ctcaudit.util.wording import quoted, shell_command
 
 _SIZING_KINDS = ("resize", "fixed")
 
@@ -60,7 +59,7 @@ def named_candidates(options: PlanOptions) -> list[Candidate]:
     for flag, text in lists.items():
         for value in _numbers(flag, text, float if flag == "frame_ms" else int):
             found.append(
-                Candidate(shlex.join(as_arguments({flag: value})), {flag: value, **shared})
+                Candidate(shell_command(as_arguments({flag: value})), {flag: value, **shared})
             )
     if widths is None:
         return found

@@ -19,6 +19,7 @@ from ctcaudit.report.samples import SampleBlock
 from ctcaudit.sources.block import Block, Column, Places
 from ctcaudit.toolkits import Dropped, EstimatedFrames, Risk
 from ctcaudit.toolkits.inputs import Inputs, InputSize, sped_up
+from ctcaudit.util.columns import numbers_of, one_array
 
 LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds in memory
 
@@ -50,6 +51,7 @@ class ManifestBlock(Block):
     dropped_seconds: np.ndarray | None = None
     frames_from_model: bool = False
     media_folder: str | None = None  # where paths start, unless they only name embedded media
+    is_uniform: np.ndarray | None = None  # the images and crops of one colour, if they were decoded
     delimiter: str | None = None  # between the manifest's fields
 
     @cached_property
@@ -210,6 +212,13 @@ def label_texts(rows: pa.Table) -> Column:
     if "text" in rows.column_names:
         return rows["text"]
     return pc.binary_join(rows["ids"].cast(pa.list_(pa.string())), " ")
+
+
+def stated(rows: pa.Table, name: str) -> np.ndarray:
+    """Return a mask of the rows that have a value in a column."""
+    if name not in rows.column_names or rows[name].null_count == rows.num_rows:
+        return np.zeros(rows.num_rows, bool)
+    return numbers_of(one_array(rows[name]).is_valid().cast(pa.uint8()), np.bool_).copy()
 
 
 def decided(rows: pa.Table, action: str) -> np.ndarray:

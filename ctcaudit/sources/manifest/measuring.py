@@ -1,5 +1,6 @@
 """Turn a table of manifest rows into a block, with labels, input sizes and frames."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 from ctcaudit.frame_rules import FrameRule, to_samples
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.measure import Measurer
-from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement
+from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement, StoredMedia
 from ctcaudit.report.findings import Finding, FlaggedRows
-from ctcaudit.sources.manifest.block import ManifestBlock, decided, row_places
+from ctcaudit.sources.manifest.block import ManifestBlock, decided, row_places, stated
 from ctcaudit.sources.manifest.risks import size_risks
 from ctcaudit.sources.manifest.settings import ManifestSettings
 from ctcaudit.toolkits import FORMAT_RISKS, EstimatedFrames, Risk, Samples
@@ -55,7 +56,25 @@ def measure_block(settings: ManifestSettings, rows: pa.Table, measurer: Measurer
     explaining = [name for name in ("problem", "hint") if name in rows.column_names]
     describe = partial(_bad_row, block.rows.select(explaining), block.labels)
     faults = [FlaggedRows("bad-row", np.flatnonzero(block.unreadable), describe)]
-    return replace(block, faults=faults, risks=_risks(block, settings))
+    uniform = _uniform_images(block) if settings.decode else None
+    return replace(block, faults=faults, risks=_risks(block, settings), is_uniform=uniform)
+
+
+def _uniform_images(block: ManifestBlock) -> np.ndarray | None:
+    """Return a mask of the samples whose image or crop has one colour."""
+    if (files := block.inputs.files) is None or files.kind != "image":
+        return None
+    from ctcaudit.media.images import uniform_boxes
+
+    uniform = files.column("uniform") > 0
+    crops: defaultdict[StoredMedia, dict[int, tuple[int, int, int, int]]] = defaultdict(dict)
+    for row in np.flatnonzero(stated(block.rows, "crop_x") & ~files.faulty & ~uniform).tolist():
+        if (box := block.crop(row)) and (page := block.stored_media(row)):
+            left, top, right, bottom = box
+            crops[page][row] = left, top, right - left, bottom - top
+    for page, boxes in crops.items():
+        uniform[list(boxes)] = uniform_boxes(page, list(boxes.values()))
+    return uniform
 
 
 def apply_trainer(block: ManifestBlock, settings: ManifestSettings) -> ManifestBlock:
@@ -124,14 +143,14 @@ def _without_dropped(block: ManifestBlock) -> ManifestBlock:
 def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:
     """Return the labels of `rows`, and a mask of the rows that cannot be read."""
     labels = labeler.encode(rows["ids" if "ids" in rows.column_names else "text"])
-    bad = _stated(rows, "problem")
+    bad = stated(rows, "problem")
     bad[list(labels.problems)] = True
     return labels, bad
 
 
 def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> pa.Table:
     """Mark a row with an unreadable size as bad, if its frames are unknown without that size."""
-    unread = _stated(rows, "unread")
+    unread = stated(rows, "unread")
     if not unread.any():
         return rows
     some = rows.filter(unread)
@@ -146,13 +165,6 @@ def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Mea
 def _bad_row(problems: pa.Table, labels: Labels, row: int) -> Finding:
     [cells] = problems.slice(row, 1).to_pylist()
     return Finding("bad-row", cells["problem"] or labels.problems[row], cells.get("hint") or "")
-
-
-def _stated(rows: pa.Table, name: str) -> np.ndarray:
-    """Return a mask of the rows that have a value in a column."""
-    if name not in rows.column_names or rows[name].null_count == rows.num_rows:
-        return np.zeros(rows.num_rows, bool)
-    return numbers_of(one_array(rows[name]).is_valid().cast(pa.uint8()), np.bool_).copy()
 
 
 def _integers(rows: pa.Table, name: str) -> np.ndarray:
@@ -193,8 +205,8 @@ def _measure_files(
 ) -> MediaFiles:
     kind, locator = settings.kind, settings.locator
     assert kind is not None and locator is not None
-    embedded = _stated(rows, "media") & ~bad
-    named = _stated(rows, kind) & ~embedded & ~bad
+    embedded = stated(rows, "media") & ~bad
+    named = stated(rows, kind) & ~embedded & ~bad
     sources: list[str | ByteRange | None] = []
     found: list[Measurement] = []
     index = np.full(rows.num_rows, -1)
@@ -208,7 +220,7 @@ def _measure_files(
         index[embedded] = len(found) + np.arange(len(contents))
         found += (measurer.without_progress() if found else measurer).measure_all(kind, contents)
         sources += [None] * len(contents)
-    if (mixed := _stated(rows, "mixed_with") & ~bad).any():
+    if (mixed := stated(rows, "mixed_with") & ~bad).any():
         lists = one_array(rows["mixed_with"]).filter(mixed)
         paths = pc.dictionary_encode(pc.list_flatten(lists))
         located, others = locator.measure_all(
@@ -220,7 +232,7 @@ def _measure_files(
                 index[row] = len(found) + other
         sources, found = sources + located, found + others
     if settings.needs_paths:
-        index[~named & ~embedded & ~bad & ~_stated(rows, "features")] = -2
+        index[~named & ~embedded & ~bad & ~stated(rows, "features")] = -2
     return MediaFiles(
         kind, locator, [*sources, None, None], [*found, _NO_PATH, Measurement()], index
     )
@@ -244,13 +256,13 @@ def _clips(rows: pa.Table, files: MediaFiles | None) -> Clips:
         rounded[segments] = False
     timed = np.flatnonzero(rounded & (rate > 0) & ~np.isnan(duration))
     samples[timed] = to_samples(duration[timed], rate[timed])
-    if (changed := _stated(rows, "loaded_duration")).any():
+    if (changed := stated(rows, "loaded_duration")).any():
         duration = np.where(changed, _seconds(rows, "loaded_duration"), duration)
         rate = np.where(changed, _integers(rows, "rate"), rate)
         samples[changed] = UNKNOWN
         changed &= rate > 0
         samples[changed] = to_samples(duration[changed], rate[changed])
-    unbounded = _stated(rows, "unbounded")
+    unbounded = stated(rows, "unbounded")
     samples[unbounded], duration[unbounded] = UNKNOWN, np.nan
     step = _seconds(rows, "duration_step")
     rounding = np.where(rounded & (step > 0) & ~np.isnan(duration), step / 2, 0)
@@ -259,7 +271,7 @@ def _clips(rows: pa.Table, files: MediaFiles | None) -> Clips:
 
 
 def _is_segment(rows: pa.Table) -> np.ndarray:
-    return _stated(rows, "offset") | _stated(rows, "offset_samples")
+    return stated(rows, "offset") | stated(rows, "offset_samples")
 
 
 def _cut_segments(
@@ -302,7 +314,7 @@ def _pictures(rows: pa.Table, files: MediaFiles | None) -> Pictures:
         width = np.where(measured, files.column("width"), width)
         height = np.where(measured, files.column("height"), height)
         rotated = files.column("rotated") > 0
-    cropped = _stated(rows, "crop_width") | _stated(rows, "unbounded")
+    cropped = stated(rows, "crop_width") | stated(rows, "unbounded")
     return Pictures(
         np.where(cropped, _integers(rows, "crop_width"), width),
         np.where(cropped, _integers(rows, "crop_height"), height),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,8 +16,9 @@ from ctcaudit.util.columns import bytes_of
 def absolute_paths(paths: pa.Array, base: str) -> pa.Array:
     """Return the paths in a normal form from `base`, so that two spellings of one become equal."""
     folder, rest = _split_common_folder(paths)
-    data = bytes_of(rest)[0].tobytes()
-    if b"./" in data or b"//" in data or (not folder and _may_be_absolute(rest)):
+    data, _ = bytes_of(rest)
+    has_detour = np.any((data[1:] == ord("/")) & (data[:-1] | 1 == ord("/")))  # "./" or "//"
+    if has_detour or _may_be_absolute(rest):
         return pa.array([path and _absolute(base, path) for path in paths.to_pylist()], pa.string())
     start = os.path.join(_absolute(base, folder), "").replace(os.sep, "/")
     return pc.binary_replace_slice(rest, 0, 0, start)
@@ -54,8 +56,9 @@ def _split_common_folder(paths: pa.Array) -> tuple[str, pa.Array]:
 
 
 def _may_be_absolute(paths: pa.Array) -> bool:
-    starts = (pc.starts_with(paths, start) for start in "/~")
-    return os.sep != "/" or any(pc.any(each).as_py() for each in starts)
+    data, offsets = bytes_of(paths)
+    starts = data[offsets[:-1][np.diff(offsets) > 0]]
+    return os.sep != "/" or bool(np.any((starts == ord("/")) | (starts == ord("~"))))
 
 
 def _absolute(base: str, path: str) -> str:
