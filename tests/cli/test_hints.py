@@ -107,7 +107,7 @@ def test_every_flag_that_a_message_names_exists():
     unknown = {
         (path.name, flag)
         for path in (ROOT / "ctcaudit").rglob("*.py")
-        if "trainers" not in path.parts  # those also name the toolkits' own flags
+        if "toolkits" not in path.parts  # those also name the toolkits' own flags
         for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
         for flag in re.findall(r"(?<= )--[a-z]+(?:-[a-z]+)*(?=[ .,:;]|$)", node.value)

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -135,7 +134,7 @@ def test_the_hook_runs_through_pre_commit(tmp_path):
             run([git, *words], folder).check_returncode()
     offline = {
         "PRE_COMMIT_HOME": tmp_path / "cache",
-        "PYTHONPATH": sysconfig.get_path("purelib"),
+        "PYTHONPATH": os.pathsep.join(each for each in sys.path if each.endswith("-packages")),
         "PIP_NO_DEPS": "1",
         "PIP_NO_INDEX": "1",
         "PIP_IGNORE_INSTALLED": "1",

@@ -8,7 +8,7 @@ import pytest
 from ctcaudit.errors import CtcAuditError
 from ctcaudit.report import spool
 from ctcaudit.report.codes import CODES
-from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.findings import Finding, FlaggedRows, Media
 from ctcaudit.report.report import capped
 from ctcaudit.report.tally import Selection, Tally
 from tests.report.builders import add_rows, report_of
@@ -124,3 +124,12 @@ def test_a_sample_can_have_every_code_and_has_each_once():
     report = tally.report("check", {}, [])
     assert report.to_arrow()["codes"].to_pylist() == [[], list(CODES)]
     assert report.summary["by_code"] == dict.fromkeys(CODES, 1)
+
+
+def test_only_the_worst_findings_hold_on_to_embedded_media(monkeypatch):
+    monkeypatch.setattr("ctcaudit.report.tally._EMBEDDED_MEDIA_BYTES", 1000)
+    rows = [(f"u{n}", "a" * (n + 2), 1) for n in range(30)]
+    media = {name: Media("audio", bytes(100)) for name, _, _ in rows}
+    for limit in 0, 25:
+        findings = report_of(rows, 7, media=media, max_findings=limit).findings
+        assert [each.index for each in findings if each.media] == list(range(20, 30))

@@ -66,7 +66,7 @@ def assert_refused(folder, name, *args):
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize(
-    ("owner", "step"), [(dataset, "settle"), (FitCheck, "block"), (FitCheck, "finish")]
+    ("owner", "step"), [(dataset, "make_parts"), (FitCheck, "block"), (FitCheck, "finish")]
 )
 def test_a_manifest(change, owner, step, folder, monkeypatch):
     on_first_call(monkeypatch, owner, step, lambda: change(folder / "m.csv"))
@@ -99,7 +99,7 @@ def test_a_saved_batch(name, change, folder, monkeypatch):
 
 @pytest.mark.parametrize("command", [["plan", "--frames", "5"], ["explain", "--sample", "3"]])
 def test_the_other_commands(command, folder, monkeypatch):
-    on_first_call(monkeypatch, dataset, "settle", lambda: append(folder / "m.csv"))
+    on_first_call(monkeypatch, dataset, "make_parts", lambda: append(folder / "m.csv"))
     assert_refused(folder, "m.csv", *command, "m.csv")
 
 

@@ -18,6 +18,7 @@ WHOLE_BATCH = 32  # a batch up to this size is listed in full
 HIGHEST = 10  # of a larger one: this many that are not finite, and this many that are
 _TEXT_COLUMNS = 40
 _PAGE_ROWS = 5000  # only so many rows exist as Python objects at a time
+_NOT_SHOWN = ("status", "codes", "visits", "shared_by")  # as columns of their own
 _COUNTS = {"label_length": "labels", "min_frames": "needs", "frames": "frames"}
 
 
@@ -66,7 +67,7 @@ def titles(tables: Iterable[pa.Table]) -> dict[str, str]:
     for table in tables:
         has_ids = has_ids or not table["id"].equals(table["index"].cast(pa.string()))
         has_codes = has_codes or len(pc.list_flatten(table["codes"])) > 0
-    own = [name for name in table.column_names if name not in (*COLUMNS.names, "status", "codes")]
+    own = [name for name in table.column_names if name not in (*COLUMNS.names, *_NOT_SHOWN)]
     return {
         "index": "sample",
         **({"id": "id"} if has_ids else {}),
@@ -85,10 +86,12 @@ def worst_samples(report: Report, count: int) -> pa.Table:
 
 
 def _worst_of(samples: pa.Table, count: int) -> pa.Table:
-    finite = pc.equal(samples["status"], "ok").fill_null(False).to_numpy()
-    values = samples["misfit" if "misfit" in samples.column_names else "loss"].to_numpy()[finite]
-    highest = np.flatnonzero(finite)[np.argsort(-values, kind="stable")[:count]]
-    return samples.take(np.concatenate([np.flatnonzero(~finite)[:count], highest]))
+    values = samples["misfit" if "misfit" in samples.column_names else "loss"].to_numpy()
+    broken = np.zeros(len(samples), bool)
+    if "status" in samples.column_names:  # a training run has none, and no rank for broken losses
+        broken = ~pc.equal(samples["status"], "ok").fill_null(False).to_numpy()
+    highest = np.flatnonzero(~broken)[np.argsort(-values[~broken], kind="stable")[:count]]
+    return samples.take(np.concatenate([np.flatnonzero(broken)[:count], highest]))
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -106,7 +109,7 @@ def cells(samples: pa.Table, name: str, paint: Palette) -> list[str]:
     values = column.to_pylist()
     if name == "id":
         return list(map(escape_controls, values))
-    if name == "loss":
+    if name == "loss" and "status" in samples.column_names:
         return [
             _loss(*pair, paint) for pair in zip(values, samples["status"].to_pylist(), strict=True)
         ]

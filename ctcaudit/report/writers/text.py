@@ -60,6 +60,7 @@ def describe(findings: Iterable[Finding], paint: Palette = PLAIN) -> Iterator[st
             yield from _comparison(finding.excerpt.text, finding, paint)
         elif finding.excerpt and finding.excerpt.text:
             yield from _excerpt(finding.excerpt, finding, paint)
+        yield from _gaps(finding, paint)
         sentences = _SENTENCE_BREAK.split(finding.hint)
         if advice := [each for each in sentences if each not in advised]:
             yield from labelled(f"    {paint.hint('hint:')} ", " ".join(advice), paint)
@@ -122,6 +123,15 @@ def _comparison(label: str, finding: Finding, paint: Palette) -> Iterator[str]:
         ours, theirs = (quoted(span[side]) if span[side] else "nothing" for side in _SIDES)
         words = f"the label has {ours}, the model {theirs} (cost {span['cost']:.1f})"
         yield from labelled(f"    {phrases.span_place(span)}: ", words, paint)
+
+
+def _gaps(finding: Finding, paint: Palette) -> Iterator[str]:
+    """Yield a line for each stretch of input that `align` found no transcript for."""
+    offset = finding.details.get("offset_seconds", 0.0)
+    for gap in finding.details.get("gaps", ()):
+        times = {name: gap[name] + offset for name in gap.keys() & {"start_seconds", "end_seconds"}}
+        words = f"the model reads {quoted(gap['decoded']) if gap['decoded'] else 'nothing'}"
+        yield from labelled(f"    {phrases.span_place(gap | times)}: ", words, paint)
 
 
 def _headline(finding: Finding, paint: Palette) -> str:

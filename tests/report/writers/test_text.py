@@ -1,6 +1,9 @@
+import pyarrow as pa
 import pytest
 
 from ctcaudit.report.findings import Excerpt, Finding
+from ctcaudit.report.samples import SampleBlock
+from ctcaudit.report.tally import Selection, Tally
 from ctcaudit.report.writers import sample_table, text
 from ctcaudit.report.writers.formats import View
 from ctcaudit.report.writers.layout import COLOURED, Palette
@@ -153,3 +156,28 @@ def test_a_table_made_in_parts_is_aligned_as_a_whole(monkeypatch):
         "       9  a late and long id 日本       2      3         2  too-few-frames\n"
         in whole.decode()
     )
+
+
+def test_each_gap_has_a_line_with_its_time_in_the_recording():
+    gaps = [{"decoded": "AND SO", "start_seconds": n, "end_seconds": n + 0.5} for n in (1.0, 4.0)]
+    finding = Finding("untranscribed-input", "x", details={"gaps": gaps, "offset_seconds": 60.0})
+    assert list(text.describe([finding]))[1:3] == [
+        "    61.00-61.50 s: the model reads 'AND SO'",
+        "    64.00-64.50 s: the model reads 'AND SO'",
+    ]
+
+
+def test_the_table_of_a_ranked_run_needs_no_status():
+    tally = Tally(Selection())
+    counts = {
+        "label_length": [1] * 3,
+        "repeats": [0] * 3,
+        "frames": [2] * 3,
+        "feasible": [True] * 3,
+    }
+    ranks = {"loss": [0.5, None, 9.0], "misfit": [0.1, None, 3.0]}
+    tally.add_block(SampleBlock(pa.table(counts | ranks)), [])
+    report = tally.report("run", {}, [])
+    rows = written("text", report).decode().splitlines()[3:6]
+    assert [row.split()[0] for row in rows] == ["2", "0", "1"]
+    assert b"9.0000" in written("html", report)
