@@ -14,11 +14,11 @@ from ctcaudit.checks.label_mismatch import LabelMismatchCheck
 from ctcaudit.errors import InputError
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, span_entries, word_breaks
 from ctcaudit.inference.thresholds import (
-    LEAST_MISFIT,
     SpanThreshold,
     differ_in_marks,
     evidence,
     far_above,
+    misfit_thresholds,
     span_threshold,
 )
 from ctcaudit.report.documents import SpanEntry
@@ -124,9 +124,9 @@ class LabelQualityCheck(Check[Block]):
         # Labels that match no better than chance say nothing of how well right ones fit.
         usual = ~differs & ~np.isnan(measures["misfit"])
         # Nor do the others if most labels are wrong, since some of those match by chance.
-        outlying = 0 if self._mismatch.diagnosis else far_above(measures["misfit"][usual])
-        misfit = self._threshold or max(outlying, LEAST_MISFIT)
-        limits = np.where(differs, self._threshold or LEAST_MISFIT, misfit)
+        right = measures["misfit"][usual & (self._mismatch.diagnosis is None)]
+        misfit, by_chance = [self._threshold] * 2 if self._threshold else misfit_thresholds(right)
+        limits = np.where(differs, by_chance, misfit)
         span = self._span or math.inf
         if self._mismatch.is_model_at_fault and not self._threshold:
             limits[:] = math.inf

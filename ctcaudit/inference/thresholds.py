@@ -13,8 +13,8 @@ import numpy as np
 from ctcaudit.ctc.spans import Span
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES
 
-LEAST_MISFIT = 2.0
-_DEVIATIONS = 5
+_LEAST_MISFIT = 2.0
+_DEVIATIONS, _DEVIATIONS_IF_DIFFERENT = 5, 3
 _DECODING_LOSS_WEIGHT = 4
 
 # The span threshold is measured in margins: multiples of the median of `ctc.spans.margins`.
@@ -97,9 +97,18 @@ def span_threshold(
     return SpanThreshold(usual * float(least) if least <= limits.useful else math.inf, float(rate))
 
 
-def far_above(values: np.ndarray) -> float:
-    """Return the median plus five robust standard deviations, or 0 for too few values."""
+def misfit_thresholds(misfits: np.ndarray) -> tuple[float, float]:
+    """Return the misfit that makes any label suspect, and one that matches only by chance.
+
+    `misfits` are those of labels that are mostly right.
+    """
+    first, second = (far_above(misfits, each) for each in (_DEVIATIONS, _DEVIATIONS_IF_DIFFERENT))
+    return max(first, _LEAST_MISFIT), max(second, _LEAST_MISFIT)
+
+
+def far_above(values: np.ndarray, deviations: float = _DEVIATIONS) -> float:
+    """Return the median plus some robust standard deviations, or 0 for too few values."""
     if len(values) < FEWEST_SAMPLES:
         return 0.0
     median = float(np.median(values))
-    return median + _DEVIATIONS * 1.4826 * float(np.median(np.abs(values - median)))
+    return median + deviations * 1.4826 * float(np.median(np.abs(values - median)))
