@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
+from ctcaudit.checks.tokens import changes_label
 from ctcaudit.frame_rules import FrameRule
-from ctcaudit.labels.plain import Chars
 from ctcaudit.report.findings import FlaggedRows, LeftOut
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
@@ -33,15 +33,12 @@ def _media_not_read(block: ManifestBlock) -> Mask:
 
 def _joined_rows(block: ManifestBlock) -> Mask:
     """Find CSV transcripts that seem to hold further rows, unless TokenCheck will report them."""
-    labels, _ = block.all_read
-    was_counted = not block.labeler.steps and isinstance(block.labeler.tokenizer, Chars)
-    is_known = block.labeler.vocabulary and "\n" in block.labeler.vocabulary.ids
     if not block.delimiter or "text" not in block.rows.column_names:
         return None
-    texts = one_array(block.rows["text"])
-    if not is_known and (was_counted or "\n" in labels.invisible):
+    (labels, _), texts = block.all_read, one_array(block.rows["text"])
+    if "\n" in labels.invisible and changes_label(block.labeler, "\n"):
         return None
-    if b"\n" not in bytes_of(texts)[0].tobytes():
+    if bytes_of(texts)[0].min(initial=0xFF) > ord("\n"):
         return None
     pattern = f"(?s)\\n.*{re.escape(block.delimiter)}"
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))

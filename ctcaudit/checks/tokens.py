@@ -67,7 +67,7 @@ class TokenCheck(Check[Block]):
             yield _unknown_token(labeler, token, self._unknown[token])
         yield DerivedFinding(partial(_mostly_unknown, labeler, self._tokens))
         for character in sorted(self._invisible):
-            if _changes_label(labeler, character):
+            if changes_label(labeler, character):
                 yield _invisible_character(character, self._invisible[character])
         counts = {way: TokenCount(seen.times, 0) for way, seen in self._spellings.items()}
         for ways in mixed_spellings(counts):
@@ -163,7 +163,8 @@ def _makes_most_known(labeler: Labeler, step: str, unknown: dict[str, int]) -> b
     return bool(2 * known.sum() > sum(unknown.values()))
 
 
-def _changes_label(labeler: Labeler, character: str) -> bool:
+def changes_label(labeler: Labeler, character: str) -> bool:
+    """Return whether an invisible character ends up in labels, and is not in the vocabulary."""
     if labeler.vocabulary and character in labeler.vocabulary.ids:
         return False
     separates_words = labeler.tokenizer.name == "words" and character.isspace()

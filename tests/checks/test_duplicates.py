@@ -3,9 +3,11 @@ import random
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from ctcaudit.checks import repeats
 from tests.commands.check.datasets import check, codes, write_csv
+from tests.media.clips import encode, signal, write_wav
 
 
 def random_ids(chance, count):
@@ -36,7 +38,7 @@ def test_ordinary_ids_do_not_collide():
 @pytest.mark.parametrize("limit", [2**64 - 1, 1], ids=["real hash", "colliding hash"])
 def test_duplicates_are_exact(limit, monkeypatch):
     hash_keys = repeats.hash_keys
-    monkeypatch.setattr(repeats, "hash_keys", lambda ids: np.minimum(hash_keys(ids), limit))
+    monkeypatch.setattr(repeats, "hash_keys", lambda *args: np.minimum(hash_keys(*args), limit))
     ids = [*random_ids(random.Random(1), 3000), None, None]
     blocks = [(start, pa.array(ids[start : start + 700])) for start in range(0, len(ids), 700)]
     finder = repeats.RepeatFinder()
@@ -61,3 +63,47 @@ def test_paths_that_stand_in_for_ids_may_repeat(tmp_path):
     rows = [(name, "a.wav", "a", 1) for name in ("", "", "a.wav", "u", "u")]
     report = check(write_csv(tmp_path / "m.csv", "id,audio,text,frames", *rows))
     assert codes(report) == [(4, "duplicate-id")]
+
+
+def duplicate_inputs(*arguments, cwd):
+    report = check(*arguments, cwd=cwd)
+    found = [f for f in report["findings"] if f["code"] == "duplicate-input"]
+    return [(f["index"], f["first_index"]) for f in found], report["summary"].get("repeated_rows")
+
+
+@pytest.mark.parametrize("media", ["header", "skip"])
+def test_one_clip_under_several_spellings(media, tmp_path):
+    for name in "ab":
+        write_wav(tmp_path / f"clips/{name}.wav", 16000)
+    (tmp_path / "dev").mkdir()
+    rows = [("clips/a.wav", "x"), ("clips/b.wav", "x"), ("clips/a.wav", "x"), ("clips/b.wav", "y")]
+    others = {
+        "train.csv": rows,
+        "dev/dev.csv": [("../clips/a.wav", "x")],
+        "test.csv": [(tmp_path / "clips/b.wav", "x"), ("./clips//a.wav", "x"), ("c/a.wav", "x")],
+    }
+    for name, own in others.items():
+        write_csv(tmp_path / name, "audio,text,duration", *((*row, 1.0) for row in own))
+    found = duplicate_inputs(*others, "--model", "wav2vec2", "--media", media, cwd=tmp_path)
+    assert found == ([(3, 1), (4, 0), (5, 1), (6, 0)], 1)
+
+
+def test_other_parts_of_a_file_are_other_inputs(tmp_path):
+    parts = [(0, 2), (2, 2), (0, 1), (2, 2)]
+    rows = [("a.wav", f"a{'b' * 300}{n}"[::-1], *part) for n, part in enumerate(parts)]
+    write_csv(tmp_path / "a.csv", "audio,text,offset,duration", *rows)
+    assert duplicate_inputs("a.csv", "--model", "wav2vec2", cwd=tmp_path) == ([(3, 1)], None)
+    boxes = [(0, 9, 50, 20), (9, 0, 50, 20), (0, 9, 20, 50), (0, 9, 50, 20)]
+    rows = [("p.png", f"a{n}", *box) for n, box in enumerate(boxes)]
+    write_csv(tmp_path / "b.csv", "image,text,x,y,width,height", *rows)
+    assert duplicate_inputs("b.csv", "--stride", 4, cwd=tmp_path) == ([(3, 0)], None)
+
+
+@pytest.mark.parametrize(("media", "found"), [("full", [(2, 0)]), ("auto", []), ("skip", [])])
+def test_embedded_media_goes_by_its_content_and_not_by_its_name(media, found, tmp_path):
+    clips = [signal(8000), -signal(8000), signal(8000)]
+    audio = [{"bytes": encode(clip), "path": "audio.wav"} for clip in clips]
+    table = pa.table({"audio": audio, "text": list("abc"), "duration": [0.5] * 3})
+    parquet.write_table(table, tmp_path / "m.parquet")
+    flags = "--model", "wav2vec2", "--media", media
+    assert duplicate_inputs("m.parquet", *flags, cwd=tmp_path) == (found, None)

@@ -42,7 +42,12 @@ def test_each_row_goes_to_one_file_and_the_clean_one_passes(suffix, tmp_path):
     flags = ["--write-clean", clean, "--write-rejected", rejected, "--max-findings", 1]
     report = check(write(tmp_path / f"m{suffix}"), *W2V, *flags)
     hours = {"clean_hours": 0.75, "rejected_hours": 0.20001}
-    assert report["summary"]["split"] == {"clean": 2, "rejected": 3, **hours}
+    assert report["summary"]["split"] == {
+        "clean": 2,
+        "rejected": 3,
+        **hours,
+        "rejected_by_code": {"too-few-frames": 2, "bad-row": 1},
+    }
     assert has_note(report, f"the rejected rows are in {rejected}")
     kept = check(clean, *W2V)
     assert (kept["ok"], ids(kept)) == (True, ["fits", "warned"])
@@ -73,7 +78,12 @@ def test_skipped_rows_are_rejected_in_step(tmp_path, monkeypatch):
     report = check(path, *flags, "--write-clean", tmp_path / "clean.csv")
     assert (tmp_path / "clean.csv").read_text() == "text,frames\n" + "a,9\naaa,9\n" * 3
     hours = {"clean_hours": None, "rejected_hours": None}
-    assert report["summary"]["split"] == {"clean": 6, "rejected": 18, **hours}
+    assert report["summary"]["split"] == {
+        "clean": 6,
+        "rejected": 18,
+        **hours,
+        "rejected_by_code": {"unknown-token": 15, "too-few-frames": 3},
+    }
 
 
 def test_no_input_or_report_is_overwritten(tmp_path):
@@ -115,5 +125,9 @@ def test_kaldi_utterances_without_a_transcript_are_rejected(listing, entry, tmp_
     ]
     assert "has no entry in text" in found[1]["message"]
     assert (clean / listing).read_text().splitlines() == [entry.format("u2")]
-    assert (rejected / listing).read_text().splitlines() == [entry.format(u) for u in ("u1", "u3")]
-    assert [(part / "text").read_text() for part in (clean, rejected)] == ["u2 a\n", "u3 b\n"]
+    assert (rejected / listing).read_text().splitlines() == [
+        entry.format("u1"),
+        "",
+        entry.format("u3"),
+    ]
+    assert [(part / "text").read_text() for part in (clean, rejected)] == ["u2 a\n\n", "u3 b\n"]

@@ -46,27 +46,35 @@ def test_unused_times_are_named(start, end, write, tmp_path):
     assert not has_note(report, "not used")
 
 
-def test_milliseconds_under_the_name_duration_are_noted(write):
+def test_milliseconds_under_the_name_duration_are_suspect(write):
     path = write("duration,text\n200,good morning\n4176,good morning\n")
-    assert has_note(check(path, *W2V), "--column duration_ms=NAME")
+    [finding] = check(path, *W2V)["findings"]
+    assert (finding["code"], "--column duration_ms=NAME" in finding["hint"]) == (
+        "frames-suspect",
+        True,
+    )
     report = check(path, *W2V, "--column", "duration_ms=duration")
     assert column(report, "feasible") == [False, True]
-    assert not has_note(report, "milliseconds")
+    assert codes(report) == [(0, "too-few-frames")]
+    assert codes(check(write(f"duration,text\n4176,{'a lecture ' * 900}\n"), *W2V)) == []
 
 
-def test_a_label_that_fits_the_audio_but_not_its_duration_is_noted(tmp_path):
+def test_a_label_that_fits_the_audio_but_not_its_duration_is_a_risk(tmp_path):
     write_wav(tmp_path / "a.wav", 2300)  # 6 frames, where 0.1 s gives 4
     rows = [{"audio_filepath": "a.wav", "duration": 0.1, "text": text} for text in ("hi", "hello")]
     path = write_jsonl(tmp_path / "m.json", *rows)
     report = check(path, *W2V)
     assert column(report, "feasible") == [True, True]
-    assert has_note(report, f"for 1 sample ({path}:2), the label fits the audio but not")
+    assert (1, "may-not-fit") not in codes(report), "Hugging Face's loader reads all of it"
+    assert (1, "may-not-fit") in codes(check(path, "--model", "window:k=400,s=320"))
     assert column(check(path, *W2V, "--media", "skip"), "feasible") == [True, False]
 
 
 def test_features_at_another_frame_shift_are_noted(write):
     path = write("duration,feature_frames,text\n2.0,200,hi\n2.0,100,hi\n")
     assert has_note(check(path, "--model", "zipformer"), f"feature frames of 1 sample ({path}:3)")
+    path = write(f"duration,feature_frames,text\n2.0,100,{'hi' * 15}\n")
+    assert codes(check(path, "--model", "zipformer")) == [(0, "may-not-fit")]
 
 
 @pytest.mark.parametrize("tokens", [("<pad>", "a", "b"), ("c", "a", "b", "<blk>")])
@@ -112,9 +120,13 @@ def test_word_timings_are_not_a_second_transcript(tmp_path):
     assert column(check(write_jsonl(tmp_path / "m.jsonl", row)), "feasible") == [True]
 
 
-def test_rows_joined_by_stray_quotes_are_noted(write):
-    report = check(write('id,frames,text\nz,9,ok\na,99,"Go on\nb,1,mid\nc,9,stop"\n', "m.csv"))
-    assert has_note(report, "m.csv:3) holds a line break")
+@pytest.mark.parametrize(
+    "flags", [(), ("--normalize", "collapse-spaces"), ("--tokenizer", "words")]
+)
+def test_rows_joined_by_stray_quotes_get_one_warning(flags, write):
+    path = write('id,frames,text\nz,9,ok\na,99,"Go on\nb,1,mid\nc,9,stop"\n', "m.csv")
+    found = check(path, *flags)["findings"]
+    assert [(each["code"], each["line"]) for each in found] == [("invisible-character", 3)]
 
 
 def test_a_file_named_twice_is_read_once(write, tmp_path):

@@ -1,15 +1,18 @@
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import ctcaudit
 from ctcaudit.report.findings import Media
 from tests.commands.check.datasets import check, codes, column, has_note, write_csv, write_jsonl
 from tests.media.clips import encode, picture, signal, write_wav
+from tests.support import run_cli
 
 W2V = ("--model", "wav2vec2")
 BY_SAMPLE = ("--model", "div:s=1", "--ignore", "frames-suspect")  # frames are then samples
@@ -176,7 +179,9 @@ def test_embedded_media(tmp_path):
     assert report.findings[0].media == Media("audio", short)
 
 
-def test_only_the_worst_findings_hold_on_to_large_embedded_media():
+def test_only_the_worst_findings_hold_on_to_large_embedded_media(monkeypatch):
+    size = len(encode(signal(40_000)))
+    monkeypatch.setattr("ctcaudit.report.tally._EMBEDDED_MEDIA_BYTES", 100 * size)
     audio = [{"bytes": encode(signal(40_000)), "path": None}] * 130
     table = pa.table({"audio": audio, "text": ["a" * (100 + n) for n in range(130)]})
     findings = ctcaudit.check(table, model="wav2vec2").findings
@@ -204,3 +209,46 @@ def test_the_cache_and_the_workers_change_nothing(tmp_path):
     for workers in (1, 5):
         assert check(path, *W2V, "--cache", tmp_path / "new/cache", "--workers", workers) == plain
     assert os.listdir(tmp_path / "new/cache")
+
+
+@pytest.mark.parametrize(
+    "form", ["{}.wav", "clips/{}.wav", "s{0}/{0}.wav", "../x/{}.wav", "ROOT/{}"]
+)
+def test_auto_reads_the_media_if_any_of_it_is_there(form, tmp_path, monkeypatch):
+    monkeypatch.setattr("ctcaudit.manifests.parsing.input_file.CHUNK_BYTES", 1000)
+    (tmp_path / "lists").mkdir()
+    paths = [form.replace("ROOT", str(tmp_path)).format(n) for n in range(300)]
+    rows = [(path, "hello", 2.0) for path in paths]
+    manifest = write_csv(tmp_path / "lists/m.csv", "audio,text,duration", *rows)
+    report = ctcaudit.check(manifest, model="wav2vec2")
+    assert (report.ok, report.summary["left_out"]) == (True, ["the audio was not read"])
+
+    write_wav(Path(os.path.normpath(manifest.parent / paths[250])), 500)
+    report = ctcaudit.check(manifest, model="wav2vec2")
+    assert "left_out" not in report.summary
+    counts = {"too-few-frames": 1, "missing-media": 299, "duration-mismatch": 1}
+    assert (report.summary["samples"], report.summary["by_code"]) == (300, counts)
+    plan = run_cli("plan", manifest, "--model", "wav2vec2", "--json").json
+    assert plan["candidates"][0]["infeasible"] == 1
+
+
+def test_an_image_or_a_crop_of_one_colour(tmp_path):
+    page = Image.new("L", (200, 100), 255)
+    page.save(tmp_path / "blank.png")
+    page.putpixel((10, 10), 0)
+    page.save(tmp_path / "page.png")
+    path = write_csv(tmp_path / "m.csv", "image,text", ("page.png", "a"), ("blank.png", "a"))
+    assert codes(check(path, "--stride", 4)) == []
+    assert codes(check(path, "--stride", 4, "--media", "full")) == [(1, "bad-signal")]
+    rows = [("page.png", "a", 0, y, 100, 40) for y in (0, 50)]
+    path = write_csv(tmp_path / "m.csv", "image,text,x,y,width,height", *rows)
+    assert codes(check(path, "--stride", 4, "--media", "full")) == [(1, "bad-signal")]
+
+
+def test_exif_rotation_is_a_risk_if_the_loader_is_not_known(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("L", (400, 32)).save(tmp_path / "a.jpg", exif=exif)
+    path = write_csv(tmp_path / "m.csv", "image,text", ("a.jpg", "ab" * 8))
+    assert codes(check(path, "--stride", 4)) == [(0, "may-not-fit")]
+    assert codes(check(path, "--model", "crnn")) == []

@@ -170,9 +170,9 @@ def test_a_verdict_that_could_flip_within_the_rounding_says_so(tmp_path):
     rows = [("abcdefghijklmnopqrstuvwxyz"[:length], "0.3") for length in (12, 13, 17, 18)]
     report = check(write_csv(tmp_path / "m.csv", "text,duration", *rows), "--model", "wav2vec2")
     assert column(report, "feasible") == [True, True, False, False]
-    assert [finding.get("frames_at_most") for finding in report["findings"]] == [17, None]
-    assert "rounded to 0.1 s" in report["findings"][0]["message"]
-    assert has_note(report, f"for 1 sample ({tmp_path / 'm.csv'}:3)")
+    assert [finding.get("frames_at_most") for finding in report["findings"]] == [None, 17, None]
+    assert codes(report)[0] == (1, "may-not-fit")
+    assert "rounded to 0.1 s" in report["findings"][1]["message"]
 
 
 def test_the_rule_wins_over_the_column(tmp_path):
@@ -203,7 +203,7 @@ def test_stages_for_features_are_not_quietly_applied_to_samples(tmp_path):
 
 
 def test_feature_frames_stand_in_for_a_missing_length(tmp_path):
-    rows = [("a", 16_000, 7), ("abcd", "", 19)]
+    rows = [("a", 16_000, 98), ("abcd", "", 19)]
     path = write_csv(tmp_path / "m.csv", "text,num_samples,feature_frames", *rows)
     report = check(path, "--model", "zipformer")
     assert column(report, "frames") == [23, 3]
@@ -252,13 +252,13 @@ def test_outliers_among_images_carry_their_picture(tmp_path):
     (tmp_path / "a.png").write_bytes(picture())
     rows = [("a.png", "ab" * 10)] * 9 + [("a.png", "a")]
     path = write_csv(tmp_path / "m.csv", "image,text", *rows)
-    [finding] = ctcaudit.check(path, frames=99, outliers=True).findings
+    [finding] = ctcaudit.check(path, frames=99, outliers=True, ignore="duplicate-input").findings
     assert (finding.index, finding.media.source) == (9, str(tmp_path / "a.png"))
 
 
 def test_outliers_say_when_they_cannot_be_found(tmp_path):
     path = write_csv(tmp_path / "m.csv", "text,frames", ("a", 5))
-    assert has_note(check(path, "--outliers"), "--outliers needs")
+    assert "--outliers needs" in check(path, "--outliers")["summary"]["left_out"][0]
 
 
 @pytest.mark.parametrize("flag", ["--height", "--sample-rate"])
