@@ -55,9 +55,9 @@ def span_range(label: str, span: Mapping[str, Any]) -> Stretch | None:
     return found[0].span() if len(found) == 1 else None
 
 
-def touches(first: Stretch, second: Stretch) -> bool:
-    """Return whether two ranges overlap or meet."""
-    return first[0] <= second[1] and second[0] <= first[1]
+def touches(text: str, first: Stretch, second: Stretch) -> bool:
+    """Return whether two ranges of a text overlap, or have no letter or digit between them."""
+    return not any(map(str.isalnum, text[min(first[1], second[1]) : max(first[0], second[0])]))
 
 
 def character_differences(label: str, decoded: str) -> list[Difference]:

@@ -18,7 +18,6 @@ from ctcaudit.util.wording import counted, escape_controls, quoted, width
 
 _EXCERPT_COLUMNS = 72
 _MOST_DROPPED, _MOST_RARE = 30, 6  # tokens named in one line
-_SIDES = ("label", "decoded")
 _FEW_FINDINGS = 5  # so few need no table of counts
 _SENTENCE_BREAK = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
 
@@ -111,7 +110,7 @@ def _comparison(label: str, finding: Finding, paint: Palette) -> Iterator[str]:
         each
         for span in spans[:1]
         for each in found
-        if (place := span_range(label, span)) and touches(each.label, place)
+        if (place := span_range(label, span)) and touches(label, each.label, place)
     ]
     shown = in_worst_span or found
     for text, marks, caption in (
@@ -120,7 +119,8 @@ def _comparison(label: str, finding: Finding, paint: Palette) -> Iterator[str]:
     ):
         yield from _excerpt(Excerpt(text, marks), finding, paint, f"{caption} |")
     for span in spans:
-        ours, theirs = (quoted(span[side]) if span[side] else "nothing" for side in _SIDES)
+        sides = span.get("text", span["label"]), span["decoded"]
+        ours, theirs = (quoted(side) if side else "nothing" for side in sides)
         words = f"the label has {ours}, the model {theirs} (cost {span['cost']:.1f})"
         yield from labelled(f"    {phrases.span_place(span)}: ", words, paint)
 

@@ -59,6 +59,7 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
         summary=report.summary,
         review_first=is_ranked,
         general=general_rows.values(),
+        general_codes=Counter(general[n].code for n in general_rows),
         cards=list(map(_card, samples, data, copies)),
         sample_codes=Counter(each.code for sample in samples for each in sample.findings),
         listed=Counter(each.code for each in listed),

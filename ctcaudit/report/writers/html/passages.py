@@ -94,7 +94,9 @@ def compared(
     If `places` of the label are given, only those are marked.
     """
     words = differences(label, decoded)
-    words = [w for w in words if not places or any(touches(w.label, each) for each in places)]
+    words = [
+        w for w in words if not places or any(touches(label, w.label, each) for each in places)
+    ]
     in_label, in_decoded = [], []
     for (a, b), (c, d) in words:
         ours, theirs = label[a:b], decoded[c:d]
