@@ -2,7 +2,7 @@
 
 A model misreads some spellings everywhere, such as doubled letters. So each token's evidence is
 divided by what is usual for the same pair of tokens in other places. The constants were chosen on
-the runs that benchmarks/planted_labels.py calls `tuning`.
+runs like those of benchmarks/planted_labels.py, with other seeds.
 """
 
 from collections import Counter, defaultdict
@@ -31,6 +31,7 @@ _TOKEN_LIMIT, _LABEL_LIMIT = 7.5, 2.3
 _TOKEN_PRIOR, _LABEL_PRIOR = 1.0, 0.25
 _PAIR_PRIOR = 3  # occurrences, with which the mean of all tokens enters that of a pair
 _MOST_ERROR = 0.5  # of the median sample at its best, for a model that has learnt to read
+_TELLING_MISFIT = 0.25  # below it, a misreading is only that of a model that was still learning
 _FEWEST_VISITS = 5  # for the evidence to outweigh those priors
 
 _COLUMNS = pa.schema(
@@ -128,6 +129,10 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
     misfits = np.maximum([each.max() for each in tokens], wholes)
     losses = np.array([each.loss for each in group]) / visits
     lengths = np.array([len(label) for label in labels])
+    decodings = (
+        each.ids if not each.least_error and misfit < _TELLING_MISFIT else each.decoding
+        for each, misfit in zip(group, misfits.tolist(), strict=True)
+    )
     columns = {
         "index": [each.sample.index for each in group],
         "label_length": lengths,
@@ -138,7 +143,7 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
         "misfit": misfits,
         "id": [encodable(each.sample.id) for each in group],
         "text": [encodable(_text(each, labeler)) for each in group],
-        "decoded": [encodable(as_text(each.decoding, labeler)) for each in group],
+        "decoded": [encodable(as_text(each, labeler)) for each in decodings],
         "split": [split] * len(group),
         "visits": visits,
         "shared_by": shared_by.astype(int),
@@ -164,7 +169,7 @@ def _misfits(
     mean = evidence.mean()
 
     # Repeated tokens are hard for every CTC model, even where their pair is too rare to show it.
-    is_repeat = (ids == before) | (ids == after)
+    is_repeat = ((ids == before) | (ids == after)) & (ids > 0)
     floor = is_repeat * evidence[is_repeat].sum() / max(is_repeat.sum(), 1)
 
     def mean_elsewhere(neighbours: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from ctcaudit.ctc.targets import from_array
 from ctcaudit.ctc.validation import validate_batch
 from ctcaudit.errors import InputError
 from ctcaudit.monitor.loss_call import LossCall, Site, call_site
-from ctcaudit.monitor.monitor import monitors
+from ctcaudit.monitor.monitor import is_paused, monitors
 from ctcaudit.monitor.score_sampling import losses_on_cpu, widened
 
 # Takes a loss's arguments by name, and returns those to use in place of the given ones.
@@ -57,7 +57,7 @@ def _tapped(tap: Tap, loss: Callable[..., Any]) -> Callable[..., Any]:
     def watched(*args: Any, **keywords: Any) -> Any:
         bound = signature.bind(*args, **keywords)
         bound.apply_defaults()
-        if monitors[-1].mode != "drop-in":
+        if monitors[-1].mode != "drop-in" and not is_paused():
             with monitors[-1].shielded():
                 bound.arguments.update(tap(bound.arguments))
         return loss(*bound.args, **bound.kwargs)
