@@ -23,7 +23,8 @@ from loss import SHAPES
 
 import ctcaudit.torch
 from ctcaudit.ctc.cuda.streams import StreamQueue
-from ctcaudit.ctc.devices import verified_gpu
+from ctcaudit.ctc.devices import open_gpu
+from ctcaudit.ctc.selftest import examine_gpu
 
 PIPELINED_STEPS = 20
 HIDDEN_SIZE = 256
@@ -224,11 +225,12 @@ def main():
         return print_column(TABLES[table][name], shapes, arguments.seconds)
 
     try:
-        gpu = verified_gpu(0, print)
+        gpu = open_gpu(0)
+        mismatch = examine_gpu(gpu)
     except ctcaudit.DeviceError as error:
         parser.exit(2, f"error: {error}\n")
-    if gpu is None or not torch.cuda.is_available():
-        parser.exit(2, "error: the GPU failed its self-test, or this torch has no CUDA\n")
+    if mismatch or not torch.cuda.is_available():
+        parser.exit(2, f"error: {mismatch or 'this build of torch has no CUDA'}\n")
     print(f"{gpu.identity}, torch {torch.__version__}")
     complete, bandwidth = True, memory_bandwidth()
     for title, contenders in TABLES.items():

@@ -5,8 +5,9 @@ from functools import partial
 from importlib import metadata
 
 from ctcaudit.commands.caller import Caller, Document
-from ctcaudit.ctc.devices import open_gpu, run_self_test
-from ctcaudit.ctc.selftest import self_test
+from ctcaudit.ctc.cuda import count_gpus
+from ctcaudit.ctc.devices import open_gpu
+from ctcaudit.ctc.selftest import examine_gpu, self_test
 from ctcaudit.errors import DeviceError
 from ctcaudit.options.commands import DoctorOptions
 from ctcaudit.report.documents import BackendEntry, DoctorBody
@@ -40,18 +41,24 @@ def _versions() -> dict[str, str]:
 
 def _backends(progress: Progress) -> list[BackendEntry]:
     """Test the CPU and every GPU. If there is no GPU, the last entry gives the reason."""
-    states = [_cpu(progress)]
-    while True:
-        index = len(states) - 1
-        try:
-            gpu = open_gpu(index)
-        except DeviceError as error:
-            none = BackendEntry(
-                name="cuda", status="unavailable", message=error.message, hint=error.hint
-            )
-            return states if index else [*states, none]
-        hint = "Use --device cpu, and report this output."
-        states.append(_tested(gpu.name, gpu.identity, run_self_test(gpu), hint))
+    cpu = _cpu(progress)
+    try:
+        return [cpu, *map(_gpu, range(count_gpus()))]
+    except DeviceError as error:
+        return [cpu, _unavailable("cuda", error)]
+
+
+def _gpu(index: int) -> BackendEntry:
+    try:
+        gpu = open_gpu(index)
+        mismatch = examine_gpu(gpu)
+    except DeviceError as error:
+        return _unavailable(f"cuda:{index}", error)
+    return _tested(gpu.name, gpu.identity, mismatch, "Use --device cpu, and report this output.")
+
+
+def _unavailable(name: str, error: DeviceError) -> BackendEntry:
+    return BackendEntry(name=name, status="unavailable", message=error.message, hint=error.hint)
 
 
 def _cpu(progress: Progress) -> BackendEntry:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,7 @@ def as_array(value: Any, name: str) -> Array:
         if value.dtype == torch.bfloat16:  # which neither NumPy nor CuPy can import
             return as_array(value.view(torch.int16), name).view(BFLOAT16)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA:
-        open_gpu(int(value.__dlpack_device__()[1]))  # its error says what to install
-        import cupy
-
-        array = value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+        array = _as_cupy_array(value)
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         array = np.from_dlpack(value)
     else:
@@ -39,6 +37,19 @@ def as_array(value: Any, name: str) -> Array:
         except (ValueError, TypeError) as error:
             raise InputError(f"{name} is not an array: {error}", "Pad it to one shape.") from error
     return array.view(BFLOAT16) if array.dtype.type.__name__ == "bfloat16" else array
+
+
+def _as_cupy_array(value: Any) -> Array:
+    index = int(value.__dlpack_device__()[1])
+    gpu = open_gpu(index).gpu  # its error says what to install
+    import cupy
+
+    if isinstance(value, cupy.ndarray):
+        return value
+    # torch exports only from its current GPU, which it tracks apart from CUDA's.
+    is_torch = is_torch_tensor(value)
+    with sys.modules["torch"].cuda.device(index) if is_torch else nullcontext(), gpu.selected():
+        return cupy.from_dlpack(value)
 
 
 def as_scores(value: Any) -> Array:

@@ -1,21 +1,17 @@
 """Chooses where a loss is computed."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ctcaudit.ctc.batch import AligningBackend, Backend, Batch, Gradient, Result
 from ctcaudit.errors import DeviceError, InputError
-from ctcaudit.util.outputs import cache_folder
-from ctcaudit.util.version import __version__
 from ctcaudit.util.wording import quoted
 
 if TYPE_CHECKING:
@@ -48,8 +44,7 @@ def choose_backend(device: str, threads: int | None, lattice_cells: int, notice:
         return open_gpu(index)
     if device == "auto" and lattice_cells >= GPU_LATTICE_CELLS:
         with suppress(DeviceError):  # having no GPU is normal
-            if gpu := verified_gpu(0, notice):
-                return gpu
+            return verified_gpu(0, notice, threads)
     return cpu_backend(threads, notice)
 
 
@@ -63,16 +58,10 @@ def compute(batch: Batch, gradient: Gradient | None, device: str, threads: int |
     if device not in ("auto", "cpu", "cuda", f"cuda:{index}"):
         parse_device(device)
         raise InputError(f"the scores are on cuda:{index}, not {device}", "Leave out `device`.")
-    with batch.scores.device:
-        if device.startswith("cuda"):
-            return open_gpu(index).compute(batch, gradient)
-        if device == "auto" and (gpu := verified_gpu(index, log_notice)):
-            return gpu.compute(batch, gradient)
-        import cupy
-
-        moved = replace(batch, scores=batch.scores.get())
-        losses, cells = cpu_backend(threads, log_notice).compute(moved, gradient)
-        return Result(losses, None if cells is None else cupy.asarray(cells))
+    if device.startswith("cuda"):
+        return open_gpu(index).compute(batch, gradient)
+    backend = VerifiedGpu(open_gpu(index), log_notice, threads, is_usable=device == "auto")
+    return backend.compute(batch, gradient)
 
 
 @lru_cache(maxsize=4)
@@ -91,55 +80,48 @@ def open_gpu(index: int) -> "CudaBackend":
     return cuda.open_cuda(index)
 
 
-def verified_gpu(index: int, notice: Notice) -> "CudaBackend | None":
-    """Return the back end for GPU `index` if it passes the self-test, and None otherwise.
+def verified_gpu(index: int, notice: Notice, threads: int | None = None) -> Backend:
+    """Return a back end that uses GPU `index` for as long as its kernels pass their self-test."""
+    return VerifiedGpu(open_gpu(index), notice, threads)
 
-    A pass is cached on disk until the GPU, a library version or the kernels change.
-    """
-    gpu = open_gpu(index)
-    if gpu not in _self_test_failures:
-        _self_test_failures[gpu] = _test_once(gpu, notice)
-        if _self_test_failures[gpu]:
-            notice(
-                f"{gpu.name} failed its self-test ({_self_test_failures[gpu]}), so the CPU is used"
+
+@dataclass
+class VerifiedGpu:
+    """Tests the kernels that a batch needs before it uses them, and falls back to the CPU."""
+
+    gpu: "CudaBackend"
+    notice: Notice
+    threads: int | None
+    is_usable: bool = True
+
+    @property
+    def name(self) -> str:
+        """The device that computed the last batch."""
+        return self.gpu.name if self.is_usable else "cpu"
+
+    def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
+        """Return the losses and, if requested, the gradient, which is where the scores are."""
+        self.is_usable = self.is_usable and not self.gpu.is_faulty and self._test(batch, gradient)
+        if self.is_usable:
+            return self.gpu.compute(batch, gradient)
+        cpu, gpu = cpu_backend(self.threads, self.notice), self.gpu.gpu
+        if isinstance(batch.scores, np.ndarray):
+            return cpu.compute(batch, gradient)
+        with gpu.selected():
+            losses, cells = cpu.compute(replace(batch, scores=batch.scores.get()), gradient)
+            return Result(losses, None if cells is None else gpu.upload(cells))
+
+    def _test(self, batch: Batch, gradient: Gradient | None) -> bool:
+        from ctcaudit.ctc.cuda.gpu import CompileError
+        from ctcaudit.ctc.selftest import passes_self_test
+
+        step, score_type = "gradient" if gradient else "losses", np.dtype(batch.scores.dtype.char)
+        sizes = batch.scores.shape[2], int(batch.label_lengths.max(initial=0))
+        try:
+            return passes_self_test(
+                self.gpu, self.notice, step, score_type, *sizes, batch.kind == "probs"
             )
-    return None if _self_test_failures[gpu] else gpu
-
-
-_self_test_failures: dict[Backend, str | None] = {}
-
-
-def run_self_test(gpu: "CudaBackend") -> str | None:
-    """Run the self-test and update its cached result. Return what failed, or None if it passed."""
-    from ctcaudit.ctc.selftest import self_test
-
-    mismatch: str | None
-    try:
-        mismatch = self_test(gpu)
-        gpu.release_memory()  # a trainer could not use what CuPy keeps
-    except Exception as error:  # whatever a broken GPU or driver raises, it is not to be trusted
-        mismatch = f"{type(error).__name__}: {error}"
-    with suppress(OSError):  # with nowhere to remember it, the test runs again
-        marker = _pass_marker(gpu)
-        if mismatch:
-            marker.unlink(missing_ok=True)
-        else:
-            marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.touch()
-    return mismatch
-
-
-def _test_once(gpu: "CudaBackend", notice: Notice) -> str | None:
-    with suppress(OSError):
-        if _pass_marker(gpu).exists():
-            return None
-    notice(f"testing {gpu.name} against the reference; this happens once")
-    return run_self_test(gpu)
-
-
-def _pass_marker(gpu: "CudaBackend") -> Path:
-    from ctcaudit.ctc.cuda.programs import source_digest
-
-    tested = f"{__version__} {source_digest()} {gpu.identity}"
-    digest = hashlib.sha256(tested.encode()).hexdigest()[:16]
-    return cache_folder() / f"self-test-passed-{digest}"
+        except DeviceError as error:
+            self.gpu.is_faulty = isinstance(error, CompileError)  # unlike a full GPU, this lasts
+            self.notice(f"{error.message}, so the CPU is used")
+            return False

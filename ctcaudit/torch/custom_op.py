@@ -72,9 +72,9 @@ def ctc_loss_operator(
     options: Any = blank, reduction, zero_infinity, from_logits, normalized, on_infinite
     options += ids if names is None else json.loads(names), dump_dir
     arguments = LossArguments(targets, input_lengths, target_lengths, *options)
-    if backend := on_gpu.backend_for(scores):
+    if work := on_gpu.prepare(scores, arguments):
         # A compiled graph reuses the scores' memory, even while we hold a reference.
-        loss, work = on_gpu.start(backend, scores, arguments, with_gradient, keep_scores=False)
+        loss = work.start(with_gradient, keep_scores=False)
         gradient = work.queue_gradient(scores, loss.dtype) if with_gradient else None
     else:
         loss, gradient = on_cpu.evaluate(scores, arguments, with_gradient)

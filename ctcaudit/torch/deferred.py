@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from ctcaudit.monitor.adapters.torch_arguments import LazyScores, LossArguments,
 from ctcaudit.monitor.loss_call import LossCall
 from ctcaudit.monitor.monitor import Monitor, flushers, lock, monitors
 from ctcaudit.torch.monitoring import are_ordinary, as_trained, report_losses
+
+_ANY_INFEASIBLE = attrgetter("any_infeasible")
 
 Recompute = Callable[[Batch, LossArguments], np.ndarray | None]
 
@@ -43,9 +46,12 @@ class _Deferred:
 
     def finish(self) -> None:
         """Wait for the losses, and report what could not be known without them."""
-        delivered, call = _receive(self.tables), self.call
-        if are_ordinary(delivered) and (call is None or call.score_sample is None):
+        call = self.call
+        if (call is None or call.score_sample is None) and all(
+            map(Tables.are_ordinary, reversed(self.tables))
+        ):
             return
+        delivered = _receive(self.tables)
         batch, scores = _unpack(self.scores, self.arguments, self.tables), None
         losses = as_trained(delivered, batch)
         if call is None:  # the caller may have refilled its own tensors, so use the packed copy
@@ -90,7 +96,7 @@ def report_later(
         report_all()
         report_losses(_unpack(scores, arguments, tables), arguments, losses, is_training)
         return
-    if any(part.any_infeasible for part in tables) or not monitor.skip(scores.shape[0]):
+    if any(map(_ANY_INFEASIBLE, tables)) or not monitor.skip(scores.shape[0]):
         validated = arguments.validate(scores)
         call = arguments.loss_call(validated, scores, is_training=is_training, is_deferred=True)
         call = replace(monitor.observe(call), scores=None)
@@ -101,32 +107,28 @@ def report_later(
     _calls.append(_Deferred(monitor, kept, arguments, tables, *facts))
 
 
-def report_finished() -> None:
-    """Report the calls whose losses have arrived.
+def report_finished(wait: bool = False) -> None:
+    """Report the calls whose losses have arrived, or with `wait` all of them.
 
     If the others keep too much memory, this waits for the oldest, but never for the newest: so the
     GPU has work while the host waits.
     """
-    while _calls and (call := _take(_is_due)):
+    while _calls:
+        with lock:
+            if not (_calls and (wait or _calls[0].tables[-1].has_losses() or _keep_too_much())):
+                return
+            call = _calls.popleft()
         call.finish()
 
 
 @atexit.register
 def report_all() -> None:
     """Wait for the GPU, and report every call."""
-    while _calls and (call := _take(lambda: True)):
-        call.finish()
+    report_finished(wait=True)
 
 
-def _is_due() -> bool:
-    return _calls[0].tables[-1].has_losses() or (
-        len(_calls) > 1 and sum(call.share for call in list(_calls)) > 1
-    )
-
-
-def _take(is_due: Callable[[], bool]) -> _Deferred | None:
-    with lock:
-        return _calls.popleft() if _calls and is_due() else None
+def _keep_too_much() -> bool:
+    return len(_calls) > 1 and sum(call.share for call in list(_calls)) > 1
 
 
 def _receive(tables: Sequence[Tables]) -> np.ndarray:

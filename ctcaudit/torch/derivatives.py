@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from ctcaudit.errors import CtcAuditError
 from ctcaudit.torch.tensors import are_readable
@@ -15,7 +15,8 @@ class DerivativeError(CtcAuditError, NotImplementedError):
 
 def has_tangent(tensor: torch.Tensor) -> bool:
     """Return whether the tensor carries a tangent of forward-mode AD."""
-    return unpack_dual(tensor).tangent is not None
+    is_active = getattr(forward_ad, "_current_level", 0) >= 0  # far quicker than unpack_dual
+    return is_active and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def no_forward_mode() -> DerivativeError:

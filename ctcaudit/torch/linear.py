@@ -1,5 +1,6 @@
 """A linear layer fused with the CTC loss, computed a few samples at a time to save memory."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from ctcaudit.ctc.batch import Batch, Gradient
+from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.tables import tables_of
 from ctcaudit.monitor.adapters.torch import loss_overrides
 from ctcaudit.monitor.adapters.torch_arguments import (
@@ -28,9 +30,11 @@ from ctcaudit.torch.derivatives import final, has_tangent, no_forward_mode, per_
 from ctcaudit.torch.loss import is_ordinary, loss_of
 from ctcaudit.torch.monitoring import kernel_inputs, report_losses
 
-# Each part holds about 1/PARTS of the batch's logits, within these bounds, and at least one sample.
-PARTS = 16
-FEWEST_LOGITS, MOST_LOGITS = 1 << 20, 1 << 25
+# The number of parts to aim for, and the fewest and most logits in one. A part has at least one
+# sample. On a GPU, a part's recursion takes as long as the whole batch's, and each part costs the
+# host a dozen launches, so the parts are fewer and larger.
+CPU_PART_SIZES = 16, 1 << 20, 1 << 25
+GPU_PART_SIZES = 4, 1 << 24, 1 << 28
 
 Layer = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]  # hidden, weight and bias
 Gradients = list[torch.Tensor | None]  # one per tensor of a Layer; None where not required
@@ -134,14 +138,22 @@ class _LinearLoss(torch.autograd.Function):
         report_finished()
         batch, rule = kernel_inputs(lazy, arguments)
         wanted = ctx.needs_input_grad[:3] if early else (False,) * 3
-        work = _Pass((hidden, weight, bias), wanted, arguments)
+        backend, longest = on_gpu.backend_for(hidden), int(batch.label_lengths.max(initial=0))
+        if backend and not on_gpu.is_verified(backend, lazy, longest):
+            backend = None
+        work = _Pass((hidden, weight, bias), wanted, arguments, backend)
         work.run(batch, rule)
-        if work.backend:
+        if backend:
             report_later(lazy, arguments, work.sample_losses, records_graph)
         else:
             report_losses(batch, arguments, np.concatenate(work.sample_losses), records_graph)
         ctx.gradients = work.gradients if early else None
-        ctx.again = arguments, replace(batch, scores=None, frames=batch.frames.copy()), rule
+        ctx.again = (
+            arguments,
+            replace(batch, scores=None, frames=batch.frames.copy()),
+            rule,
+            backend,
+        )
         losses = torch.cat([loss.reshape(-1) for loss in work.losses])
         return losses if per_sample else losses.sum()
 
@@ -158,8 +170,8 @@ class _LinearLoss(torch.autograd.Function):
             raise no_forward_mode()
         with torch.no_grad():
             if gradients is None:
-                arguments, batch, rule = ctx.again
-                work = _Pass(layer, ctx.needs_input_grad[:3], arguments)
+                arguments, batch, rule, backend = ctx.again
+                work = _Pass(layer, ctx.needs_input_grad[:3], arguments, backend)
                 work.run(replace(batch, scores=batch_major(layer[0])), rule, upstream)
                 gradients = work.gradients
             else:
@@ -170,9 +182,15 @@ class _LinearLoss(torch.autograd.Function):
 class _Pass:
     """Runs the layer and the loss on each part, and collects the losses and `wanted` gradients."""
 
-    def __init__(self, layer: Layer, wanted: tuple[bool, ...], arguments: LossArguments) -> None:
+    def __init__(
+        self,
+        layer: Layer,
+        wanted: tuple[bool, ...],
+        arguments: LossArguments,
+        backend: CudaBackend | None,
+    ) -> None:
         self._layer, self._arguments, self._with_gradient = layer, arguments, any(wanted)
-        self.backend = on_gpu.backend_for(layer[0])
+        self._backend = backend
         self.losses: list[torch.Tensor] = []
         self.sample_losses: list[Any] = []  # arrays, or the Tables that a GPU copies them to
         # In float32 at least: sums over many parts would lose their digits in 16 bits.
@@ -186,7 +204,7 @@ class _Pass:
     def run(self, batch: Batch, rule: Gradient, upstream: torch.Tensor | None = None) -> None:
         hidden, weight, bias = self._layer
         with torch.autocast(hidden.device.type, enabled=False):
-            for start, stop in _parts(len(batch), len(hidden) * len(weight)):
+            for start, stop in _parts(len(batch), len(hidden) * len(weight), bool(self._backend)):
                 part = batch.part(start, stop)
                 place = slice(start, stop), slice(max(int(part.frames.max()), 1))
                 rows = batch_major(hidden)[place].contiguous()
@@ -206,10 +224,11 @@ class _Pass:
         """Record one part's loss. Return the gradient of its (T, n, V) logits, if one is needed."""
         losses: Any
         cells = None
-        if self.backend:
-            lazy, work = LazyScores(logits), on_gpu.GpuLoss(self.backend, logits.device)
-            losses = tables_of(self.backend.gpu, replace(part, scores=lazy), rule.weights)
-            loss = work.queue_loss(lazy, losses, self._arguments, self._with_gradient)
+        if self._backend:
+            lazy = LazyScores(logits)
+            losses = tables_of(self._backend.gpu, replace(part, scores=lazy), rule.weights)
+            work = on_gpu.GpuLoss(self._backend, lazy, losses, self._arguments)
+            loss = work.queue_loss(self._with_gradient)
             if self._with_gradient:
                 cells = work.queue_gradient(logits, logits.dtype, upstream)
         else:
@@ -237,7 +256,9 @@ class _Pass:
             of_bias += cells.sum(0)
 
 
-def _parts(samples: int, logits_each: int) -> Iterator[tuple[int, int]]:
-    logits = min(max(samples * logits_each // PARTS, FEWEST_LOGITS), MOST_LOGITS)
+def _parts(samples: int, logits_each: int, is_gpu: bool) -> Iterator[tuple[int, int]]:
+    """Yield the (start, stop) of each part of the batch."""
+    parts, fewest, most = GPU_PART_SIZES if is_gpu else CPU_PART_SIZES
+    logits = min(max(math.ceil(samples / parts) * logits_each, fewest), most)
     size = max(logits // logits_each, 1)
     return ((start, min(start + size, samples)) for start in range(0, samples, size))

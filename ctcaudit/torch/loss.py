@@ -115,9 +115,9 @@ def is_ordinary(*values: Any) -> bool:
     if not are_readable(values):
         return False
     if has_torch_function(values):  # as under make_fx, but also with a default device
-        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+        from torch.fx.experimental.proxy_tensor import get_innermost_proxy_mode
 
-        if get_proxy_mode() is not None:
+        if get_innermost_proxy_mode() is not None:
             return False
     return not torch.jit.is_tracing()
 
@@ -130,11 +130,11 @@ def _uncompiled(scores: torch.Tensor, arguments: LossArguments) -> torch.Tensor:
         return operator_loss(scores, arguments)
     if has_tangent(scores):
         raise no_forward_mode()
-    backend = on_gpu.backend_for(scores)
+    work = on_gpu.prepare(scores, arguments)
     if scores.requires_grad and torch.is_grad_enabled():
-        if backend:
-            return on_gpu.GpuFunction.apply(scores, arguments, backend)
+        if work:
+            return on_gpu.GpuFunction.apply(scores, work)
         return on_cpu.CpuFunction.apply(scores, arguments)
-    if backend:
-        return on_gpu.start(backend, scores, arguments, with_gradient=False)[0]
+    if work:
+        return work.start(with_gradient=False)
     return on_cpu.evaluate(scores, arguments, with_gradient=False)[0]

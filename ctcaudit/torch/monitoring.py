@@ -14,7 +14,7 @@ from ctcaudit.ctc.packing import packed_batch
 from ctcaudit.monitor.adapters.torch_arguments import LossArguments, autograd
 from ctcaudit.monitor.batch_errors import ArgumentError
 from ctcaudit.monitor.monitor import monitors
-from ctcaudit.torch.tensors import integer_array
+from ctcaudit.torch.tensors import integer_memory
 
 _HUGE_LOSS = 1e38  # near the end of float32
 
@@ -25,10 +25,9 @@ def kernel_inputs(scores: Array, arguments: LossArguments) -> tuple[Batch, Gradi
     Raise ArgumentError, naming the samples, if an id or a length is impossible.
     """
     arguments.check_ids(scores.shape[0])
-    targets, frames, lengths = map(integer_array, arguments.labels)
-    options, packed = (arguments.blank, arguments.kind, arguments.reduction == "mean"), None
-    if targets is not None and frames is not None and lengths is not None:
-        packed = packed_batch(scores, targets, frames, lengths, *options)
+    packed, is_mean = None, arguments.reduction == "mean"
+    if given := integer_memory(arguments.labels):
+        packed = packed_batch(scores, given, arguments.blank, arguments.kind, is_mean)
     if packed is None:
         try:
             validated = arguments.validate(scores)

@@ -1,7 +1,7 @@
 """The loss of a CUDA tensor, computed asynchronously with torch's stream and allocator."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -12,15 +12,17 @@ import torch
 from ctcaudit.ctc.batch import Batch
 from ctcaudit.ctc.cuda import CudaBackend
 from ctcaudit.ctc.cuda.computation import Computation, Place
+from ctcaudit.ctc.cuda.gpu import GpuMemoryError
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
-from ctcaudit.ctc.devices import verified_gpu
+from ctcaudit.ctc.devices import open_gpu
+from ctcaudit.ctc.selftest import passes_self_test
 from ctcaudit.errors import DeviceError
 from ctcaudit.monitor.adapters.torch_arguments import LazyScores, LossArguments
 from ctcaudit.torch.deferred import report_finished, report_later
 from ctcaudit.torch.derivatives import needs_autograd, scaled
 from ctcaudit.torch.monitoring import kernel_inputs
-from ctcaudit.torch.tensors import integer_array, loss_type
+from ctcaudit.torch.tensors import integer_memory, loss_type
 
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
 _notice = logging.getLogger("ctcaudit").warning
@@ -29,7 +31,7 @@ _notice = logging.getLogger("ctcaudit").warning
 def backend_for(scores: torch.Tensor) -> CudaBackend | None:
     """Return the back end of the GPU that holds `scores`, or None if the CPU must be used.
 
-    That is the case for CPU tensors, empty tensors, and a GPU that failed its self-test.
+    That is the case for CPU tensors, empty tensors, and a GPU that failed a self-test.
     """
     if not (scores.is_cuda and scores.numel()):
         return None
@@ -38,45 +40,48 @@ def backend_for(scores: torch.Tensor) -> CudaBackend | None:
             "the CTC loss cannot be captured in a CUDA graph: a replay would keep the first labels",
             "Capture the model alone, and call the loss on its output.",
         )
-    return verified_gpu(scores.get_device(), _notice)
+    backend = open_gpu(scores.get_device())
+    return None if backend.is_faulty else backend
 
 
-def start(
-    backend: CudaBackend,
-    scores: torch.Tensor,
-    arguments: LossArguments,
-    with_gradient: bool,
-    keep_scores: bool = True,
-) -> tuple[torch.Tensor, "GpuLoss"]:
-    """Validate a call, and queue its loss and its report. Also return what queues the gradient."""
-    report_finished()
-    arguments.fetch_labels()
-    lazy, work = LazyScores(scores.detach()), GpuLoss(backend, scores.device)
-    tables = _tables(backend, lazy, arguments)
-    loss = work.queue_loss(lazy, tables, arguments, with_gradient)
-    keeping = (scores.nbytes / backend.budget, partial(_recompute, backend)) if keep_scores else ()
-    report_later(lazy, arguments, [tables], with_gradient, *keeping)
-    return loss, work
-
-
-def _tables(backend: CudaBackend, scores: LazyScores, arguments: LossArguments) -> Tables:
-    """Pack the labels and lengths, in one compiled pass if they are valid integer arrays."""
-    shape, is_mean = scores.shape, arguments.reduction == "mean"
-    arguments.check_ids(shape[0])
-    targets, frames, lengths = map(integer_array, arguments.labels)
-    if targets is not None and frames is not None and lengths is not None:
-        tables = Tables(backend.gpu, shape[0], targets.size)
-        if tables.pack(targets, frames, lengths, shape, arguments.blank, is_mean):
-            return tables
-    batch, request = kernel_inputs(scores, arguments)
-    return tables_of(backend.gpu, batch, request.weights)
-
-
-def _recompute(backend: CudaBackend, batch: Batch, arguments: LossArguments) -> np.ndarray | None:
-    """Compute the losses of kept scores again, or return None if they can no longer be read."""
-    tables, work = tables_of(backend.gpu, batch, None), GpuLoss(backend, batch.scores.source.device)
+def is_verified(backend: CudaBackend, scores: LazyScores, longest: int) -> bool:
+    """Return whether the kernels for these scores and this label length pass their self-test."""
     try:
-        work.queue_loss(batch.scores, tables, arguments, with_gradient=False)
+        return passes_self_test(
+            backend, _notice, "training", scores.dtype, scores.shape[2], longest
+        )
+    except GpuMemoryError as error:
+        raise torch.OutOfMemoryError(error.message) from error
+
+
+def prepare(scores: torch.Tensor, arguments: LossArguments) -> "GpuLoss | None":
+    """Validate a call and pack its labels. Return None if the CPU must compute it."""
+    if not (backend := backend_for(scores)):
+        return None
+    report_finished()
+    lazy = LazyScores(scores.detach())
+    if arguments.ids is not None:
+        arguments.check_ids(len(lazy))
+    if not (given := integer_memory(arguments.labels)):
+        arguments.fetch_labels()
+        given = integer_memory(arguments.labels)
+    is_mean = arguments.reduction == "mean"
+    tables = Tables(backend.gpu, given, lazy.shape, arguments.blank, is_mean) if given else None
+    if tables is None or tables.ids < 0:  # the slow validation converts them, or raises
+        batch, request = kernel_inputs(lazy, arguments)
+        tables = tables_of(backend.gpu, batch, request.weights)
+    if not is_verified(backend, lazy, tables.longest):
+        return None
+    return GpuLoss(backend, lazy, tables, arguments)
+
+
+def _recompute(batch: Batch, arguments: LossArguments) -> np.ndarray | None:
+    """Compute the losses of kept scores again, or return None if they can no longer be read."""
+    if not (backend := backend_for(batch.scores.source)):
+        return None
+    tables = tables_of(backend.gpu, batch, None)
+    try:
+        GpuLoss(backend, batch.scores, tables, arguments).queue_loss(with_gradient=False)
     except RuntimeError:  # torch refuses to read the output of a CUDA graph that has run again
         return None
     return tables.losses().copy()
@@ -86,42 +91,54 @@ class GpuFunction(torch.autograd.Function):
     """Keeps the lattice, and writes the gradient once, in backward, when its scale is known."""
 
     @staticmethod
-    def forward(
-        ctx: Any, scores: torch.Tensor, arguments: LossArguments, backend: CudaBackend
-    ) -> torch.Tensor:
+    def forward(ctx: Any, scores: torch.Tensor, work: "GpuLoss") -> torch.Tensor:
         """Queue the loss."""
-        loss, ctx.work = start(backend, scores, arguments, with_gradient=True)
+        loss, ctx.work = work.start(with_gradient=True), work
         ctx.save_for_backward(scores)
         return loss
 
     @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None]:
         """Queue the gradient."""
         (scores,) = ctx.saved_tensors
         if needs_autograd(upstream):
             gradient = ctx.work.queue_gradient(scores, loss_type(scores))
-            return scaled(gradient, upstream, scores), None, None
-        return ctx.work.queue_gradient(scores, scores.dtype, upstream), None, None
+            return scaled(gradient, upstream, scores), None
+        return ctx.work.queue_gradient(scores, scores.dtype, upstream), None
 
 
 class GpuLoss:
     """Queues the forward and backward kernels for one batch, on the stream that is current now."""
 
-    def __init__(self, backend: CudaBackend, device: torch.device) -> None:
-        self._backend, self._device = backend, device
-        self._queue = StreamQueue(backend.gpu, _current_stream(device.index))
+    __slots__ = ("_arguments", "_backend", "_computation", "_queue", "_scores", "_tables")
 
-    def queue_loss(
-        self, scores: LazyScores, tables: Tables, arguments: LossArguments, with_gradient: bool
-    ) -> torch.Tensor:
-        """Return the reduced loss, and queue a copy of the per-sample losses into `tables`."""
-        tensor = scores.source
+    def __init__(
+        self, backend: CudaBackend, scores: LazyScores, tables: Tables, arguments: LossArguments
+    ) -> None:
+        self._backend, self._scores, self._tables = backend, scores, tables
+        self._arguments = arguments
+        self._queue = StreamQueue(backend.gpu, _current_stream(backend.gpu.index))
+
+    def start(self, with_gradient: bool, keep_scores: bool = True) -> torch.Tensor:
+        """Return the reduced loss, and have the call reported once its losses have arrived."""
+        scores, tables, backend = self._scores, self._tables, self._backend
+        loss = self.queue_loss(with_gradient)
+        share = scores.source.nbytes / backend.budget if keep_scores else 0.0
+        recompute = _recompute if keep_scores else None
+        report_later(scores, self._arguments, (tables,), with_gradient, share, recompute)
+        return loss
+
+    def queue_loss(self, with_gradient: bool) -> torch.Tensor:
+        """Return the reduced loss, and queue a copy of the per-sample losses into the tables."""
+        scores, tables, arguments = self._scores, self._tables, self._arguments
+        del self._scores, self._tables  # autograd keeps this object, and may offload the scores
+        tensor, device = scores.source, scores.source.device
         dtype, per_sample = loss_type(tensor), arguments.reduction == "none" and tensor.ndim == 3
-        loss = torch.empty((tables.count,) if per_sample else (), dtype=dtype, device=self._device)
+        loss = torch.empty((tables.count,) if per_sample else (), dtype=dtype, device=device)
         with self._queue:
             computation = self._computation = Computation(
                 self._queue,
-                partial(_allocate, self._device),
+                partial(_allocate, device),
                 self._backend.budget,
                 tables,
                 scores.shape,
@@ -146,17 +163,17 @@ class GpuLoss:
         `scores` must have the values given to `queue_loss`, but autograd may have moved them.
         `dtype` is either their type or the loss's.
         """
-        place = _, (frame_stride, sample_stride, _) = _place(scores)
-        if 0 < frame_stride < sample_stride:  # batch first, like the scores: it avoids a copy
-            frames, samples, classes = scores.shape
-            cells = scores.new_empty((samples, frames, classes), dtype=dtype).transpose(0, 1)
-        else:
-            cells = torch.empty(scores.shape, dtype=dtype, device=self._device)
+        # The scores' own layout saves autograd a copy, but the kernel writes adjacent classes.
+        place, is_narrow = _place(scores), dtype is scores.dtype
+        cells = torch.empty_like(scores) if is_narrow else torch.empty_like(scores, dtype=dtype)
+        if (target := _place(cells))[1][2] != 1:
+            cells = scores.new_empty(scores.shape, dtype=dtype)
+            target = _place(cells)
         factors = 0, 0
         if upstream is not None:
             factors = upstream.data_ptr(), upstream.stride(0) if upstream.ndim else 0
         with self._queue:
-            self._computation.queue_gradient(place, _place(cells), dtype == scores.dtype, factors)
+            self._computation.queue_gradient(place, target, is_narrow, factors)
         return cells
 
 
@@ -173,7 +190,7 @@ def _place(tensor: torch.Tensor) -> Place:
     return tensor.data_ptr(), strides if len(strides) == 3 else (strides[0], 0, strides[1])
 
 
-def _allocate(device: torch.device, sizes: Sequence[int]) -> tuple[object, list[int]]:
+def _allocate(device: torch.device, sizes: Sequence[int]) -> tuple[object, Iterable[int]]:
     """Allocate from torch's pool, so that a full GPU raises torch's own OutOfMemoryError."""
     memory = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
-    return memory, list(accumulate(sizes[:-1], initial=memory.data_ptr()))
+    return memory, accumulate(sizes[:-1], initial=memory.data_ptr())

@@ -31,4 +31,5 @@ def treat_as_gpu(monkeypatch, cupy):
     """Send CPU tensors down the GPU's path, on a stand-in that shares their memory."""
     backend = host_backend(cupy)
     monkeypatch.setattr(on_gpu, "backend_for", lambda scores: backend if scores.numel() else None)
+    monkeypatch.setattr(on_gpu, "passes_self_test", lambda *workload: True)
     monkeypatch.setattr(on_gpu, "_current_stream", lambda device: 0)

@@ -14,7 +14,8 @@ LABELS = TARGETS, (9, 5, 7, 0, 6), (3, 1, 2, 0, 3)
 
 @pytest.fixture(autouse=True)
 def parts_of_two_samples(monkeypatch):
-    monkeypatch.setattr(linear, "FEWEST_LOGITS", 2 * 9 * 10)
+    for name in ("CPU_PART_SIZES", "GPU_PART_SIZES"):
+        monkeypatch.setattr(linear, name, (16, 2 * 9 * 10, 10**6))
 
 
 def layer(dtype=torch.float32, device="cpu"):
@@ -119,6 +120,12 @@ def test_no_tensor_is_as_large_as_the_logits(reduction):
     with Measure():
         linear_ctc_loss(*inputs, *LABELS, reduction=reduction).sum().backward()
     assert max(sizes) == 2 * 9 * 10
+
+
+def test_a_gpu_takes_a_few_large_parts(monkeypatch):
+    monkeypatch.undo()
+    assert list(linear._parts(32, 500 * 5000, is_gpu=True)) == [(0, 8), (8, 16), (16, 24), (24, 32)]
+    assert list(linear._parts(32, 500 * 32, is_gpu=True)) == [(0, 32)]
 
 
 def test_other_modes_are_right_or_raise():

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import ctcaudit
+from ctcaudit.ctc.selftest import passes_self_test
 from ctcaudit.torch import Counts, CtcWarning, counts, ctc_loss, linear_ctc_loss, on_gpu
 from tests.ctc.cuda.host.host_backend import cupy_with_bug
 from tests.ctc.cuda.host.host_device import SharedDevice
@@ -136,13 +137,67 @@ def test_a_batch_over_the_budget_is_walked_again_in_backward(device, monkeypatch
 
 
 def test_a_planted_kernel_bug_shows_in_the_drop_in(monkeypatch):
-    bug = "walk_lattice", "repeats[p] ? Number(blank[p])", "false ? Number(blank[p])"
+    bug = "walk_lattice", "repeats[p] ? Number(blank)", "false ? Number(blank)"
     treat_as_gpu(monkeypatch, cupy_with_bug(*bug, SharedDevice))
     logits, *others = small_batch()
     loss = step(logits)
     loss.backward()
     with pytest.raises(AssertionError):
         assert_close(loss, logits.grad, expected_values(logits, *others))
+
+
+@pytest.mark.parametrize("call", ["drop-in", "linear"])
+def test_a_gpu_that_fails_its_self_test_leaves_the_call_to_the_cpu(
+    monkeypatch, tmp_path, caplog, call
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    bug = "walk_lattice", "repeats[p] ? Number(blank)", "true ? Number(blank)"
+    treat_as_gpu(monkeypatch, cupy_with_bug(*bug, SharedDevice))
+    monkeypatch.setattr(on_gpu, "passes_self_test", passes_self_test)
+    logits, *others = small_batch()
+    loss = (
+        step(logits) if call == "drop-in" else linear_ctc_loss(logits, torch.eye(10), None, *others)
+    )
+    loss.backward()
+    assert_close(loss, logits.grad, expected_values(logits, *others))
+    assert "failed its self-test" in caplog.text and counts() == Counts(samples=3)
+
+
+def test_a_gpu_too_full_for_the_self_test_is_torchs_own_error(emulated_gpu, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(on_gpu, "passes_self_test", passes_self_test)
+    monkeypatch.setattr(emulated_gpu, "capacity", 0)
+    with pytest.raises(torch.OutOfMemoryError, match="too little free memory"):
+        step()
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: setattr(emulated_gpu, "capacity", 1e9))
+    step()
+    assert "reduce_losses" in emulated_gpu.launches and not on_gpu.backend_for(step()).is_faulty
+
+
+@on_gpus
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0), (2, 1, 0)], ids=str)
+def test_scores_in_any_layout_with_strided_labels(device, order):
+    logits, targets, frames, lengths = small_batch(device=device)
+    stored = logits.detach().permute(order).contiguous().requires_grad_()
+    scores = stored.permute([order.index(axis) for axis in range(3)])
+    strided = [
+        torch.as_tensor(each).repeat_interleave(2, -1)[..., ::2]
+        for each in (targets, frames, lengths)
+    ]
+    loss = ctc_loss(scores, *strided, from_logits=True)
+    (gradient,) = torch.autograd.grad(loss, scores)
+    assert_close(loss, gradient, expected_values(logits, targets, frames, lengths))
+
+
+def test_the_autograd_graph_does_not_hold_scores_that_were_offloaded(emulated_gpu):
+    scores = small_batch()[0] * 1
+    held = weakref.ref(scores.untyped_storage())
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+        loss = step(scores)
+    del scores
+    counts()
+    assert held() is None
+    loss.backward()
 
 
 @on_a_real_gpu

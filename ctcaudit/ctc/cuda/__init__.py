@@ -1,6 +1,6 @@
-"""The CTC loss on an NVIDIA GPU. CuPy is imported only when `open_cuda` is called."""
+"""The CTC loss on an NVIDIA GPU. CuPy is imported only when a GPU is asked for."""
 
 from ctcaudit.ctc.cuda.backend import CudaBackend
-from ctcaudit.ctc.cuda.opening import open_cuda
+from ctcaudit.ctc.cuda.opening import count_gpus, open_cuda
 
-__all__ = ["CudaBackend", "open_cuda"]
+__all__ = ["CudaBackend", "count_gpus", "open_cuda"]

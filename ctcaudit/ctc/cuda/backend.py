@@ -26,7 +26,9 @@ class CudaBackend:
         self.name = gpu.name
         self.identity = identity
         self.budget = budget
-        self.gpu = self.card = gpu
+        self.gpu = gpu
+        self.tested: set[object] = set()  # the kernels that have passed their self-test
+        self.is_faulty = False  # whether any has failed it
 
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
         """Return the losses and, if requested, the gradient.

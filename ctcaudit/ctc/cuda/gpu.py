@@ -2,17 +2,18 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ctcaudit.ctc.batch import Array
+from ctcaudit.ctc.cuda.driver import has_context
 from ctcaudit.ctc.cuda.programs import Program
-from ctcaudit.errors import DeviceError
+from ctcaudit.errors import DeviceError, install_command
 
-USE_THE_CPU = "Use --device cpu."
+MEMORY_ALLOCATION = 2  # cudaErrorMemoryAllocation, and the driver's CUDA_ERROR_OUT_OF_MEMORY
 
 # CuPy's pool keeps a block of every size that it was ever asked for. Between these two, sizes go up
 # to a power of two, and above them to a multiple of the second.
@@ -20,7 +21,7 @@ LEAST_ROUNDED, LARGEST_STEP = 1 << 20, 256 << 20
 
 # Takes sizes in bytes, and returns an object that keeps the memory alive and an address per size.
 # The blocks may be adjacent, so list those that need the widest alignment first.
-Allocator = Callable[[Sequence[int]], tuple[object, list[int]]]
+Allocator = Callable[[Sequence[int]], tuple[object, Iterable[int]]]
 
 
 class PinnedBuffer:
@@ -35,7 +36,13 @@ class PinnedBuffer:
         self.words = np.frombuffer(memory, np.int64, words)
         self.floats = self.words.view(np.float64)
         self.event = cuda.Event(disable_timing=True)
+        self.is_queued = False  # whether a copy was queued, and has not been seen to finish
         self._free_list = free_list
+
+    def is_idle(self) -> bool:
+        """Return whether the last copy has finished, without waiting."""
+        self.is_queued = self.is_queued and not self.event.done
+        return not self.is_queued
 
     def release(self) -> None:
         """Allow the buffer to be reused once its last copy has finished."""
@@ -46,6 +53,15 @@ class CompileError(DeviceError):
     """A kernel did not compile. For the first kernel, this means an incomplete installation."""
 
 
+class GpuMemoryError(DeviceError):
+    """The GPU has too little free memory."""
+
+
+def install_for(cuda_major: int) -> str:
+    """Return the command that installs CuPy and NVRTC for a major version of CUDA."""
+    return install_command("cuda13" if cuda_major >= 13 else "cuda12")
+
+
 class Kernels(dict[Program, Any]):
     """Maps a program to the driver's handle of its kernel, compiling it on first use."""
 
@@ -54,13 +70,17 @@ class Kernels(dict[Program, Any]):
         self._owners: list[Any] = []  # a kernel is unloaded when CuPy's object goes
 
     def __missing__(self, program: Program) -> Any:
+        cuda = self._cupy.cuda
         module = self._cupy.RawModule(code=program.source, options=program.options)
         try:
             function = module.get_function(program.name).kernel
-        except (self._cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError):
+            raise
+        except (cuda.compiler.CompileException, RuntimeError, OSError) as error:
+            install = install_for(cuda.runtime.runtimeGetVersion() // 1000)
             raise CompileError(
                 f"CuPy cannot compile the kernel {program.name} for {self._gpu_name}: {error}",
-                USE_THE_CPU,
+                f"Run {install}, or use --device cpu.",
             ) from error
         self._owners += module, function
         self[program] = function.ptr
@@ -83,24 +103,47 @@ class Gpu:
 
         The methods that allocate or copy must be called inside this context.
         """
+        previous = self.select()
         try:
-            with self._cupy.cuda.Device(self.index):
-                self.runtime.setDevice(self.index)  # a new thread has no context until then
-                yield
+            yield
         except Exception as error:
             self.translate_error(error)
             raise
+        finally:
+            self.restore(previous)
+
+    def select(self) -> int:
+        """Make this the current GPU, and return the index of the one that was."""
+        try:
+            previous = self.runtime.getDevice()
+            # Even for the same GPU: a new thread, such as autograd's, has no context until then.
+            self.runtime.setDevice(self.index)
+        except Exception as error:
+            self.translate_error(error)
+            raise
+        return previous
+
+    def restore(self, previous: int) -> None:
+        """Make GPU `previous` current again, unless this process has never used it.
+
+        Since CUDA 12, selecting a GPU creates a context there. That takes memory, and fails if the
+        GPU is full or reserved. CuPy's own `Device` context manager does it regardless.
+        """
+        if previous != self.index and has_context(previous):
+            self.runtime.setDevice(previous)
 
     def translate_error(self, error: BaseException) -> None:
         """If `error` is one of CuPy's, raise a DeviceError that says what to do."""
         cuda = self._cupy.cuda
-        if isinstance(error, cuda.memory.OutOfMemoryError):
-            raise DeviceError(
+        from_cuda = isinstance(error, (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError))
+        is_full = from_cuda and getattr(error, "status", None) == MEMORY_ALLOCATION
+        if is_full or isinstance(error, cuda.memory.OutOfMemoryError):
+            raise GpuMemoryError(
                 f"{self.name} has too little free memory: {error}",
                 "Free some of the GPU's memory, pass fewer samples at once, or use --device cpu.",
             ) from error
-        if isinstance(error, (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError)):
-            raise DeviceError(f"{self.name} failed: {error}", USE_THE_CPU) from error
+        if from_cuda:
+            raise DeviceError(f"{self.name} failed: {error}", "Use --device cpu.") from error
 
     def current_stream(self) -> int:
         """Return the handle of CuPy's current stream."""
@@ -147,7 +190,7 @@ class Gpu:
         except IndexError:  # none has been released
             pass
         else:
-            if not oldest.event.done:
+            if oldest.is_queued and not oldest.is_idle():
                 self._free_buffers.appendleft(oldest)
             elif len(oldest.words) >= words:
                 return oldest

@@ -2,15 +2,14 @@
 
 import ctypes
 import importlib
-import sys
+from contextlib import suppress
+from importlib import metadata
 from typing import Any
 
-import numpy as np
-
-from ctcaudit.ctc.batch import Batch
 from ctcaudit.ctc.cuda.backend import CudaBackend
-from ctcaudit.ctc.cuda.gpu import CompileError, Gpu
-from ctcaudit.errors import DeviceError, install_command
+from ctcaudit.ctc.cuda.driver import driver_version
+from ctcaudit.ctc.cuda.gpu import Gpu, install_for
+from ctcaudit.errors import DeviceError
 
 # The budget follows the GPU's size, not its free memory, so that every run splits the work alike.
 BUDGET_SHARE = 16
@@ -20,51 +19,68 @@ INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
 NO_DEVICE = 100  # cudaErrorNoDevice
 OLDEST_GPU_OF_CUDA_13 = (7, 5)
 INSTALL_A_DRIVER = "Install NVIDIA's driver, 525 or later (in Docker, pass --gpus all)"
+DROP_NVRTC_13 = (
+    "Another package, usually torch, loaded NVRTC 13 first. Install a build of torch for CUDA 12, "
+    f"run pip uninstall nvidia-cuda-nvrtc, and then {install_for(12)}."
+)
 
 
 def open_cuda(index: int = 0) -> CudaBackend:
-    """Return the back end for GPU `index`, after checking that a kernel compiles and runs on it."""
+    """Return the back end for GPU `index`. Nothing is compiled until a kernel is launched."""
     driver = driver_version()
     cupy = _import_cupy(driver)
-    _require_gpu(cupy, driver, index)
+    count = _count_gpus(cupy, driver)
+    if not 0 <= index < count:
+        choices = "cuda:0" if count == 1 else f"cuda:0 to cuda:{count - 1}"
+        raise DeviceError(f"there is no GPU cuda:{index}", f"Choose {choices}.")
     gpu = Gpu(cupy, index)
     with gpu.selected():
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         toolkit = cupy.cuda.runtime.runtimeGetVersion() // 1000
     model = properties["name"].decode(errors="replace")
     capability = properties["major"], properties["minor"]
-    if toolkit >= 13 and capability < OLDEST_GPU_OF_CUDA_13:
+    nvrtc = _nvrtc_version(cupy, toolkit)
+    use_cuda_12 = _switch_to_cuda_12() if toolkit >= 13 else DROP_NVRTC_13
+    if max(toolkit, nvrtc[0]) >= 13 and capability < OLDEST_GPU_OF_CUDA_13:
         raise DeviceError(
-            f"CUDA {toolkit} cannot compile for {model} (compute capability {_dotted(capability)})",
-            _switch_to_cuda_12(),
+            f"CUDA 13 cannot compile for {model} (compute capability {_dotted(capability)})",
+            use_cuda_12,
+        )
+    if nvrtc[0] > driver[0]:
+        raise DeviceError(
+            f"the NVIDIA driver runs CUDA {_dotted(driver)}, but CuPy has loaded the compiler "
+            f"NVRTC {_dotted(nvrtc)}",
+            use_cuda_12,
         )
     identity = (
         f"{model}, compute capability {_dotted(capability)}, driver for CUDA {_dotted(driver)}, "
-        f"CuPy {cupy.__version__}, NVRTC {_dotted(_nvrtc_version(cupy, toolkit))}"
+        f"CuPy {cupy.__version__}, NVRTC {_dotted(nvrtc)}"
     )
     budget = min(properties["totalGlobalMem"] // BUDGET_SHARE, LARGEST_BUDGET)
-    backend = CudaBackend(gpu, identity, budget)
-    _try_a_kernel(backend, toolkit)
-    return backend
+    return CudaBackend(gpu, identity, budget)
 
 
-def driver_version() -> tuple[int, ...]:
-    """Return the newest CUDA version that the driver supports, such as (12, 4), or () if none."""
-    version = ctypes.c_int()
-    try:
-        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return ()
-    if library.cuDriverGetVersion(ctypes.byref(version)) != 0 or not version.value:
-        return ()
-    return version.value // 1000, version.value % 1000 // 10
+def count_gpus() -> int:
+    """Return how many GPUs CuPy sees, or raise a DeviceError that says why there is none."""
+    driver = driver_version()
+    return _count_gpus(_import_cupy(driver), driver)
+
+
+def _preload_nvrtc_12() -> None:
+    """Make CuPy for CUDA 12 use NVRTC 12, although it prefers the NVRTC 13 that torch installs."""
+    with suppress(metadata.PackageNotFoundError, OSError):
+        metadata.distribution("cupy-cuda12x")
+        for file in metadata.files("nvidia-cuda-nvrtc-cu12") or ():
+            if file.name in ("libnvrtc.so.12", "nvrtc64_120_0.dll"):
+                ctypes.CDLL(str(file.locate()))
 
 
 def _import_cupy(driver: tuple[int, ...]) -> Any:
+    _preload_nvrtc_12()
     try:
         return importlib.import_module("cupy")
     except Exception as error:  # a broken install fails in many ways
-        install = _install_for(driver[0] if driver else 13)
+        install = install_for(driver[0] if driver else 13)
         if not (isinstance(error, ModuleNotFoundError) and error.name == "cupy"):
             raise DeviceError(
                 f"CuPy is installed but cannot be imported: {' '.join(str(error).split())}",
@@ -74,12 +90,12 @@ def _import_cupy(driver: tuple[int, ...]) -> Any:
             raise DeviceError("CuPy is not installed", f"Run {install}.") from error
         raise DeviceError(
             f"CuPy is not installed, and {_driver_problem(driver)}",
-            f"{INSTALL_A_DRIVER}, then run {_install_for(13)}; for a driver before 580, the extra "
+            f"{INSTALL_A_DRIVER}, then run {install_for(13)}; for a driver before 580, the extra "
             "is cuda12. Or use --device cpu.",
         ) from error
 
 
-def _require_gpu(cupy: Any, driver: tuple[int, ...], index: int) -> None:
+def _count_gpus(cupy: Any, driver: tuple[int, ...]) -> int:
     if driver < (12,):
         raise DeviceError(_driver_problem(driver), f"{INSTALL_A_DRIVER}, or use --device cpu.")
     try:
@@ -101,9 +117,7 @@ def _require_gpu(cupy: Any, driver: tuple[int, ...], index: int) -> None:
             "the NVIDIA driver sees no GPU",
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.",
         )
-    if not 0 <= index < count:
-        choices = "cuda:0" if count == 1 else f"cuda:0 to cuda:{count - 1}"
-        raise DeviceError(f"there is no GPU cuda:{index}", f"Choose {choices}.")
+    return count
 
 
 def _nvrtc_version(cupy: Any, toolkit: int) -> tuple[int, ...]:
@@ -111,18 +125,7 @@ def _nvrtc_version(cupy: Any, toolkit: int) -> tuple[int, ...]:
         return tuple(cupy.cuda.nvrtc.getVersion())
     except (ImportError, OSError, RuntimeError) as error:
         raise DeviceError(
-            "CuPy cannot load NVRTC, the compiler for its kernels", f"Run {_install_for(toolkit)}."
-        ) from error
-
-
-def _try_a_kernel(backend: CudaBackend, toolkit: int) -> None:
-    """Compute a tiny loss, since CuPy reports missing headers or an unsupported GPU only then."""
-    scores = np.zeros((1, 1, 2), np.float32)
-    try:
-        backend.compute(Batch(scores, np.array([1]), np.array([1], np.int32), np.array([0, 1])))
-    except CompileError as error:
-        raise DeviceError(
-            error.message, f"Run {_install_for(toolkit)}, or use --device cpu."
+            "CuPy cannot load NVRTC, the compiler for its kernels", f"Run {install_for(toolkit)}."
         ) from error
 
 
@@ -132,12 +135,8 @@ def _driver_problem(driver: tuple[int, ...]) -> str:
     return "no NVIDIA driver was found"
 
 
-def _install_for(cuda_major: int) -> str:
-    return install_command("cuda13" if cuda_major >= 13 else "cuda12")
-
-
 def _switch_to_cuda_12() -> str:
-    return f"Run pip uninstall cupy-cuda13x, then {_install_for(12)}."
+    return f"Run pip uninstall cupy-cuda13x, then {install_for(12)}."
 
 
 def _dotted(version: tuple[int, ...]) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctcaudit.ctc.batch import FAST_FRAMES_PER_PAIR, FAST_LOSS_LIMIT
+from ctcaudit.ctc.batch import FAST_FRAMES_PER_PAIR, FAST_LOSS_LIMIT, computing_type
 
 WARP = 32
 ROW_THREADS = 128
@@ -26,7 +26,7 @@ SHARES_PER_THREAD = 16
 
 KINDS = ("logits", "log-probs", "probs")
 FLOAT_TYPES = {"e": "Float16", "H": "BFloat16", "f": "Float32", "d": "Float64"}  # by dtype.char
-NUMBER_BYTES = 8
+NUMBER_BYTES, PAIR_BYTES = 8, 16
 ROW_BYTES = 16
 RUN_BYTES = 16
 POSITION_BYTES = 4
@@ -54,7 +54,7 @@ class Job(ctypes.Structure):
         (c_uint64, "tables rows emissions lattice edges runs positions"),
         (c_uint64, "alpha_in alpha_out beta_in beta_out"),
         (c_int32, "samples first_member count classes blank kind"),
-        (c_int32, "pairs columns first_frame window span"),
+        (c_int32, "pairs first_frame window span"),
         (c_int32, "adds_to_loss zero_infinity add_probs per_sample"),
     )
 
@@ -114,12 +114,13 @@ class Programs(NamedTuple):
 
     read_rows: Program
     walks: tuple[tuple[Program, int], ...]  # for each number format, with its block size
-    write_gradient: Program
+    write_narrow: Program  # a gradient of the scores' type
+    write_wide: Program  # a gradient of at least float32
 
     @property
     def variants(self) -> tuple[Program, ...]:
-        """The kernels alone, in the order in which they run."""
-        return self.read_rows, *(walk for walk, _ in self.walks), self.write_gradient
+        """The kernels, without their block sizes."""
+        return self.read_rows, *(walk for walk, _ in self.walks), self.write_narrow, self.write_wide
 
 
 def stored_pairs(length: int) -> int:
@@ -135,15 +136,13 @@ def stored_pairs(length: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def choose_programs(
-    scores: np.dtype, gradient: np.dtype, classes: int, pairs: int, probs: bool = False
-) -> Programs:
+def choose_programs(scores: np.dtype, classes: int, pairs: int, probs: bool = False) -> Programs:
     """Choose the kernel variants and block sizes for a group of samples.
 
     `pairs` is `stored_pairs` of the longest label. `probs` is true if the scores are probabilities.
     """
     real = "double" if probs or scores.itemsize == 8 else "float"
-    score, output = FLOAT_TYPES[scores.char], FLOAT_TYPES[gradient.char]
+    score, wide = FLOAT_TYPES[scores.char], FLOAT_TYPES[computing_type(scores).char]
     walk = partial(Program, "walk_lattice", LATTICE_THREADS, real)
     walks = [walk("Log", score, pairs=1, crosses_tiles=1)]
     if real == "float":
@@ -155,7 +154,8 @@ def choose_programs(
     return Programs(
         Program("read_rows", ROW_THREADS, real, None, score, team=teams[0]),
         tuple((each, _lattice_threads(pairs, each.pairs)) for each in walks),
-        Program("write_gradient", ROW_THREADS, real, None, score, output, gradient_team),
+        Program("write_gradient", ROW_THREADS, real, None, score, score, gradient_team),
+        Program("write_gradient", ROW_THREADS, real, None, score, wide, gradient_team),
     )
 
 

@@ -1,53 +1,41 @@
 """A batch's labels and lengths as the kernels read them, packed for a single copy to the GPU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 from ctcaudit.ctc.cuda.gpu import Gpu
-from ctcaudit.ctc.packing import FRAMES, LABEL_STARTS, LABELS, LENGTHS, WEIGHTS, pack, words_needed
-
-WORD_BYTES = 8
+from ctcaudit.ctc.packing import Integers, integers_of, pack, words_needed
+from ctcaudit.ctc.table_layout import FRAMES, LABEL_STARTS, LABELS, LENGTHS, UNUSUAL, WEIGHTS
 
 
 class Tables:
     """A pinned buffer that carries a batch's labels and lengths to the GPU, and its losses back.
 
-    Fill it with `pack`, which sets `most_frames`, `longest` and `any_infeasible`. The longest label
-    is the longest of those that have enough frames.
+    The arguments are those of `packing.pack`, and so are `ids`, `most_frames`, `longest` and
+    `any_infeasible`. If `ids` is negative, the input was invalid and the tables must not be used.
     """
 
-    __slots__ = ("_ids", "any_infeasible", "count", "longest", "most_frames", "pinned")
+    __slots__ = ("any_infeasible", "count", "ids", "longest", "most_frames", "pinned")
 
-    def __init__(self, gpu: Gpu, count: int, most_ids: int) -> None:
-        self.pinned, self.count = gpu.pinned_buffer(words_needed(count, most_ids)), count
+    def __init__(
+        self,
+        gpu: Gpu,
+        given: Sequence[Integers],
+        shape: tuple[int, ...],
+        blank: int,
+        mean: bool,
+    ) -> None:
+        self.count = count = shape[0]
+        self.pinned = pinned = gpu.pinned_buffer(words_needed(count, given[0]))
+        self.ids, self.most_frames, self.longest, self.any_infeasible = pack(
+            given, shape, blank, mean, pinned.words
+        )
 
     def __del__(self) -> None:
         if pinned := getattr(self, "pinned", None):
             pinned.release()
-
-    def pack(
-        self,
-        labels: np.ndarray,
-        frames: np.ndarray,
-        lengths: np.ndarray,
-        shape: tuple[int, ...],
-        blank: int,
-        mean: bool,
-    ) -> bool:
-        """Fill the tables with `packing.pack`, and return whether the arguments were valid."""
-        self._ids, self.most_frames, self.longest, self.any_infeasible = pack(
-            labels, frames, lengths, shape, blank, mean, self.pinned.words
-        )
-        return self._ids >= 0
-
-    @property
-    def parcel(self):  # type: ignore[no-untyped-def]  # noqa: D102
-        return self.pinned
-
-    @property
-    def size(self) -> int:
-        """The number of bytes to copy to the GPU."""
-        return LABELS * WORD_BYTES * self.count + 4 * self._ids
 
     def column(self, which: int) -> np.ndarray:
         """Return one (N,) int64 column of the tables, as a view of the buffer."""
@@ -59,27 +47,35 @@ class Tables:
 
     def has_losses(self) -> bool:
         """Return whether the GPU has finished copying the losses back, without waiting."""
-        return self.pinned.event.done
+        return self.pinned.is_idle()
+
+    def are_ordinary(self) -> bool:
+        """Wait for a reduced loss, and return whether no sample's is negative, NaN or huge."""
+        if self.pinned.is_queued:
+            self._wait()
+        return not self.pinned.words[UNUSUAL * self.count]
 
     def losses(self) -> np.ndarray:
         """Wait for the (N,) float64 losses, and return them as a view of the buffer."""
-        if not self.pinned.event.done:
-            self.pinned.event.synchronize()
+        self._wait()
         return self.pinned.floats[: self.count]
 
     def unpacked(self, scores: Array, blank: int, kind: ScoreKind) -> Batch:
         """Rebuild the batch that was packed, with `scores` as its scores."""
-        labels = self.pinned.words[LABELS * self.count :].view(np.int32)[: self._ids]
-        offsets = np.append(self.column(LABEL_STARTS), self._ids)
+        labels = self.pinned.words[LABELS * self.count :].view(np.int32)[: self.ids]
+        offsets = np.append(self.column(LABEL_STARTS), self.ids)
         return Batch(scores, self.column(FRAMES).copy(), labels.copy(), offsets, blank, kind)
+
+    def _wait(self) -> None:
+        if not self.pinned.is_idle():
+            self.pinned.event.synchronize()
 
 
 def tables_of(gpu: Gpu, batch: Batch, weights: np.ndarray | None) -> Tables:
     """Pack a validated batch of at least one sample, with `weights` or else weights of 1."""
-    tables = Tables(gpu, len(batch), len(batch.labels))
-    given = (each.astype(np.int64) for each in (batch.labels, batch.frames, batch.label_lengths))
-    labels, frames, lengths = given
-    if not tables.pack(labels, frames, lengths, batch.scores.shape, batch.blank, mean=False):
+    given = [integers_of(each) for each in (batch.labels, batch.frames, batch.label_lengths)]
+    tables = Tables(gpu, given, batch.scores.shape, batch.blank, mean=False)
+    if tables.ids < 0:
         raise ValueError("the batch has not been validated")
     if weights is not None:
         tables.column(WEIGHTS).view(np.float64)[:] = weights

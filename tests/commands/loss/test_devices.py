@@ -1,32 +1,35 @@
-"""Choosing a device, and `ctcaudit doctor`. The cards here are stand-ins with a planted flaw."""
+"""Choosing a device, and `ctcaudit doctor`. The GPUs here are fakes, some with a planted flaw."""
+
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from ctcaudit.commands import doctor
 from ctcaudit.ctc import devices
-from ctcaudit.ctc.cpu.backend import CpuBackend
+from ctcaudit.ctc.batch import Gradient
 from ctcaudit.ctc.cuda import programs
-from ctcaudit.ctc.selftest import self_test
+from ctcaudit.ctc.cuda.gpu import CompileError, GpuMemoryError
+from ctcaudit.ctc.reference import ReferenceBackend
 from ctcaudit.errors import DeviceError
 from tests.commands.loss.reading import refusal
-from tests.ctc.cuda.host.host_backend import host_backend
+from tests.ctc.oracles import make_batch
 from tests.support import run_cli
 
 SCORES = np.zeros((4, 3), np.float32)
 
 
-class Card:
-    name = "cuda:0"
-
-    def __init__(self, flaw=None, identity="a stand-in"):
-        self.flaw, self.identity, self.calls = flaw, identity, 0
+class FakeGpu:
+    def __init__(self, flaw=None, identity="a fake", name="cuda:0"):
+        self.flaw, self.identity, self.name, self.calls = flaw, identity, name, 0
+        self.tested, self.is_faulty, self.gpu = set(), False, None
 
     def compute(self, batch, gradient=None):
         self.calls += 1
-        result = CpuBackend().compute(batch, gradient)
-        if self.flaw == "crash":
-            raise RuntimeError("illegal address")
+        if isinstance(self.flaw, Exception):
+            raise self.flaw
+        result = ReferenceBackend().compute(batch, gradient)
         if self.flaw == "loss":
             result.losses[:] *= 1 + 1e-5
         if self.flaw == "gradient" and gradient:
@@ -39,42 +42,50 @@ class Card:
 
 @pytest.fixture
 def install(monkeypatch, tmp_path):
+    """Install GPUs, for which every batch is large enough. None is one that cannot be opened."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("ctcaudit.sources.arrays.source.is_small", lambda *_: False)
+    monkeypatch.setattr(devices, "GPU_LATTICE_CELLS", 8)
 
-    def install(card):
+    def install(*gpus):
+        def count_gpus():
+            if not gpus:
+                raise DeviceError("CuPy is not installed", 'Run pip install ".[cuda13]".')
+            return len(gpus)
+
         def open_gpu(index):
-            if index or card is None:
-                raise DeviceError("there is no such card", 'Run pip install ".[cuda13]".')
-            return card
+            if index >= count_gpus() or gpus[index] is None:
+                raise DeviceError(f"cuda:{index} failed: busy", "Use --device cpu.")
+            return gpus[index]
 
         monkeypatch.setattr(devices, "open_gpu", open_gpu)
         monkeypatch.setattr(doctor, "open_gpu", open_gpu)
-        return card
+        monkeypatch.setattr(doctor, "count_gpus", count_gpus)
+        return gpus[0] if gpus else None
 
     return install
 
 
-def test_auto_takes_a_card_only_for_large_batches_and_tests_it_once(loss, install, monkeypatch):
-    card = install(Card())
-    assert (loss(SCORES, [[1]]).json["settings"]["device"], card.calls) == ("cpu", 0)
-    monkeypatch.setattr(devices, "GPU_LATTICE_CELLS", 8)
+def test_auto_takes_a_gpu_only_for_large_batches_and_tests_it_once(loss, install, monkeypatch):
+    gpu = install(FakeGpu())
+    assert (loss(SCORES[:3], [[1]]).json["settings"]["device"], gpu.calls) == ("cpu", 0)
     first = loss(SCORES, [[1]])
     assert first.json["settings"]["device"] == "cuda:0"
-    assert "testing cuda:0" in first.stderr
-    same_card = install(Card())
-    assert (loss(SCORES, [[1]]).stderr, same_card.calls) == ("", 1)
-    install(Card(identity="another driver"))
-    assert "testing cuda:0" in loss(SCORES, [[1]]).stderr
-    install(Card())
+    assert "testing the kernels" in first.stderr
+    tested, same_gpu = gpu.calls, install(FakeGpu())
+    assert ("testing" in loss(SCORES, [[1]]).stderr, same_gpu.calls) == (False, tested - 1)
+    assert "testing the kernels" in loss(np.zeros((4, 300), np.float32), [[1]]).stderr
+    install(FakeGpu(identity="another driver"))
+    assert "testing the kernels" in loss(SCORES, [[1]]).stderr
+    install(FakeGpu())
     monkeypatch.setattr(programs, "source_digest", lambda: "edited kernels")
-    assert "testing cuda:0" in loss(SCORES, [[1]]).stderr
+    assert "testing the kernels" in loss(SCORES, [[1]]).stderr
 
 
-@pytest.mark.parametrize("flaw", ["loss", "gradient", "crash"])
-def test_a_wrong_card_is_not_trusted(loss, install, monkeypatch, flaw):
-    monkeypatch.setattr(devices, "GPU_LATTICE_CELLS", 1)
-    install(Card(flaw))
-    result = loss(SCORES, [[1]])
+@pytest.mark.parametrize("flaw", ["loss", "gradient", RuntimeError("illegal address")], ids=str)
+def test_a_wrong_gpu_is_not_trusted(loss, install, flaw, tmp_path):
+    install(FakeGpu(flaw))
+    result = loss(SCORES, [[1]], "--grad", tmp_path / "gradient.npy")
     assert (result.code, result.json["settings"]["device"]) == (0, "cpu")
     assert "failed its self-test" in result.stderr
     examined = run_cli("doctor", "--json")
@@ -82,9 +93,45 @@ def test_a_wrong_card_is_not_trusted(loss, install, monkeypatch, flaw):
     assert [each["status"] for each in examined.json["backends"]] == ["ok", "failed"]
 
 
-def test_without_a_card(loss, install, monkeypatch):
-    install(None)
-    monkeypatch.setattr(devices, "GPU_LATTICE_CELLS", 1)
+def test_a_failure_in_doctor_cancels_the_cached_passes(loss, install):
+    install(FakeGpu())
+    loss(SCORES, [[1]])
+    install(FakeGpu("loss"))
+    run_cli("doctor")
+    install(FakeGpu("loss"))
+    assert "failed its self-test" in loss(SCORES, [[1]]).stderr
+
+
+def test_a_full_gpu_is_tested_again_after_torch_empties_its_cache(install, monkeypatch):
+    gpu = install(FakeGpu(GpuMemoryError("cuda:0 has too little free memory")))
+    cuda, notices = SimpleNamespace(empty_cache=lambda: None), []
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+
+    def device_used():
+        backend = devices.verified_gpu(0, notices.append)
+        backend.compute(make_batch(SCORES[None], [[1]]), Gradient(np.ones(1)))
+        return backend.name
+
+    assert (device_used(), gpu.is_faulty) == ("cpu", False)
+    assert "cuda:0 has too little free memory, so the CPU is used" in notices
+    cuda.empty_cache = lambda: setattr(gpu, "flaw", None)
+    assert device_used() == "cuda:0"
+
+
+def test_doctor_goes_on_past_a_gpu_that_does_not_work(install):
+    no_headers = CompileError("CuPy cannot compile the kernel", "Run pip install.")
+    install(FakeGpu(), None, FakeGpu(no_headers), FakeGpu(name="cuda:3"))
+    examined = run_cli("doctor", "--json")
+    assert [(each["name"], each["status"]) for each in examined.json["backends"][1:]] == [
+        ("cuda:0", "ok"),
+        ("cuda:1", "unavailable"),
+        ("cuda:2", "unavailable"),
+        ("cuda:3", "ok"),
+    ]
+
+
+def test_without_a_gpu(loss, install):
+    install()
     assert loss(SCORES, [[1]]).json["settings"]["device"] == "cpu"
     assert "pip install" in refusal(loss(SCORES, [[1]], "--device", "cuda"))
     assert "not a device" in refusal(loss(SCORES, [[1]], "--device", "gpu"))
@@ -92,7 +139,3 @@ def test_without_a_card(loss, install, monkeypatch):
     assert examined.code == 0
     assert "cuda: unavailable" in examined.stdout
     assert 'pip install ".[cuda13]"' in examined.stdout
-
-
-def test_the_cuda_kernels_pass_the_self_test_on_the_host():
-    assert self_test(host_backend()) is None

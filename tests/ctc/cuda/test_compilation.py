@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 
-from ctcaudit.ctc.batch import BFLOAT16
 from ctcaudit.ctc.cuda.programs import FLOAT_TYPES, REDUCE_LOSSES, choose_programs
 from tests.ctc.cuda.nvrtc import compile_for
 
@@ -15,12 +14,11 @@ TEAMS_AT = 2, 100, 1000, 10**6  # a number of classes for each size of team
 
 
 def variants():
-    types = [(np.dtype(char),) * 2 for char in FLOAT_TYPES] + [(HALF, SINGLE), (BFLOAT16, SINGLE)]
-    choices = itertools.product(types, TEAMS_AT, (1, 1024, 10**6), (False, True))
+    choices = itertools.product(FLOAT_TYPES, TEAMS_AT, (1, 1024, 10**6), (False, True))
     found = {
         program
-        for (scores, gradient), classes, pairs, probs in choices
-        for program in choose_programs(scores, gradient, classes, pairs, probs).variants
+        for char, classes, pairs, probs in choices
+        for program in choose_programs(np.dtype(char), classes, pairs, probs).variants
     }
     return sorted(found, key=str) + REDUCE_LOSSES
 
@@ -50,7 +48,7 @@ def test_no_variant_spills(program, target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_120"])
 @pytest.mark.parametrize(
-    "program", [*choose_programs(HALF, HALF, 10**6, 10**6).variants, *REDUCE_LOSSES], ids=describe
+    "program", [*choose_programs(HALF, 10**6, 10**6).variants, *REDUCE_LOSSES], ids=describe
 )
 def test_the_oldest_and_newest_gpus_of_cuda_13(program, target):
     clean_log(program, target)
@@ -59,5 +57,5 @@ def test_the_oldest_and_newest_gpus_of_cuda_13(program, target):
 def test_the_compiler_reports_errors_and_spills():
     cubin, log = compile_for("sm_90", "float x = INFINITY;", ())
     assert not cubin and "INFINITY" in log
-    program = choose_programs(SINGLE, SINGLE, 2, 10**6).variants[1]._replace(pairs=12)
+    program = choose_programs(SINGLE, 2, 10**6).variants[1]._replace(pairs=12)
     assert re.search(r"[1-9]\d* bytes spill stores", clean_log(program, "sm_90"))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ctcaudit.ctc.batch import BFLOAT16, Gradient, widen
-from ctcaudit.ctc.selftest import self_test
+from ctcaudit.ctc.selftest import passes_self_test, self_test
 from tests.ctc.cuda.cases import tight_batch
 from tests.ctc.cuda.host.host_backend import cupy_with_bug, host_backend
 from tests.ctc.oracles import confident_scores, log_softmax, make_batch, torch_float64
@@ -74,6 +74,34 @@ def test_the_kept_lattice_is_not_walked_again(host, rng):
     host_backend().compute_as_trainer(tight_batch(rng, [4]), Gradient(np.ones(1)), np.array(1.0))
     forward = ["read_rows", "walk_lattice", "walk_lattice", "reduce_losses"]
     assert host.launches == [*forward, "write_gradient"]
+
+
+def test_the_kernels_pass_the_whole_self_test(backend):
+    assert self_test(backend) is None
+
+
+@pytest.mark.parametrize(
+    ("step", "dtype", "classes", "length", "kind", "kernels"),
+    [
+        ("training", "float32", 40, 12, "logits", 5),
+        ("training", "float16", 5000, 3, "logits", 5),
+        ("losses", "float32", 40, 600, "logits", 3),
+        ("gradient", "float32", 9, 0, "probs", 3),
+    ],
+)
+def test_a_calls_self_test_compiles_exactly_the_kernels_of_the_call(
+    rng, monkeypatch, tmp_path, step, dtype, classes, length, kind, kernels
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    tested, used, batch = host_backend(), host_backend(), tight_batch(rng, [length], classes, dtype)
+    assert passes_self_test(tested, print, step, np.dtype(dtype), classes, length, kind == "probs")
+    batch.kind, request = kind, Gradient(np.ones(1))
+    if step == "training":
+        used.compute_as_trainer(batch, request, np.array(1.0))
+    else:
+        used.compute(batch, request if step == "gradient" else None)
+    assert tested.gpu.kernels.keys() == used.gpu.kernels.keys()
+    assert len(used.gpu.kernels) == kernels
 
 
 def test_the_self_test_sees_a_bug_that_only_a_trainer_meets():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ctcaudit.ctc.batch import Batch, Gradient, Result
-from ctcaudit.ctc.cuda.groups import Planner
+from ctcaudit.ctc.cuda.groups import Planner, workspace_sizes
 from ctcaudit.errors import DeviceError
 from tests.ctc.cuda.cases import assert_matches_torch, same_bits, tight_batch, with_gradient
 from tests.ctc.cuda.host.host_backend import gpu_backend, host_backend
@@ -99,11 +99,13 @@ def test_groups_cover_every_sample_once(seed):
     planner = Planner(int(rng.integers(2, 500)), seed % 2 == 0, int(10 ** rng.uniform(5, 10)))
     order, groups = planner.split(frames, lengths)
     assert sorted(order) == list(range(len(frames)))
-    assert [group.start for group in groups] + [len(order)] == [0] + [g.stop for g in groups]
+    assert [group[0] for group in groups] + [len(order)] == [0] + [group[1] for group in groups]
     for group in groups:
-        members = order[group.start : group.stop]
-        assert frames[members].max() <= group.frames and lengths[members].max() < group.pairs
-        assert len(members) == 1 or group.window == group.frames
+        start, stop, most_frames, pairs, window = group
+        members = order[start:stop]
+        assert frames[members].max() <= most_frames and lengths[members].max() < pairs
+        size = sum(workspace_sizes(group, planner.classes, planner.with_gradient))
+        assert len(members) == 1 or (window == most_frames and size <= planner.budget)
 
 
 # How to store an (N, T, V) array, and how to view what was stored as that array again.

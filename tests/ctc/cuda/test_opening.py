@@ -4,12 +4,17 @@ import functools
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from ctcaudit.ctc.cuda import open_cuda, opening
+from ctcaudit.ctc.cuda import gpu, open_cuda, opening
+from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.errors import DeviceError
 from tests.ctc.cuda.host.host_backend import gpu_backend
 from tests.ctc.cuda.host.host_cupy import CompileException, CUDARuntimeError, HostCupy
+from tests.ctc.oracles import make_batch
+
+ONE_FRAME = make_batch(np.zeros((1, 1, 2), np.float32), [[1]])
 
 
 @pytest.fixture
@@ -52,7 +57,7 @@ def test_a_working_gpu(installed):
         "Host, compute capability 9.0, driver for CUDA 13.1, CuPy 14.0.host, NVRTC 13.0"
     )
     assert backend.budget == 1 << 30
-    assert "walk_lattice" in installed.launches
+    assert not backend.gpu.kernels
 
 
 @pytest.mark.parametrize(
@@ -114,19 +119,71 @@ def test_no_nvrtc_names_the_extra_of_the_installed_cupy(installed):
     assert_refused("cannot load NVRTC", ".[cuda12]")
 
 
+def test_nvrtc_13_under_a_driver_for_cuda_12(installed, set_driver):
+    set_driver(12, 8)
+    installed.cuda.runtime.runtimeGetVersion = lambda: 12090
+    assert_refused("runs CUDA 12.8, but CuPy has loaded the compiler NVRTC 13.0", "usually torch")
+    installed.cuda.nvrtc.getVersion = lambda: (12, 9)
+    assert open_cuda().identity.endswith("NVRTC 12.9")
+
+
+def test_nvrtc_13_for_an_old_gpu_is_not_blamed_on_cupy_12(installed):
+    installed.cuda.runtime.runtimeGetVersion = lambda: 12090
+    installed.cuda.runtime.getDeviceProperties(0).update(name=b"V100", major=7, minor=0)
+    assert_refused("CUDA 13 cannot compile for V100", "pip uninstall nvidia-cuda-nvrtc")
+
+
+@pytest.mark.parametrize(("cupy", "loads"), [("cupy-cuda12x", 1), ("cupy-cuda13x", 0)])
+def test_nvrtc_12_is_loaded_first_only_for_cupy_12(installed, monkeypatch, tmp_path, cupy, loads):
+    library = tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
+    library.parent.mkdir(parents=True)
+    library.touch()
+    for name in (cupy, "nvidia-cuda-nvrtc-cu12"):
+        (folder := tmp_path / f"{name.replace('-', '_')}-1.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+        (folder / "RECORD").write_text("nvidia/cuda_nvrtc/lib/libnvrtc.so.12,,\n")
+    loaded = []
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path)])
+        patch.setattr(opening.ctypes, "CDLL", loaded.append)
+        opening._preload_nvrtc_12()
+    assert loaded == [str(library)] * loads
+
+
 @pytest.mark.parametrize("error", [RuntimeError("no headers"), CompileException("bad target")])
 def test_a_kernel_does_not_compile(installed, error):
     module = installed.RawModule(code="", options=())
     module.get_function = raises(error)
     installed.RawModule = lambda **recipe: module
-    assert_refused(f"cannot compile the kernel read_rows for cuda:0: {error}", ".[cuda13]")
+    with pytest.raises(
+        DeviceError, match=f"compile the kernel read_rows for cuda:0: {error}"
+    ) as raised:
+        open_cuda().compute(ONE_FRAME)
+    assert ".[cuda13]" in raised.value.hint
 
 
-def test_a_busy_gpu_is_not_blamed_on_the_install(installed):
-    installed.cuda.alloc = raises(CUDARuntimeError(46))
-    with pytest.raises(DeviceError, match="cuda:0 failed: CUDA status 46") as raised:
+@pytest.mark.parametrize(
+    ("status", "message"), [(46, "cuda:0 failed: CUDA status 46"), (2, "too little free memory")]
+)
+def test_a_busy_or_full_gpu_is_not_blamed_on_the_install(installed, status, message):
+    installed.cuda.runtime.setDevice = raises(CUDARuntimeError(status))
+    with pytest.raises(DeviceError, match=message) as raised:
         open_cuda()
     assert "pip" not in raised.value.hint
+
+
+@pytest.mark.parametrize("was_used", [False, True])
+def test_gpu_0_is_selected_again_only_if_it_has_a_context(installed, monkeypatch, was_used):
+    monkeypatch.setattr(gpu, "has_context", installed.contexts.__contains__)
+    installed.cuda.runtime.getDeviceCount = lambda: 2
+    if was_used:
+        installed.cuda.runtime.setDevice(0)
+    backend = open_cuda(1)
+    backend.compute(ONE_FRAME)
+    installed.current = 0
+    with StreamQueue(backend.gpu, 0):
+        assert installed.current == 1
+    assert (installed.contexts, installed.current) == (({0, 1}, 0) if was_used else ({1}, 1))
 
 
 def test_the_fake_has_only_names_that_cupy_has():

@@ -6,7 +6,8 @@ import pytest
 from ctcaudit.ctc.batch import reduction_weights
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables
-from ctcaudit.ctc.packing import WEIGHTS, packed_batch
+from ctcaudit.ctc.packing import integers_of, packed_batch
+from ctcaudit.ctc.table_layout import WEIGHTS
 from ctcaudit.ctc.targets import from_array
 from ctcaudit.ctc.validation import validate_batch
 from ctcaudit.errors import InputError
@@ -42,9 +43,10 @@ def valid_or_none(labels, frames, lengths, shape, blank):
 def test_packing_agrees_with_validate_batch():
     gpu, rng, accepted = host_backend().gpu, np.random.default_rng(0), 0
     for _ in range(1500):
-        labels, frames, lengths, shape, blank = given = random_arguments(rng)
-        tables, validated = Tables(gpu, shape[0], labels.size), valid_or_none(*given)
-        assert tables.pack(*given, mean=True) == (validated is not None), given
+        _, frames, lengths, shape, blank = given = random_arguments(rng)
+        arrays, validated = [integers_of(each) for each in given[:3]], valid_or_none(*given)
+        tables = Tables(gpu, arrays, shape, blank, mean=True)
+        assert (tables.ids >= 0) == (validated is not None), given
         if validated is None:
             continue
         accepted += 1
@@ -54,7 +56,8 @@ def test_packing_agrees_with_validate_batch():
         assert (tables.infeasible() == validated.infeasible).all()
         assert tables.any_infeasible == validated.infeasible.any()
         assert tables.longest == lengths[~validated.infeasible].max(initial=0)
-        on_host, weights = packed_batch(np.empty(shape), *given[:3], blank, "logits", mean=False)
+        on_host, weights = packed_batch(np.empty(shape), arrays, blank, "logits", mean=False)
+        assert on_host.frames.tolist() == frames.tolist()
         assert on_host.labels.tolist() == batch.labels.tolist()
         assert on_host.offsets.tolist() == batch.offsets.tolist() and (weights == 1).all()
         assert tables.most_frames == frames.max()

@@ -5,12 +5,13 @@ enum Kind { LOGITS, LOG_PROBS, PROBS };
 // The batch's tables: a column of 8-byte words each, with a word per sample, and then its labels.
 enum Column {
   LOSSES,
+  UNUSUAL,          // its first word: whether reduce_losses saw a negative, NaN or huge loss
   NEEDS_FLOAT64,    // whether Log must repeat Scaled's work
   TOTAL_EXPONENTS,  // of the probability of all paths, in Scaled
   WEIGHTS,
-  LABEL_STARTS,
   FRAMES,
   LENGTHS,  // -1 for a label that has too few frames
+  LABEL_STARTS,
   MEMBERS,  // the samples in the order of their groups
   LABELS
 };
@@ -53,7 +54,7 @@ struct Job {
   i64* tables;
 
   Row* rows;          // [count][window]
-  Scaled* emissions;  // [count][window][columns], with SPARE_ROWS before and after
+  Scaled* emissions;  // [count][window][columns], between SPARE_ROWS on either side
   char* lattice;      // Pairs: [count][direction][window][pairs]; null keeps nothing
   char* edges;        // Numbers: [direction][count][tile parity][window]; unused with one tile
   Run* runs;          // [count][columns]
@@ -71,8 +72,7 @@ struct Job {
   int classes;
   int blank;
   int kind;
-  int pairs;    // at least the group's longest label plus 1
-  int columns;  // the smaller of pairs and classes
+  int pairs;  // at least the group's longest label plus 1
   int first_frame;
   int window;
   int span;          // the frames of each sample that a row kernel covers
@@ -112,11 +112,11 @@ struct Job {
   }
 
   __device__ i64 row_index(int slot, int step) const { return i64(slot) * window + step; }
-  __device__ Run* runs_at(int slot) const { return runs + i64(slot) * columns; }
+  __device__ Run* runs_at(int slot) const { return runs + i64(slot) * columns(); }
   __device__ int* positions_at(int slot) const { return positions + i64(slot) * pairs; }
 
   __device__ Scaled* emissions_at(int slot, int step) const {
-    return emissions + row_index(slot, step) * columns;
+    return emissions + (SPARE_ROWS + row_index(slot, step)) * columns();
   }
 
   template <class Number>
@@ -127,7 +127,8 @@ struct Job {
 
   // Emissions and runs have a column per class or per label position, whichever are fewer. For this
   // purpose the blank's position is the label's length.
-  __device__ bool column_per_class() const { return columns == classes; }
+  __device__ int columns() const { return min(pairs, classes); }
+  __device__ bool column_per_class() const { return classes <= pairs; }
   __device__ int column(int position, int id) const { return column_per_class() ? id : position; }
   __device__ int columns_of(const Sample& sample) const {
     return column_per_class() ? classes : sample.length + 1;

@@ -12,12 +12,17 @@ __device__ inline double as_trained(const Job& job, const Sample& sample, double
 extern "C" __global__ void __launch_bounds__(THREADS) reduce_losses(const Job job) {
   Real* reduced = reinterpret_cast<Real*>(job.reduced);
   double sum = 0;
+  int unusual = 0;
   for (int n = threadIdx.x; n < job.samples; n += THREADS) {
     const Sample sample = job.sample_at(n);
     const double loss = as_trained(job, sample, job.loss(sample));
+    unusual += !(job.loss(sample) >= 0 && job.loss(sample) < 1e30);
     if (job.per_sample) reduced[n] = Real(loss);
     sum += sample.weight * loss;
   }
   sum = across<THREADS>(sum, Sum());
-  if (!job.per_sample && threadIdx.x == 0) *reduced = Real(sum);
+  unusual = across<THREADS>(unusual, Sum());
+  if (threadIdx.x != 0) return;
+  if (!job.per_sample) *reduced = Real(sum);
+  *job.table(UNUSUAL) = unusual;  // saves the host a look at every loss
 }

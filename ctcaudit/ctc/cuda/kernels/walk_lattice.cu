@@ -79,7 +79,7 @@ struct Emissions {
 
   __device__ Emissions(const Job& job, const Walk& walk)
       : row(job.emissions_at(walk.slot, walk.row(0))),
-        stride(walk.direction() * job.columns),
+        stride(walk.direction() * job.columns()),
         blank_column(job.column(walk.sample.length, job.blank)) {}
 
   __device__ void select(const Job& job, int p, int position, int id) {

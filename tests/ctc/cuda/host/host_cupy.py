@@ -1,6 +1,5 @@
 """The few parts of CuPy that the product calls, on top of a HostDevice, and stricter than CuPy."""
 
-import contextlib
 import ctypes
 import math
 import weakref
@@ -142,11 +141,11 @@ class HostCupy:
         self.capacity = math.inf
         self.bytes_in_use = self.peak_bytes = self.waits = 0
         self.launches, self.unfinished = [], []
+        self.current, self.contexts = 0, set()
         self._new_device = new_device
         self._device = new_device()
         gpu = {"name": b"Host", "major": 9, "minor": 0, "totalGlobalMem": 16 << 30}
         self.cuda = SimpleNamespace(
-            Device=lambda index: contextlib.nullcontext(),
             Event=lambda disable_timing: Event(self),
             alloc=self._allocate,
             alloc_pinned_memory=PinnedMemory,
@@ -158,8 +157,8 @@ class HostCupy:
             runtime=SimpleNamespace(
                 CUDARuntimeError=CUDARuntimeError,
                 eventRecord=Event.record,
-                getDevice=lambda: 0,
-                setDevice=lambda index: None,
+                getDevice=lambda: self.current,
+                setDevice=self._select,
                 getDeviceCount=lambda: 1,
                 getDeviceProperties=lambda index: gpu,
                 memcpyAsync=self._copy,
@@ -204,6 +203,11 @@ class HostCupy:
     def wait(self):
         self.waits += 1
         self.catch_up()
+
+    def _select(self, index):
+        """Since CUDA 12, this creates a context."""
+        self.current = index
+        self.contexts.add(index)
 
     def _allocate(self, size):
         memory = Memory(self, size)
