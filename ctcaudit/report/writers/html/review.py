@@ -141,13 +141,16 @@ def review_data(
     folder, seen = os.path.dirname(os.path.abspath(source)), Counter[str]()
     rows = [_row(each) for each in samples]
     given = _match(rows, decisions)
+    identities = [_identity(each, folder) for each in samples]
+    twins = Counter(
+        identities
+    )  # once one of them is gone, the others must not inherit its decision
     data = []
     for number, (sample, row) in enumerate(zip(samples, rows, strict=True)):
-        identity = _identity(sample, folder)
-        seen[identity] += 1
+        seen[identity := identities[number]] += 1
         data.append(
             {
-                "key": f"{identity} {seen[identity]}",
+                "key": f"{identity} {seen[identity]}/{twins[identity]}",
                 "row": row,
                 "edits": sample.edits,
                 **({} if sample.text == row["label"] else {"text": sample.text}),
@@ -189,23 +192,30 @@ def _identity(sample: Sample, folder: str) -> str:
 def _match(
     rows: Sequence[Mapping[str, str]], decisions: Sequence[Mapping[str, str]]
 ) -> dict[int, int]:
-    """Pair rows with decisions by id or media, and label. Among equal ones the line decides."""
+    """Return the position of each row's decision, for the rows that certainly have one.
+
+    A decision that is not paired is still passed on. One to drop never is, as its row is gone.
+    """
     by_name = defaultdict(list)
     for number, row in enumerate(rows):
-        by_name[row["id"]].append(number)
-        by_name["media", row["media"]].append(number)
+        for name in _names(row, row["media"]):
+            by_name[name].append(number)
     pairs = {}
     for position, each in enumerate(decisions):
-        is_tokenized = not each.get("format") and each["decision"] != "correct"
-        by_media = each.get("media") and not each.get("file")  # it was made in training
-        named = by_name["media", each["media"]] if by_media else by_name[each["id"]]
-        found = [n for n in named if is_tokenized or rows[n]["label"] == each["label"]]
-        if len(found) > 1:
-            place = each.get("file"), each.get("line")
-            found = [n for n in found if (rows[n]["file"], rows[n]["line"]) == place]
-        if len(found) == 1:
-            pairs[found[0]] = position
+        is_tokenized = not each.get("format") and each["decision"] == "keep"
+        for name in _names(each, "" if each.get("file") else each.get("media", "")):
+            found = [n for n in by_name[name] if is_tokenized or rows[n]["label"] == each["label"]]
+            if len(found) == 1 and each["decision"] != "drop":
+                pairs[found[0]] = position
+                break
     return pairs
+
+
+def _names(row: Mapping[str, str], media: str) -> list[tuple[str, ...]]:
+    """Return what may identify a row: its place, its id unless that is shared, and its media."""
+    is_own = row["id"] != row.get("index") and "duplicate-" not in row.get("codes", "")
+    names = [("place", row.get("file", ""), row.get("line", "")), ("id", row["id"] * is_own)]
+    return [name for name in [*names, ("media", media)] if all(name)]
 
 
 def suggested_commands(command: str, view: View) -> dict[str, str]:

@@ -63,8 +63,8 @@ def test_a_review_by_keyboard_ends_in_a_manifest_that_passes(show, tmp_path, mon
 def test_a_check_page_shows_and_corrects_the_datasets_own_text(show, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     texts = ["Good morning, Mill\u200f!", "=Long " * 300, "-Missing"]
-    rows = [["a.png", texts[0]], ["a.png", texts[1]], ["absent.png", texts[2]], ["b.png", "Ab"]]
-    for name in "a.png", "b.png":
+    rows = [["a.png", texts[0]], ["c.png", texts[1]], ["absent.png", texts[2]], ["b.png", "Ab"]]
+    for name in "a.png", "b.png", "c.png":
         Image.new("L", (40, 32)).save(name)
     with open("m.csv", "w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([["image", "text"], *rows])

@@ -256,3 +256,11 @@ def test_a_preview_is_turned_only_where_the_model_saw_it_turned(crop, size):
     copy = Image.open(io.BytesIO(base64.b64decode(picture.url.partition(",")[2])))
     assert (picture.width, picture.height) == size
     assert np.asarray(copy).min() > 250
+
+
+def test_a_row_never_inherits_the_decision_of_its_twin(show, file):
+    press(show(written("html", suspects(ROWS[0], ROWS[0]))), "d")
+    given = [{"id": "a", "line": "7", "decision": "drop", "label": ROWS[0][1], "format": "2"}]
+    page = show(written("html", replace(suspects(ROWS[0]), decisions=given)))
+    assert decisions(page) == [""]
+    assert [(each["line"], each["decision"]) for each in downloaded(page, file)] == [("7", "drop")]
