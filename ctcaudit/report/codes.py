@@ -113,7 +113,8 @@ _TABLE = (
         "error",
         "A row cannot be read.",
         "It has the wrong number of fields, a value of the wrong kind or broken text, so it "
-        "cannot be judged. The other rows still are.",
+        "cannot be judged. The other rows still are. Rows that the named toolkit could not load "
+        "get one such finding together.",
         "Correct or remove the row.",
     ),
     Code(
@@ -260,9 +261,10 @@ _TABLE = (
     Code(
         "frames-suspect",
         "warning",
-        "The frames column gives over 90 frames per second.",
-        "Few models emit that many. The column probably counts input frames or samples, which "
-        "makes every label seem to fit.",
+        "The frames column gives over 90 frames per second, or a stated duration is far too long "
+        "for its label.",
+        "Few models emit that many. The column probably counts input frames or samples, or the "
+        "durations are in milliseconds. Either makes every label seem to fit.",
         "Name the model with --model, or supply its output lengths.",
     ),
     Code(
