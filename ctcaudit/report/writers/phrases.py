@@ -19,6 +19,8 @@ _PREDICATES = {
     "tight-fit",
     "label-too-long",
     "duplicate-id",
+    "duplicate-input",
+    "untranscribed-input",
     "rate-outlier",
     "suspect-label",
     "backend-limit",
