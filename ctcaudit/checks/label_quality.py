@@ -148,7 +148,8 @@ class LabelQualityCheck(Check[Block]):
             )
         if not (self._span or self._in_pixels or self._mismatch.is_model_at_fault):
             lower = float(f"{self._span_threshold(measures, usual, of_images=True).evidence:.3g}")
-            if more := int(((excess <= 1) & (measures["strongest"] > lower)).sum()):
+            more = np.count_nonzero((excess <= 1) & (measures["strongest"] > lower))
+            if 0 < more < len(measures) / 2:
                 yield Note(
                     f"if these are the scores of images, give --span-threshold {lower:g}, which is "
                     f"low enough for one wrong character and flags {counted(more, 'more sample')}"
@@ -204,10 +205,11 @@ class LabelQualityCheck(Check[Block]):
         )
         if not is_common or len(strongest) < FEWEST_SAMPLES or self._mismatch.diagnosis:
             return span
+        count += len(self._mismatch.differing)
         yield Finding(
             "labels-mismatch",
-            f"the model contradicts a part of {count:,} of {len(strongest):,} labels, so only the "
-            "worst are listed as suspect",
+            f"the model contradicts some words in {count:,} of {self._mismatch.compared:,} labels, "
+            "so only the worst are listed as suspect",
             "Compare some labels with the decoded column. If they differ in case, punctuation or "
             "numbers, give --normalize or --unknown drop. If the labels are wrong, "
             f"--span-threshold {span:.3g} lists them all.",

@@ -7,7 +7,7 @@ stretch is a span, and the loss is its cost.
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -124,12 +124,24 @@ def all_spans(
     if max(len(breaks.words(side.tokens)) for side in (wanted, decoded)) < 2:
         breaks = WordBreaks(breaks.separator, alone=range(scores.shape[1]))  # compare tokens
 
-    spans = []
-    for first, last in pairwise([-1, *_shared_breaks(wanted, decoded, breaks), len(scores)]):
+    def span_between(first: int, last: int) -> Span | None:
         cost = float(lost[first + 1 : last].sum())
         stretch = wanted.between(first, last), decoded.between(first, last)
-        if cost > 0 and (span := _difference(*stretch, breaks, cost)):
-            spans.append(span)
+        return _difference(*stretch, breaks, cost) if cost > 0 else None
+
+    def words_in(span: Span) -> int:
+        return len(breaks.words([*span.label])) + len(breaks.words([*span.decoded]))
+
+    bounds = [-1, *_shared_breaks(wanted, decoded, breaks), len(scores)]
+    stretches = [(span_between(*each), *each) for each in pairwise(bounds)]
+    spans: list[Span] = []
+    for _, group in groupby(stretches, lambda each: each[0] is not None):
+        run = list(group)
+        parts = [span for span, _, _ in run if span]
+        # Extra words push their right neighbours out of place, which then look wrong too.
+        if len(parts) > 1 and (whole := span_between(run[0][1], run[-1][2])):
+            parts = [whole] if words_in(whole) < sum(map(words_in, parts)) else parts
+        spans += parts
     return spans
 
 

@@ -64,6 +64,11 @@ def test_a_separator_at_the_end_adds_nothing_to_the_last_word():
     assert spans(plainly("ab cd "), "ab cg")[0].cost == pytest.approx(10, abs=1e-3)
 
 
+def test_words_that_extra_ones_push_out_of_place_are_in_no_span():
+    scores = 10.0 * np.eye(len(TOKENS))[ids("ab---------- cd ef")]
+    assert words(spans(scores, "ab cd g ef")) == [("g", "")]
+
+
 def test_a_span_has_the_loss_of_the_models_own_reading():
     scores = 5 * plainly("ab cd")
     scores[14, TOKENS.index("e")] = 50 - 1e-9  # d or e

@@ -35,7 +35,6 @@ def run(options: ExplainOptions, caller: Caller) -> Document:
         dataset = open_dataset(files, options)
         caller.protect(dataset.files, options)
         found = explain_row(dataset, options.sample, caller.progress)
-        caller.protect(found.media, options)
     else:
         caller.refuse_typed(options, for_manifests - for_scores, "logits", _USAGE)
         caller.protect(input_paths(files[0], files[1], options), options)

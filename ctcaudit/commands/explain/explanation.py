@@ -1,8 +1,7 @@
 """The parts of an explanation that are the same for manifests and for saved scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ctcaudit.checks.check import Check
@@ -24,7 +23,6 @@ class Explanation:
     body: ExplainBody
     findings: list[Finding]
     lattice: Lattice | None
-    media: list[Path] = field(default_factory=list)  # which no output may replace
 
     def add(self, findings: Sequence[Finding]) -> None:
         """Append findings to the report."""

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +48,6 @@ def explain_row(dataset: Dataset, wanted: str, progress: Progress) -> Explanatio
     size = block.input_size(0) if block.judged[0] else None
     found.body["stages"] = _stages(block, size) if size else []
     found.body["fix"] = _fix(block, size) if block.judged[0] and not block.feasible[0] else None
-    found.media = [Path(path)] if isinstance(path := block.stored_media(0), str) else []
     return found
 
 

@@ -192,7 +192,9 @@ def test_the_picture_never_replaces_the_samples_image(tmp_path):
     shutil.copy(SAMPLE_DATA / "lines/line01.png", tmp_path / "a.png")
     (tmp_path / "m.csv").write_text("image,text\na.png,a\n")
     result = explain("m.csv", "--sample", 0, "--model", "pylaia", "-o", "a.png", cwd=tmp_path)
-    assert result.json["error"]["message"] == "a.png is an input"
+    assert (
+        result.json["error"]["message"] == "a.png exists, and is not a report that ctcaudit wrote"
+    )
 
 
 @pytest.mark.parametrize(
