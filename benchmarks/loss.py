@@ -214,7 +214,8 @@ def float32_logits(cases, options, seconds):
             print_row(case.name, *map(cell, *pairs))
         print_row("Geometric mean", *means(by_optax / ours))
         print_row("The same, of the faster peer", *means(np.minimum(by_torch, by_optax) / ours))
-    beside_a_plain_read(cases[3], options, seconds)
+    print()
+    beside_memory(cases[3], options, seconds)
     one_short_sample(random_case(1, 50, 30, 10), seconds)
 
 
@@ -252,20 +253,17 @@ def sixteen_bits(cases, options, seconds):
     print_row("Geometric mean", *means(ratios, 2))
 
 
-def beside_a_plain_read(case, options, seconds):
-    forward = api_loss(case, ctcaudit.ctc_loss, options)
+def beside_memory(case, options, seconds):
+    """The least that the loss must do is to read the scores, and with its gradient to copy them."""
     pool = ThreadPoolExecutor(options["threads"])
     parts = np.array_split(case.array().reshape(-1), options["threads"])
-
-    def read():
-        return list(pool.map(np.max, parts))
-
-    ours, plain = best_times([forward, read], seconds)
-    speed = case.logits.nbytes / 1e9
-    print(
-        f"\nForward at ({case.name}): {ours / plain:.2f} times one plain read of the scores "
-        f"({speed / ours:.1f} against {speed / plain:.1f} GB/s)."
-    )
+    for function, plain, name in zip(FUNCTIONS, (np.max, np.copy), ("read", "copy"), strict=True):
+        jobs = api_loss(case, function, options), lambda plain=plain: list(pool.map(plain, parts))
+        ours, limit = best_times(jobs, seconds)
+        print(
+            f"{function.__name__} at ({case.name}): {ours / limit:.2f} times one {name} of the "
+            f"scores ({1e3 * ours:.1f} / {1e3 * limit:.1f} ms)"
+        )
 
 
 def one_short_sample(case, seconds):

@@ -31,6 +31,10 @@ def seconds(arguments, environment, runs):
     return best
 
 
+def empty_caches(folder):
+    return dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"), tempfile.mkdtemp(dir=folder))
+
+
 def start_up(folder):
     # An installed package has its bytecode, also where a checkout is kept free of it.
     environment = os.environ | {
@@ -40,10 +44,14 @@ def start_up(folder):
     loss = ["-m", "ctcaudit", "loss", SAMPLE_DATA / "logits.npy", SAMPLE_DATA / "labels.txt"]
     jobs = [loss, ["-c", "import torch"], ["-c", "import ctcaudit"], ["-c", "pass"]]
     ours, torch, imported, bare = (seconds(job, environment, 8) for job in jobs)
-    first = seconds(loss, environment | {"NUMBA_CACHE_DIR": str(folder / "kernels")}, 1)
+    check = ["-m", "ctcaudit", "check", SAMPLE_DATA / "manifest.csv", "--model", "wav2vec2"]
+    first, first_check = (
+        min(seconds(job, environment | empty_caches(folder), 1) for _ in range(5))
+        for job in (loss, check)
+    )
     print(f"import ctcaudit: {1e3 * (imported - bare):.0f} ms more than a bare Python")
     print(f"A small loss: {ours:.2f} s, {ours / torch:.2f} of import torch's {torch:.2f} s")
-    print(f"The same with the kernels still to compile: {first:.1f} s")
+    print(f"With empty caches: {first:.2f} s, against {first_check:.2f} s for a check")
 
 
 def write_batch(folder, gigabytes):

@@ -100,6 +100,7 @@ def peer_segments(log_probs, lines):
     config = peer.CtcSegmentationParameters(char_list=tokens, index_duration=STEP)
     labels = LABELER.encode([f"{line} " for line in lines])  # it does best with a closing separator
     truth, begins = peer.prepare_token_list(config, [labels.row_ids(n) for n in range(len(lines))])
+    config.max_window_size = 10**9 // len(truth)  # its table then stays under 4 GB
     timings, probs, _ = peer.ctc_segmentation(config, log_probs, truth)
     return np.array(peer.determine_utterance_segments(config, begins, probs, timings, lines))[:, :2]
 
@@ -127,7 +128,10 @@ def compare(recording, minutes, is_complete):
     times, errors = [], []
     for tool in our_segments, peer_segments:
         began = time.process_time()
-        found = tool(log_probs, lines)
+        try:
+            found = tool(log_probs, lines)
+        except IndexError:  # the peer gave up
+            found = np.full((1, 2), np.nan)
         times.append(time.process_time() - began)
         errors.append(abs(truth[:, None] - found).min(axis=1))
     cells = [f"{minutes} min", "complete" if is_complete else "incomplete"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.checks.check import Check, Note
+from ctcaudit.checks.label_mismatch import LabelMismatchCheck
 from ctcaudit.checks.suites import batch_checks, manifest_checks
 from ctcaudit.commands.auditing import audit
 from ctcaudit.commands.caller import Caller
@@ -58,7 +59,8 @@ def run(options: AlignOptions, caller: Caller) -> Report:
             path = Path(options.write_segments)
             scratch = finished.enter_context(atomic_path(path, sources=source.files[:1]))
             words.write_segment = finished.enter_context(open(scratch, "wb")).write
-        return audit("align", source, [*checks, _Count(words, options)], options, caller)
+        checks += [LabelMismatchCheck(needs_reading=True), _Count(words, options)]
+        return audit("align", source, checks, options, caller)
 
 
 def _format(options: AlignOptions) -> str:

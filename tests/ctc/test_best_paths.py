@@ -63,6 +63,17 @@ def test_pieces_give_the_path_of_a_whole_table(table_frames, pieces, monkeypatch
     assert [path is None for path in found] == list(frames < needed)
 
 
+def test_a_batch_of_short_samples_gets_the_paths_of_each_alone():
+    rng = np.random.default_rng(3)
+    frames = rng.integers(0, 41, 200)
+    labels = [rng.integers(1, 4, rng.integers(0, 20)) for _ in frames]
+    scores = rng.integers(-3, 1, (40, 200, 4)).astype(np.float32).transpose(1, 0, 2)
+    batch = make_batch(scores, labels, frames)
+    alone = [CpuBackend().best_paths(batch.part(n, n + 1))[0] for n in range(len(batch))]
+    assert as_lists(CpuBackend().best_paths(batch)) == as_lists(alone)
+    assert 20 < sum(path is None for path in alone) < 120
+
+
 def test_neither_kind_nor_storage_changes_the_path():
     rng = np.random.default_rng(1)
     batch = random_batch(rng, 3, 40, 11, 9)

@@ -160,6 +160,9 @@ for _ in range(100):
     backend.compute(batch)
     backend.compute(batch, Gradient(np.ones(samples)))
     backend.best_paths(batch.part(0, 1))
+    viterbi.TABLE_FRAMES = 100
+    backend.best_paths(batch)
+    viterbi.TABLE_FRAMES = 20
     prices = Skipping(np.arange(len(labels[0]) + 1), 2.0, 0.5, 0.5)
     backend.search(scores[0], labels[0], 0, "logits", prices)
 
@@ -181,7 +184,7 @@ def test_kernels_stay_in_bounds_on_a_plain_processor_and_announce_their_compilat
     command = [sys.executable, "-c", BOUNDS_SCRIPT]
     first = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert first.returncode == 0, first.stderr
-    assert first.stdout.count("compiling") == 4
+    assert first.stdout.count("compiling") == 5
 
 
 CACHED_SCRIPT = """

@@ -76,11 +76,21 @@ class CpuBackend:
 
     def best_paths(self, batch: Batch) -> list[np.ndarray | None]:
         """Return each sample's most likely path, as `AligningBackend` specifies."""
+        scores, frames = batch.scores, batch.frames
+        largest = frames.max(initial=0) * batch.label_lengths.max(initial=0)
+        is_plain = scores.dtype == _FLOAT32 and scores.flags.aligned and batch.kind != "probs"
+        if is_plain and len(batch) > 1 and largest < viterbi.TABLE_FRAMES**2:
+            table = np.empty((len(batch), frames.max() + 1), np.int64)
+            arrays = map(np.ascontiguousarray, (frames, batch.labels, batch.offsets))
+            kernel = self._kernel(viterbi.short_best_paths, viterbi.SHORT_SIGNATURE)
+            kernel(scores, *arrays, batch.blank, table)
+            rows = zip(table, frames.tolist(), table[:, -1].tolist(), strict=True)
+            return [None if last < 0 else row[:count] for row, count, last in rows]
+
         paths: list[np.ndarray | None] = [None] * len(batch)
 
         def find(n: int) -> None:
-            scores = batch.scores[n, : batch.frames[n]]
-            found = self.search(scores, batch.label(n), batch.blank, batch.kind)
+            found = self.search(scores[n, : frames[n]], batch.label(n), batch.blank, batch.kind)
             paths[n] = found[0] if found else None
 
         # Short samples are mostly Python, which threads would only slow down.

@@ -14,6 +14,7 @@ With `Skipping`, each pair has a third state, the gap. Its scores have the price
 earlier tokens added back, so that skipping further tokens is a running maximum over the pairs.
 """
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
@@ -22,10 +23,10 @@ import numba
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind, Skipping, widen
-from ctcaudit.ctc.cpu.buffers import Buffer, buffer_of, gather, load, store
+from ctcaudit.ctc.cpu.buffers import Buffer, aligned_bytes, buffer_of, gather, load, store
 from ctcaudit.ctc.cpu.exact import are_valid_scores
-from ctcaudit.ctc.cpu.jit import FLOATS_1D, helper
-from ctcaudit.ctc.cpu.simd import LANES, filled, largest_lane, maximum, where, window
+from ctcaudit.ctc.cpu.jit import COUNTS, FLOATS_1D, IDS, helper, scores_type
+from ctcaudit.ctc.cpu.simd import LANES, Lanes, filled, largest_lane, maximum, where, window
 
 MOST_PIECES = 32
 TABLE_FRAMES = 256  # a piece of at most this many frames keeps every column
@@ -33,8 +34,8 @@ BLOCK_FRAMES = 256  # the most frames whose emissions are in memory at once
 BEAM_LABELS = 2000  # a longer label gets a beam search first
 BEAM = 500.0  # nats; it changes only the speed
 
-# A column is (rows, pairs + 1). Row 0 has blank i at i, row 1 has label i at i + 1, and row 2, if
-# there is one, has gap i at i. Inside this module, the state in a row of pair i is 3 * i + row.
+# A column is (rows, pairs), with a row each for the blanks, the labels and, if skipping, the gaps.
+# It starts at a multiple of LANES pairs. In this module, pair i's state in a row is 3 * i + row.
 _BLANK, _LABEL, _GAP = range(3)
 _NO_PATH = -1
 _LOWEST = float(np.finfo(np.float64).min)
@@ -48,6 +49,18 @@ class _Goal(NamedTuple):
     state: int
     frame: int
     score: float
+
+    @property
+    def stop(self) -> int:
+        """The end of the vector that holds the state's pair."""
+        return (self.state // 3 // LANES + 1) * LANES
+
+
+def _unreached(*shape: int) -> np.ndarray:
+    """Return an array of -inf whose vectors are aligned."""
+    scores = aligned_bytes(8 * math.prod(shape)).view(np.float64).reshape(shape)
+    scores.fill(-np.inf)
+    return scores
 
 
 class Search:
@@ -66,7 +79,7 @@ class Search:
         skipping: Skipping | None = None,
     ) -> None:
         self._kernel, self._scores, self._kind, self._length = kernel, scores, kind, len(label)
-        ids = np.concatenate([label, np.full(2 * LANES, blank)])
+        ids = np.concatenate([label, np.full(LANES - len(label) % LANES, blank)])
         self._classes, slots = np.unique(ids, return_inverse=True)
         self._slots = slots.astype(np.int32)  # where each label's class is in `_classes`
         self._repeats = np.zeros(len(ids), np.int32)
@@ -74,7 +87,7 @@ class Search:
         self._path = np.empty(len(scores) + 1, np.int64)
         self._skipping, self._token_price = skipping, skipping.token if skipping else np.inf
         # What a score gains on entering the gap at each pair, and on leaving it there.
-        self._entries, self._exits = np.full((2, len(ids)), -np.inf)
+        self._entries, self._exits = _unreached(2, len(ids))
         if skipping:
             self._entries[skipping.at] = skipping.at * skipping.token - skipping.opening
             self._exits[skipping.at] = skipping.at * -skipping.token
@@ -83,11 +96,12 @@ class Search:
         """Return the (T,) states and a mask of the skipped frames, or None if there is no path."""
         if not are_valid_scores(self._scores, self._kind):
             return None
-        column = np.full((3 if self._skipping else 2, self._length + LANES + 1), -np.inf)
+        column = _unreached(3 if self._skipping else 2, len(self._slots))
         column[_BLANK, 0] = 0.0
         goal = _Goal(3 * self._length, len(self._path), _LOWEST)
         if self._length > BEAM_LABELS:
-            beam = column.copy()
+            beam = _unreached(*column.shape)
+            beam[:] = column
             self._sweep(beam, 0, range(goal.frame), goal, is_beam=True)
             goal = goal._replace(score=max(beam[_BLANK, self._length], _LOWEST))
         if self._trace(column, 0, 0, goal) == _NO_PATH:
@@ -100,13 +114,12 @@ class Search:
 
         `before` is the column that precedes frame `start`, from pair `first` on.
         """
-        frames, high = range(start, goal.frame), goal.state // 3 + 1
-        if not (live := self._live_pairs(before, first, range(first, high), frames, goal)):
+        frames = range(start, goal.frame)
+        if not (live := self._live_pairs(before, first, range(first, goal.stop), frames, goal)):
             return _NO_PATH
-        low, pieces = live.start, min(-(-len(frames) // TABLE_FRAMES), MOST_PIECES)
-        count = 1 + (len(frames) if pieces == 1 else pieces)
-        columns = np.full((count, len(before), high - low + LANES), -np.inf)
-        columns[0, :, : high - low + 1] = before[:, low - first : high - first + 1]
+        low, high, pieces = live.start, goal.stop, min(-(-len(frames) // TABLE_FRAMES), MOST_PIECES)
+        columns = _unreached(1 + (len(frames) if pieces == 1 else pieces), len(before), high - low)
+        columns[0] = before[:, low - first : high - first]
         if pieces == 1:
             state = self._advance(columns, low, range(low, high), frames, goal.state)
             self._path[start : goal.frame] += 3 * low
@@ -119,7 +132,7 @@ class Search:
         state = goal.state
         for n in reversed(range(pieces)):
             pair, row = divmod(state, 3)
-            score = columns[n + 1, row, pair - low + (row == _LABEL)]
+            score = columns[n + 1, row, pair - low]
             if score == -np.inf:
                 return _NO_PATH
             score += self._exits[pair] if row == _GAP else 0.0
@@ -130,16 +143,14 @@ class Search:
         self, column: np.ndarray, first: int, frames: range, goal: _Goal, is_beam: bool = False
     ) -> None:
         """Advance a column that starts at pair `first` over `frames`, in place."""
-        high = goal.state // 3 + 1
-        pairs = range(first, high)
+        pairs = range(first, goal.stop)
         for start in frames[::BLOCK_FRAMES]:
             block = range(start, min(start + BLOCK_FRAMES, frames.stop))
             live = self._live_pairs(column, first, pairs, block, goal, is_beam)
             column[:, pairs.start - first : live.start - first] = -np.inf
-            column[_LABEL, live.start - first] = column[::2, live.stop - first] = -np.inf
-            column[:, live.stop - first + 1 : pairs.stop - first + 1] = -np.inf
+            column[:, live.stop - first : pairs.stop - first] = -np.inf
             self._advance(column[None], first, live, block, goal.state)
-            pairs = range(live.start, min(live.stop + LANES, high))
+            pairs = live
 
     def _live_pairs(
         self,
@@ -150,18 +161,20 @@ class Search:
         goal: _Goal,
         is_beam: bool = False,
     ) -> range:
-        """Return the pairs that a path to `goal` can use in `frames`, given the column before them.
+        """Return the pairs, in whole vectors, that a path to `goal` can use in `frames`.
 
-        Only `pairs` are in use so far. A beam search keeps those within BEAM of the best instead.
+        `column` precedes the frames, and only `pairs` are in use in it. A beam search keeps the
+        states within BEAM of the best instead.
         """
-        own = column[:, pairs.start - first : pairs.stop - first + 1]
-        scores = np.maximum(own[_BLANK, :-1], own[_LABEL, 1:])
+        own = column[:, pairs.start - first : pairs.stop - first]
+        scores = np.maximum(own[_BLANK], own[_LABEL])
         if self._skipping:
-            scores = np.maximum(scores, own[_GAP, :-1] + self._exits[pairs.start : pairs.stop])
+            scores = np.maximum(scores, own[_GAP] + self._exits[pairs.start : pairs.stop])
         # A path moves one pair a frame at most, and must pay for skipping the rest.
         last = goal.state // 3
         behind = np.arange(last - (goal.frame - frames.start) - 1 - pairs.start, 0, -1)
         hopes = scores.copy()
+        hopes[last + 1 - pairs.start :] = -np.inf
         hopes[: len(behind)] -= self._token_price * behind[: len(hopes)]
         floor = max(hopes.max(initial=_LOWEST) - BEAM, _LOWEST) if is_beam else goal.score
         live = np.flatnonzero(hopes >= floor - _ROUNDING)
@@ -170,8 +183,8 @@ class Search:
         furthest = live[-1]
         if self._skipping:
             furthest = (live + (scores[live] - floor).clip(0, 1e18) / self._token_price).max() + 1
-        stop = min(pairs.start + furthest + len(frames) + 1, last + 1)
-        return range(pairs.start + live[0], int(stop))
+        stop = int(min(pairs.start + furthest + len(frames), last)) // LANES * LANES + LANES
+        return range(pairs.start + live[0] // LANES * LANES, stop)
 
     def _advance(
         self, columns: np.ndarray, first: int, pairs: range, frames: range, state: int
@@ -218,24 +231,17 @@ class _Column(NamedTuple):
 def _column(columns: np.ndarray, index: int) -> _Column:
     width = columns.shape[2]
     blanks = buffer_of(columns) + index * columns.shape[1] * width
-    return _Column(blanks, blanks + (width + 1), blanks + 2 * width)
+    return _Column(blanks, blanks + width, blanks + 2 * width)
 
 
 @helper
-def _skip_tokens(column: _Column, entries: Buffer, exits: Buffer, low: int, high: int) -> None:
-    """Make the moves between two frames: into a gap, on to later gaps, and out into a blank."""
-    none = earlier = filled(entries, -np.inf)
-    for i in range(low, high, LANES):
-        blanks = load(column.blanks, i)
-        entered = maximum(blanks, load(column.labels, i - 1)) + load(entries, i)
-        gaps = maximum(load(column.gaps, i), entered)
-        gaps = maximum(gaps, window(none, gaps, _ONE_LANE_UP))
-        gaps = maximum(gaps, window(none, gaps, _TWO_LANES_UP))
-        gaps = maximum(gaps, window(none, gaps, _FOUR_LANES_UP))
-        best = filled(gaps, largest_lane(gaps))
-        gaps, earlier = maximum(gaps, earlier), maximum(best, earlier)
-        store(column.gaps, i, gaps)
-        store(column.blanks, i, maximum(blanks, gaps + load(exits, i)))
+def _running_maximum(scores: Lanes, earlier: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the maximum up to each lane, and over all. `earlier` is that of earlier vectors."""
+    none, best = filled(scores, -np.inf), filled(scores, largest_lane(scores))
+    scores = maximum(scores, window(none, scores, _ONE_LANE_UP))
+    scores = maximum(scores, window(none, scores, _TWO_LANES_UP))
+    scores = maximum(scores, window(none, scores, _FOUR_LANES_UP))
+    return maximum(scores, earlier), maximum(best, earlier)
 
 
 @helper
@@ -243,21 +249,21 @@ def _predecessor(column: _Column, repeats: Buffer, state: int) -> int:
     """Return the best predecessor of `state`, a frame earlier. A tie goes to the later state."""
     pair, row = divmod(state, 3)
     best, score = 3 * pair, column.blanks[pair]
-    if (row == _BLANK or not repeats[pair]) and column.labels[pair - 1] > score:
+    if pair and (row == _BLANK or not repeats[pair]) and column.labels[pair - 1] > score:
         best, score = 3 * (pair - 1) + _LABEL, column.labels[pair - 1]
     return state if row == _GAP or (row == _LABEL and column.labels[pair] >= score) else best
 
 
 @helper
 def _before_skipping(column: _Column, entries: Buffer, exits: Buffer, state: int) -> int:
-    """Undo `_skip_tokens`: return the state that emitted the frame, given the one it led to."""
+    """Return the state that emitted a frame, given the one that it led to through a gap."""
     pair, row = divmod(state, 3)
     score = column.gaps[pair]
     if row == _LABEL or (row == _BLANK and column.blanks[pair] != score + exits[pair]):
         return state
     while pair and column.gaps[pair - 1] == score:
         pair -= 1
-    if column.labels[pair - 1] + entries[pair] == score:
+    if pair and column.labels[pair - 1] + entries[pair] == score:
         return 3 * (pair - 1) + _LABEL
     return 3 * pair + (_BLANK if column.blanks[pair] + entries[pair] == score else _GAP)
 
@@ -287,18 +293,23 @@ def best_path(
         old, new = _column(columns, keeps * t), _column(columns, keeps * (t + 1))
         row = buffer_of(emissions) + t * emissions.shape[1]
         on_blank, on_gap = row[blank_slot], row[emissions.shape[1] - 1]
-        if skips:
-            _skip_tokens(old, entries, exits, low, high)
-        # Downwards, so that a vector's left neighbours are still those of the frame before.
-        for i in range(low + (high - 1 - low) // LANES * LANES, low - 1, -LANES):
-            into_blanks = maximum(load(old.blanks, i), load(old.labels, i - 1))
-            onward = where(load(is_repeat, i) > 0, load(old.blanks, i), into_blanks)
-            into_labels = maximum(load(old.labels, i), onward)
+        before = best_gap = filled(row, -np.inf)
+        for i in range(low, high, LANES):
+            blanks, labels = load(old.blanks, i), load(old.labels, i)
+            left, before = window(before, labels, _ONE_LANE_UP), labels
+            if skips:  # between frames, a path may enter a gap, move on in it, and leave it
+                gaps = maximum(load(old.gaps, i), maximum(blanks, left) + load(entries, i))
+                gaps, best_gap = _running_maximum(gaps, best_gap)
+                blanks = maximum(blanks, gaps + load(exits, i))
+                if keeps:
+                    store(old.gaps, i, gaps)
+                    store(old.blanks, i, blanks)
+                store(new.gaps, i, gaps + on_gap)
+            into_blanks = maximum(blanks, left)
+            into_labels = maximum(labels, where(load(is_repeat, i) > 0, blanks, into_blanks))
             store(new.blanks, i, into_blanks + on_blank)
             store(new.labels, i, into_labels + gather(row, slot_of + i))
-            if skips:
-                store(new.gaps, i, load(old.gaps, i) + on_gap)
-    if not keeps or columns[-1, state % 3, state // 3 + (state % 3 == _LABEL)] == -np.inf:
+    if not keeps or columns[-1, state % 3, state // 3] == -np.inf:
         return _NO_PATH
     for t in range(len(path) - 1, -1, -1):
         path[t] = state
@@ -308,6 +319,54 @@ def best_path(
     return state
 
 
+_inlined_best_path = helper(best_path)
+
+
+def short_best_paths(
+    scores: np.ndarray,
+    frames: np.ndarray,
+    labels: np.ndarray,
+    offsets: np.ndarray,
+    blank: int,
+    paths: np.ndarray,
+) -> None:
+    """Do as `Search` for a whole batch of logits or log-probs, with one table for each sample.
+
+    Row n of `paths` gets sample n's states, or ends in -1 if it has no path.
+    """
+    for n in range(len(frames)):
+        count, label = frames[n], labels[offsets[n] : offsets[n + 1]]
+        length, width = len(label), (len(label) // LANES + 1) * LANES
+        slots, repeats = np.empty(width, np.int32), np.empty(width, np.int32)
+        for i in range(width):
+            slots[i], repeats[i] = min(i, length), 0 < i < length and label[i] == label[i - 1]
+        emissions, is_valid = np.zeros((count + 1, length + 1)), True
+        for t in range(count):
+            for v in range(scores.shape[2]):
+                is_valid &= scores[n, t, v] < np.inf
+            top = _LOWEST
+            for i in range(length + 1):
+                emissions[t, i] = scores[n, t, label[i] if i < length else blank]
+                top = max(top, emissions[t, i])
+            for i in range(length + 1):
+                emissions[t, i] -= top
+        columns, path = np.full((count + 2, 2, width), -np.inf), paths[n, : count + 1]
+        columns[0, _BLANK, 0], unused = 0.0, emissions[0]
+        arguments = emissions, slots, repeats, unused, unused, length, 0, width, 3 * length
+        is_valid = is_valid and _inlined_best_path(*arguments, columns, path) != _NO_PATH
+        for t in range(count):
+            path[t] -= path[t] // 3
+        paths[n, -1] = 0 if is_valid else _NO_PATH
+
+
+SHORT_SIGNATURE = (
+    scores_type(numba.float32, 3),
+    COUNTS,
+    IDS,
+    COUNTS,
+    numba.int64,
+    numba.int64[:, ::1],
+)
 SIGNATURE = (
     *(numba.float64[:, ::1], numba.int32[::1], numba.int32[::1], FLOATS_1D, FLOATS_1D),
     *(numba.int64, numba.int64, numba.int64, numba.int64),

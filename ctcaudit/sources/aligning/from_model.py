@@ -11,6 +11,7 @@ import numpy as np
 from ctcaudit.ctc.counting import min_frames
 from ctcaudit.ctc.devices import Notice
 from ctcaudit.frame_rules import FrameRule
+from ctcaudit.inference.agreement import Reading, read_greedily
 from ctcaudit.inference.alignment import Aligner
 from ctcaudit.inference.runners.runner import Runner
 from ctcaudit.inference.samples import Sample, load_inputs, run_model
@@ -32,6 +33,7 @@ class _Outcome(NamedTuple):
     """The result for one sample. With nothing `placed` and no flag set, its label is at fault."""
 
     frames: int
+    reading: Reading | None
     placed: Placed | None = None
     is_nan: bool = False
     has_no_path: bool = False
@@ -49,20 +51,23 @@ class _Aligner:
         inputs = load_inputs(samples, runner.sample_rate, self.rule)
         results: list[Any] = run_model(runner, labeler, samples, inputs)
         aligner, blank = Aligner(labeler), labeler.blank
+        assert blank is not None
         for n, (sample, output) in enumerate(zip(samples, results, strict=True)):
             if isinstance(output, Finding):
                 continue
             logits, scale = output
-            frames, classes = logits.shape
+            (frames, classes), reading = logits.shape, read_greedily(logits, blank)
             label, is_nan = sample.label, not np.isfinite(logits.max(axis=1)).all()
             is_valid = ((label >= 0) & (label < classes) & (label != blank)).all()
             if is_nan or not is_valid or frames < min_frames(label):
-                results[n] = _Outcome(frames, is_nan=is_nan)
+                results[n] = _Outcome(frames, reading, is_nan=is_nan)
                 continue
             path = aligner.path(
                 logits, "logits", label, sample.text, sample.kind == "audio", notice
             )
-            results[n] = _Outcome(frames, path and Placed(path, scale), has_no_path=path is None)
+            results[n] = _Outcome(
+                frames, reading, path and Placed(path, scale), has_no_path=path is None
+            )
         return results
 
 
@@ -72,7 +77,7 @@ class AlignedDataset:
     def __init__(self, options: AlignOptions, words: WordWriter) -> None:
         assert options.model is not None
         running = options.as_group(ModelRunOptions, input=options.input)
-        given, files = _dataset(options)
+        given, files = _given_dataset(options)
         self._opened = ModelDataset(given, options.model, running)
         parts = self._opened.dataset.parts
         parts[:] = [_adapted(part, options.files[1] if files else None) for part in parts]
@@ -88,22 +93,24 @@ class AlignedDataset:
             for block, results in blocks:
                 frames, faults = block.frames.copy(), []
                 placed: list[Placed | None] = [None] * len(block)
+                readings: list[Reading | None] = [None] * len(block)
                 for row, result in sorted(results.items()):
                     if isinstance(result, Finding):
                         faults.append((row, result))
                         continue
-                    frames[row], placed[row] = result.frames, result.placed
+                    frames[row], readings[row], placed[row] = result[:3]
                     if result.is_nan:
                         faults.append((row, nan_output(block, row)))
                     elif result.has_no_path:
                         message = "the model gives every path of its label probability 0"
                         faults.append((row, Finding("zero-probability", message)))
                 faults += self._words.add(block, range(len(block)), placed)
-                yield replace(block, frames=frames, faults=[*block.faults, *group_by_code(faults)])
+                flagged = [*block.faults, *group_by_code(faults)]
+                yield replace(block, frames=frames, faults=flagged, readings=readings)
         self.summary = dict(self._opened.dataset.summary)
 
 
-def _dataset(options: AlignOptions) -> tuple[list[Any], list[Path]]:
+def _given_dataset(options: AlignOptions) -> tuple[list[Any], list[Path]]:
     """Return the manifests, or else one row for an audio file and a text file, and those files."""
     if len(options.files) != 2 or not options.files[0].lower().endswith(AUDIO_SUFFIXES):
         return list(options.files), []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.ctc.survey import RowSurvey
+from ctcaudit.inference.agreement import read_greedily
 from ctcaudit.inference.alignment import Aligner
 from ctcaudit.inference.label_quality import FrameScale
 from ctcaudit.options.commands import AlignOptions
@@ -43,7 +44,7 @@ class AlignedScores:
         losses = np.zeros(len(validated.frames))
         survey, labelled = RowSurvey(len(losses), saved.kind), saved.block(losses)
         aligner, is_faulty = Aligner(labelled.labeler), validated.invalid | validated.infeasible
-        texts = saved.labels.texts
+        readings = []
         gaps: list[tuple[int, Finding]] = []
         for start, batch in saved_parts(saved):
             survey.add(batch, start)
@@ -51,8 +52,9 @@ class AlignedScores:
             for n, row in enumerate(rows):
                 progress.update("aligning", row, len(losses))
                 scores, path = batch.scores[n, : batch.frames[n]], None
+                readings.append(read_greedily(scores, batch.blank, batch.kind == "probs"))
                 if not is_faulty[row]:
-                    label, text = batch.label(n), texts[row] if texts else None
+                    label, text = batch.label(n), labelled.text(row)
                     path = aligner.path(scores, batch.kind, label, text, True, progress.notice)
                 if path is None:
                     losses[row] = np.inf if are_valid_scores(scores, batch.kind) else np.nan
@@ -62,5 +64,5 @@ class AlignedScores:
         self.notes += saved.notes
         if scale is None:
             self.notes.append("the words are placed in frames; --frame-ms adds their seconds")
-        block = saved.block(losses, survey=survey)
+        block = saved.block(losses, readings, survey=survey)
         yield replace(block, faults=[*block.faults, *group_by_code(gaps)])

@@ -15,7 +15,7 @@ from ctcaudit.report.writers.json_text import one_line
 from ctcaudit.report.writers.words import AlignedSample, GapEntry, Place, Word
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.util.wording import counted, quoted
+from ctcaudit.util.wording import counted
 
 _EDGE_FRAMES = 2  # that a model's convolutions may lose at the ends of a segment
 
@@ -137,15 +137,8 @@ def _gap_entry(gap: Gap, scale: FrameScale | None) -> GapEntry:
 
 
 def _untranscribed(sample: AlignedSample) -> Finding:
-    """Return the finding for a sample's gaps. Its times run from the start of the recording."""
-    gaps, offset, parts = sample["gaps"], sample.get("offset_seconds", 0.0), []
-    for gap in gaps:
-        place = f"in frames {gap['start_frame']} to {gap['end_frame']}"
-        if "start_seconds" in gap:
-            place = (
-                f"from {offset + gap['start_seconds']:.2f} to {offset + gap['end_seconds']:.2f} s"
-            )
-        parts.append(f"{place} the model reads {quoted(gap['decoded'], 40)}")
-    stretches = counted(len(gaps), "stretch", "stretches")
-    message = f"has {stretches} of speech that the transcript lacks: {'; '.join(parts)}"
-    return Finding("untranscribed-input", message, details={"gaps": gaps})
+    """Return the finding for a sample's gaps. The report lists each of them."""
+    stretches = counted(len(sample["gaps"]), "stretch", "stretches")
+    details = {"gaps": sample["gaps"], "offset_seconds": sample.get("offset_seconds", 0.0)}
+    message = f"has {stretches} of speech that the transcript lacks"
+    return Finding("untranscribed-input", message, details=details)

@@ -52,7 +52,7 @@ def test_speech_that_the_transcript_lacks_is_skipped_and_reported(work):
     assert [heard(spoken, gap) for gap in sample["gaps"]] == gaps
     assert [gap["decoded"] for gap in sample["gaps"]] == gaps
     assert "warning[untranscribed-input]" in report
-    assert "from 0.64 to 0.93 s the model reads 'add a feed'" in report
+    assert re.search(r"0\.64\D+0\.93 s: the model reads 'add a feed'", report)
 
 
 def test_silence_is_no_gap(work):
@@ -125,7 +125,7 @@ def test_saved_scores_take_a_transcript_of_several_lines(work):
     result = run_cli("align", "scores.npy", "t.txt", *HEAR[2:], *CLEANED, cwd=work)
     sample = json.loads(result.stdout)
     assert [word["text"] for word in sample["words"]] == ["Bad", "egg.", "A", "bee!"]
-    assert positions(sample) == [0, 4, 19, 21] and "in frames 25 to 54" in result.stderr
+    assert positions(sample) == [0, 4, 19, 21] and "reads 'faded cafe'" in result.stderr
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -165,6 +165,16 @@ def test_a_long_line_is_cut_after_a_sentence_and_wrapped_prose_is_not_cut_at_its
     assert [each["text"] for each in segments_of(work)] == ["Bad egg.", "A cafe faded.", "Beef."]
     align(work, "bad egg a cafe" + PAUSE, "bad egg\na cafe", *flags)
     assert [each["text"] for each in segments_of(work)] == ["bad egg", "a cafe"]
+
+
+def test_transcripts_of_other_samples_are_a_mismatch(work):
+    rng = np.random.default_rng(0)
+    texts = [" ".join("".join(rng.choice(list("abcdefg"), 5)) for _ in range(6)) for _ in range(13)]
+    np.save(work / "scores.npy", np.stack([toy.logits(toy.levels(text)) for text in texts[1:]]))
+    for labels, is_mismatch in (texts[:-1], True), (texts[1:], False):
+        (work / "t.txt").write_text("\n".join(labels))
+        report = run_cli("align", "scores.npy", "t.txt", *HEAR[2:], cwd=work).stderr
+        assert ("labels-mismatch" in report) == is_mismatch
 
 
 def test_segments_never_replace_the_transcript(work):
