@@ -23,6 +23,7 @@ from ctcaudit.util.columns import one_array
 # With the path and the stretch of time, these columns say what a row's input is.
 _NUMBER_COLUMNS = ("channel", "crop_x", "crop_y", "crop_width", "crop_height")
 _TEXT_COLUMNS = ("baseline", "polygon")
+_LEAK_HINT = "If the manifests are different splits, remove the sample from one of them."
 
 
 class DuplicateIdCheck(Check[ManifestBlock]):
@@ -98,14 +99,15 @@ class DuplicateInputCheck(Check[ManifestBlock]):
         )
         is_leak, differs = own != earlier, labels[repeats] != labels[firsts]
         same = f"has the same {self._noun} as {{}}"
-        for chosen, message in (
-            (is_leak & differs, f"{same}, which is in another manifest and has another label"),
-            (is_leak & ~differs, f"{same}, which is in another manifest"),
-            (differs & ~is_leak, f"{same}, but another label"),
+        leak = f"{same}, which is in another manifest"
+        for chosen, message, hint in (
+            (is_leak & differs, f"{leak} and has another label", _LEAK_HINT),
+            (is_leak & ~differs, leak, _LEAK_HINT),
+            (differs & ~is_leak, f"{same}, but another label", ""),
         ):
             later, first = repeats[chosen], firsts[chosen]
             for _, part in samples.by_block(later):
-                yield _flag("duplicate-input", message, later[part], first[part], samples)
+                yield _flag("duplicate-input", message, later[part], first[part], samples, hint)
         if count := int(np.count_nonzero(~is_leak & ~differs)):
             yield SummaryEntry("repeated_rows", count, f"{count:,}, with the same input and label")
 
@@ -153,7 +155,12 @@ def _identities(files: MediaFiles) -> Iterator[str | None]:
 
 
 def _flag(
-    code: str, message: str, repeats: np.ndarray, firsts: np.ndarray, samples: SampleStore
+    code: str,
+    message: str,
+    repeats: np.ndarray,
+    firsts: np.ndarray,
+    samples: SampleStore,
+    hint: str = "",
 ) -> FlaggedRows:
     """Flag `repeats`, filling in `message` with the place of the matching entry of `firsts`."""
 
@@ -171,6 +178,6 @@ def _flag(
         where = f"sample {first}"
         if (line := lines[earlier].as_py()) is not None:
             where = f"line {line}" if files[earlier] == files[own] else f"{files[earlier]}:{line}"
-        return Finding(code, message.format(where), details={"first_index": first})
+        return Finding(code, message.format(where), hint, details={"first_index": first})
 
     return FlaggedRows(code, repeats, describe)

@@ -12,6 +12,8 @@ from ctcaudit.report.findings import FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
 
+_SEARCHED_AT_ONCE = 1 << 16  # tokens. The common ones are all found in the first window
+
 
 class TokenCounter(defaultdict[str, Occurrences]):
     """How often each token occurs in a dataset, and where it first does."""
@@ -27,13 +29,16 @@ class TokenCounter(defaultdict[str, Occurrences]):
                 self[token].times += times
             else:
                 new[code] = token
-        if new:
-            positions = np.flatnonzero(np.isin(pieces.codes, list(new)))
-            _, first = np.unique(pieces.codes[positions], return_index=True)
+        start = 0
+        while new:
+            window = pieces.codes[start : start + _SEARCHED_AT_ONCE]
+            positions = np.flatnonzero(np.isin(window, list(new)))
+            _, first = np.unique(window[positions], return_index=True)
             positions = np.sort(positions[first])  # two codes may have one name
-            rows = rows_of(positions, pieces.offsets).tolist()
-            for code, row in zip(pieces.codes[positions].tolist(), rows, strict=True):
-                self[new[code]].add(places, pieces.counts[code], row)
+            rows = rows_of(start + positions, pieces.offsets).tolist()
+            for code, row in zip(window[positions].tolist(), rows, strict=True):
+                self[new.pop(code)].add(places, pieces.counts[code], row)
+            start += _SEARCHED_AT_ONCE
 
 
 class TokenTable(Check[Block]):
