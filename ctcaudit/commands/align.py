@@ -14,6 +14,7 @@ from ctcaudit.commands.auditing import audit
 from ctcaudit.commands.caller import Caller
 from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import InputError
+from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES
 from ctcaudit.options.commands import AlignOptions, LossOptions
 from ctcaudit.options.declaring import names_of
 from ctcaudit.options.groups import BatchOptions, ModelRunOptions
@@ -78,7 +79,8 @@ def _open(
     """Return the source and the checks for the input: saved scores, or manifests and a model."""
     first = ArrayFile.parse(options.files[0])
     is_saved = first.holds_arrays() or (first.path.is_dir() and any(first.path.glob("*.npy")))
-    if len(options.files) == 2 and (is_saved or options.model is None):
+    is_audio = options.files[0].lower().endswith(AUDIO_SUFFIXES)
+    if len(options.files) == 2 and (is_saved or (options.model is None and not is_audio)):
         for_models = names_of(ModelRunOptions) - names_of(LossOptions) | {"model"}
         caller.refuse_typed(options, for_models, "saved scores", _USAGE)
         hint = "Segments name their audio, so give that, and --model."
@@ -120,11 +122,6 @@ class _Count(Check[Block]):
             )
         total, place = counted(words.samples, "sample"), options.output or "stdout"
         yield Note(f"aligned {words.aligned:,} of {total}; the words went to {place}")
-        if words.missing_words:
-            total = counted(words.words, "word")
-            yield Note(
-                f"{words.missing_words:,} of {total} could not be found: their confidence is 0"
-            )
         if options.write_segments:
             yield Note(
                 f"wrote {counted(words.segments, 'segment')} to {options.write_segments}, with "

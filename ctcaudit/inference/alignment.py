@@ -73,11 +73,11 @@ class PlacedWord:
     leading: int = 0  # the spoken characters without tokens, such as digits, at its start
     trailing: int = 0  # and at its end
     has_tokens: bool = True
+    is_alone: bool = False  # whether it is a character of a script without spaces
 
 
-_Claim = tuple[
-    PlacedWord, int
-]  # a word, and the number of its characters that speech may stand for
+# A word, and the number of its characters that some speech may stand for.
+_Claim = tuple[PlacedWord, int]
 
 
 class Gap(NamedTuple):
@@ -212,23 +212,21 @@ class Aligner:
         """Yield the words that have tokens, each with the frames and the characters of those."""
         text, offsets = path.text, path.offsets.tolist()
         states = 2 * np.arange(len(path.kept)) + 1
-        starts, ends = (
-            path.states.searchsorted(states, side).tolist() for side in ("left", "right")
-        )
+        starts = path.states.searchsorted(states).tolist()
+        ends = path.states.searchsorted(states, "right").tolist()
         totals = np.bincount(path.states, path.probs, 2 * len(states) + 1)[1::2].tolist()
         kept_before = path.kept.searchsorted(np.arange(len(label) + 1)).tolist()
         for word in self._breaks.words(label.tolist()):
-            own, a, b = (
-                slice(word.start, word.stop),
-                kept_before[word.start],
-                kept_before[word.stop],
-            )
+            own = slice(word.start, word.stop)
+            a, b = kept_before[word.start], kept_before[word.stop]
             spelling = "".join(tokens[own]) if tokens else as_text(label[own], self._labeler)
             if a < b and spelling.strip():
                 first, last = offsets[a][0], offsets[b - 1][1]
                 first += len(text[first:last]) - len(text[first:last].lstrip())
                 confidence = sum(totals[a:b]) / max(sum(ends[a:b]) - sum(starts[a:b]), 1)
-                yield PlacedWord(spelling, first, last, starts[a], ends[b - 1], confidence)
+                placed = PlacedWord(spelling, first, last, starts[a], ends[b - 1], confidence)
+                placed.is_alone = int(label[word.start]) in self._breaks.alone
+                yield placed
 
     def _assign_speech(
         self, path: FramePath, speech: np.ndarray, missing: list[PlacedWord], claims: list[_Claim]
@@ -274,9 +272,9 @@ def _with_written_text(token_words: Iterable[PlacedWord], text: str) -> list[Pla
         done, opening = words[-1].last if words else 0, len(text)
         for chunk in _CHUNK.finditer(text, done, word.first if word else len(text)):
             spoken = "".join(filter(_is_spoken, chunk[0]))
-            if words and chunk.start() == words[-1].last:
+            if words and chunk.start() == words[-1].last and not (spoken and words[-1].is_alone):
                 words[-1].last, words[-1].trailing = chunk.end(), len(spoken)
-            elif word and chunk.end() == word.first:
+            elif word and chunk.end() == word.first and not (spoken and word.is_alone):
                 word.first, word.leading = chunk.start(), len(spoken)
             elif spoken:
                 span, opening = (min(opening, chunk.start()), chunk.end()), len(text)

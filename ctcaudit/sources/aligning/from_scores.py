@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ctcaudit.inference.label_quality import FrameScale
 from ctcaudit.options.commands import AlignOptions
 from ctcaudit.options.groups import ArrayOptions
 from ctcaudit.report.findings import Finding, group_by_code
+from ctcaudit.report.samples import SampleBlock
 from ctcaudit.sources.aligning.words import Placed, WordWriter
 from ctcaudit.sources.arrays.saved import input_paths, read_batch
 from ctcaudit.sources.arrays.source import require_bounded_lattices, saved_parts
@@ -21,8 +22,15 @@ from ctcaudit.sources.block import Block
 from ctcaudit.util.progress import Progress
 
 
+class _AlignedBlock(Block):
+    """A block whose losses are only 0, inf or NaN. Checks read them, but no report shows them."""
+
+    def samples(self, with_keys: bool = False) -> SampleBlock:
+        return Block.samples(replace(self, scores=None), with_keys)
+
+
 class AlignedScores:
-    """A source with one block. No loss is computed: it is 0, or else inf or NaN, for the checks."""
+    """A source with one block. It computes no loss, which would take longer than the search."""
 
     def __init__(self, options: AlignOptions, words: WordWriter) -> None:
         self._options, self._words = options, words
@@ -45,7 +53,7 @@ class AlignedScores:
         survey, labelled = RowSurvey(len(losses), saved.kind), saved.block(losses)
         aligner, is_faulty = Aligner(labelled.labeler), validated.invalid | validated.infeasible
         readings = []
-        gaps: list[tuple[int, Finding]] = []
+        findings: list[tuple[int, Finding]] = []
         for start, batch in saved_parts(saved):
             survey.add(batch, start)
             rows, placed = range(start, start + len(batch)), []
@@ -59,10 +67,11 @@ class AlignedScores:
                 if path is None:
                     losses[row] = np.inf if are_valid_scores(scores, batch.kind) else np.nan
                 placed.append(path and Placed(path, scale))
-            gaps += self._words.add(labelled, rows, placed)
+            findings += self._words.add(labelled, rows, placed)
         self.settings = saved.settings | {"rows_look_like": survey.appearance}
         self.notes += saved.notes
         if scale is None:
             self.notes.append("the words are placed in frames; --frame-ms adds their seconds")
         block = saved.block(losses, readings, survey=survey)
-        yield replace(block, faults=[*block.faults, *group_by_code(gaps)])
+        given = {field.name: getattr(block, field.name) for field in fields(block)}
+        yield replace(_AlignedBlock(**given), faults=[*block.faults, *group_by_code(findings)])

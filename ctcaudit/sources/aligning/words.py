@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from ctcaudit.errors import InputError
@@ -15,9 +16,10 @@ from ctcaudit.report.writers.json_text import one_line
 from ctcaudit.report.writers.words import AlignedSample, GapEntry, Place, Word
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.manifest.block import ManifestBlock
-from ctcaudit.util.wording import counted
+from ctcaudit.util.wording import counted, quoted
 
 _EDGE_FRAMES = 2  # that a model's convolutions may lose at the ends of a segment
+_FEWEST_UNSPOKEN_WORDS = 3  # in a row, for a finding; the model may have missed fewer
 
 
 class Placed(NamedTuple):
@@ -36,14 +38,14 @@ class WordWriter:
     def __init__(self, write: Callable[[AlignedSample], object], max_seconds: float) -> None:
         self._write, self._max_seconds = write, max_seconds
         self.write_segment: Callable[[bytes], object] | None = None
-        self.samples = self.aligned = self.words = self.missing_words = self.segments = 0
+        self.samples = self.aligned = self.segments = 0
         self.seconds = self.segment_seconds = 0.0
         self.knows_words = True
 
     def add(
         self, block: Block, rows: Sequence[int], placed: Sequence[Placed | None]
     ) -> list[tuple[int, Finding]]:
-        """Write the samples in `rows` of `block`, and return a finding for each that has gaps."""
+        """Write the samples in `rows` of `block`, and return the findings of their rows."""
         labeler, names, findings = block.labeler, block.places.names, []
         aligner = Aligner(labeler)
         self.knows_words &= aligner.knows_words
@@ -56,8 +58,7 @@ class WordWriter:
                 tokens = block.labels.tokens(row) if isinstance(labeler.tokenizer, Chars) else None
                 words, gaps = aligner.words(found.path, ids, tokens)
                 sample["words"] = [_word_entry(word, text, found.scale) for word in words]
-                self.words += len(words)
-                self.missing_words += sum(not word.confidence for word in words)
+                findings += [(row, finding) for finding in _unspoken(words, text)]
                 if isinstance(block, ManifestBlock) and found.scale:
                     _add_recording(sample, block, row)
                     if self.write_segment:
@@ -134,6 +135,21 @@ def _word_entry(word: PlacedWord, text: str, scale: FrameScale | None) -> Word:
 
 def _gap_entry(gap: Gap, scale: FrameScale | None) -> GapEntry:
     return {"decoded": gap.reading, **_place(gap.start, gap.end, scale)}
+
+
+def _unspoken(words: list[PlacedWord], text: str) -> Iterator[Finding]:
+    """Yield a finding if several words in a row were not found."""
+    runs = [
+        list(run) for is_missing, run in groupby(words, lambda w: w.start == w.end) if is_missing
+    ]
+    if runs := [run for run in runs if len(run) >= _FEWEST_UNSPOKEN_WORDS]:
+        passage = quoted(" ".join(text[runs[0][0].first : runs[0][-1].last].split()))
+        total = counted(sum(map(len, runs)), "word")
+        yield Finding(
+            "suspect-label",
+            f"has {total} that the model does not find in the recording, the first in {passage}",
+            "They have a confidence of 0, and no segment holds them.",
+        )
 
 
 def _untranscribed(sample: AlignedSample) -> Finding:

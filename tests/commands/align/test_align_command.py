@@ -45,6 +45,7 @@ def work(tmp_path):
 def test_saved_scores_give_frames_and_with_a_step_seconds(work):
     result = run_cli("align", *SAVED, cwd=work)
     assert result.code == 0 and "aligned 3 of 3 samples" in result.stderr
+    assert "loss" not in result.stderr
     assert [found(sample) for sample in samples_of(result)] == [places(text) for text in TEXTS]
     first = samples_of(run_cli("align", *SAVED, "--frame-ms", 40, cwd=work))[0]
     assert found(first, "seconds") == [("bad", 0.04, 0.36), ("egg", 0.52, 0.84)]
@@ -151,6 +152,7 @@ def test_a_model_that_fails_on_one_line_aligns_the_others(work):
     ("arguments", "cause"),
     [
         (["logits.npy"], "needs a model to run"),
+        (["talk.wav", "texts.txt"], "needs a model to run"),
         (["texts.txt"], "needs a model to run"),
         ([*SAVED, "--format", "ctm"], "CTM needs seconds"),
         ([*SAVED, "--frame-ms", "0"], "--frame-ms is 0"),

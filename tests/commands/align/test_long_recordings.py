@@ -68,7 +68,7 @@ def test_words_that_were_never_spoken_do_not_move_their_neighbours(work, place):
     sample, report = align(work, "bad egg age" + PAUSE * 9, " ".join(words))
     assert (positions(sample), "gaps" in sample) == ([0, 4, 8], False)
     assert [word["confidence"] for word in sample["words"][place : place + 3]] == [0, 0, 0]
-    assert "3 of 6 words could not be found" in report
+    assert re.search(r"warning\[suspect-label\].* 3 words .*'faced deed cab'", report)
 
 
 def test_a_gap_that_starts_or_ends_like_a_line_does_not_take_its_word(work):
@@ -98,6 +98,18 @@ def test_words_keep_their_written_form_and_numbers_take_their_speech(work, unkno
         *("bad", "faded bee", "cafe", "fee dab", "deaf", "face")
     ]
     assert "gaps" not in sample and min(word["confidence"] for word in sample["words"]) > 0.9
+
+
+def test_a_number_is_a_word_of_its_own_in_a_script_without_spaces(work):
+    tokens = ["<blank>", *"在一九八四年"]
+    (work / "vocab.json").write_text(json.dumps({t: id for id, t in enumerate(tokens)}))
+    np.save(work / "scores.npy", 12 * np.eye(7)[[1, 0, 2, 3, 4, 5, 0, 6, 0, 0, 0, 0]])
+    (work / "t.txt").write_text("在1984年。", "utf-8")
+    result = run_cli("align", "scores.npy", "t.txt", *HEAR[2:], *CLEANED, cwd=work)
+    words = [
+        (w["text"], w["start_frame"], w["end_frame"]) for w in json.loads(result.stdout)["words"]
+    ]
+    assert words == [("在", 0, 1), ("1984", 2, 6), ("年。", 7, 8)]
 
 
 def test_a_number_does_not_hide_a_long_gap(work):
@@ -165,6 +177,25 @@ def test_a_long_line_is_cut_after_a_sentence_and_wrapped_prose_is_not_cut_at_its
     assert [each["text"] for each in segments_of(work)] == ["Bad egg.", "A cafe faded.", "Beef."]
     align(work, "bad egg a cafe" + PAUSE, "bad egg\na cafe", *flags)
     assert [each["text"] for each in segments_of(work)] == ["bad egg", "a cafe"]
+
+
+def test_without_pauses_segments_are_long_and_end_with_sentences(work):
+    flags = *CLEANED, "--write-segments", "s.jsonl", "--max-seconds", 1
+    align(work, "bad egg " * 10, "bad egg " * 10, *flags)
+    assert [len(each["text"].split()) for each in segments_of(work)] == [8, 8, 4]
+    align(work, "bad egg cab " * 4, "Bad egg cab. " * 4, *flags)
+    assert [each["text"] for each in segments_of(work)] == ["Bad egg cab. Bad egg cab."] * 2
+
+
+def spell_numbers(text):
+    return text.replace("42", "faded bee")
+
+
+def test_a_number_that_cleaning_spells_out_is_never_cut(work):
+    flags = "--normalize", f"{__name__}:spell_numbers", "--write-segments", "s.jsonl"
+    sample, _ = align(work, f"bad faded {PAUSE * 99}bee egg ", "bad 42 egg", *flags)
+    assert [word["text"] for word in sample["words"]] == ["bad", "42", "42", "egg"]
+    assert [each["text"] for each in segments_of(work)] == ["bad 42 egg"]
 
 
 def test_transcripts_of_other_samples_are_a_mismatch(work):
