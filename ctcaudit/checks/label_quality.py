@@ -148,7 +148,7 @@ class LabelQualityCheck(Check[Block]):
             )
         if not (self._span or self._in_pixels or self._mismatch.is_model_at_fault):
             lower = float(f"{self._span_threshold(measures, usual, of_images=True).evidence:.3g}")
-            more = np.count_nonzero((excess <= 1) & (measures["strongest"] > lower))
+            more = int(((excess <= 1) & (measures["strongest"] > lower)).sum())
             if 0 < more < len(measures) / 2:
                 yield Note(
                     f"if these are the scores of images, give --span-threshold {lower:g}, which is "

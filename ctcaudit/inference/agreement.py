@@ -159,7 +159,8 @@ def _misplaced(tested: Sequence[Pair], pairs: Sequence[Pair], coverage: float) -
 
     decodings, labels = [p.reading.ids.tolist() for p in tested], [p.label for p in pairs]
     scorer = Levenshtein.normalized_distance
-    rows, columns = np.nonzero(cdist(decodings, labels, scorer=scorer, score_cutoff=_SAME) < _SAME)
+    distances = cdist(decodings, labels, scorer=scorer, score_cutoff=_SAME)
+    rows, columns = np.argwhere(distances < _SAME).T.tolist()
     if len({tuple(decodings[row]) for row in rows}) < 2:  # the model may always read the same
         return None
     shifts = (pairs[c].position - tested[r].position for r, c in zip(rows, columns, strict=True))
@@ -172,6 +173,6 @@ def _misplaced(tested: Sequence[Pair], pairs: Sequence[Pair], coverage: float) -
                 # Where rows were added, the right labels of the first few samples are gone.
                 start = next(p for p in wrong if p.position >= pair.position + min(shift, 0))
                 return Diagnosis("shifted-rows", start, shift)
-    if len(set(rows.tolist())) >= _EXPLAINED_SHARE * coverage * len(tested):
+    if len(set(rows)) >= _EXPLAINED_SHARE * coverage * len(tested):
         return Diagnosis("other-samples", tested[rows[0]])
     return None

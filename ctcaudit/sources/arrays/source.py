@@ -23,7 +23,7 @@ from ctcaudit.ctc.layouts import LengthMismatch
 from ctcaudit.ctc.reference import ReferenceBackend, is_small
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
-from ctcaudit.inference.agreement import Reading, read_greedily
+from ctcaudit.inference.agreement import Pair, Reading, diagnose, differs, read_greedily
 from ctcaudit.inference.control_losses import ControlLosses, compute_control_losses
 from ctcaudit.inference.label_quality import (
     Fitter,
@@ -41,6 +41,7 @@ from ctcaudit.util.progress import Progress
 
 PART_BYTES = 64 << 20  # of scores at a time; a larger sample is a part of its own
 _LEAST_PART = 8  # samples, if they fit in four times that, so that threads have work
+PROBED_SAMPLES = 50  # of a batch of over 20 times as many, before all are decoded
 
 
 class SavedScores:
@@ -75,6 +76,7 @@ class SavedScores:
         fits: list[LabelFit | None] = []
         controls: list[ControlLosses] = []
         readings: list[Reading | None] = []
+        decodes = self._ranks or _may_mismatch(saved)
         fitter, gradient = None, Gradient(weights, options.zero_infinity) if options.grad else None
         output = gradient_file(Path(options.grad), saved.scores) if options.grad else nullcontext()
         with output as write_gradient:
@@ -85,10 +87,7 @@ class SavedScores:
                     batch, gradient and gradient.part(start, stop)
                 )
                 survey.add(batch, start)
-                readings += [
-                    read_greedily(rows[:frames], batch.blank, batch.kind == "probs")
-                    for rows, frames in zip(batch.scores, batch.frames, strict=True)
-                ]
+                readings += _readings(batch) if decodes else []
                 if start == 0 and not (self._ranks or survey.unnormalized.any()):
                     controls = compute_control_losses(
                         batch, lambda each: backend.compute(each).losses
@@ -156,6 +155,26 @@ def backends_for(
         return ReferenceBackend(), ReferenceBackend()
     backend = choose_backend(device, threads, lattice_cells(frames, lengths), notice)
     return backend, cpu_backend(threads, notice)
+
+
+def _readings(batch: Batch) -> list[Reading | None]:
+    return [
+        read_greedily(rows[:frames], batch.blank, batch.kind == "probs")
+        for rows, frames in zip(batch.scores, batch.frames, strict=True)
+    ]
+
+
+def _may_mismatch(saved: SavedBatch) -> bool:
+    """Return False if a probe rules out `labels-mismatch`, which saves decoding every sample."""
+    validated, pairs = saved.validated, []
+    if len(validated.frames) <= 20 * PROBED_SAMPLES:
+        return True
+    for n in np.linspace(0, len(validated.frames) - 1, PROBED_SAMPLES, dtype=int).tolist():
+        scores = widen(saved.scores.read(n, n + 1), np.float32)
+        if reading := _readings(validated.batch(scores, saved.kind, n))[0]:
+            label = validated.targets.label(n).tolist()
+            pairs.append(Pair(n, label, reading, differs(label, reading.ids.tolist())))
+    return 4 * sum(pair.differs for pair in pairs) > len(pairs) and bool(diagnose(pairs))
 
 
 def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:

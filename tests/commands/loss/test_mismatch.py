@@ -32,6 +32,7 @@ def test_shifted_rows_are_named_with_their_distance_and_start(
     loss, rng, monkeypatch, count, first, shift, error_rate
 ):
     monkeypatch.setattr(label_mismatch, "KEPT_SAMPLES", 100)
+    monkeypatch.setattr("ctcaudit.sources.arrays.source.PROBED_SAMPLES", 10)
     right = random_labels(rng, count)
     written = right[:first] + [right[(n - shift) % count] for n in range(first, count)]
     scores = reading(rng, right, error_rate=error_rate)
