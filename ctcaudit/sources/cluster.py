@@ -35,6 +35,8 @@ MAX_TASKS_AHEAD = 256
 
 # A terminal sends Ctrl-C to the workers too, and each would print a traceback.
 _LEAVE_CTRL_C_TO_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# They also share our standard output, where what a user's function prints would spoil a report.
+_PRINT_TO_STDERR = "import os\nos.dup2(2, 1)"
 
 NeedsMedia = Callable[[ManifestBlock], np.ndarray] | None
 Task = tuple[int, Shard | pa.Table, float]  # which manifest, its rows, and their share of the work
@@ -138,7 +140,7 @@ def local_cluster(distributed: Any, workers: int) -> Any:
         worker_dashboard_address=None,
         scheduler_kwargs=no_dashboard,
         silence_logs=logging.CRITICAL,
-        preload=[_LEAVE_CTRL_C_TO_PARENT],
+        preload=[_LEAVE_CTRL_C_TO_PARENT, _PRINT_TO_STDERR],
     )
 
 

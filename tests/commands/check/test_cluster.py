@@ -104,8 +104,16 @@ def test_a_worker_killed_mid_run_loses_and_doubles_nothing(workers, manifests, t
 
 def test_scheduler_local(manifests, tmp_path, capfd):
     flags = ["files.csv", "--model", "wav2vec2", "--workers", 1]
-    assert check(*flags, "--scheduler", "local", cwd=tmp_path) == check(*flags, cwd=tmp_path)
-    assert capfd.readouterr().err == ""
+    (tmp_path / "noisy.py").write_text(
+        "def clean(text):\n    print('x', flush=True)\n    return text"
+    )
+    (tmp_path / "d.csv").write_text("id,decision,label,correction\nu600,correct,hello,h\n")
+    flags += "--normalize", "noisy:clean", "--decisions", "d.csv"
+    report = check(*flags, "--scheduler", "local", cwd=tmp_path)
+    printed = capfd.readouterr()
+    assert (printed.out, set(printed.err.split())) == ("", {"x"})
+    assert report == check(*flags, cwd=tmp_path)
+    assert report["samples"][20]["label_length"] == 1
 
 
 def test_a_scheduler_that_does_not_answer(manifests, tmp_path, monkeypatch):
