@@ -115,3 +115,8 @@ def test_sparse_labels_keep_their_ids_and_count_once_in_a_graph():
 )
 def test_keras_s_loss_takes_only_0_for_padding_and_for_the_blank(labels, code):
     assert code in codes(watched(lambda: keras.losses.CTC()(labels, LOGITS))[1])
+
+
+def test_zeros_that_pad_labels_of_the_full_width_are_suspected():
+    labels, logits = np.tile(np.pad(HEALTHY, ((0, 0), (0, 2))), (8, 1)), np.tile(LOGITS, (8, 3, 1))
+    assert codes(watched(lambda: batch_cost(labels, logits))[1]) == {"padding-suspect"}
