@@ -176,7 +176,7 @@ def overhead(corpus, epochs):
                 began = time.process_time()
                 next(each)
                 times.append(time.process_time() - began)
-    plain, ranked = 1000 * np.reshape(times, (-1, 2))[5:].mean(axis=0)
+    plain, ranked = 1000 * np.reshape(times, (-1, 2))[20:].mean(axis=0)
     print(f"a step: {ranked:.2f} ms ranked / {plain:.2f} ms = {ranked / plain - 1:+.1%}")
 
 
@@ -201,4 +201,4 @@ if __name__ == "__main__":
                     f"{name} {seed}", makers[name](random), random, augments, share, options.epochs
                 )
     if "time" in options.parts:
-        overhead(printed_lines(np.random.default_rng(0)), epochs=4)
+        overhead(printed_lines(np.random.default_rng(0)), epochs=8)

@@ -112,7 +112,9 @@ class FrameRule:
         """Return the output frames for one input."""
         if size <= 0 or (height is not None and height < self.min_height):
             return 0
-        return self.trace(size, height)[-1][1] if self.stages else size
+        for stage in self.stages:
+            size = int(stage.apply(size, height))
+        return size
 
     def trace(self, size: int, height: int | None = None) -> list[tuple[str, int]]:
         """Return each stage's description with the size after that stage."""

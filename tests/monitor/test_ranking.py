@@ -77,7 +77,7 @@ def test_wrong_labels_are_found_even_after_they_are_memorised():
     assert sorted(row["rank"] for row in rows[:5]) == [1, 2, 3, 4, 5]
     assert sorted(found) == [0, 1, 2, 3, 4]
     assert [row["decoded"] for row in rows[:20]] == TRUTH[:20]
-    assert found[0].message == 'has "ejg" where the model decodes "efg"'
+    assert found[0].message == "has 'ejg' where the model decodes 'efg'"
     spans = [found[n].details["spans"][0] for n in (0, 1, 3)]
     assert [
         (LABELS[n][each["start_char"] : each["end_char"]], each["decoded"])
@@ -142,20 +142,25 @@ def test_memory_grows_with_the_samples_up_to_a_limit_and_not_with_the_steps(monk
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_cost_of_a_single_token_is_what_the_best_enumerated_path_loses(seed, monkeypatch):
-    monkeypatch.setattr(label_history, "_OMISSION_WEIGHT", 1)
+def test_the_evidence_follows_from_the_best_enumerated_path(seed):
     random = np.random.default_rng(seed)
-    frames, scores = random.integers(1, 6), 3 * random.standard_normal((1, 6, 3), "float32")
+    frames, scores = random.integers(2, 7), 3 * random.standard_normal((1, 7, 3), "float32")
     scores[0, frames:] = np.nan
-    batch = validate_batch(scores, Targets(np.array([1]), np.array([0, 1])), np.array([frames]), 2)
-    histories = LabelHistories.of_call(LossCall(batch, scores, "logits", samples=named([0])))
-    log_probs = scores[0, :frames] - np.logaddexp.reduce(scores[0, :frames], 1, keepdims=True)
-    forced = max(
-        log_probs[np.arange(frames), path].sum()
-        for path in itertools.product(range(3), repeat=frames)
-        if [id for id, _ in itertools.groupby(path) if id != 2] == [1]
+    batch = validate_batch(
+        scores, Targets(np.array([1, 0]), np.array([0, 2])), np.array([frames]), 2
     )
-    free = log_probs.max(axis=1).sum()
+    histories = LabelHistories.of_call(LossCall(batch, scores, "logits", samples=named([0])))
     [history] = histories.samples.values()
-    expected = np.log1p((free - forced) / (0.5 - free))
-    assert np.frombuffer(history.evidence, "f4") == pytest.approx([expected], abs=1e-5)
+
+    def spelled(path):
+        return [id for id, _ in itertools.groupby(path) if id != 2]
+
+    log_probs = scores[0, :frames] - np.logaddexp.reduce(scores[0, :frames], 1, keepdims=True)
+    paths = [each for each in itertools.product(range(3), repeat=frames) if spelled(each) == [1, 0]]
+    path = max(paths, key=lambda each: log_probs[np.arange(frames), each].sum())
+    best, top = log_probs.argmax(axis=1), log_probs.max(axis=1)
+    lost = (top - log_probs[np.arange(frames), path]) * np.where(best == 2, 0.25, 1)
+    costs = lost[: path.index(0)].sum(), lost[frames - path[::-1].index(1) :].sum()
+    expected = np.log1p(np.array(costs) / (0.5 - top.sum()))
+    assert np.frombuffer(history.evidence, "f4") == pytest.approx(expected, abs=1e-5)
+    assert history.decoding.tolist() == spelled(best)

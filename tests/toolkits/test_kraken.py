@@ -23,7 +23,7 @@ def text_line(baseline, polygon, text):
 def check(folder, *lines, **options):
     Image.new("1", (2400, 2400), 1).save(folder / "p.png")
     path = write(folder / "p.xml", page(*(text_line(*each) for each in lines)))
-    return ctcaudit.check(path, **{"model": "kraken", **options})
+    return ctcaudit.check(path, **{"model": "kraken", "ignore": "duplicate-input", **options})
 
 
 def test_a_level_line_is_exact(tmp_path):

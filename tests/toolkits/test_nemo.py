@@ -123,7 +123,7 @@ def test_a_label_of_several_characters_matches_whole_words_only(manifest, recipe
 
 def test_numbers_are_a_risk_only_where_they_could_matter(manifest, recipe):
     rows = manifest("it rose 25.5%", "at 5pm", abc(26) + " 5pm")
-    report = check(rows, model=recipe({"normalize_transcripts": True}))
+    report = check(rows, model=recipe({"normalize_transcripts": True}), ignore="duplicate-input")
     assert [(f.index, f.code) for f in report.findings] == [
         (0, "may-not-fit"),
         (2, "too-few-frames"),
@@ -156,7 +156,8 @@ def test_subwords_and_their_symbols(tmp_path, manifest, recipe, pieces, place, t
 
 def test_a_preset_does_not_know_of_the_symbols(tmp_path, manifest, pieces):
     (tmp_path / "sp.model").write_bytes(pieces)
-    report = check(manifest(abc(22), abc(23)), model="nemo-conformer", tokenizer="sp.model")
+    rows = manifest(abc(22), abc(23))
+    report = check(rows, model="nemo-conformer", tokenizer="sp.model", ignore="duplicate-input")
     assert [(f.index, f.code) for f in report.findings] == [(1, "may-not-fit")]
 
 

@@ -175,8 +175,8 @@ def test_fairseq_leaves_out_a_clip_that_overfills_a_batch(folder, task, kept):
     ("header", "at_risk"), [("ID,duration,spk_id,wrd", [2]), ("id,duration,x,text", [])]
 )
 def test_speechbrain_rounds_lengths_in_a_batch(tmp_path, header, at_risk):
-    """Beside 16,399 samples, 16,080 get 49 of their 50 frames, and 16,320 keep them."""
-    rows = f"u1,1.005,s,{'ab' * 25}\nu2,1.020,s,{'ab' * 25}\nu3,1.005,s,{'ab' * 24}\n"
+    """Beside 16,399 samples, 16,082 get 49 of their 50 frames, and 16,320 keep them."""
+    rows = f"u1,1.0051,s,{'ab' * 25}\nu2,1.020,s,{'ab' * 25}\nu3,1.0051,s,{'ab' * 24}\n"
     path = write(tmp_path / "m.csv", f"{header}\n{rows}")
     report = run_cli("check", path, "--model", "wav2vec2", "--json").json
     assert [line for code, line in codes(report) if code == "may-not-fit"] == at_risk
