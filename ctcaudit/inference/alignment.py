@@ -129,27 +129,18 @@ class Aligner:
         with np.errstate(all="ignore"):  # scores that are not normalised may be anything
             logs = np.log(scores, dtype=np.float64) if kind == "probs" else scores
             tops = log_probs_along(best, scores, kind)
-            prices = (
-                self._prices(ids, text, offsets, tops[best != self._blank]) if may_skip else None
-            )
+            speech = tops[best != self._blank]
+            prices = self._prices(ids, text, offsets, speech) if may_skip else None
             forgiving = forgiving_ends(logs, self._blank, separator_of(self._labeler))
             search_kind: ScoreKind = "log-probs" if kind == "probs" else kind
             found = CpuBackend(1, notice).search(forgiving, ids, self._blank, search_kind, prices)
             if found is None:
                 return None
-            states, skipped = found
+            states, skipped = found[0].astype(np.int32), found[1]
             classes = np.where(states % 2, with_blanks(ids, self._blank)[states], best)
-            probs = np.exp(tops + (logs[frames, classes] - logs[frames, best]))
-            states, classes = states.astype(np.int32), classes.astype(np.int32)
-            return FramePath(
-                text,
-                kept,
-                offsets,
-                states,
-                classes,
-                np.nan_to_num(probs.astype(np.float32)),
-                skipped,
-            )
+            log_probs = tops + (logs[frames, classes] - logs[frames, best])
+            probs = np.nan_to_num(np.exp(log_probs).astype(np.float32))
+        return FramePath(text, kept, offsets, states, classes.astype(np.int32), probs, skipped)
 
     def _spoken_tokens(self, label: np.ndarray) -> np.ndarray:
         """Return the positions of all tokens but <unk>, and separators that part no two words."""
@@ -163,7 +154,7 @@ class Aligner:
     def _prices(
         self, ids: np.ndarray, text: str, offsets: np.ndarray, speech_log_probs: np.ndarray
     ) -> Skipping:
-        """Allow a gap on either side of each word, so that a separator can be skipped too."""
+        """Return the prices of gaps. They may open on either side of a separator, to skip it too."""
         openings, characters = {}, [(0, 0), *offsets.tolist(), (len(text), len(text))]
         words = [range(0), *self._breaks.words(ids.tolist()), range(len(ids), len(ids))]
         for before, word in pairwise(words):

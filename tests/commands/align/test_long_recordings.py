@@ -187,6 +187,12 @@ def test_without_pauses_segments_are_long_and_end_with_sentences(work):
     assert [each["text"] for each in segments_of(work)] == ["Bad egg cab. Bad egg cab."] * 2
 
 
+def test_a_misread_word_is_left_out_with_the_fragment_that_it_cuts_off(work):
+    flags = "--write-segments", "s.jsonl"
+    align(work, "bad egg cafe feedage bee ", "bad egg cafe cabbcab bee", *flags)
+    assert [each["text"] for each in segments_of(work)] == ["bad egg cafe"]
+
+
 def spell_numbers(text):
     return text.replace("42", "faded bee")
 
