@@ -16,6 +16,7 @@ from ctcaudit.util.wording import counted
 
 _SIZES_FOR_A_RATIO = 3  # different values of T
 _MOST_SIZES = 32
+_LABELS_FOR_A_PATTERN, _RUN_LENGTHS_FOR_A_PATTERN = 8, 3  # of padding, where all labels fit
 _ROUNDING = 1.5  # frames that a chain of floor divisions may lose or gain
 
 
@@ -136,10 +137,14 @@ class PaddingCheck(Check[Block]):
                 f"The labels end in {pad}s, which look like padding counted as labels. Use the "
                 f"unpadded label lengths (ctcaudit loss: --label-lengths, or --pad {pad})."
             )
+            evidence = f"id {pad} occurs only at their ends, in runs of different lengths"
+            if rescued:
+                evidence = (
+                    f"{counted(rescued, 'label')} would fit without the run of id {pad} at the end"
+                )
             self._finding = self._finding or Finding(
                 "padding-suspect",
-                f"every label has length {block.labels.lengths[0]:,}, and "
-                f"{counted(rescued, 'label')} would fit without the run of id {pad} at the end",
+                f"every label has length {block.labels.lengths[0]:,}, and {evidence}",
                 self.blame,
                 file=self._file,
                 details={"pad": pad},
@@ -166,7 +171,7 @@ def _counted_padding(block: Block) -> tuple[int, int] | None:
     """Return the id that seems to be padding, and how many labels fail only because of it."""
     labels = block.labels
     width = int(labels.lengths.max(initial=0))
-    if width < 2 or (labels.lengths != width).any() or block.feasible.all():
+    if width < 2 or (labels.lengths != width).any():
         return None
     rows = labels.ids.reshape(len(block), width)
     ends, times = np.unique(rows[rows[:, -1] == rows[:, -2], -1], return_counts=True)
@@ -181,4 +186,6 @@ def _counted_padding(block: Block) -> tuple[int, int] | None:
     unpadded = Targets(labels.ids, labels.offsets).shortened(width - runs)
     needed = unpadded.lengths + count_repeats(unpadded.ids, unpadded.offsets)
     rescued = int(np.count_nonzero(block.judged & ~block.feasible & (needed <= block.frames)))
-    return (pad, rescued) if rescued else None
+    is_plain = len(block) >= _LABELS_FOR_A_PATTERN and pad not in unpadded.ids
+    is_plain &= len(np.unique(runs[runs > 0])) >= _RUN_LENGTHS_FOR_A_PATTERN
+    return (pad, rescued) if rescued or is_plain else None

@@ -146,6 +146,13 @@ class LossCall:
         """The ids that occur in any label."""
         return set().union(*self.labels)
 
+    @cached_property
+    def has_sound_labels(self) -> bool:
+        """Whether every label has valid ids, is not empty, and fits its frames."""
+        batch = self.batch
+        shape = int(batch.capacity), batch.classes, batch.blank
+        return Rows(self.labels, batch.frames.tolist(), *shape).are_sound()
+
     @property
     def hides_infinity(self) -> bool:
         """Whether the trainer gets a finite loss for a sample with too few frames."""

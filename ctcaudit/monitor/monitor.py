@@ -209,7 +209,7 @@ class Monitor:
             call.ids or self._own_ids(len(call)),
             call.dump_dir or self.dump_dir,
         )
-        batch, tracker = call.batch, self.tracker or SampleTracker()
+        tracker = self.tracker or SampleTracker()
         with lock:
             call.number = self.calls = self.calls + 1
             call.samples = call.samples or tracker.identify(call, call.ids)
@@ -217,12 +217,9 @@ class Monitor:
             is_due = self._is_sampling_due()
         if is_due and call.scores is not None:
             call.score_sample = ScoreSample(call.scores, call.kind, wait=not call.is_deferred)
-        rows = Rows(
-            call.labels, batch.frames.tolist(), int(batch.capacity), batch.classes, batch.blank
-        )
         losses = [] if call.losses is None else call.losses.tolist()
-        is_sound = rows.are_sound() and are_usual(
-            losses if call.normalized else list(map(abs, losses))
+        is_sound = call.has_sound_labels and are_usual(
+            losses if call.normalized else [*map(abs, losses)]
         )
         return is_due or not is_sound or tracker.deleted_ids != self._deleted_ids
 

@@ -20,7 +20,7 @@ def identify(items, labels, frames=None, ids=None):
 def test_no_index_is_wrong_in_10_000_rows_of_awkward_pipelines():
     found = survey(10_000)
     assert not found["wrong index"] and not found["wrong candidates"]
-    assert found["right index"] > 4000
+    assert found["right index"] > 3000
 
 
 @pytest.mark.parametrize("fetching", [iter, prefetched])

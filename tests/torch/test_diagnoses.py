@@ -179,3 +179,11 @@ def test_a_mismatch_is_reported_only_with_a_cause_that_holds_at_the_end(labels, 
         for _ in range(2):  # the model has learnt these labels
             F.ctc_loss(spelling(labels), labels, FULL, FIVES)
         assert reported() == []
+
+
+@pytest.mark.parametrize("is_also_a_token", [False, True])
+def test_padding_that_fits_is_suspect_only_if_its_id_occurs_nowhere_else(is_also_a_token):
+    labels = torch.tensor([[1 + n, 2, 3, 4, 5][: 1 + n % 4] + [19] * (4 - n % 4) for n in range(8)])
+    labels[3, 0] = 19 if is_also_a_token else 7
+    text = said(lambda: watched(SCORES[:, [0] * 8], labels, [40] * 8, [5] * 8))
+    assert ("padding-suspect" in text) != is_also_a_token

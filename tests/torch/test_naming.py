@@ -85,6 +85,17 @@ def test_a_dataset_that_answers_with_another_sample_names_that_one():
         loader = loader_of(Subset(Skipping(12, [8]), range(1, 6)), num_workers=workers)
         assert named(run(lambda: loader)) == [("Skipping", 8)]  # noqa: B023
 
+    class Wrapper(torch.utils.data.Dataset):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getitem__(self, n):
+            return dict(self.inner[n])
+
+    for outer in Wrapper(Skipping(12, [8])), torch.utils.data.ConcatDataset([Skipping(12, [8])]):
+        [finding] = run(lambda: loader_of(outer, sampler=range(2, 8))).findings  # noqa: B023
+        assert (finding.index, finding.id) == (None, "line-8")
+
 
 def test_subwords_made_after_the_dataset_get_candidates():
     lines = Lines(12)

@@ -94,8 +94,8 @@ def _watched(
     call = None
     if rows is None:
         call = _safe_call(monitor, log_probs, labels, blank, zeroes)
-        is_fast = call is not None and any(each.fast_loss for each in monitors)
-        if is_fast and not call.batch.invalid.any():  # type: ignore[union-attr]
+        is_fast = any(each.fast_loss for each in monitors)
+        if is_fast and call is not None and call.batch.blank not in call.used_ids:
             # The drop-in is built on this package, so it is imported by name. It reports the call.
             arguments = LossArguments(*labels, blank, reduction, zeroes)
             return import_module("ctcaudit.torch.loss").loss_of(log_probs, arguments)
@@ -112,7 +112,7 @@ def _watched(
         if rows and are_usual(values):
             monitor.postpone(rows)
         elif (call := call or _safe_call(monitor, log_probs, labels, blank, zeroes)) is not None:
-            call.losses = np.nan_to_num(values, nan=np.nan, posinf=np.inf, neginf=np.nan)
+            call.losses = np.array([np.nan if each == -np.inf else each for each in values])
             monitor.observe(call)
     return _mean(losses, labels[2]) if reduction == "mean" else losses.sum() if number else losses
 
@@ -158,7 +158,7 @@ def _safe_call(
             monitor.warn(str(error), once=("shapes", ""))
             return None
         call = arguments.loss_call(batch, scores, is_training=log_probs.requires_grad)
-        if not batch.unsafe.any():
+        if call.has_sound_labels or not batch.unsafe.any():
             return call
         if monitor.mode != "run":
             monitor.reject(call)

@@ -21,7 +21,7 @@ from ctcaudit.monitor.loss_call import LossCall, Rows
 from ctcaudit.monitor.monitor import check_on_infinite, id_strings
 from ctcaudit.util.wording import counted
 
-if torch.__version__ < (2, 4):  # a TorchVersion, which compares by number
+if torch.__version__ < "2.4.0.dev":  # a TorchVersion, which compares by number
     raise CtcAuditError(
         f"ctcaudit needs torch 2.4 or later, and this is torch {torch.__version__}",
         "Upgrade torch. `ctcaudit check` and `ctcaudit loss` work without it.",

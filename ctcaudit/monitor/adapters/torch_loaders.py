@@ -17,9 +17,17 @@ from dataclasses import dataclass
 from functools import cache, partial, wraps
 from importlib import import_module
 from itertools import count
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
-from torch.utils.data import DataLoader, IterableDataset, Subset, dataloader, get_worker_info
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Subset,
+    dataloader,
+    get_worker_info,
+)
 
 from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.loss_call import DatasetName
@@ -27,7 +35,7 @@ from ctcaudit.monitor.monitor import in_turn, monitors
 from ctcaudit.monitor.naming.items import Items, summarise_batch, summarise_items
 from ctcaudit.monitor.naming.tracker import SampleTracker
 
-_MOST_ITEMS = 1024  # substituted items that wait to be collated
+_MOST_ITEMS, _DEEPEST = 1024, 3
 
 _names: dict[object, DatasetName] = {}  # of the datasets that are alive
 _thread = threading.local()
@@ -72,12 +80,27 @@ def load(loader: DataLoader[Any], drawn: list[int], collate: Any) -> tuple[Any, 
     """Load some indices of the loader's sampler, and return the collated batch and its Items."""
     dataset: Any = loader.dataset
     is_batched = loader.batch_sampler is not None
-    summarise = _SummarisingCollate(collate, is_batched, type(beneath_subsets(dataset, [])[0]))
+    summarise = _SummarisingCollate(
+        collate, is_batched, _dataset_types(beneath_subsets(dataset, [])[0])
+    )
     if is_batched and (fetch_all := getattr(dataset, "__getitems__", None)):
         batch, items = summarise(fetch_all(drawn))
     else:
         batch, items = summarise([dataset[n] for n in drawn] if is_batched else dataset[drawn[0]])
     return batch, _set_indices(items, dataset, drawn)
+
+
+class _Loaded(NamedTuple):
+    """A finished call of `__getitem__`. For a substitute, `index` is that of the item delivered."""
+
+    dataset: Any
+    index: Any  # type: ignore[assignment]
+    item: Any
+    is_substitute: bool
+
+    def index_in(self, dataset_type: type) -> int | None:
+        is_known = type(self.dataset) is dataset_type and isinstance(self.index, Integral)
+        return int(self.index) if is_known and self.index >= 0 else None
 
 
 @dataclass
@@ -90,18 +113,19 @@ class _SummarisingCollate:
 
     collate: Callable[[Any], Any]
     gets_a_list: bool
-    dataset_type: type
+    dataset_types: list[type]
 
     def __post_init__(self) -> None:
-        _detect_substitutions(self.dataset_type)
+        for each in self.dataset_types:
+            _detect_substitutions(each)
 
     def __reduce__(self) -> tuple[Any, ...]:  # so that a spawned worker runs __post_init__ too
-        return _SummarisingCollate, (self.collate, self.gets_a_list, self.dataset_type)
+        return _SummarisingCollate, (self.collate, self.gets_a_list, self.dataset_types)
 
     def __call__(self, fetched: Any) -> tuple[Any, Items | None]:
         """Summarise the items, then collate them. Only the errors of `collate` are raised."""
         items, substitutes = None, vars(_thread).pop("substitutes", ())
-        delivered = {id(item): index for item, index in substitutes}
+        delivered = {id(x.item): x.index_in(self.dataset_types[0]) for x in substitutes}
         with suppress(Exception):  # items may hold anything at all
             if self.gets_a_list and isinstance(fetched, list):
                 # A dataset gives None for a sample that it cannot load, and `collate` drops it.
@@ -138,11 +162,21 @@ def _set_indices(items: Items | None, dataset: Any, drawn: Sequence[Any]) -> Ite
     return items
 
 
+def _dataset_types(dataset: Any, depth: int = _DEEPEST) -> list[type]:
+    """Return the class of a dataset, then those of the datasets that it wraps."""
+    types = [type(dataset)]
+    for value in list(getattr(dataset, "__dict__", {}).values()) if depth else ():
+        for each in value[:_MOST_ITEMS] if type(value) in (list, tuple) else [value]:
+            types += _dataset_types(each, depth - 1) if isinstance(each, Dataset) else []
+    return list(dict.fromkeys(types))
+
+
 @cache
 def _detect_substitutions(dataset_type: Any) -> None:
     """Wrap a dataset's `__getitem__`, to notice when it loads another sample, as after an error.
 
-    If it returns that sample as it is, the item gets its index. Otherwise it gets none.
+    If it returns that sample as it is, the item gets its index. It gets none if the sample was
+    changed, or was substituted by a dataset within this one.
     """
     original = getattr(dataset_type, "__getitem__", None)
     if not inspect.isfunction(original) or original.__module__.startswith(("torch.", "datasets.")):
@@ -155,17 +189,19 @@ def _detect_substitutions(dataset_type: Any) -> None:
         outer, _thread.inner = getattr(_thread, "inner", None), []
         try:
             item = original(dataset, index, *args, **keywords)
-            others = [each for each in _thread.inner if each[0] is dataset and each[1] is not index]
+            inner = _thread.inner
         finally:
             _thread.inner = outer
+        others = [
+            x for x in inner if x.is_substitute or (x.dataset is dataset and x.index is not index)
+        ]
         if others:
-            index = next((n for _, n, other in others if other is item), None)
-            is_index = hasattr(index, "__index__") and index >= 0
-            if outer is None:
-                substitutes = vars(_thread).setdefault("substitutes", deque(maxlen=_MOST_ITEMS))
-                substitutes.append((item, int(index) if is_index else None))
+            index = next((x.index for x in others if x.dataset is dataset and x.item is item), None)
+        loaded = _Loaded(dataset, index, item, bool(others))
         if outer is not None:
-            outer.append((dataset, index, item))
+            outer.append(loaded)
+        elif others:
+            vars(_thread).setdefault("substitutes", deque(maxlen=_MOST_ITEMS)).append(loaded)
         return item
 
     dataset_type.__getitem__ = getitem
@@ -182,8 +218,8 @@ def follow_loaders() -> None:
         followed = _FOLLOWED.get(type(iterator))
         if followed and monitors[-1].tracker and get_worker_info() is None:
             with suppress(Exception):
-                kind = type(beneath_subsets(iterator._dataset, [])[0])
-                collate = _SummarisingCollate(iterator._collate_fn, iterator._auto_collation, kind)
+                types = _dataset_types(beneath_subsets(iterator._dataset, [])[0])
+                collate = _SummarisingCollate(iterator._collate_fn, iterator._auto_collation, types)
                 iterator.__class__, iterator._collate_fn, iterator.tasks = followed, collate, {}
 
     dataloader._BaseDataLoaderIter.__init__ = init  # type: ignore
@@ -192,6 +228,7 @@ def follow_loaders() -> None:
 class _Followed:
     """A mixin for loader iterators, which tracks the indices drawn and unpacks each result."""
 
+    _dataset: Any  # torch's own attribute
     tasks: dict[int, Any]  # what the sampler drew, by the number of the worker's task
     drawn: list[int] | None = None
 

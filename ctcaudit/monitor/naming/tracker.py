@@ -12,12 +12,11 @@ from ctcaudit.monitor.naming.matching import Pairing, Table, pair
 
 _MOST_BATCHES, _MOST_DATASETS, _MOST_CANDIDATES = 256, 8, 1024
 _CALLS_PER_BATCH = 8  # after more calls, the training has gone on to batches that we do not see
-# The tokens that a rule must have predicted, so that chance is ruled out. Fewer are enough while
-# it has explained every call, and only one batch was possible.
-_PROOF, _PROOF_IN_ONE_BATCH = 16, 3
+# The tokens that a rule must have predicted to rule out chance, for each batch that is possible.
+# Fewer are enough while it has explained every call.
+_PROOF, _PROOF_IN_ONE_BATCH, _MANY_BATCHES = 16, 3, 8
 _ROUNDING = 2  # the frames by which strides may take a length out of proportion to its input
 _TRIMS = ("none", "padding", "first", "last", "both")
-_MOST_DELETED = 2  # ids that a step may remove from the labels: the padding, and the blank
 
 
 class _Rule(NamedTuple):
@@ -49,7 +48,6 @@ class _Head:
     evidence: dict[_Rule, _Evidence] = field(default_factory=dict)
     frames_follow_sizes: bool = True
     used_ids: set[int] = field(default_factory=set)
-    deleted_ids: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -79,7 +77,7 @@ _Source = tuple[DatasetName, Items, int]  # an item, by its position in a batch
 class SampleTracker:
     """Gives a row an index only when the label that reached the loss is shown to be that item's.
 
-    deleted_ids: the ids that stand inside the items' labels, but have never reached the loss.
+    deleted_ids: the ids that stand inside the items' labels, but have never reached a loss.
     """
 
     def __init__(self) -> None:
@@ -111,7 +109,6 @@ class SampleTracker:
             samples = self._by_labels(call) or [self._any_recent()] * len(call)
             if ids and any(each.index is None for each in samples):
                 samples = self._by_ids(ids) or samples
-            self.deleted_ids = set().union(*(head.deleted_ids for head in self._heads.values()))
             window = next(reversed(self._windows.values()))
             window.backlog = max(window.backlog - 1, 0)
         self._calls += 1
@@ -125,10 +122,12 @@ class SampleTracker:
         head, batches = self._heads[call.batch.classes], self._batches()
         head.calls += 1
         head.used_ids |= call.used_ids
-        head.deleted_ids -= call.used_ids
+        self.deleted_ids -= call.used_ids
         earlier, head.evidence = head.evidence, {}
-        may_guess = head.unexplained.bit_count() <= 1  # it is slow, so back off while it fails
-        for rule in self._rules(head, call.labels, batches):
+        # While no rule works, the slow searches are tried ever more rarely.
+        may_guess = head.unexplained.bit_count() <= 1
+        may_search = may_guess or earlier or len(batches) < _MANY_BATCHES
+        for rule in self._rules(head, call.labels, batches) if may_search else ():
             if (labels := _trimmed(call.labels, rule.row_trim)) is None or rule in head.evidence:
                 continue
             evidence, counts = earlier.get(rule) or _Evidence(), Counter(labels)
@@ -136,20 +135,21 @@ class SampleTracker:
             matches = [
                 _Match(dataset, items, pairing)
                 for dataset, items in batches
-                if (column := _column(items, rule, call.used_ids))
+                if (column := _column(items, rule, head.used_ids))
                 if (pairing := pair(counts, column, table, may_guess))
             ]
             if not matches:
                 continue
             matches = [each for each in matches if self._is_in_use(each.dataset)] or matches
             head.evidence[rule] = evidence
-            is_alone = len(batches) == 1 and batches[0][1].count == len(call)
-            if _is_proven(rule, evidence, matches, head.calls, is_alone):
+            if _is_proven(rule, evidence, matches, head, len(batches), len(call)):
                 head.rule, head.unexplained = rule, 0
                 self._drop_batches_before(matches[0])
-                if rule.item_trim == "deleted":
-                    column = matches[0].items.labels[rule.field]
-                    head.deleted_ids |= _inner_ids(column, head.used_ids)
+                if rule.item_trim == "deleted" and len(matches) == 1:
+                    inner = _inner_ids(matches[0], rule.field, head.used_ids)
+                    self.deleted_ids |= inner.difference(
+                        *(x.used_ids for x in self._heads.values())
+                    )
                 return _identities(call, labels, matches, rule, head)
         head.unexplained += 1
         return None
@@ -210,20 +210,19 @@ def _column(items: Items, rule: _Rule, used_ids: set[int]) -> Sequence[Tokens] |
     if column and rule.unit == "words":
         return [tuple(str(text).split()) for text in column]
     if column and rule.item_trim == "deleted":
-        is_plausible = 0 < len(set().union(*column) - used_ids) <= _MOST_DELETED
-        return (
-            [tuple(id for id in ids if id in used_ids) for ids in column] if is_plausible else None
-        )
+        return [tuple(filter(used_ids.__contains__, ids)) for ids in column]
     return column and _trimmed(column, rule.item_trim)
 
 
-def _inner_ids(column: Sequence[Tokens], used_ids: set[int]) -> set[int]:
-    """Return the unused ids that stand between two used ones. Negative ids are markers."""
+def _inner_ids(match: _Match, label_field: FieldPath, used_ids: set[int]) -> set[int]:
+    """Return the unused ids that stand between used ones, in the items that reached the loss."""
     found: set[Any] = set()
-    for ids in column:
-        used = [position for position, id in enumerate(ids) if id in used_ids]
-        found.update(ids[used[0] : used[-1]] if used else ())
-    return {id for id in found - used_ids if id >= 0}
+    for label in match.pairing.proven:
+        if len(positions := match.pairing.items[label]) == 1:
+            ids = match.items.labels[label_field][positions[0]]
+            used = [position for position, id in enumerate(ids) if id in used_ids]
+            found.update(ids[used[0] : used[-1]] if used else ())
+    return {id for id in found - used_ids if id >= 0}  # negative ids are markers
 
 
 def _trimmed(labels: list, trim: str) -> list | None:
@@ -244,28 +243,30 @@ def _trimmed(labels: list, trim: str) -> list | None:
 
 
 def _is_proven(
-    rule: _Rule, evidence: _Evidence, matches: list[_Match], calls: int, is_alone: bool
+    rule: _Rule, evidence: _Evidence, matches: list[_Match], head: _Head, batches: int, rows: int
 ) -> bool:
     """Add a call's matches to the rule's evidence, and return whether chance is now ruled out.
 
     A token counts as predicted if its id was known before, and its label is not a repetition.
-    `is_alone` means that a single batch is possible, with as many items as the call has rows.
+    `batches` is the number of those that the call, with its `rows`, was compared with.
     """
     evidence.calls += 1
     pairing = matches[0].pairing
     learned, tokens = len(pairing.learned), sum(map(len, pairing.proven))
     if len(matches) == 1:
         evidence.table.update(pairing.learned)
-        if evidence.predicted < _PROOF:
+        if evidence.predicted < _PROOF * _MANY_BATCHES:
             evidence.predicted += sum(map(len, pairing.proven - evidence.labels)) - learned
             evidence.labels |= pairing.proven
-    if evidence.calls == calls:  # the rule has explained every call
-        if rule[1:] == ("ids", "none", "none") or (is_alone and matches[0].items.count == 1):
+    needed = _PROOF * min(batches, _MANY_BATCHES)
+    if evidence.calls == head.calls and batches < _MANY_BATCHES:  # it has explained every call
+        needed = _PROOF
+        if rule[1:] == ("ids", "none", "none"):
             return True
-        if is_alone and evidence.predicted >= _PROOF_IN_ONE_BATCH:
-            return True
+        if batches == 1 and matches[0].items.count == rows:
+            return rows == 1 or evidence.predicted >= _PROOF_IN_ONE_BATCH
     # A table that has to learn most of a call's tokens would fit other labels too.
-    return evidence.predicted >= _PROOF and tokens > 0 and tokens - learned >= min(learned, _PROOF)
+    return evidence.predicted >= needed and tokens > 0 and tokens - learned >= min(learned, _PROOF)
 
 
 def _identities(

@@ -24,9 +24,7 @@ from ctcaudit.torch.dry_run.preserving import ModelState, RandomState, generator
 from ctcaudit.util.wording import counted
 
 _REDRAW_SECONDS = 0.1
-_IN_EVAL_MODE = (
-    "the model is in eval mode; call model.train() first to include what it does only in training"
-)
+_IN_EVAL_MODE = LeftOut("the model is in eval mode, so what it does only in training was not run")
 
 
 def audit(
@@ -51,7 +49,7 @@ def audit(
     _check_arguments(model, loader, step, epochs)
     judge = Gates(GateOptions(**gates))
     loader = _beneath_accelerate(loader, moves_its_batch=step is None)
-    notes = [] if model.training else [_IN_EVAL_MODE]
+    notes: list[str] = [] if model.training else [_IN_EVAL_MODE]
     monitor = Monitor("audit", tracker=SampleTracker())
     rng_state, state = RandomState(generators_of(loader)), ModelState(model)
     try:
@@ -73,6 +71,8 @@ def audit(
             f"backward pass it raises {dry_step.late_error}"
         )
     arithmetic = "skipped" if dry and not dry_step.why_computed else "computed"
+    if arithmetic == "skipped":
+        notes.append(LeftOut("the model's scores were not computed"))
     settings = {"model": type(model).__name__, "epochs": epochs, "arithmetic": arithmetic}
     size = length_of(getattr(loader, "dataset", None)) or 0
     notes += _left_out(size, len(run.drawn), monitor.tally.count_samples())
