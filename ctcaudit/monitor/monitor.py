@@ -120,7 +120,8 @@ class Monitor:
         with self.shielded():
             needs_checks = self._admit(call)
             if call.scores is not None and any(each.rank for each in monitors):
-                self.record(RunTally(histories=LabelHistories.of_call(call)))
+                histories = LabelHistories.of_call(call, is_sound=call.has_sound_labels)
+                self.record(RunTally(histories=histories))
             if needs_checks:
                 self._report(call, self._check(call))
         return call
