@@ -71,7 +71,7 @@ def run(options: RunOptions, caller: Caller) -> Report:
             fast_loss=options.fast_loss,
         )
         try:
-            with _repeatedly(lambda: caller.write_interim(report(None))):
+            with _repeatedly(lambda: caller.reports and caller.write_interim(report(None))):
                 code = run_child(command, environment)
         except OSError as error:
             raise InputError(f"cannot run {quoted(command[0])}: {error.strerror}") from error

@@ -34,6 +34,7 @@ _ALWAYS_WARNED = 10  # faulty batches; later ones warn when their number is a po
 _POSTPONED_SECONDS = 0.25  # so a process that is killed loses only the counts of so much training
 _LIBRARIES = ("ctcaudit", "torch", "contextlib")
 _MOST_POSTPONED = 256  # calls and batches
+_LATE = "\nThis is about an earlier call: losses are read from the GPU without waiting."
 
 _postponed: deque[Callable[[], object]] = deque()
 _thread = threading.local()
@@ -132,10 +133,7 @@ class Monitor:
             if not call.samples:
                 call = replace(call, samples=SampleTracker().identify(call, call.ids))
             call = replace(call, is_deferred=False, dump_dir=call.dump_dir or self.dump_dir)
-            remark = (
-                "\nThis is about an earlier call: losses are read from the GPU without waiting."
-            )
-            self._report(call, self._check(call, is_late=True), remark)
+            self._report(call, self._check(call, is_late=True), _LATE)
 
     def reject(self, call: LossCall) -> NoReturn:
         """Record a call with an impossible id or length, and raise an error naming the samples."""
@@ -206,10 +204,8 @@ class Monitor:
 
     def _admit(self, call: LossCall) -> bool:
         """Fill in a call's fields and record its samples. Return whether it needs the checks."""
-        call.ids, call.dump_dir = (
-            call.ids or self._own_ids(len(call)),
-            call.dump_dir or self.dump_dir,
-        )
+        call.ids = call.ids or self._own_ids(len(call))
+        call.dump_dir = call.dump_dir or self.dump_dir
         tracker = self.tracker or SampleTracker()
         with lock:
             call.number = self.calls = self.calls + 1
@@ -219,9 +215,8 @@ class Monitor:
         if is_due and call.scores is not None:
             call.score_sample = ScoreSample(call.scores, call.kind, wait=not call.is_deferred)
         losses = [] if call.losses is None else call.losses.tolist()
-        is_sound = call.has_sound_labels and are_usual(
-            losses if call.normalized else [*map(abs, losses)]
-        )
+        losses = losses if call.normalized else list(map(abs, losses))
+        is_sound = call.has_sound_labels and are_usual(losses)
         return is_due or not is_sound or tracker.deleted_ids != self._deleted_ids
 
     def _own_ids(self, samples: int) -> list[str] | None:

@@ -94,7 +94,7 @@ class _Loaded(NamedTuple):
     """A finished call of `__getitem__`. For a substitute, `index` is that of the item delivered."""
 
     dataset: Any
-    index: Any  # type: ignore[assignment]
+    index: Any
     item: Any
     is_substitute: bool
 
