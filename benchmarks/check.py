@@ -1,6 +1,7 @@
 """Time `ctcaudit check` beside a plain csv loop and beside pyarrow's own parsing.
 
     python benchmarks/check.py [--rows 10000000] [--runs 3] [--folder DIR] [--only NAME ...]
+                               [--earlier CHECKOUT]
 
 Every figure is of a whole process, start-up included, and the best of its runs. The manifests
 need about 400 bytes of disk per row. Needs Linux or macOS.
@@ -92,6 +93,22 @@ def write_manifest(path, rows, infeasible_share, distinct_ids):
             writer.close()
 
 
+def write_paths(path, source):
+    """The same transcripts, with durations and the paths of absent audio."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    from pyarrow import csv
+
+    options = csv.WriteOptions(include_header=False, quoting_style="none")
+    with open(path, "wb") as file:
+        file.write(b"audio,text,duration\n")
+        for batch in csv.open_csv(source):
+            speakers = pc.utf8_slice_codeunits(batch["id"], -3)
+            paths = pc.binary_join_element_wise("clips/", speakers, "/", batch["id"], ".wav", "")
+            seconds = (batch["frames"].to_numpy() / 50 + 0.003).round(3)
+            csv.write_csv(pa.table([paths, batch["text"], seconds], list("atd")), file, options)
+
+
 class Bench:
     def __init__(self, folder, runs):
         self.folder, self.runs = folder, runs
@@ -112,8 +129,16 @@ class Bench:
             writer.join()
         return path
 
-    def python(self, *arguments, runs=None):
-        return min(self._once([sys.executable, *arguments]) for _ in range(runs or self.runs))
+    def with_paths(self, rows):
+        path = self.folder / f"{rows}-paths.csv"
+        if not path.exists():
+            writer = multiprocessing.Process(target=write_paths, args=(path, self.manifest(rows)))
+            writer.start()
+            writer.join()
+        return path
+
+    def python(self, *arguments, runs=None, cwd=None):
+        return min(self._once([sys.executable, *arguments], cwd) for _ in range(runs or self.runs))
 
     def check(self, path, rows):
         run = self.python("-m", "ctcaudit", "check", path, "--json")
@@ -121,9 +146,11 @@ class Bench:
         assert summary["samples"] == rows, summary
         return run, summary
 
-    def _once(self, command):
+    def _once(self, command, cwd):
         start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=self.environment) as process:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, env=self.environment, cwd=cwd
+        ) as process:
             output = process.stdout.read().decode()
             _, _, usage = os.wait4(process.pid, 0)
         megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
@@ -188,6 +215,19 @@ def findings(bench, rows):
         show(f"{summary['by_code'][code]:,} {code}", run)
 
 
+def versus(bench, rows, earlier):
+    print(f"{rows:,} rows beside the checkout in {earlier}")
+    cases = {
+        "ids and frames": [bench.manifest(rows)],
+        "paths and durations": [bench.with_paths(rows), "--model", "wav2vec2"],
+    }
+    for name, arguments in cases.items():
+        command = "-m", "ctcaudit", "check", *arguments, "--json"
+        peer, ours = bench.python(*command, cwd=earlier), bench.python(*command)
+        show(f"earlier, {name}", peer)
+        show("check", ours, f"{ours.cpu_seconds / peer.cpu_seconds:.2f}x its CPU time")
+
+
 def main():
     parts = {part.__name__: part for part in (small, loop, parse, growth, findings)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -195,11 +235,15 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the manifests here, for the next run")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--earlier", type=Path, help="only compare with this other checkout")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.folder or Path(scratch)
+        folder = (options.folder or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         print(f"{os.cpu_count()} cores, best of {options.runs}")
+        if options.earlier:
+            versus(Bench(folder, options.runs), options.rows, options.earlier)
+            return
         for name in options.only:
             parts[name](Bench(folder, options.runs), options.rows)
 

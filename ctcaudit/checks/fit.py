@@ -117,7 +117,7 @@ def _with_rounding(finding: Finding, block: Block, row: int) -> Finding:
     """Extend the message if the rounding of a stated duration could change the verdict."""
     if not isinstance(block, ManifestBlock) or block.inputs.clips is None:
         return finding
-    most = int(block.frame_range[1][row])
+    most = int(block.most_frames[row])
     if most < max(block.min_frames[row], 1):
         return finding
     step = f"{2 * block.inputs.clips.rounding[row]:g} s"

@@ -99,17 +99,23 @@ class ManifestBlock(Block):
         return self.inputs.clips.seconds(rate) if self.inputs.clips else None
 
     @cached_property
-    def frame_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the fewest and most frames possible, given that stated durations are rounded."""
+    def fewest_frames(self) -> np.ndarray:
+        """Return the fewest frames possible, given that stated durations are rounded."""
+        return self._frames_within_rounding(-1)
+
+    @cached_property
+    def most_frames(self) -> np.ndarray:
+        """Return the most frames possible, given that stated durations are rounded."""
+        clips = self.inputs.clips
+        return self.frames if clips and clips.capped else self._frames_within_rounding(1)
+
+    def _frames_within_rounding(self, direction: int) -> np.ndarray:
         rule, clips = self.audio_rule, self.inputs.clips
         if rule is None or clips is None or not clips.rounding.any():
-            return self.frames, self.frames
+            return self.frames
         margin = to_samples(clips.rounding, rule.sample_rate)
-        fewest, most = (
-            rule.frames(sped_up(np.maximum(self._sizes[0] + change, 0), self.speed))
-            for change in (-margin, 0 if clips.capped else margin)
-        )
-        return np.where(margin > 0, fewest, self.frames), np.where(margin > 0, most, self.frames)
+        sizes = np.maximum(self._sizes[0] + direction * margin, 0)
+        return np.where(margin > 0, rule.frames(sped_up(sizes, self.speed)), self.frames)
 
     @cached_property
     def frames_from_features(self) -> np.ndarray | None:

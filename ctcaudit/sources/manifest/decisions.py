@@ -8,8 +8,8 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,7 @@ class _Row(NamedTuple):
 
     part: Part
     place: tuple[int, int, int]  # the numbers of its manifest and shard, and its row in the shard
-    index: int  # in its manifest
+    number: int  # in its manifest, from 0
     name: str | None
     file: str
     line: int | None
@@ -46,6 +46,37 @@ class _Row(NamedTuple):
     media: str | None
     has_own_name: bool  # False if other rows may well have the same name
     is_readable: bool
+
+
+class _RowIndex:
+    """Look up the rows that a decision names, whatever their transcripts."""
+
+    def __init__(self, rows: Iterable[_Row]) -> None:
+        self._rows: defaultdict[tuple[object, ...], list[_Row]] = defaultdict(list)
+        for row in rows:
+            self._rows["name", row.name].append(row)
+            self._rows["line", row.name, str(row.line or row.number)].append(row)
+            self._rows["text", row.name, row.text].append(row)
+            self._rows["media", _stem(row.media or "")].append(row)
+
+    def named_by(self, decision: Decision) -> list[_Row]:
+        """Return the rows with the decision's id or media, or those at its line if one fits."""
+        rows, media = self._rows, decision["media"]
+        if _is_from_training(decision):
+            return [row for row in rows["media", _stem(media)] if _has_media(row, media)]
+        # The id of a row without a name is its index, which shifts.
+        is_index = not rows["name", decision["id"]] and re.fullmatch("[0-9]*", decision["id"])
+        name = None if is_index else decision["id"]
+        at_line = rows["line", name, decision["line"] or decision["id"]]
+        if decision["line"] and any(
+            _has_label(row, decision) and _is_at(row, decision, alone=False) for row in at_line
+        ):
+            return at_line  # thousands of segments may share a name
+        if not is_index:
+            return rows["name", name]
+        texts = {decision["label"], decision["correction"] or decision["label"]}
+        found = [*at_line, *(row for text in texts for row in rows["text", None, text])]
+        return list({row.place: row for row in found}.values())
 
 
 class Decisions:
@@ -60,24 +91,9 @@ class Decisions:
         self.stale: list[Finding] = []
         self._files = {os.path.realpath(each) for part in parts for each in part.manifest.files}
         self._applied: dict[tuple[int, int, int], tuple[_Row, Decision]] = {}
-        by_name, by_stem = defaultdict(list), defaultdict(list)
-        for row in _candidates(parts, self.given):
-            by_name[row.name].append(row)
-            by_stem[_stem(row.media or "")].append(row)
-        by_text, by_line = defaultdict(list), defaultdict(list)
-        for row in by_name[None]:
-            by_text[row.text].append(row)
-            by_line[str(row.line or row.index)].append(row)
+        index = _RowIndex(_candidates(parts, self.given))
         for decision in self.given:
-            if _is_from_training(decision):
-                media = decision["media"]
-                named = [row for row in by_stem[_stem(media)] if _has_media(row, media)]
-            elif not (named := by_name[decision["id"]]) and re.fullmatch("[0-9]*", decision["id"]):
-                # The id of a row without a name is its index, which shifts.
-                named = by_line[decision["line"] or decision["id"]] + by_text[decision["label"]]
-                named += by_text[decision["correction"]] * (decision.action == "correct")
-                named = list({row.place: row for row in named}.values())
-            self._decide(decision, named)
+            self._decide(decision, index.named_by(decision))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -89,7 +105,7 @@ class Decisions:
     def corrections(self) -> dict[int, str]:
         """Return each corrected transcript by its row's index, for a dataset of one manifest."""
         applied = self._applied.values()
-        return {row.index: each["correction"] for row, each in applied if each.action == "correct"}
+        return {row.number: each["correction"] for row, each in applied if each.action == "correct"}
 
     def apply(self, parts: Sequence[Part]) -> list[Part]:
         """Return the parts with rows that are read as the decisions leave them."""
@@ -107,7 +123,7 @@ class Decisions:
         """Apply a decision to the one of the `named` rows that it is about, if there is one."""
         labelled = [row for row in named if _has_label(row, decision)]
         found = labelled
-        if len(found) > 1 or (found and _needs_place(found[0], decision)):
+        if len(found) > 1 or (found and _needs_place(found[0], decision, named)):
             found = [row for row in found if _is_at(row, decision, alone=len(labelled) == 1)]
         if len(found) != 1:
             if reason := self._why_stale(decision, named, labelled):
@@ -153,8 +169,8 @@ class Decisions:
         name = decision["media"] if _is_from_training(decision) else decision["id"]
         message = f"the decision to {decision.action} {quoted(name, 200)} is not applied: {reason}"
         subject = f"{decision.action}\n{name}\n{decision['label']}"
-        where = {"file": str(self.path), "line": decision.line}
-        self.stale.append(Finding("stale-decision", message, subject=subject, **where))
+        file, line = str(self.path), decision.line
+        self.stale.append(Finding("stale-decision", message, file=file, line=line, subject=subject))
 
 
 def _candidates(parts: Sequence[Part], decisions: Sequence[Decision]) -> Iterator[_Row]:
@@ -254,12 +270,14 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, plain))
 
 
-def _needs_place(row: _Row, decision: Decision) -> bool:
+def _needs_place(row: _Row, decision: Decision, named: list[_Row]) -> bool:
     """Return whether the only row that fits may be a twin of the one that was reviewed.
 
-    Without this, a second run over the clean copy would drop the twin as well.
+    Without this, a second run over the clean copy would drop or correct the twin as well.
     """
     is_shared = "duplicate-" in decision["codes"] or not row.has_own_name
+    if decision.action == "correct":
+        is_shared |= any(each.text == decision["correction"] for each in named if each is not row)
     return is_shared and decision.action != "keep" and not _is_from_training(decision)
 
 
@@ -273,39 +291,31 @@ def _is_at(row: _Row, decision: Decision, *, alone: bool) -> bool:
         return False
     if line and row.line is not None:
         return line == str(row.line)
-    return alone or row.name is not None or decision["id"] == str(row.index)
+    return alone or row.name is not None or decision["id"] == str(row.number)
 
 
 def _shards(manifest: Manifest, edits: Mapping[int, Mapping[int, Decision]]) -> Iterator[Shard]:
     for number, shard in enumerate(manifest.shards()):
-        yield _DecidedShard(shard, edits[number]) if number in edits else shard
+        if number in edits:
+            shard = shard._replace(read=partial(_read_decided, shard, edits[number]))
+        yield shard
 
 
-@dataclass(frozen=True)
-class _DecidedShard:
-    """A shard whose rows get the columns `decision` and `original_text`, and their corrections."""
+def _read_decided(shard: Shard, decisions: Mapping[int, Decision]) -> pa.Table:
+    """Parse a shard, correct its rows, and add the columns `decision` and `original_text`.
 
-    shard: Shard
-    decisions: Mapping[int, Decision]
-
-    @property
-    def size(self) -> int:
-        """Return the shard's share of its manifest."""
-        return self.shard.size
-
-    def read(self) -> pa.Table:
-        """Parse the shard. A dropped row loses its label, so that its tokens are not counted."""
-        rows = self.shard.read()
-        name = "ids" if "ids" in rows.column_names else "text"
-        actions, labels = [None] * len(rows), rows[name].to_pylist()
-        for row, decision in self.decisions.items():
-            actions[row] = decision.action
-            text = decision["correction"] if decision.action == "correct" else ""
-            if decision.action != "keep":
-                labels[row] = text if name == "text" else read_ids(pa.array([text]))[0].tolist()
-        original = one_array(label_texts(rows))
-        rows = rows.set_column(
-            rows.column_names.index(name), name, pa.array(labels, rows[name].type)
-        )
-        rows = rows.append_column("decision", pa.array(actions, pa.string()))
-        return rows.append_column("original_text", original)
+    A dropped row loses its label, so that its tokens are not counted.
+    """
+    rows = shard.read()
+    name = "ids" if "ids" in rows.column_names else "text"
+    actions: list[str | None] = [None] * len(rows)
+    labels = rows[name].to_pylist()
+    for row, decision in decisions.items():
+        actions[row] = decision.action
+        text = decision["correction"] if decision.action == "correct" else ""
+        if decision.action != "keep":
+            labels[row] = text if name == "text" else read_ids(pa.array([text]))[0].tolist()
+    original = one_array(label_texts(rows))
+    rows = rows.set_column(rows.column_names.index(name), name, pa.array(labels, rows[name].type))
+    rows = rows.append_column("decision", pa.array(actions, pa.string()))
+    return rows.append_column("original_text", original)

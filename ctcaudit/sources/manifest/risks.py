@@ -20,7 +20,7 @@ def size_risks(block: ManifestBlock) -> Iterator[Risk]:
         yield Risk(
             "within the rounding of its stated duration",
             "Let ctcaudit read the audio (--root DIR says where it is), or state more digits.",
-            block.frame_range[0],
+            block.fewest_frames,
         )
     if (stored := block.frames_from_features) is not None:
         yield Risk(

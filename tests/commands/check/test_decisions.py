@@ -109,6 +109,12 @@ def test_a_second_run_over_the_clean_copy_changes_nothing(header):
     assert clean("clean.csv", "again.csv", fail_on="warning") == expected
 
 
+def test_a_correction_does_not_reach_the_twin_of_its_row_in_a_second_run():
+    manifest("id,text,frames", "a,yes,8", "a,yes,9")
+    save(decision("a", "correct", "yes", "no", file="m.csv", line=2))
+    assert clean() == clean("clean.csv", "again.csv") == (["a,no,8", "a,yes,9"], [])
+
+
 def test_dropping_a_leak_from_the_test_set_leaves_the_training_set_alone():
     write_wav(Path("a.wav"), 16000), write_wav(Path("b.wav"), 16000)
     for name in "train.csv", "test.csv":
