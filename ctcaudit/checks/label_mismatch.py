@@ -7,7 +7,7 @@ import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion
 from ctcaudit.inference.agreement import Diagnosis, Pair, diagnose, differs
-from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text
+from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, separator_of
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
@@ -38,10 +38,13 @@ class LabelMismatchCheck(Check[Block]):
 
     def block(self, block: Block) -> list[FlaggedRows]:
         """Compare each label with its reading, and keep some samples for the tests of causes."""
+        separator = (block.scores and block.scores.separator) or separator_of(block.labeler)
         for row, reading in enumerate(block.readings or ()):
             text, label = block.text(row), block.labels.row_ids(row).tolist()
             if reading is None or block.unreadable[row] or not (label or text):
                 continue
+            if len(reading.ids) and reading.ids[-1] == separator:  # some models end on one
+                reading = reading._replace(ids=reading.ids[:-1])
             pair = Pair(self._samples + row, label, reading, differs(label, reading.ids.tolist()))
             self.compared += 1
             if pair.differs:
@@ -75,7 +78,7 @@ class LabelMismatchCheck(Check[Block]):
         if self.diagnosis:
             yield self._mismatch(self.diagnosis)
         elif self._needs_reading and self.is_model_at_fault:
-            reads = "next to nothing" if 2 * self._read < self._written else "only noise"
+            reads = "next to nothing" if 2 * self._read < self._written else "no better than chance"
             yield Finding(
                 "not-checked",
                 f"the model reads {reads} in {len(self.differing):,} of {self.compared:,} samples "

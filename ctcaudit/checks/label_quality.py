@@ -36,12 +36,8 @@ _WORDS_PER_SUSPECT = 50  # at most, where suspects are so common that they have 
 
 _KEPT = pa.schema({"label": pa.string(), "text": pa.string(), "spans": pa.string()})
 # One record for each sample. `strongest` is its spans' highest evidence.
-_MEASURES = np.dtype(
-    [
-        (name, float)
-        for name in ("misfit", "strongest", "margin", "least_margin", "unlisted", "tokens", "words")
-    ]
-)
+_FIELDS = "misfit strongest confidence margin least_margin unlisted tokens words"
+_MEASURES = np.dtype([(name, float) for name in _FIELDS.split()])
 
 
 class LabelQualityCheck(Check[Block]):
@@ -71,7 +67,7 @@ class LabelQualityCheck(Check[Block]):
         """Store each sample's measures, and what its finding would show."""
         self._mismatch.block(block)
         scores, labeler = block.scores, block.labeler
-        assert scores and scores.fits is not None
+        assert scores and scores.fits is not None and block.readings is not None
         measures, breaks = (
             np.full(len(block), np.nan, _MEASURES),
             word_breaks(labeler, scores.separator),
@@ -92,15 +88,9 @@ class LabelQualityCheck(Check[Block]):
             evidences += [(index, weight) for weight in weights]
             strongest, unlisted = max(weights, default=0.0), max(fit.span_count - len(entries), 0)
             words = max(len(breaks.words(label.tolist())), len(label) / _TOKENS_PER_WORD)
-            measures[row] = (
-                fit.misfit,
-                strongest,
-                fit.margin,
-                fit.least_margin,
-                unlisted,
-                len(label),
-                words,
-            )
+            confidence = reading.confidence if (reading := block.readings[row]) else 0.0
+            certainty = confidence, fit.margin, fit.least_margin
+            measures[row] = fit.misfit, strongest, *certainty, unlisted, len(label), words
             spans = json.dumps(list(zip(weights, entries, strict=True)))
             kept[row] = {"label": as_text(label, labeler), "text": text, "spans": spans}
             if media := block.media(row):
@@ -121,9 +111,8 @@ class LabelQualityCheck(Check[Block]):
         measures = np.concatenate(self._measures)
         differs = np.zeros(len(measures), bool)
         differs[self._mismatch.differing] = True
-        # Labels that match no better than chance say nothing of how well right ones fit.
-        usual = ~differs & ~np.isnan(measures["misfit"])
-        # Nor do the others if most labels are wrong, since some of those match by chance.
+        usual = _probably_right(measures, differs)
+        # If most labels are wrong, so are many of those that seem right.
         right = measures["misfit"][usual & (self._mismatch.diagnosis is None)]
         misfit, by_chance = [self._threshold] * 2 if self._threshold else misfit_thresholds(right)
         limits = np.where(differs, by_chance, misfit)
@@ -205,7 +194,7 @@ class LabelQualityCheck(Check[Block]):
         )
         if not is_common or len(strongest) < FEWEST_SAMPLES or self._mismatch.diagnosis:
             return span
-        count += len(self._mismatch.differing)
+        count += len(np.setdiff1d(self._mismatch.differing, np.flatnonzero(usual)))
         yield Finding(
             "labels-mismatch",
             f"the model contradicts some words in {count:,} of {self._mismatch.compared:,} labels, "
@@ -216,6 +205,18 @@ class LabelQualityCheck(Check[Block]):
             details={"count": int(count), "cause": "unknown"},
         )
         return far_above(strongest)
+
+
+def _probably_right(measures: np.ndarray, differs: np.ndarray) -> np.ndarray:
+    """Return a mask of the samples that show how well the model fits right labels.
+
+    A label that matches no better than chance is left out, unless the model is less confident there
+    than it mostly is. A weak model fails on many right labels, and then hesitates.
+    """
+    has_fit = ~np.isnan(measures["misfit"])
+    agreeing = measures["confidence"][has_fit & ~differs]
+    least = np.quantile(agreeing, 0.25) if len(agreeing) else 0
+    return has_fit & (~differs | (measures["confidence"] < least))
 
 
 def _suspect(

@@ -103,6 +103,21 @@ def test_a_weak_model_gives_only_the_suspects_of_whole_labels(tmp_path):
     assert suspects(run_cli(*arguments, "--span-threshold", 5, cwd=tmp_path).json) == [3, 4]
 
 
+def test_failures_raise_the_threshold_only_if_the_model_is_less_confident_there(tmp_path):
+    written = sentences(40)
+    misread = [n // 10 if n < 24 else 12 for n in range(40)]
+    spoken = [[7] * wrong + ids[wrong:] for wrong, ids in zip(misread, written, strict=True)]
+    thresholds = []
+    for margin in 6, 12:  # of the model where it misreads everything
+        rank(tmp_path, spoken, written)
+        scores = np.load(tmp_path / "s.npy")
+        scores[24:] *= margin / 12
+        np.save(tmp_path / "s.npy", scores)
+        report = run_cli("loss", "s.npy", "l.txt", "--rank", "--json", cwd=tmp_path).json
+        thresholds.append(report["summary"]["threshold"])
+    assert thresholds[0] > 1.5 * thresholds[1]
+
+
 def test_swapped_labels_are_named_though_they_are_the_most(tmp_path):
     spoken = np.random.default_rng(0).integers(1, 8, (30, 24)).tolist()
     report = rank(tmp_path, spoken, spoken[:5] + spoken[:4:-1][1:] + spoken[-1:])
