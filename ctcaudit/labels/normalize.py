@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -63,14 +64,31 @@ def normalize(texts: pa.Array, steps: tuple[CleaningStep, ...]) -> tuple[pa.Arra
     problems: dict[int, str] = {}
     for step in steps:
         if not isinstance(step, str):
-            name = function_name(step)
-            rows, failed = call_on_each(partial(_cleaned, step), name, texts.to_pylist(), "")
-            texts, problems = pa.array(rows, texts.type), failed | problems
+            texts, failed = _apply_function(step, texts)
+            problems = failed | problems
         elif not is_ascii(bytes_of(texts)[0]):
             texts = pa.array(list(map(STEPS[step], texts.to_pylist())), texts.type)
         elif step in _ASCII_STEPS:
             texts = _ASCII_STEPS[step](texts)
     return texts, problems
+
+
+def _apply_function(
+    function: Callable[[str], str], texts: pa.Array
+) -> tuple[pa.Array, dict[int, str]]:
+    """Call a function on each text. Return the results, and the rows that it failed on.
+
+    A toolkit's step may have a method `normalize_simple_rows`. It takes the whole column, and
+    returns it normalized with a mask of the rows that still need a call.
+    """
+    results, is_left = texts, np.ones(len(texts), bool)
+    if hasattr(function, "normalize_simple_rows"):
+        results, is_left = function.normalize_simple_rows(texts)
+    left, name = texts.filter(is_left).to_pylist(), function_name(function)
+    cleaned, failed = call_on_each(partial(_cleaned, function), name, left, "")
+    rows = np.flatnonzero(is_left).tolist()
+    results = pc.replace_with_mask(results, pa.array(is_left), pa.array(cleaned, results.type))
+    return results, {rows[number]: cause for number, cause in failed.items()}
 
 
 def _named_step(name: str) -> CleaningStep:

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ctcaudit.errors import import_extra
+from ctcaudit.util.columns import bytes_of
 
 _SYMBOLS = {
     "en": {"+": "plus", "&": "and", "%": "percent"},
@@ -57,6 +62,25 @@ class Normalizer:
         text = _ABBREVIATION.sub(lambda match: _ABBREVIATIONS[match[1]], text)
         return " ".join(text.translate(self._punctuation).split())
 
+    def normalize_simple_rows(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        """Normalize a whole column at once, and return a mask of the rows that this gets wrong.
+
+        Those have a number, a symbol that is spelled out, an abbreviation, or more than ASCII.
+        """
+        is_left = _rows_with(texts, "".join(_SYMBOLS[self.parser]))
+        data, offsets = bytes_of(texts)
+        if np.any(data == ord(".")):
+            found = pc.match_substring_regex(texts, _ABBREVIATION.pattern, ignore_case=True)
+            is_left |= np.asarray(found)
+        spaces = {code for code in range(128) if chr(code).isspace() or code in self._punctuation}
+        table = bytes(ord(" ") if code in spaces else code for code in range(256)).lower()
+        data = np.frombuffer(data.tobytes().translate(table), np.uint8)
+        is_space = data == ord(" ")
+        repeats = 1 + np.flatnonzero(is_space[1:] & is_space[:-1])
+        buffers = offsets - repeats.searchsorted(offsets), np.delete(data, repeats)
+        joined = pa.LargeStringArray.from_buffers(len(texts), *map(pa.py_buffer, buffers))
+        return pc.ascii_trim(joined, " "), is_left
+
     @cached_property
     def _punctuation(self) -> dict[int, str]:
         spaces = {ord(mark): " " for mark in string.punctuation if mark not in self.labels}
@@ -97,6 +121,22 @@ def most_for_numbers(text: str) -> int:
         frames += 8 * digits if digits < 3 else 16 * digits
         frames += 3 * (len(word) - digits) + 8 * symbols + 1
     return frames + 20 * text.count("$")  # "dollars and", "cents"
+
+
+def frames_for_numbers(texts: pa.Array) -> np.ndarray:
+    """Return `most_for_numbers` of each text."""
+    frames, rows = np.zeros(len(texts), np.int64), _rows_with(texts, "")
+    frames[rows] = list(map(most_for_numbers, texts.filter(rows).to_pylist()))
+    return frames
+
+
+def _rows_with(texts: pa.Array, symbols: str) -> np.ndarray:
+    """Return a mask of the texts that have a digit, one of `symbols`, or more than ASCII."""
+    data, offsets = bytes_of(texts)
+    found = (data >= 0x80) | ((data >= ord("0")) & (data <= ord("9")))
+    for symbol in symbols:
+        found |= data == ord(symbol)
+    return np.diff(np.flatnonzero(found).searchsorted(offsets)) > 0
 
 
 def split_characters(whole_words: frozenset[str], text: str) -> list[str]:
