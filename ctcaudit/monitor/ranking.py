@@ -123,16 +123,20 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
     visits = np.array([each.visits for each in group])
     is_named = np.array([(each.sample.index, each.sample.id) != (None, None) for each in group])
     shared_by = np.where(is_named, 1, np.rint(visits / np.quantile(visits, 0.25)).clip(1))
-    tokens, wholes = _misfits(group, labels, visits)
+    lengths = np.array([len(label) for label in labels])
+    offsets = offsets_of(lengths.clip(1))
+    tokens, wholes = _misfits(group, offsets, visits)
     # Of two samples that are known by one label, the right one halves the other's evidence.
     wholes *= shared_by.clip(max=2)
-    misfits = np.maximum([each.max() for each in tokens], wholes)
+    misfits = np.maximum(np.maximum.reduceat(tokens, offsets[:-1]), wholes)
     losses = np.array([each.loss for each in group]) / visits
-    lengths = np.array([len(label) for label in labels])
-    decodings = (
-        each.ids if not each.least_error and misfit < _TELLING_MISFIT else each.decoding
-        for each, misfit in zip(group, misfits.tolist(), strict=True)
-    )
+    texts = [_text(each, labeler) for each in group]
+    decodings = [
+        text
+        if not each.least_error and misfit < _TELLING_MISFIT
+        else as_text(each.decoding, labeler)
+        for each, text, misfit in zip(group, texts, misfits.tolist(), strict=True)
+    ]
     columns = {
         "index": [each.sample.index for each in group],
         "label_length": lengths,
@@ -142,46 +146,48 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
         "loss": losses,
         "misfit": misfits,
         "id": [encodable(each.sample.id) for each in group],
-        "text": [encodable(_text(each, labeler)) for each in group],
-        "decoded": [encodable(as_text(each, labeler)) for each in decodings],
+        "text": list(map(encodable, texts)),
+        "decoded": list(map(encodable, decodings)),
         "split": [split] * len(group),
         "visits": visits,
         "shared_by": shared_by.astype(int),
     }
     table = pa.table(columns, _COLUMNS)
-    suspects = {
-        n: _suspect(group[n], table.slice(n, 1).to_pylist()[0], tokens[n], labeler)
-        for n in np.flatnonzero(misfits > 1).tolist()
-    }
+    suspects = {}
+    for n in np.flatnonzero(misfits > 1).tolist():
+        [row], own = table.slice(n, 1).to_pylist(), tokens[offsets[n] : offsets[n + 1]]
+        suspects[n] = _suspect(group[n], row, own, labeler)
     return RankedRows(table, suspects)
 
 
 def _misfits(
-    group: Sequence[History], labels: list[np.ndarray], visits: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """Return the misfit of each label's tokens and of each whole label. Above 1 is suspect."""
-    sizes = np.array([max(len(label), 1) for label in labels])
-    starts, token_visits = offsets_of(sizes)[:-1], np.repeat(visits, sizes)
+    group: Sequence[History], offsets: np.ndarray, visits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the misfit of each token and of each whole label. Above 1 is suspect.
+
+    The tokens of label n are those from `offsets[n]` on. An empty label has one, with the id -1.
+    """
+    starts, sizes = offsets[:-1], np.diff(offsets)
+    token_visits = np.repeat(visits.astype("f4"), sizes)
     evidence = np.frombuffer(b"".join(each.evidence for each in group), "f4") / token_visits
-    ids = np.concatenate([label if len(label) else [-1] for label in labels]).astype(np.int64) + 1
+    ids = np.frombuffer(b"".join(each.label or b"\xff" * 4 for each in group), "i4")
     before, after = np.roll(ids, 1), np.roll(ids, -1)
-    before[starts], after[starts + sizes - 1] = 0, 0
+    before[starts], after[offsets[1:] - 1] = -2, -2
     mean = evidence.mean()
-
     # Repeated tokens are hard for every CTC model, even where their pair is too rare to show it.
-    is_repeat = ((ids == before) | (ids == after)) & (ids > 0)
-    floor = is_repeat * evidence[is_repeat].sum() / max(is_repeat.sum(), 1)
-
-    def mean_elsewhere(neighbours: np.ndarray) -> np.ndarray:
-        _, pair, count = np.unique(ids << 32 | neighbours, return_inverse=True, return_counts=True)
-        others = np.bincount(pair, evidence)[pair] - evidence
-        prior = _PAIR_PRIOR * np.maximum(mean, floor)
-        return np.asarray((others + prior) / (count[pair] - 1 + _PAIR_PRIOR))
-
-    usual = np.max([mean_elsewhere(before), mean_elsewhere(after), floor], axis=0) + 2 * mean
+    is_repeat = (ids == before) | (ids == after)
+    floor = is_repeat * np.float32(evidence[is_repeat].sum() / max(is_repeat.sum(), 1))
+    usual, prior = floor, _PAIR_PRIOR * np.maximum(mean, floor)
+    for neighbours in before, after:
+        keys = np.column_stack([ids, neighbours]).view(np.int64).ravel()
+        pair = pa.array(keys).dictionary_encode().indices.to_numpy()
+        sums, counts = (np.bincount(pair, each).astype("f4") for each in (evidence, None))
+        elsewhere = (sums[pair] - evidence + prior) / (counts[pair] - 1 + _PAIR_PRIOR)
+        usual = np.maximum(usual, elsewhere)
+    usual += 2 * mean
     tokens = evidence / (usual + _TOKEN_PRIOR / token_visits)
     wholes = np.add.reduceat(evidence / (usual + _LABEL_PRIOR / token_visits), starts) / sizes
-    return np.split(tokens / _TOKEN_LIMIT, starts[1:]), wholes / _LABEL_LIMIT
+    return tokens / _TOKEN_LIMIT, wholes / _LABEL_LIMIT
 
 
 def _suspect(

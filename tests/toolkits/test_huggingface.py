@@ -81,8 +81,8 @@ def test_the_verdict_is_the_models(tmp_path, family, settings, samples_a_frame):
     masked = [is_finite(model, inputs, labels) for inputs, labels in prepared]
     assert 4 < sum(real) < len(real) - 4
 
-    unmasked = {**settings, "mask_time_prob": 0}  # as in the evaluation above
-    report = check(write_rows(tmp_path / "m.jsonl", *rows), model=tmp_path, set=unmasked)
+    settings = {**settings, "mask_time_prob": 0}  # as in the evaluation above
+    report = check(write_rows(tmp_path / "m.jsonl", *rows), model=tmp_path, set=settings)
     assert feasible(report) == real
     at_risk = [finding.index for finding in report.findings if finding.code == "may-not-fit"]
     assert at_risk == [n for n in range(len(rows)) if real[n] and not masked[n]]
