@@ -35,7 +35,8 @@ _VERDICTS = ("feasible", "infeasible", "unjudged")
 _COUNTS = ("label_length", "repeats", "frames")
 _NO_LOSS_HINT = (
     "The program may have ended before its first step. The losses of other libraries, such as k2 "
-    "or warp-ctc, are not seen, nor is a Python on another machine or with a cleared environment."
+    "or warp-ctc, are not seen, nor is a Python on another machine or with a cleared environment. "
+    "watch() sees only the frameworks that were imported before it."
 )
 
 

@@ -19,7 +19,8 @@ from ctcaudit.util.progress import ignore
 
 _NEARBY_STATES = 8  # on each side of a token, whose frames give its uncertainty: four tokens
 _LEAST_UNCERTAINTY = 0.5  # in nats
-_OMISSION_WEIGHT = 0.25  # a CTC model that is unsure of a token tends to leave it out
+# An unsure CTC model often omits a token or stretches its neighbour, and seldom adds one.
+_OMISSION_WEIGHT, _SUBSTITUTION_WEIGHT, _INSERTION_WEIGHT = 0.25, 1.0, 2.0
 
 
 class TokenEvidence(NamedTuple):
@@ -77,13 +78,17 @@ def label_evidence(
     """Fill in the arrays of `TokenEvidence` for `samples`, whose paths are joined in `states`."""
     for n in samples:
         path, states = states[: frames[n]], states[frames[n] :]
-        tokens, decoded = max(offsets[n + 1] - offsets[n], 1), 0
+        label, decoded = labels[offsets[n] : offsets[n + 1]], 0
+        tokens = max(len(label), 1)
         costs, surprises = np.zeros(2 * tokens + 1), np.zeros(2 * tokens + 1)
         places[n, 0, 1] = 0
         for t, state in enumerate(path):
             top = scores[n, t, best[n, t]]
-            forced = labels[offsets[n] + state // 2] if state % 2 else blank
-            weight = _OMISSION_WEIGHT if best[n, t] == blank else 1.0
+            forced = label[state // 2] if state % 2 else blank
+            weight = _SUBSTITUTION_WEIGHT if state % 2 else _INSERTION_WEIGHT
+            nearby = label[max(state // 2 - 1, 0) : (state + 3) // 2]
+            if best[n, t] == blank or best[n, t] in nearby:
+                weight = _OMISSION_WEIGHT
             costs[state] += weight * (top - scores[n, t, forced])
             surprises[state] += max(log_sums[n, t] - top, 0)
             if state % 2 and (t == 0 or path[t - 1] != state):

@@ -18,6 +18,7 @@ from ctcaudit.monitor.run_tally import RunTally
 from ctcaudit.monitor.vocabulary import LabelSpeller
 from ctcaudit.options.groups import GateOptions
 from ctcaudit.report.gates import Gates
+from tests.report.builders import written
 
 LETTERS = "_ abcdefghij"
 RANDOM = np.random.default_rng(0)
@@ -159,8 +160,21 @@ def test_the_evidence_follows_from_the_best_enumerated_path(seed):
     paths = [each for each in itertools.product(range(3), repeat=frames) if spelled(each) == [1, 0]]
     path = max(paths, key=lambda each: log_probs[np.arange(frames), each].sum())
     best, top = log_probs.argmax(axis=1), log_probs.max(axis=1)
-    lost = (top - log_probs[np.arange(frames), path]) * np.where(best == 2, 0.25, 1)
+    # Of two tokens, one is no neighbour only to the blanks beyond the other.
+    is_outside = [
+        np.arange(frames) < path.index(1),
+        np.arange(frames) >= frames - path[::-1].index(0),
+    ]
+    is_inserted = (is_outside[0] & (best == 0)) | (is_outside[1] & (best == 1))
+    lost = (top - log_probs[np.arange(frames), path]) * np.where(is_inserted, 2, 0.25)
     costs = lost[: path.index(0)].sum(), lost[frames - path[::-1].index(1) :].sum()
     expected = np.log1p(np.array(costs) / (0.5 - top.sum()))
     assert np.frombuffer(history.evidence, "f4") == pytest.approx(expected, abs=1e-5)
     assert history.decoding.tolist() == spelled(best)
+
+
+@pytest.mark.parametrize("name", ["html", "csv", "json", "sarif", "text"])
+def test_a_ranked_report_with_unnamed_and_unranked_rows_can_be_written(name):
+    labels = [*LABELS[:99], "ab" * 40]  # too long for its frames
+    samples = [named([0])[0]._replace(index=None), *named(range(1, 100), labels)]
+    assert b"ejg" in written(name, report(tally_of(epochs(8, labels, samples=samples))))
