@@ -73,7 +73,7 @@ def suspects(report):
 
 
 def test_wrong_labels_are_found_even_after_they_are_memorised():
-    result = report(tally_of(itertools.chain(epochs(8), epochs(20, readings=LABELS))))
+    result = report(tally_of(itertools.chain(epochs(16, sureness=12), epochs(20, readings=LABELS))))
     rows, found = result.to_arrow().to_pylist(), suspects(result)
     assert sorted(row["rank"] for row in rows[:5]) == [1, 2, 3, 4, 5]
     assert sorted(found) == [0, 1, 2, 3, 4]
@@ -107,6 +107,7 @@ def test_without_an_index_a_sample_is_its_label(tmp_path):
     [finding] = result.findings
     assert (len(rows), finding.index, finding.details["decoded"]) == (99, None, TRUTH[0])
     assert "2 samples with this label" in finding.message
+    assert b"shared by" in written("text", result) and b"shared by" in written("html", result)
 
 
 def test_the_processes_of_a_run_join_and_validation_is_ranked_apart():

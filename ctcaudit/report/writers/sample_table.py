@@ -63,16 +63,19 @@ def has_column(report: Report, column: str) -> bool:
 
 def titles(tables: Iterable[pa.Table]) -> dict[str, str]:
     """Return the titles of the columns to show, by name. `loss` also shows the status."""
-    has_ids = has_codes = False
+    has_ids = has_codes = has_shared = False
     for table in tables:
         has_ids = has_ids or not table["id"].equals(table["index"].cast(pa.string()))
         has_codes = has_codes or len(pc.list_flatten(table["codes"])) > 0
+        if "shared_by" in table.column_names:
+            has_shared = has_shared or (pc.max(table["shared_by"]).as_py() or 0) > 1
     own = [name for name in table.column_names if name not in (*COLUMNS.names, *_NOT_SHOWN)]
     return {
         "index": "sample",
         **({"id": "id"} if has_ids else {}),
         **_COUNTS,
         **{name: name.replace("_", " ") for name in own},
+        **({"shared_by": "shared by"} if has_shared else {}),
         **({"codes": "findings"} if has_codes else {}),
     }
 
@@ -108,7 +111,7 @@ def cells(samples: pa.Table, name: str, paint: Palette) -> list[str]:
         return column.cast(pa.string()).fill_null("-").to_pylist()
     values = column.to_pylist()
     if name == "id":
-        return list(map(escape_controls, values))
+        return [escape_controls(id or "-") for id in values]
     if name == "loss" and "status" in samples.column_names:
         return [
             _loss(*pair, paint) for pair in zip(values, samples["status"].to_pylist(), strict=True)
