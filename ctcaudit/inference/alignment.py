@@ -154,7 +154,7 @@ class Aligner:
     def _prices(
         self, ids: np.ndarray, text: str, offsets: np.ndarray, speech_log_probs: np.ndarray
     ) -> Skipping:
-        """Return the prices of gaps. They may open on either side of a separator, to skip it too."""
+        """Return the prices of gaps. One may open on either side of a separator, to skip that."""
         openings, characters = {}, [(0, 0), *offsets.tolist(), (len(text), len(text))]
         words = [range(0), *self._breaks.words(ids.tolist()), range(len(ids), len(ids))]
         for before, word in pairwise(words):
