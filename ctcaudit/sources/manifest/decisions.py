@@ -58,6 +58,12 @@ class _RowIndex:
             self._rows["line", row.name, str(row.line or row.number)].append(row)
             self._rows["text", row.name, row.text].append(row)
             self._rows["media", _stem(row.media or "")].append(row)
+            self._rows["place", row.file, str(row.line), row.text].append(row)
+
+    def at_place(self, decision: Decision) -> _Row | None:
+        """Return the row with the decision's file, line and transcript, whatever its id."""
+        rows = self._rows["place", decision["file"], decision["line"], decision["label"]]
+        return rows[0] if rows else None
 
     def named_by(self, decision: Decision) -> list[_Row]:
         """Return the rows with the decision's id or media, or those at its line if one fits."""
@@ -93,7 +99,13 @@ class Decisions:
         self._applied: dict[tuple[int, int, int], tuple[_Row, Decision]] = {}
         index = _RowIndex(_candidates(parts, self.given))
         for decision in self.given:
-            self._decide(decision, index.named_by(decision))
+            named = index.named_by(decision)
+            if not named and (row := index.at_place(decision)):  # a spreadsheet turns 007 into 7
+                self._add_stale(
+                    decision, f"the row at its line has the id {quoted(row.name or '')}"
+                )
+            else:
+                self._decide(decision, named)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -174,7 +186,7 @@ class Decisions:
 
 
 def _candidates(parts: Sequence[Part], decisions: Sequence[Decision]) -> Iterator[_Row]:
-    """Yield the rows that have a decision's id or media or, lacking a name, its text or line."""
+    """Yield the rows that share an id, a media file, or a text or line with some decision."""
 
     def values(*columns: str) -> pa.Array:
         return pa.array([each[name] for each in decisions for name in columns], pa.string())
@@ -191,11 +203,11 @@ def _candidates(parts: Sequence[Part], decisions: Sequence[Decision]) -> Iterato
             if pc.any(pc.match_substring(names, "://")).as_py():  # as reports show them
                 names = pc.replace_substring_regex(names, URL, r"://\1")
             labels = label_texts(rows).fill_null("")
-            wanted = np.array(pc.is_in(names, ids))
-            if names.null_count:
-                line = pc.coalesce(rows["line"], pa.array(np.arange(start, start + len(rows))))
-                fits = pc.or_(pc.is_in(labels, texts), pc.is_in(line.cast(pa.string()), lines))
-                wanted |= np.asarray(pc.and_(names.is_null(), fits))
+            line = pc.coalesce(rows["line"], pa.array(np.arange(start, start + len(rows))))
+            has_line = np.asarray(pc.is_in(line.cast(pa.string()), lines))
+            has_text = np.asarray(pc.is_in(labels, texts))
+            wanted = np.asarray(pc.is_in(names, ids)) | (has_line & has_text)
+            wanted |= np.asarray(names.is_null()) & (has_line | has_text)
             if stems and kind in rows.column_names:
                 own = pc.replace_substring_regex(rows[kind], _FILE_STEM, "")
                 wanted |= np.asarray(pc.is_in(own, pa.array(stems)))

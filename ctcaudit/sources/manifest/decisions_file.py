@@ -36,7 +36,8 @@ def read_decisions(path: Path) -> list[Decision]:
     text, _ = read_text(path)
     lines = io.StringIO(text, newline="").readlines()
     start, delimiter, names = _find_header(path, lines)
-    reader = csv.reader(lines[start:], delimiter=delimiter, strict=True)
+    is_spaced = f"{delimiter} " in lines[start - 1]  # otherwise a leading space is part of a text
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     decisions, line = [], start + 1
     try:
         for values in reader:
@@ -53,6 +54,7 @@ def read_decisions(path: Path) -> list[Decision]:
                 raise InputError(f"{path}:{line}: says correct, but has no correction", _DOWNLOAD)
             if action:
                 known = {name: cells.get(name, "") for name in COLUMNS}
+                known["line"] = known["line"].strip().removesuffix(".0")  # as pandas saves it
                 decisions.append(Decision(known | {"decision": action}, line))
             line = start + reader.line_num + 1
     except csv.Error as error:

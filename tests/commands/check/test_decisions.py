@@ -142,6 +142,12 @@ def test_what_is_not_applied_is_stale_unless_it_was_applied_before(row, is_stale
     assert clean() == (["a,good morning,40"], [2] * is_stale)
 
 
+def test_a_drop_whose_id_a_spreadsheet_has_changed_is_reported():
+    manifest("id,text,frames", "007,x,9")
+    Path("d.csv").write_text("id, file, line, decision, label\n7, m.csv, 2.0, drop, x\n")
+    assert clean() == (["007,x,9"], [2])
+
+
 def test_the_later_of_two_decisions_about_one_row_wins():
     manifest("id,text,frames", "a,x,9")
     save(decision("a", "drop", "x"), decision("a", "correct", "x", "y"))
