@@ -68,10 +68,8 @@ class LabelQualityCheck(Check[Block]):
         self._mismatch.block(block)
         scores, labeler = block.scores, block.labeler
         assert scores and scores.fits is not None and block.readings is not None
-        measures, breaks = (
-            np.full(len(block), np.nan, _MEASURES),
-            word_breaks(labeler, scores.separator),
-        )
+        measures = np.full(len(block), np.nan, _MEASURES)
+        breaks = word_breaks(labeler, scores.separator)
         kept: list[dict[str, str | None]] = [{}] * len(block)
         evidences = []
         for row, fit in enumerate(scores.fits):
@@ -153,11 +151,8 @@ class LabelQualityCheck(Check[Block]):
 
     def _weight(self, span: SpanEntry) -> float:
         """Return the factor on a span's evidence, which is 1 under a threshold that was given."""
-        return (
-            _MARK_WEIGHT
-            if not self._span and differ_in_marks(span["label"], span["decoded"])
-            else 1
-        )
+        is_mark = not self._span and differ_in_marks(span["label"], span["decoded"])
+        return _MARK_WEIGHT if is_mark else 1
 
     def _span_threshold(
         self, measures: np.ndarray, usual: np.ndarray, of_images: bool

@@ -293,6 +293,14 @@ def test_a_cluster_gives_the_same_report(work):
     )
 
 
+def test_a_workers_prints_stay_out_of_stdout(work, capfd):
+    pytest.importorskip("distributed")
+    write_lines(work)
+    score(work, f"{READ}_aloud", *VOCAB, "--scheduler", "local", "--workers", 1)
+    printed = capfd.readouterr()
+    assert ("reading" in printed.out, "reading" in printed.err) == (False, True)
+
+
 def test_the_loss_is_computed_on_the_gpu_that_the_model_runs_on(work, monkeypatch):
     from ctcaudit.ctc.devices import cpu_backend
 

@@ -32,6 +32,11 @@ def read(image):
     return logits(np.asarray(image.convert("L"))[0, PIXELS // 2 :: PIXELS] / 255)
 
 
+def read_aloud(image):
+    print("reading", flush=True)
+    return read(image)
+
+
 def read_probabilities(image):
     shares = np.exp(read(image))
     return shares / shares.sum(axis=1, keepdims=True)
