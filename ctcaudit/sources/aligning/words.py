@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from pathlib import PurePath
 from typing import NamedTuple
 
 from ctcaudit.errors import InputError
@@ -41,6 +42,7 @@ class WordWriter:
         self.samples = self.aligned = self.segments = 0
         self.seconds = self.segment_seconds = 0.0
         self.knows_words = True
+        self._paths_by_stem: dict[str, str] = {}
 
     def add(
         self, block: Block, rows: Sequence[int], placed: Sequence[Placed | None]
@@ -60,7 +62,7 @@ class WordWriter:
                 sample["words"] = [_word_entry(word, text, found.scale) for word in words]
                 findings += [(row, finding) for finding in _unspoken(words, text)]
                 if isinstance(block, ManifestBlock) and found.scale:
-                    _add_recording(sample, block, row)
+                    self._add_recording(sample, block, row)
                     if self.write_segment:
                         cut = cut_segments(words, gaps, text, found.scale, self._max_seconds)
                         self._add_segments(block, row, list(cut), found.scale)
@@ -70,6 +72,21 @@ class WordWriter:
             self._write(sample)
             self.samples, self.aligned = self.samples + 1, self.aligned + bool(found)
         return findings
+
+    def _add_recording(self, sample: AlignedSample, block: ManifestBlock, row: int) -> None:
+        """Add the recording, offset and channel of a sample that is only part of its file.
+
+        A recording is named by its file's stem, as in NIST's and Kaldi's files. The path is used
+        instead if it is the sample's id, or if an earlier file has the same stem.
+        """
+        if segment := block.segment(row):
+            name = str(block.cell("audio", row) or sample["id"])
+            stem = PurePath(name).stem
+            if name != sample["id"] and self._paths_by_stem.setdefault(stem, name) == name:
+                name = stem
+            sample["recording"], sample["offset_seconds"] = name, segment[0]
+        if isinstance(channel := block.cell("channel", row), int):
+            sample["channel"] = channel
 
     def _add_segments(
         self, block: ManifestBlock, row: int, segments: list[Segment], scale: FrameScale
@@ -102,15 +119,6 @@ class WordWriter:
                 self.write_segment(f"{one_line(entry)}\n".encode())
                 self.segments += 1
                 self.segment_seconds += duration
-
-
-def _add_recording(sample: AlignedSample, block: ManifestBlock, row: int) -> None:
-    """Add the recording, channel and offset of a sample that is only part of its file."""
-    if segment := block.segment(row):
-        name = block.cell("recording", row) or block.cell("audio", row)
-        sample["recording"], sample["offset_seconds"] = str(name or sample["id"]), segment[0]
-    if isinstance(channel := block.cell("channel", row), int):
-        sample["channel"] = channel
 
 
 def _place(start: int, end: int, scale: FrameScale | None) -> Place:

@@ -114,8 +114,8 @@ def test_a_model_hears_the_segments_of_a_recording(work, cluster):
     assert set(re.findall(r"error\[(\S+)\]", result.stderr)) == {"missing-media", "too-few-frames"}
     if not cluster:
         ctm = run_cli("align", "m.csv", *HEAR, "--format", "ctm", cwd=work).stdout
-        assert ctm.startswith("talk.wav 1 0.010 0.080 bad ")
-        assert f"talk.wav 1 {edges[2] + 0.01:.3f} 0.080 age " in ctm
+        assert ctm.startswith("talk 1 0.010 0.080 bad ")
+        assert f"talk 1 {edges[2] + 0.01:.3f} 0.080 age " in ctm
 
 
 def test_a_recording_too_long_for_one_pass(work):

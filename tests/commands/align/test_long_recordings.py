@@ -214,6 +214,20 @@ def test_transcripts_of_other_samples_are_a_mismatch(work):
         assert ("labels-mismatch" in report) == is_mismatch
 
 
+def test_recordings_with_one_stem_get_different_names_in_ctm(work):
+    for folder in "ab":
+        (work / folder).mkdir()
+        soundfile.write(work / folder / "talk.wav", toy.wave("bad egg"), 16000, "FLOAT")
+    rows = "1,a/talk.wav,0,0.1,bad", "2,b/talk.wav,0.12,0.22,egg", "3,a/talk.wav,0.12,0.22,egg"
+    (work / "m.csv").write_text("\n".join(["id,audio,start,end,text", *rows]))
+    lines = run_cli("align", "m.csv", *HEAR, "--format", "ctm", cwd=work).stdout.splitlines()
+    assert [line.split()[:3:2] for line in lines] == [
+        ["talk", "0.010"],
+        ["b/talk.wav", "0.130"],
+        ["talk", "0.130"],
+    ]
+
+
 def test_segments_never_replace_the_transcript(work):
     align(work, "bad egg", "bad egg")
     result = run_cli(
