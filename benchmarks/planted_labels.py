@@ -184,7 +184,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=["print", "time"])
     parser.add_argument("--digits", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[102])
     parser.add_argument("--epochs", type=int, default=45)
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -95,24 +95,21 @@ def _groups(
     histories: LabelHistories, same_dataset: Mapping[DatasetName | None, DatasetName | None]
 ) -> dict[tuple[DatasetName | None, bool], list[History]]:
     """Return the histories by dataset and by whether they were trained on, one for each sample."""
-    keys = [(same_dataset.get(key[0], key[0]), *key[1:]) for key in histories.samples]
-    owners: defaultdict[Any, set[Any]] = defaultdict(set)
-    for key, history in zip(keys, histories.samples.values(), strict=True):
-        if history.sample.index is not None:
-            owners[key[1], history.label].add(key)
     joined = LabelHistories()
-    pairs = zip(keys, histories.samples.values(), strict=True)
-    for key, history in sorted(pairs, key=lambda pair: pair[1].sample.index is None):
-        # A sample that got its index in only some calls is known by its label in the others.
-        if (
-            history.sample.index is None
-            and len(owner := owners.get((key[1], history.label), ())) == 1
-        ):
-            key = next((each for each in owner if key[0] in (None, each[0])), key)
-        joined.add_sample(key, history)
+    for (dataset, is_training, name), history in histories.samples.items():
+        joined.add_sample((same_dataset.get(dataset, dataset), is_training, name), history)
+    indexed = {
+        (is_training, history.label): history.visits
+        for (_, is_training, name), history in joined.samples.items()
+        if isinstance(name, int)
+    }
     groups: defaultdict[tuple[DatasetName | None, bool], list[History]] = defaultdict(list)
     for (dataset, is_training, name), history in joined.samples.items():
-        if is_training or not (isinstance(name, int) and (dataset, True, name) in joined.samples):
+        if isinstance(name, int):
+            is_twin = not is_training and (dataset, True, name) in joined.samples
+        else:  # a sample that usually gets its index is known by its label in the other calls
+            is_twin = history.visits < indexed.get((is_training, history.label), 0)
+        if not is_twin:
             groups[dataset, is_training].append(history)
     return dict(sorted(groups.items(), key=lambda item: not item[0][1]))
 
@@ -196,10 +193,8 @@ def _suspect(
     """Return the finding for a sample, given its row of the table and the misfit of each token."""
     label, decoding = history.ids, history.decoding
     separator = labeler.vocabulary.space if labeler.vocabulary else None
-    spans = sorted(
-        _spans(history, word_breaks(labeler, separator), misfits), key=lambda each: -each.cost
-    )
-    entries = span_entries(spans, label, labeler, row["text"])
+    spans = _spans(history, word_breaks(labeler, separator), misfits)
+    entries = span_entries(sorted(spans, key=lambda each: -each.cost), label, labeler, row["text"])
     rate = error_rate(label, decoding, labeler, separator)
     wrong, right = row["text"], row["decoded"]
     if entries and rate <= _MOST_ERROR:
@@ -209,7 +204,6 @@ def _suspect(
     if row["shared_by"] > 1:
         message += f", in one of about {row['shared_by']:,} samples with this label"
     details = {name: row[name] for name in ("misfit", "decoded", "text", "rank", "split", "visits")}
-
     return Finding(
         "suspect-label",
         message,
@@ -235,7 +229,7 @@ def _spans(history: History, breaks: WordBreaks, misfits: np.ndarray) -> Iterato
     decoded = [tuple(decoding[each.start : each.stop]) for each in breaks.words(decoding)]
     costs, starts = np.frombuffer(history.clearest.places, "f4").reshape(-1, 2).T
     frames = [*starts[: len(label)].astype(int).tolist(), history.frames]
-    for edit, ours, theirs in Levenshtein.editops(written, decoded):
+    for edit, ours, theirs in Levenshtein.editops(written, decoded).as_list():
         start = places[ours].start if ours < len(places) else len(label)
         stop = start if edit == "insert" else places[ours].stop
         nearby = slice(max(start - 1, 0), stop + 1) if edit == "insert" else slice(start, stop)
@@ -273,7 +267,7 @@ def _gaps(histories: LabelHistories) -> Iterator[Finding | Note]:
         message = "no label was ranked, since no loss call had scores that its labels fit"
         yield Finding("not-checked", message, "Correct the other errors first.", subject="rank")
     if histories.not_kept:
-        message = f"only the first {MOST_SAMPLES:,} samples of each process were ranked"
+        message = f"only the first {MOST_SAMPLES:,} samples were ranked"
         yield Finding("not-checked", message, "Rank the dataset in parts.", subject="rank")
 
 

@@ -38,8 +38,8 @@ def _tap_jax(arguments: dict[str, Any]) -> dict[str, Any]:
     from ctcaudit.monitor.adapters.jax import watch_logits
 
     names = "output", "output_length", "target", "target_length"
-    arrays = (keras.ops.convert_to_tensor(arguments[name]) for name in names)
-    return {"output": watch_logits(*arrays, blank=arguments["mask_index"])}  # type: ignore[call-arg,misc]
+    logits, frames, labels, lengths = (keras.ops.convert_to_tensor(arguments[n]) for n in names)
+    return {"output": watch_logits(logits, frames, labels, lengths, arguments["mask_index"])}
 
 
 def _without_build_pass(loss: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
@@ -22,7 +21,7 @@ from ctcaudit.toolkits.config import Config, parse_yaml
 from ctcaudit.toolkits.inputs import Inputs
 from ctcaudit.toolkits.nemo.frames import model_stages
 from ctcaudit.toolkits.nemo.loader import LhotseLoader, Loader, read_loader
-from ctcaudit.toolkits.nemo.text import Normalizer, most_for_numbers, split_characters
+from ctcaudit.toolkits.nemo.text import Normalizer, frames_for_numbers, split_characters
 from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 from ctcaudit.util.limits import MAX_WHOLE_FILE_BYTES
 
@@ -119,11 +118,11 @@ class Nemo(Trainer):
                 self.loader.fastest_is_dropped(samples),
             )
         if self.normalizer in labeler.steps and "text" in samples.rows.column_names:
-            texts = samples.rows["text"].fill_null("").to_pylist()
+            texts = samples.rows["text"].combine_chunks().fill_null("")
             yield Risk(
                 "once NeMo has spelled out its numbers",
                 "They are left out of this label. Write them as words for an exact verdict.",
-                required=needed + np.array(list(map(most_for_numbers, texts)), np.int64),
+                required=needed + frames_for_numbers(texts),
             )
         if self.start_and_end is None and isinstance(labeler.tokenizer, SentencePiece):
             yield Risk(
