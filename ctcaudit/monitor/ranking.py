@@ -229,7 +229,8 @@ def _spans(history: History, breaks: WordBreaks, misfits: np.ndarray) -> Iterato
     decoded = [tuple(decoding[each.start : each.stop]) for each in breaks.words(decoding)]
     costs, starts = np.frombuffer(history.clearest.places, "f4").reshape(-1, 2).T
     frames = [*starts[: len(label)].astype(int).tolist(), history.frames]
-    for edit, ours, theirs in Levenshtein.editops(written, decoded).as_list():
+    for each in Levenshtein.editops(written, decoded):
+        edit, ours, theirs = each.tag, each.src_pos, each.dest_pos
         start = places[ours].start if ours < len(places) else len(label)
         stop = start if edit == "insert" else places[ours].stop
         nearby = slice(max(start - 1, 0), stop + 1) if edit == "insert" else slice(start, stop)
