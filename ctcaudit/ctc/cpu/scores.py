@@ -71,7 +71,8 @@ def as_full_width(scores: Scores) -> Scores:
     """Return full-width scores with that fact as a constant, so that loads compile to no branch."""
     floats, _, _, sample_stride, frame_stride, classes = scores
     size = 8 if is_double(floats) else 4
-    return Scores(floats, np.int64(_AS_COMPUTED), size, sample_stride, frame_stride, classes)
+    storage: Any = np.int64(_AS_COMPUTED)  # numba would give a plain constant a type of its own
+    return Scores(floats, storage, size, sample_stride, frame_stride, classes)
 
 
 @helper
