@@ -1,7 +1,9 @@
 """Watch optax's CTC loss. `watch_logits` also serves Keras on JAX, which has its own loss."""
 
+import atexit
 import sys
 import traceback
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -15,7 +17,17 @@ from ctcaudit.monitor.monitor import flushers, monitors
 _EXPORTERS = ("jax._src.export", "jax.experimental.jax2tf")  # they cannot save a callback
 
 _patches = Patches()
-flushers.append(jax.effects_barrier)
+
+
+def _wait_for_steps() -> None:
+    """Wait for the steps that JAX has only queued, and so for their callbacks."""
+    for array in jax.live_arrays():
+        with suppress(RuntimeError):  # it was donated, or its step failed
+            array.block_until_ready()
+
+
+flushers.append(_wait_for_steps)
+atexit.register(_wait_for_steps)
 
 
 def install() -> None:
@@ -47,21 +59,21 @@ def watch_logits(logits: Any, frames: Any, labels: Any, label_lengths: Any, blan
     jax.local_devices(backend="cpu")  # raises now if JAX_PLATFORMS leaves a callback no device
     fields = {"blank": int(blank), "site": traced_site()}
 
-    def observe(*arrays: Any, is_training: bool) -> None:
+    def observe(*arrays: Any, is_training: bool) -> np.ndarray:
         with monitors[-1].shielded():
             _observe(*arrays, is_training=is_training, **fields)
+        return np.zeros((), arrays[0].dtype)
+
+    # `jax.debug.callback` has an effect, which costs jit its fast dispatch: milliseconds a step.
+    # A pure callback runs only if its result is needed, so its 0 is added to the logits.
+    def observed(arrays: Any, is_training: bool) -> Any:
+        callback, zero = partial(observe, is_training=is_training), np.zeros((), arrays[0].dtype)
+        constants = jax.lax.stop_gradient(arrays)
+        return arrays[0] + jax.pure_callback(callback, zero, *constants, vmap_method="sequential")
 
     # JAX runs the second function in place of the first if a gradient is taken, even across jit.
-    @jax.custom_jvp
-    def identity(*arrays: Any) -> Any:
-        jax.debug.callback(partial(observe, is_training=False), *arrays)
-        return arrays[0]
-
-    @identity.defjvp
-    def differentiated(arrays: Any, tangents: Any) -> Any:
-        jax.debug.callback(partial(observe, is_training=True), *arrays)
-        return arrays[0], tangents[0]
-
+    identity = jax.custom_jvp(lambda *arrays: observed(arrays, False))
+    identity.defjvp(lambda arrays, tangents: (observed(arrays, True), tangents[0]))
     return identity(*map(jax.numpy.asarray, (logits, frames, labels, label_lengths)))
 
 
