@@ -109,11 +109,29 @@ def test_in_python(folder, monkeypatch):
         ctcaudit.check("m.csv")
 
 
-def test_reading_a_file_or_changing_its_permissions_is_no_change(folder, monkeypatch):
+@pytest.mark.parametrize("checksum_bytes", [1 << 20, 0])
+def test_a_rewrite_that_keeps_the_size_and_the_time(checksum_bytes, folder, monkeypatch):
+    if not checksum_bytes and os.name == "nt":
+        pytest.skip("Python gives no change time on Windows")
+
+    def rewrite(path=folder / "m.csv"):
+        before = path.stat()
+        while path.stat().st_mtime_ns == before.st_mtime_ns:
+            path.write_bytes(path.read_bytes().replace(b"9", b"1"))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    monkeypatch.setattr("ctcaudit.util.changes.CHECKSUM_BYTES", checksum_bytes)
+    on_first_call(monkeypatch, FitCheck, "block", rewrite)
+    assert_refused(folder, "m.csv", "check", "m.csv", *OUTPUTS)
+
+
+@pytest.mark.parametrize("checksum_bytes", [1 << 20, 0])
+def test_reading_a_file_or_changing_its_mode_is_no_change(checksum_bytes, folder, monkeypatch):
     def busy():
         (folder / "copy.csv").write_bytes((folder / "m.csv").read_bytes())
         (folder / "m.csv").chmod(0o400)
 
+    monkeypatch.setattr("ctcaudit.util.changes.CHECKSUM_BYTES", checksum_bytes)
     on_first_call(monkeypatch, FitCheck, "block", busy)
     assert run_cli("check", "m.csv", "--write-clean", "clean.csv").code == 1
     assert (folder / "clean.csv").read_text() == "text,frames\n" + "hello,9\n" * 200
