@@ -1,6 +1,7 @@
 """The entry point: parse the command line, run the command, and turn any failure into exit 2."""
 
 import os
+import re
 import sys
 import traceback
 from collections.abc import Sequence
@@ -97,7 +98,9 @@ def _as_user_error(error: Exception) -> CtcAuditError:
 
 def _report_failure(error: CtcAuditError, command: str | None, as_json: bool) -> None:
     paint = streams.palette(sys.stderr)
-    message, hint = redact_urls((error.message, error.hint))
+    # A URL that was typed in place of a path has lost one of its two slashes.
+    message = re.sub(r"\b(https?|ftp|s3|gs):[/\\]\b", r"\1://", error.message)
+    message, hint = redact_urls((message, error.hint))
     first, *rest = message.split("\n")
     lines = [f"{paint.error('error:')} {escape_controls(first)}"]
     lines += [f"     | {escape_controls(line)}" for line in rest]

@@ -14,8 +14,11 @@ _JOINERS = "\u200c\u200d"  # ordinary spelling in Persian, Indic scripts and emo
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # GitHub and Azure runners obey `##[error]` and `##vso[...]` anywhere in a line.
 RUNNER_COMMAND = re.compile(r"(?<=#)#(?=(?:vso)?\[)")
-# Group 1 is the host and path. Punctuation after a query belongs to the sentence around it.
-URL = r"""://(?:[^/?\s]*@)?([^?\s'"]*)(?:\?[^\s'"]*[^\s'",.:;)])?"""
+# A password may hold a slash, as S3's keys do, but digits before a slash are a port.
+_URL_USER = r"[^/?\s]*@|[^/?\s:@]*:\d*[^\d/?\s@][^?\s@]*@"
+_URL_PATH = r"(?:[^?:\n]|:[^/?\n])*"  # it may hold spaces and quotes, but not the next URL
+_URL_QUERY = r"""\?[^\s'"]*[^\s'",.:;)]"""  # punctuation after it belongs to the sentence
+URL = rf"://(?:{_URL_USER})?({_URL_PATH})(?:{_URL_QUERY})?"  # group 1 is what may be shown
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -25,6 +25,10 @@ def test_words_are_quoted_for_cmd_on_windows(word, quoted, monkeypatch):
     [
         ("s3://key:p@ss@bucket/a@b.wav", "s3://bucket/a@b.wav"),
         ("see http://host?mail=a@b.c, or tcp://u@host:1.", "see http://host, or tcp://host:1."),
+        ("s3://key:1a/b+c@bucket/a.wav", "s3://bucket/a.wav"),
+        ("http://host:80/a@2x.png", "http://host:80/a@2x.png"),
+        ("'http://host/it's a.wav?sig=1' is long", "'http://host/it's a.wav' is long"),
+        ("['ftp://a','ftp://u:p@b?c=1']", "['ftp://a','ftp://b']"),
         ("why? me@home", "why? me@home"),
     ],
 )
