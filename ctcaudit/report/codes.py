@@ -1,4 +1,4 @@
-"""Every kind of finding. Reports, SARIF rules and docs/reference/findings.md are made from this table."""
+"""Every kind of finding. Reports, SARIF rules and the docs' list are made from this table."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -2,10 +2,11 @@
 
 import re
 
-# Release 0.2.0 wrote no `media` or `format`, and its `label` may be the tokenized form.
+# `copies` counts the rows of the file that have this id and transcript, if that is known.
+# Release 0.2.0 wrote only the columns up to `correction`, and its `label` may be tokenized.
 COLUMNS = (
     *("index", "id", "file", "line", "codes"),
-    *("decision", "label", "correction", "media", "format"),
+    *("decision", "label", "correction", "media", "format", "copies"),
 )
 FORMAT = "2"
 

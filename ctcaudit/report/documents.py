@@ -143,6 +143,7 @@ class FindingDetails(TypedDict, total=False):
     spans: Annotated[list[SpanEntry], About("Where a suspect label is wrong, worst first.")]
     text: Annotated[str, About("The transcript as the dataset has it.")]
     cause: Annotated[str, About("The cause of labels-mismatch, where a test shows it.")]
+    reason: Annotated[str, About("Why a character is odd. For people; its wording may change.")]
 
 
 class FindingEntry(FindingDetails):

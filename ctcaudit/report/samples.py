@@ -1,6 +1,6 @@
 """The sample table: each sample's location, its counts, and the codes of its findings."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -159,6 +159,29 @@ class SampleStore:
             start, block = self.block(number)
             places.append(block.locate(indices[part] - start, start))
         return pa.concat_tables(places)
+
+    def copies(self, transcripts: Mapping[int, str]) -> dict[int | None, int]:
+        """Return how many samples share the file, id and transcript of each given sample.
+
+        `transcripts` holds those samples' texts by index. Each sample counts itself too.
+        """
+        wanted, found = pa.array(list(transcripts.values()), pa.large_string()), []
+        for start, block in self.blocks():
+            if block.transcripts is not None:
+                texts = block.transcripts.cast(pa.large_string())
+                rows = np.flatnonzero(pc.is_in(texts, wanted))
+                has_id = "id" in block.table.column_names
+                ids = block.table["id"].take(rows) if has_id else pa.nulls(len(rows))
+                places = block.locate(rows, start).set_column(0, "id", ids.cast(pa.string()))
+                found.append(places.append_column("text", texts.take(rows)))
+        if not found:
+            return {}
+        groups = pa.concat_tables(found).group_by(["file", "id", "text"])
+        indices = groups.aggregate([("index", "list")])["index_list"].combine_chunks()
+        sizes = indices.value_lengths().take(indices.value_parent_indices())
+        is_given = np.isin(indices.flatten(), list(transcripts))
+        columns = (each.filter(is_given).to_pylist() for each in (indices.flatten(), sizes))
+        return dict(zip(*columns, strict=True))
 
     def mark(self, number: int, rows: np.ndarray, code: str) -> np.ndarray:
         """Add a code to rows of a block, and return a mask of those that did not have it yet."""

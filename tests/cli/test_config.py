@@ -113,7 +113,9 @@ def test_a_named_file_must_exist_and_hold_settings(project):
 
 
 def test_the_example_in_the_docs_works(project):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/reference/configuration.md").read_text(), re.S)
+    example = re.search(
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/configuration.md").read_text(), re.S
+    )
     (project / "ctcaudit.toml").write_text(example[1])
     # 0.13 s gives six frames, but only five when played 10% faster.
     (project / "data" / "m.csv").write_text("sentence,words,duration\nhello,x,0.13\n,x,1\n")

@@ -1,6 +1,8 @@
 """A pass needs evidence, and a report leaks nothing."""
 
+import html
 import json
+import re
 
 import pytest
 
@@ -73,11 +75,39 @@ def test_the_text_report_shows_each_cause_once():
         Finding("unknown-token", "", details={"token": t, "count": n, "dropped": True}, rank=n)
         for n, t in enumerate("!?,", 1)
     ]
-    report = judged(findings=[*missing, *dropped])
+    odd = [
+        Finding("odd-character", f"{t} is odd", details={"token": t, "count": 1, "reason": reason})
+        for t, reason in [
+            ("1", "digits are rare"),
+            ("я", "it is Cyrillic"),
+            ("2", "digits are rare"),
+        ]
+    ]
+    report = judged(findings=[*missing, *dropped, *odd])
     lines = written("text", report, text_limit=10).decode().splitlines()
     assert [line.partition("] ")[2] for line in lines if "] " in line] == [
         "'a.png' does not exist (also for 29 more samples)",
         "'b.png' does not exist",
         "3 tokens are not in the vocabulary, so they are dropped: ',' (3), '?' (2), '!' (1)",
+        "2 characters are odd, as digits are rare: '1' (1), '2' (1)",
+        "я is odd",
     ]
-    assert len(json.loads(written("json", report))["findings"]) == 34
+    assert len(json.loads(written("json", report))["findings"]) == 37
+
+
+@pytest.mark.parametrize("flag", ["--vocab", "--config"])
+def test_a_url_in_place_of_a_path_keeps_its_secrets(flag, tmp_path):
+    (tmp_path / "m.csv").write_text("text,frames\nhello,9\n")
+    result = run_cli("check", "m.csv", flag, "https://me:secret@host/a?key=secret", cwd=tmp_path)
+    assert result.code == 2
+    assert "https://host" in result.stderr
+    assert "secret" not in result.stderr
+
+
+@pytest.mark.parametrize(("column", "copies"), [("id", "2211"), ("speaker", "3331")])
+def test_the_page_counts_the_rows_that_a_decision_could_be_confused_with(column, copies, tmp_path):
+    rows = "a,hello,1\na,hello,1\nb,hello,1\nc,other,1\nd,fine,9\n"
+    (tmp_path / "m.csv").write_text(f"{column},text,frames\n{rows}")
+    page = run_cli("check", "m.csv", "--format", "html", cwd=tmp_path).stdout
+    found = re.findall(r'"copies": "(\d*)"', html.unescape(page))
+    assert sorted(found, reverse=True) == list(copies)

@@ -17,7 +17,7 @@ from ctcaudit.report.writers.sample_table import sample_table
 from ctcaudit.util.wording import counted, escape_controls, quoted, width
 
 _EXCERPT_COLUMNS = 72
-_MOST_DROPPED, _MOST_RARE = 30, 6  # tokens named in one line
+_MOST_MERGED, _MOST_RARE = 30, 6  # tokens named in one line
 _FEW_FINDINGS = 5  # so few need no table of counts
 _SENTENCE_BREAK = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
 
@@ -70,9 +70,7 @@ def _findings(total: int, listed: list[Finding], limit: int, paint: Palette) -> 
     """Yield the lines for one code, with a single entry for findings that share one cause."""
     groups: dict[object, list[Finding]] = {}
     for number, finding in enumerate(listed):
-        cause = finding.details.get("dropped") or finding.details.get("path")
-        key = (cause, finding.message) if isinstance(cause, str) else "dropped" if cause else number
-        groups.setdefault(key, []).append(finding)
+        groups.setdefault(_shared_cause(finding) or number, []).append(finding)
     shown = list(groups.values())[: limit or None]
     yield from describe(map(_merged, shown), paint)
     if hidden := total - sum(map(len, shown)):
@@ -81,16 +79,26 @@ def _findings(total: int, listed: list[Finding], limit: int, paint: Palette) -> 
         )
 
 
+def _shared_cause(finding: Finding) -> str | None:
+    """Return a text that is equal for the findings to merge. For tokens it describes them all."""
+    details = finding.details
+    if details.get("dropped"):
+        return "tokens are not in the vocabulary, so they are dropped"
+    if finding.code == "odd-character" and "reason" in details:
+        return f"characters are odd, as {details['reason']}"
+    return f"{details['path']} {finding.message}" if details.get("path") else None
+
+
 def _merged(group: list[Finding]) -> Finding:
-    """Return one finding for all samples of a faulty file, or for all dropped tokens."""
+    """Return one finding for all samples of a faulty file, or for all tokens with one cause."""
     first = group[0]
     if len(group) == 1:
         return first
-    if not first.details.get("dropped"):
+    if first.details.get("path"):
         more = counted(len(group) - 1, "more sample")
         return replace(first, message=f"{first.message} (also for {more})")
-    tokens = _with_counts([each.details for each in group], _MOST_DROPPED)
-    message = f"{len(group):,} tokens are not in the vocabulary, so they are dropped: {tokens}"
+    tokens = _with_counts([each.details for each in group], _MOST_MERGED)
+    message = f"{len(group):,} {_shared_cause(first)}: {tokens}"
     own_hints = (each.hint for each in group if each.hint != CODES[each.code].hint)
     return replace(first, message=message, hint=next(own_hints, ""))
 

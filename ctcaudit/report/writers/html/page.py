@@ -20,7 +20,6 @@ from ctcaudit.report.writers.html.review import (
     group_by_sample,
     review_data,
     suggested_commands,
-    writes_one_case,
 )
 from ctcaudit.report.writers.html.templates import PAGE, PARTS, SCRIPT
 from ctcaudit.report.writers.layout import PLAIN
@@ -45,7 +44,7 @@ def write(report: Report, view: View, stream: BinaryIO) -> None:
         findings.sort(key=lambda each: each.is_of_a_sample and each.code != "suspect-label")
     general = [each for each in findings if not each.is_of_a_sample][: MOST_FINDINGS // 2]
     of_samples = [each for each in findings if each.is_of_a_sample]
-    samples = group_by_sample(of_samples[: MOST_FINDINGS - len(general)], writes_one_case(report))
+    samples = group_by_sample(of_samples[: MOST_FINDINGS - len(general)], report)
     general_rows = _within(map(PARTS.general_finding, general), FINDINGS_BYTES // 4)
     data, _ = review_data(samples, report.decisions, report.first_input)
     room = FINDINGS_BYTES - sum(len(row.encode()) for row in general_rows.values())

@@ -29,11 +29,13 @@ _SPACED = re.compile(rf"[^{UNSPACED}]")
 class Sample:
     """A sample with its listed findings, the most important first.
 
-    `one_case` says that the model writes in only one letter case.
+    one_case: whether the model writes in only one letter case.
+    copies:   how many samples of its file have its id and transcript, if that is known.
     """
 
     findings: list[Finding]
     one_case: bool
+    copies: int | None = None
 
     @cached_property
     def suspect(self) -> Finding | None:
@@ -83,7 +85,7 @@ class Sample:
         return [at and model_edit(self.text, at, words, self.one_case) for at, words in readings]
 
 
-def writes_one_case(report: Report) -> bool:
+def _writes_one_case(report: Report) -> bool:
     """Return whether the model's readings of the first samples are all upper or all lower case."""
     samples = next(report.store.tables())
     readings = samples["decoded"][:1000].to_pylist() if "decoded" in samples.column_names else []
@@ -91,13 +93,17 @@ def writes_one_case(report: Report) -> bool:
     return text.isupper() or text.islower()
 
 
-def group_by_sample(findings: Iterable[Finding], one_case: bool) -> list[Sample]:
+def group_by_sample(findings: Iterable[Finding], report: Report) -> list[Sample]:
     """Return the samples that have findings, in the order of their first ones."""
     groups: defaultdict[object, list[Finding]] = defaultdict(list)
     for number, each in enumerate(findings):
         name = (each.details.get("dataset"), each.index)
         groups[number if each.index is None else name].append(each)
-    return [Sample(each, one_case) for each in groups.values()]
+    one_case, firsts = _writes_one_case(report), [each[0] for each in groups.values()]
+    copies = report.store.copies(
+        {f.index: f.transcript for f in firsts if f.index is not None and f.transcript is not None}
+    )
+    return [Sample(each, one_case, copies.get(each[0].index)) for each in groups.values()]
 
 
 def model_edit(text: str, place: Stretch, reading: str, one_case: bool) -> tuple[int, int, str]:
@@ -142,9 +148,8 @@ def review_data(
     rows = [_row(each) for each in samples]
     given = _match(rows, decisions)
     identities = [_identity(each, folder) for each in samples]
-    twins = Counter(
-        identities
-    )  # once one of them is gone, the others must not inherit its decision
+    # Once one of several equal samples is gone, the others must not inherit its decision.
+    twins = Counter(identities)
     data = []
     for number, (sample, row) in enumerate(zip(samples, rows, strict=True)):
         seen[identity := identities[number]] += 1
@@ -173,6 +178,7 @@ def _row(sample: Sample) -> dict[str, str]:
         "label": sample.label,
         "media": os.path.abspath(media.source) if media and isinstance(media.source, str) else None,
         "format": FORMAT,
+        "copies": sample.copies,
     }
     return {name: "" if value is None else str(value) for name, value in cells.items()}
 

@@ -185,6 +185,7 @@ def test_a_page_made_with_decisions_starts_from_them_and_keeps_the_rest(show, fi
             "label": "the cat sat",
             "correction": "=",
             "format": "2",
+            "copies": "",
         },
         {"id": "c", "decision": "keep", "label": "ONE|THREE", "correction": ""},
     ]
