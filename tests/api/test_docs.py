@@ -7,7 +7,7 @@ from tests.support import ROOT, SAMPLE_DATA
 
 
 def test_every_example_of_the_python_page_runs(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "python.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "python.md").read_text("utf-8")
     (tmp_path / "sample_data").symlink_to(SAMPLE_DATA)
     monkeypatch.chdir(tmp_path)
     ctcaudit.torch.reset_counts()

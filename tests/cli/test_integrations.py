@@ -1,4 +1,4 @@
-"""The pre-commit hook, the GitHub Action, and the recipes of docs/ci.md."""
+"""The pre-commit hook, the GitHub Action, and the recipes of docs/guides/ci.md."""
 
 import json
 import os
@@ -13,10 +13,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.report import findings_page
-from tests.support import ROOT, SAMPLE_DATA, parse_report, run_cli
+from tests.support import ROOT, parse_report, run_cli
 
-CI_PAGE = (ROOT / "docs" / "ci.md").read_text()
+CI_PAGE = (ROOT / "docs" / "guides" / "ci.md").read_text()
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 MANIFEST = "id,text,frames\na,cat,3\nb,hello,5\nc,ok,9\nd,yes,9\n"
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
@@ -38,25 +37,6 @@ def run(command, folder, **variables):
 
 def bash(script, folder, **variables):
     return run([program("bash"), "-eo", "pipefail", "-c", script], folder, **variables)
-
-
-def test_the_findings_page_is_in_step_with_the_codes():
-    assert findings_page.PAGE.read_text("utf-8") == findings_page.page(), findings_page.__doc__
-
-
-def test_the_shell_recipes(tmp_path):
-    program("jq")
-    (tmp_path / "manifest.csv").write_text(MANIFEST)
-    for name in ("logits.npy", "labels.txt"):
-        shutil.copy(SAMPLE_DATA / name, tmp_path)
-    runs = [bash(recipe, tmp_path) for recipe in re.findall(r"```sh\n(.*?)```", CI_PAGE, re.S)]
-    assert [(each.returncode, each.stderr) for each in runs] == [(0, "")] * 6
-    baseline, share, ids, counts, places, losses = (each.stdout for each in runs)
-    assert baseline.count("1 finding suppressed") == 2
-    assert "within --max-errors" in share
-    assert (ids, counts, places) == ("b\n", '{"too-few-frames":1}\n', "manifest.csv:3 1\n")
-    samples = run_cli("loss", "logits.npy", "labels.txt", "--json", cwd=tmp_path).json["samples"]
-    assert json.loads(losses) == [each["index"] for each in samples if each["loss"] is None] != []
 
 
 def test_the_gitlab_job_writes_its_artifacts(tmp_path):

@@ -1,4 +1,4 @@
-"""The commands and formulas of docs/models.md, and the faults of sample_data/README.md."""
+"""The commands and formulas of the reference, and the faults of sample_data/README.md."""
 
 import gzip
 import json
@@ -20,8 +20,8 @@ from tests.support import ROOT, SAMPLE_DATA, run_cli
 from tests.toolkits.test_recipes import ESPNET, WENET, jasper
 from tests.toolkits.test_token_tables import FAIRSEQ
 
-PAGE = (ROOT / "docs/models.md").read_text("utf-8")
-TRAINERS = (ROOT / "docs/trainers.md").read_text("utf-8")
+PAGE = (ROOT / "docs/reference/models.md").read_text("utf-8")
+TRAINERS = (ROOT / "docs/reference/trainers.md").read_text("utf-8")
 COMMANDS = re.findall(r"^\|[^|]+\| `ctcaudit (check [^`]*)`", TRAINERS, re.MULTILINE)
 FORMULAS = dict(re.findall(r"^\| `([\w-]+)` \| `?([^|`]+)`? \|", PAGE, re.MULTILINE))
 

@@ -1,4 +1,4 @@
-"""Every command in docs/formats.md runs, on datasets with real media where the toolkit keeps it."""
+"""Every command in formats.md runs, on datasets with real media where the toolkit keeps it."""
 
 import gzip
 import io
@@ -23,7 +23,7 @@ from tests.manifests.support import (
 )
 from tests.support import ROOT, run_cli
 
-MANUAL = (ROOT / "docs" / "formats.md").read_text()
+MANUAL = (ROOT / "docs" / "reference" / "formats.md").read_text()
 COMMANDS = dict(re.findall(r"^\| `([\w-]+)` \| `ctcaudit check (.*?)` \|", MANUAL, re.MULTILINE))
 MEDIA = {
     "tsv": "a.png b.png",

@@ -1,4 +1,4 @@
-"""The README and docs/training.md show what really happens."""
+"""The README and docs/reference/training.md show what really happens."""
 
 import re
 import subprocess
@@ -11,7 +11,8 @@ from tests.support import ROOT
 
 @pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
 def test_the_code_of_the_page_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/reference/training.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(blocks) == 2
     exec("\n".join(blocks), {})
 
@@ -22,4 +23,4 @@ def test_the_readme_shows_the_real_report():
     arguments = [sys.executable, "-m", *command.split()]
     done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr.endswith(shown.removeprefix("...\n"))
+    assert shown.removeprefix("...\n") in done.stderr

@@ -1,0 +1,7 @@
+"""The text cleaning that finetune.py and ctcaudit share."""
+
+import re
+
+
+def clean(sentence):
+    return re.sub(r'[,.?!;:"]', "", sentence.replace("’", "'")).upper()
