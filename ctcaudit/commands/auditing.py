@@ -52,7 +52,7 @@ def audit_dataset(
     """Audit a `source` that reads `dataset`, applying decisions and writing the clean copy."""
     caller.protect(source.files, options)
     if options.decisions:
-        dataset.decisions = Decisions(Path(options.decisions), dataset.parts)
+        dataset.decisions = Decisions(Path(options.decisions), dataset.parts, dataset.reading)
         checks = [*checks, DecisionCheck(dataset.decisions)]
     copy = None
     if options.write_clean or options.write_rejected:

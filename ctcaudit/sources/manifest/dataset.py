@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests import Manifest, ManifestOptions, open_manifests, open_table, parse_roles
@@ -42,6 +43,7 @@ class _MediaFound(Exception):
 class Dataset:
     """One or more opened manifests, as a source of blocks.
 
+    reading:     how the manifests were opened.
     scheduler:   the address of a Dask cluster that measures the blocks, in place of threads.
     needs_media: selects the samples whose embedded media a cluster sends back for the report.
     decisions:   applied to the rows as they are read.
@@ -49,6 +51,7 @@ class Dataset:
 
     parts: list[Part]
     files: list[Path]
+    reading: ManifestOptions
     scheduler: str | None = None
     needs_media: Callable[[ManifestBlock], np.ndarray] | None = None
     decisions: Decisions | None = None
@@ -121,6 +124,12 @@ class Dataset:
             with suppress(_MediaFound):
                 return work()
 
+    def look_for_media(self) -> None:
+        """Decide --media auto from all paths now, for work that cannot use `read_with`."""
+        for number, (manifest, settings, _) in enumerate(self.parts):
+            if settings.skips_absent_media:
+                any(self._finds_media(number, shard.read()) for shard in manifest.shards())
+
     def blocks(self, progress: Progress = SILENT) -> Generator[ManifestBlock, None, None]:
         """Yield the blocks in order, and raise InputError at the end if there was no sample."""
         samples = self._dropped = 0
@@ -129,7 +138,9 @@ class Dataset:
         numbers = {part.settings.file: number for number, part in enumerate(self.parts)}
         with closing(self._measured(progress)) as blocks:
             for block in blocks:
-                self._look_for_media(numbers[block.places.file or ""], block)
+                number = numbers[block.places.file or ""]
+                if self._can_restart and self._finds_media(number, block.rows):
+                    raise _MediaFound
                 samples += len(block)
                 self._dropped += len(block.dropped) - len(block)
                 if not samples:
@@ -147,20 +158,18 @@ class Dataset:
 
         return cluster.measure_blocks(parts, self.scheduler, self.needs_media, progress)
 
-    def _look_for_media(self, number: int, block: ManifestBlock) -> None:
-        """If a skipped manifest's block names a file that exists, start again and read them."""
+    def _finds_media(self, number: int, rows: pa.Table) -> bool:
+        """Return whether `rows` name a file that was thought absent, and if so read the media."""
         manifest, settings, notes = self.parts[number]
-        if (
-            self._can_restart
-            and settings.skips_absent_media
-            and settings.kind in block.rows.column_names
-        ):
-            paths = maybe_present(one_array(block.rows[settings.kind]), settings.locators)
-            bases = [Path(each.base) for each in settings.locators]
-            if paths and (locator := find_locator(manifest, paths, bases)).found_file:
-                settings = replace(settings, locator=locator, skips_absent_media=False)
-                self.parts[number] = Part(manifest, settings, notes)
-                raise _MediaFound
+        if not settings.skips_absent_media or settings.kind not in rows.column_names:
+            return False
+        paths = maybe_present(one_array(rows[settings.kind]), settings.locators)
+        bases = [Path(each.base) for each in settings.locators]
+        if not paths or not (locator := find_locator(manifest, paths, bases)).found_file:
+            return False
+        settings = replace(settings, locator=locator, skips_absent_media=False)
+        self.parts[number] = Part(manifest, settings, notes)
+        return True
 
     def _no_samples(self, unknown: Counter[str], filters: dict[str, Dropped]) -> InputError:
         if not self._dropped:
@@ -192,16 +201,17 @@ class Dataset:
 def open_dataset(given: Any, options: DatasetOptions) -> Dataset:
     """Open a path, a list of paths, or a table in memory. A frame rule is not required yet."""
     trainer = named_trainer(options)
-    manifests = _open(given, options, trainer)
+    reading = _reading_options(options, trainer)
+    manifests = _open(given, reading)
     files = [path for manifest in manifests for path in manifest.files]
     named = [options.vocab, options.tokenizer, options.model]
     if trainer:
         named += [trainer.rule.files and trainer.rule.files.folder]
         named += [path for each in manifests for path in trainer.for_manifest(each).files]
-    return Dataset(make_parts(manifests, trainer, options), files + _option_files(named))
+    return Dataset(make_parts(manifests, trainer, options), files + _option_files(named), reading)
 
 
-def _open(given: Any, options: DatasetOptions, trainer: Trainer | None) -> list[Manifest]:
+def _reading_options(options: DatasetOptions, trainer: Trainer | None) -> ManifestOptions:
     roles, names = options.column, options.columns
     if isinstance(roles, Mapping):
         roles = [f"{role}={name}" for role, name in roles.items()]
@@ -215,7 +225,10 @@ def _open(given: Any, options: DatasetOptions, trainer: Trainer | None) -> list[
         tokenizer=None if options.tokenizer is None else _name_of(options.tokenizer),
         load_media=options.media != "skip",
     )
-    reading = trainer.manifest_options(reading) if trainer else reading
+    return trainer.manifest_options(reading) if trainer else reading
+
+
+def _open(given: Any, reading: ManifestOptions) -> list[Manifest]:
     paths = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(paths, list | tuple) or not all(
         isinstance(path, str | os.PathLike) for path in paths

@@ -7,11 +7,11 @@ are read twice.
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
 from ctcaudit.labels.plain import read_ids
-from ctcaudit.manifests import Manifest, Shard
+from ctcaudit.manifests import Manifest, ManifestOptions, Shard, open_manifests
 from ctcaudit.report.findings import Finding
 from ctcaudit.sources.manifest.block import label_texts, row_places
 from ctcaudit.sources.manifest.decisions_file import ACTIONS, Decision, read_decisions
@@ -53,7 +53,9 @@ class _RowIndex:
 
     def __init__(self, rows: Iterable[_Row]) -> None:
         self._rows: defaultdict[tuple[object, ...], list[_Row]] = defaultdict(list)
+        self._copies: Counter[tuple[str, str | None, str]] = Counter()
         for row in rows:
+            self._copies[row.file, row.name, row.text] += 1
             self._rows["name", row.name].append(row)
             self._rows["line", row.name, str(row.line or row.number)].append(row)
             self._rows["text", row.name, row.text].append(row)
@@ -64,6 +66,10 @@ class _RowIndex:
         """Return the row with the decision's file, line and transcript, whatever its id."""
         rows = self._rows["place", decision["file"], decision["line"], decision["label"]]
         return rows[0] if rows else None
+
+    def copies_of(self, row: _Row) -> int:
+        """Return how many rows have the same file, name and transcript as `row`."""
+        return self._copies[row.file, row.name, row.text]
 
     def named_by(self, decision: Decision) -> list[_Row]:
         """Return the rows with the decision's id or media, or those at its line if one fits."""
@@ -92,12 +98,13 @@ class Decisions:
     stale: a finding for each that is not applied, and was not applied before.
     """
 
-    def __init__(self, path: Path, parts: Sequence[Part]) -> None:
+    def __init__(self, path: Path, parts: Sequence[Part], reading: ManifestOptions) -> None:
         self.path, self.given = path, read_decisions(path)
         self.stale: list[Finding] = []
         self._files = {os.path.realpath(each) for part in parts for each in part.manifest.files}
         self._applied: dict[tuple[int, int, int], tuple[_Row, Decision]] = {}
-        index = _RowIndex(_candidates(parts, self.given))
+        self._index = index = _RowIndex(_candidates(parts, self.given))
+        self._index_of = cache(partial(_index_of_file, parts[0], reading, self.given))
         for decision in self.given:
             named = index.named_by(decision)
             if not named and (row := index.at_place(decision)):  # a spreadsheet turns 007 into 7
@@ -135,6 +142,12 @@ class Decisions:
         """Apply a decision to the one of the `named` rows that it is about, if there is one."""
         labelled = [row for row in named if _has_label(row, decision)]
         found = labelled
+        one_per_file = {row.file: row for row in labelled}.values()
+        if labelled and all(self._may_be_twin(row, decision) for row in one_per_file):
+            corrected = labelled[0]._replace(text=decision["correction"])
+            if decision.action == "correct" and not self._index.copies_of(corrected):
+                self._add_stale(decision, "several rows fitted it, and one of them is gone")
+            return
         if len(found) > 1 or (found and _needs_place(found[0], decision, named)):
             found = [row for row in found if _is_at(row, decision, alone=len(labelled) == 1)]
         if len(found) != 1:
@@ -156,13 +169,29 @@ class Decisions:
             self._add_stale(earlier, f"line {decision.line} decides about the same row")
         self._applied[row.place] = row, decision
 
+    def _is_elsewhere(self, decision: Decision) -> bool:
+        """Return whether the reviewed file exists, and this is its clean copy or another split."""
+        file = decision["file"]
+        return os.path.isfile(file) and os.path.realpath(file) not in self._files
+
+    def _may_be_twin(self, row: _Row, decision: Decision) -> bool:
+        """Return whether a row with this id and transcript has gone since the review.
+
+        The one that is left may then be another sample, even if it has moved to the same line.
+        """
+        if decision.action == "keep":
+            return False
+        reviewed = int(decision["copies"]) if decision["copies"].isdecimal() else 0
+        if not reviewed and self._is_elsewhere(decision):
+            file = decision["file"]
+            reviewed = self._index_of(file).copies_of(row._replace(file=file))
+        return self._index.copies_of(row) < reviewed
+
     def _why_stale(self, decision: Decision, named: list[_Row], labelled: list[_Row]) -> str:
         """Return why no single row fits, or "" if the decision has nothing left to do."""
-        is_correction, file = decision.action == "correct", decision["file"]
+        is_correction, is_elsewhere = decision.action == "correct", self._is_elsewhere(decision)
         if is_correction and any(row.text == decision["correction"] for row in named):
             return ""
-        # The manifest that was reviewed is still there, so this is its clean copy or another split.
-        is_elsewhere = os.path.isfile(file) and os.path.realpath(file) not in self._files
         is_gone = decision.action == "drop" and is_elsewhere
         if len(labelled) > 1 and not is_gone:
             return f"{len(labelled):,} rows fit it, and its file and line do not pick out one"
@@ -183,6 +212,17 @@ class Decisions:
         subject = f"{decision.action}\n{name}\n{decision['label']}"
         file, line = str(self.path), decision.line
         self.stale.append(Finding("stale-decision", message, file=file, line=line, subject=subject))
+
+
+def _index_of_file(
+    like: Part, reading: ManifestOptions, decisions: Sequence[Decision], file: str
+) -> _RowIndex:
+    """Return the index of a manifest outside the dataset, or an empty one if it is unreadable."""
+    try:
+        parts = [like._replace(manifest=each) for each in open_manifests([file], reading)]
+        return _RowIndex(_candidates(parts, decisions))
+    except InputError:
+        return _RowIndex([])
 
 
 def _candidates(parts: Sequence[Part], decisions: Sequence[Decision]) -> Iterator[_Row]:
@@ -287,7 +327,11 @@ def _needs_place(row: _Row, decision: Decision, named: list[_Row]) -> bool:
 
     Without this, a second run over the clean copy would drop or correct the twin as well.
     """
-    is_shared = "duplicate-" in decision["codes"] or not row.has_own_name
+    is_repeat = "duplicate-" in decision["codes"]
+    is_same_file = os.path.realpath(decision["file"]) == os.path.realpath(row.file)
+    if decision["copies"] == "1" and (is_same_file or (row.name and not is_repeat)):
+        return False  # it had no twin
+    is_shared = is_repeat or not row.has_own_name
     if decision.action == "correct":
         is_shared |= any(each.text == decision["correction"] for each in named if each is not row)
     return is_shared and decision.action != "keep" and not _is_from_training(decision)

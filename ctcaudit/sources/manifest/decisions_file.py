@@ -54,7 +54,8 @@ def read_decisions(path: Path) -> list[Decision]:
                 raise InputError(f"{path}:{line}: says correct, but has no correction", _DOWNLOAD)
             if action:
                 known = {name: cells.get(name, "") for name in COLUMNS}
-                known["line"] = known["line"].strip().removesuffix(".0")  # as pandas saves it
+                for name in "line", "copies":  # pandas saves 2 as 2.0
+                    known[name] = cells.get(name, "").strip().removesuffix(".0")
                 decisions.append(Decision(known | {"decision": action}, line))
             line = start + reader.line_num + 1
     except csv.Error as error:

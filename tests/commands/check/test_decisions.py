@@ -109,6 +109,44 @@ def test_a_second_run_over_the_clean_copy_changes_nothing(header):
     assert clean("clean.csv", "again.csv", fail_on="warning") == expected
 
 
+@pytest.mark.parametrize("codes", ["", "suspect-label"])
+def test_a_drop_does_not_reach_the_twin_of_its_row_in_the_clean_copy(codes):
+    manifest("id,text,frames", "a,yes,8", "a,yes,9", "b,no,9")
+    save(decision("a", "drop", "yes", file="m.csv", line=2, codes=codes), old=True)
+    assert clean() == clean("clean.csv", "again.csv") == (["a,yes,9", "b,no,9"], [])
+
+
+def test_a_drop_reaches_its_own_row_in_a_copy():
+    for name in "m.csv", "copy.csv":
+        manifest("id,text,frames", "a,yes,8", "b,no,9", name=name)
+    save(decision("a", "drop", "yes", file="m.csv", line=2))
+    assert clean("copy.csv") == (["b,no,9"], [])
+
+
+@pytest.mark.parametrize("header", ["id,text,frames", "speaker,text,frames"])
+def test_twins_are_safe_when_the_clean_copy_replaces_the_manifest(header):
+    manifest(header, "a,yes,7", "a,yes,8", "a,yes,9", "a,yes,10")
+    ids, place = "aa" if header.startswith("id") else "01", {"file": "m.csv", "copies": 4}
+    save(
+        decision(ids[0], "drop", "yes", line=2, **place),
+        decision(ids[1], "correct", "yes", "no", line=3, **place),
+    )
+    for _ in range(2):
+        assert clean() == (["a,no,8", "a,yes,9", "a,yes,10"], [])
+        Path("clean.csv").replace("m.csv")
+
+
+def test_a_row_that_had_no_twin_is_found_without_its_line():
+    manifest("text,frames", "new,9", "moon,9")
+    save(decision(0, "drop", "moon", file="m.csv", line=2, copies=1))
+    assert clean() == (["new,9"], [])
+    assert clean(manifest("text,frames", "sun,9", "moon,9", name="dev.csv"))[0][1] == "moon,9"
+    for name in "m.csv", "copy.csv":
+        manifest("audio,text,offset,duration", "a.wav,hi,0,1", "a.wav,ho,1,1", name=name)
+    save(decision("a.wav", "drop", "hi", file="m.csv", line=2, copies=1))
+    assert clean("copy.csv", model="wav2vec2") == (["a.wav,ho,1,1"], [])
+
+
 def test_a_correction_does_not_reach_the_twin_of_its_row_in_a_second_run():
     manifest("id,text,frames", "a,yes,8", "a,yes,9")
     save(decision("a", "correct", "yes", "no", file="m.csv", line=2))
