@@ -1,13 +1,15 @@
 """Flag characters that do not belong with the rest of a corpus."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from ctcaudit.checks.check import Check
-from ctcaudit.checks.token_table import TokenCounter
+from ctcaudit.checks.token_table import TokenCounter, TokenTable
 from ctcaudit.labels.characters import code_points
 from ctcaudit.labels.pieces import Pieces
 from ctcaudit.report.findings import Finding, FlaggedRows
@@ -34,7 +36,15 @@ _TYPED_FOR = {
     **dict(zip("\u064a\u0643\u06cc\u06a9", "\u06cc\u06a9\u064a\u0643", strict=True)),  # yeh, kaf
 }
 _RADICALS = range(0x2F00, 0x2FE0)  # text from PDF files has these in place of Chinese characters
+_IPA_LETTERS = range(0x250, 0x2B0)
+_GREEK_IN_IPA = "βθχ"  # Unicode has no usual Latin form of these phonetic symbols
+_TAG = re.compile(r"<.+>|\[.+\]")
 
+_SCRIPT_HINT = (
+    "Inside a word, it is usually a mistyped look-alike. Foreign words are too rare here to be "
+    "learnt: write them in the corpus's own script, or drop their rows."
+)
+_LOOK_ALIKE_HINT = "The model must learn the two as different tokens. Write only one of them."
 _LOST_HINT = "The text was decoded with the wrong encoding. Restore it from its source."
 _PRIVATE_HINT = (
     "Only one font gives it a shape. Replace it with a standard character or, if the corpus uses "
@@ -47,10 +57,11 @@ class OddCharacterCheck(Check[ManifestBlock]):
     """Give one finding for each odd character in the normalized transcripts.
 
     The vocabulary is not consulted, since it is usually built from the same transcripts.
+    Tags such as `<unk>` are passed over if `table` shows that each is one token.
     """
 
-    def __init__(self) -> None:
-        self._characters = TokenCounter()
+    def __init__(self, table: TokenTable) -> None:
+        self._characters, self._tokens = TokenCounter(), table.tokens
         self._speech_rows = self._rows_with_digits = 0
 
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
@@ -65,25 +76,29 @@ class OddCharacterCheck(Check[ManifestBlock]):
 
     def finish(self, samples: SampleStore) -> Iterator[Finding]:
         """Yield the findings, each located at its character's first occurrence."""
-        counts = {character: seen.times for character, seen in self._characters.items()}
-        reasons = dict(_look_alikes(counts)) | dict(_rare_scripts(counts))
+        counts = Counter({character: seen.times for character, seen in self._characters.items()})
+        for tag in filter(_TAG.fullmatch, self._tokens):
+            counts -= {each: tag.count(each) * self._tokens[tag].times for each in tag}
+        look_alikes, rare = dict(_look_alikes(counts)), dict(_rare_scripts(counts))
         has_few_digits = 0 < self._rows_with_digits < FEW * self._speech_rows
         with_digits = f"{self._rows_with_digits:,} of {self._speech_rows:,} speech transcripts"
         for character in sorted(counts):
             if character == "\ufffd":
                 reason, hint = "it marks a character that was lost", _LOST_HINT
             elif unicodedata.category(character) == "Co":
-                reason, hint = "it is a private-use character", _PRIVATE_HINT
+                reason, hint = "private-use characters have no standard meaning", _PRIVATE_HINT
             elif character.isdecimal() and has_few_digits:
                 reason, hint = f"digits are in only {with_digits}", _DIGIT_HINT
-            elif character in reasons:
-                reason, hint = reasons[character], ""
+            elif character in rare:
+                reason, hint = rare[character], _SCRIPT_HINT
+            elif character in look_alikes:
+                reason, hint = look_alikes[character], _LOOK_ALIKE_HINT
             else:
                 continue
-            times = counted(counts[character], "time")
-            message = f"{_spelled(character)} occurs {times}: {reason}"
-            yield self._characters[character].finding(
-                "odd-character", message, hint, subject=character, token=character
+            seen = replace(self._characters[character], times=counts[character])
+            message = f"{_spelled(character)} occurs {counted(seen.times, 'time')}: {reason}"
+            yield seen.finding(
+                "odd-character", message, hint, subject=character, token=character, reason=reason
             )
 
 
@@ -110,6 +125,8 @@ def _rare_scripts(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
 
     # Signs that all scripts share, such as the micro sign, are Common (Zyyy) and do not count.
     scripts = {each: script(each) for each in counts if each.isalpha() and script(each) != "Zyyy"}
+    if any(ord(each) in _IPA_LETTERS for each in scripts):
+        scripts |= {each: "Latn" for each in _GREEK_IN_IPA if each in scripts}
     letters: Counter[str] = Counter()
     for character, name in scripts.items():
         letters[name] += counts[character]
@@ -119,8 +136,7 @@ def _rare_scripts(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     letters["Hani"] += kana
     for character, name in scripts.items():
         if letters[name] < RARE_SCRIPT_SHARE * total:
-            share = f"{letters[name]:,} of {total:,} letters"
-            yield character, f"it is {script_name(name)}, as only {share} are"
+            yield character, f"only {letters[name]:,} of {total:,} letters are {script_name(name)}"
 
 
 def _look_alikes(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ from ctcaudit.checks.tokens import TokenCheck
 
 def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> list[Check[Any]]:
     """Return the checks for the rows of a manifest, whether or not a model is run on them."""
+    tokens = TokenTable()
     return [
         FitCheck(margin),
         RiskCheck(),
@@ -28,8 +29,8 @@ def manifest_checks(margin: int = 0, max_label_length: int | None = None) -> lis
         FunctionCheck(),
         LabelCheck(max_label_length),
         TokenCheck(),
-        TokenTable(),
-        OddCharacterCheck(),
+        tokens,
+        OddCharacterCheck(tokens),
         MediaCheck(),
         ChannelCheck(),
         FrameCountCheck(),

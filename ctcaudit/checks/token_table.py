@@ -45,21 +45,21 @@ class TokenTable(Check[Block]):
     """List each token as it was written, including those that the vocabulary lacks."""
 
     def __init__(self) -> None:
-        self._tokens = TokenCounter()
+        self.tokens = TokenCounter()
 
     def block(self, block: Block) -> list[FlaggedRows]:
         """Count the tokens of this block."""
         labels, places = block.all_read
-        self._tokens.add(labels.pieces, places)
+        self.tokens.add(labels.pieces, places)
         if block.labeler.unknown == "drop" and not labels.pieces.are_ids:
             for token, count in labels.unknown.items():
-                self._tokens[token].add(places, *count)
+                self.tokens[token].add(places, *count)
         return []
 
     def finish(self, samples: SampleStore) -> Iterator[SummaryEntry]:
         """Yield the table, with the rarest token first."""
         rows = [
             {"token": token, "count": seen.times, "file": seen.file, "line": seen.line}
-            for token, seen in sorted(self._tokens.items(), key=lambda e: (e[1].times, e[0]))
+            for token, seen in sorted(self.tokens.items(), key=lambda e: (e[1].times, e[0]))
         ]
         yield SummaryEntry("tokens", rows)

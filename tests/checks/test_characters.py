@@ -34,6 +34,8 @@ def odd(texts, column="duration", **options):
         ([*SPANISH, "un pingüino, 1.º", *["el 2"] * 60, "\u00b5 \u00aa"], ""),
         (["well-known \u2014 it\u2019s"] * 20 + ["\u2018so\u2019 a\u2013z"], ""),
         (CHINESE, ""),
+        (["ðə kæt sæt ɒn ðə mæt"] * 50 + ["θɪn"], ""),
+        ([*SPANISH, "θ"], "θ"),
         ([*JAPANESE, "コーヒーと人々"], ""),
         (["キョーワトテモイイテンキ"] * 100 + ["天の"], ""),
         ([*CHINESE, *["the model"] * 5], ""),
@@ -41,6 +43,12 @@ def odd(texts, column="duration", **options):
 )
 def test_odd_characters(texts, expected):
     assert odd(texts) == expected
+
+
+def test_the_letters_of_a_tag_are_odd_only_if_it_is_not_one_token():
+    texts = [*CHINESE * 2, "一 <unk> x", "[sp1]"]
+    assert odd(texts, tokenizer="words") == "x"
+    assert odd(texts) == "1knpsux"
 
 
 def test_digits_are_odd_only_in_speech():
