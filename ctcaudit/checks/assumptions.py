@@ -48,7 +48,8 @@ def _too_long_for_label(block: ManifestBlock) -> Mask:
     if block.audio_rule is None or block.seconds is None:
         return None
     files, long = block.inputs.files, block.seconds > LONGEST_LIKELY_SECONDS
-    long &= block.labels.lengths < FEWEST_LABELS_PER_SECOND * block.seconds
+    lengths = block.labels.lengths  # a long recording of noise rightly has an empty label
+    long &= (lengths > 0) & (lengths < FEWEST_LABELS_PER_SECOND * block.seconds)
     return long & (files.column("samples") < 0) if files else long
 
 

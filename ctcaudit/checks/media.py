@@ -59,7 +59,11 @@ def _subject(block: ManifestBlock, files: MediaFiles, row: int) -> str:
     if source is None:
         return f"the {'embedded ' if files.index[row] >= 0 else ''}{files.kind}"
     path, name = files.locator.shown(source), block.cell("id", row) or block.cell(files.kind, row)
-    return f"the {files.kind}" if path == name else quoted(path, 300)
+    if path == name:
+        return f"the {files.kind}"
+    if path.rstrip().endswith("|"):  # a command's arguments may hold a password
+        path = f"{path.split()[0]} ... |"
+    return quoted(path, 300)
 
 
 def _file_fault(block: ManifestBlock, files: MediaFiles, code: str, row: int) -> Finding:

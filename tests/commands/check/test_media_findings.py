@@ -252,3 +252,9 @@ def test_exif_rotation_is_a_risk_if_the_loader_is_not_known(tmp_path):
     path = write_csv(tmp_path / "m.csv", "image,text", ("a.jpg", "ab" * 8))
     assert codes(check(path, "--stride", 4)) == [(0, "may-not-fit")]
     assert codes(check(path, "--model", "crnn")) == []
+
+
+def test_a_command_is_named_without_its_arguments(tmp_path):
+    write_csv(tmp_path / "m.csv", "id,audio,text", ("a", "curl -u me:secret host/a.wav |", "x"))
+    [finding] = check("m.csv", "--model", "wav2vec2", cwd=tmp_path)["findings"]
+    assert finding["message"].startswith("'curl ... |' is a command")
