@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check, Conclusion, SummaryEntry
-from ctcaudit.checks.repeats import RepeatFinder, hash_keys, mix
+from ctcaudit.checks.repeats import RepeatFinder, hash_keys, scramble
 from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.media.stored import ByteRange, is_remote
 from ctcaudit.report.findings import Finding, FlaggedRows
@@ -21,8 +21,8 @@ from ctcaudit.toolkits.inputs import MEDIA_FAULTS, MediaFiles
 from ctcaudit.util.columns import one_array
 
 # With the path and the stretch of time, these columns say what a row's input is.
-_NUMBER_COLUMNS = ("channel", "crop_x", "crop_y", "crop_width", "crop_height")
-_TEXT_COLUMNS = ("baseline", "polygon")
+_NUMBER_COLUMNS = ("channel", "loaded_duration", "crop_x", "crop_y", "crop_width", "crop_height")
+_TEXT_COLUMNS = ("transforms", "baseline", "polygon")
 _LEAK_HINT = "If the manifests are different splits, remove the sample from one of them."
 
 
@@ -114,29 +114,38 @@ class DuplicateInputCheck(Check[ManifestBlock]):
 
 def _hash_inputs(block: ManifestBlock) -> np.ndarray | None:
     """Return a hash of each sample's file and the part of it that is used, or 0 if not known."""
-    rows, files, clips = block.rows, block.measured.files, block.measured.clips
+    rows, files = block.rows, block.measured.files
     kind = "audio" if block.is_speech else "image"
     if files is not None:
-        hashes = hash_keys(pa.array(list(_identities(files)), pa.string()), rounds=2)[files.index]
+        hashes = hash_keys(pa.array(list(_identities(files)), pa.string()))[files.index]
     elif block.media_folder and kind in rows.column_names:
         base = os.path.realpath(block.media_folder)
-        hashes = hash_keys(absolute_paths(one_array(rows[kind]), base), rounds=2)
+        hashes = hash_keys(absolute_paths(one_array(rows[kind]), base))
     else:
         return None
     is_unknown = (hashes == 0) | block.unreadable
     is_unknown |= stated(rows, "mixed_with") | stated(rows, "unbounded")
     is_unknown |= stated(rows, "crop_width") & ~stated(rows, "crop_x") & ~stated(rows, "baseline")
-    if clips:
-        times = np.fmax(clips.start, 0), np.fmax(clips.seconds(DEFAULT_SAMPLE_RATE), -1)
-        mix(hashes, (np.rint(1000 * each) + 0.0 for each in times))  # adding 0.0 removes -0.0
+    if clips := block.measured.clips:
+        # A whole file is the same input, whatever duration is stated for it. If it was measured,
+        # it also equals a segment that covers all of it.
+        is_timed = ~np.isnan(clips.start) | (files.column("samples") >= 0 if files else False)
+        if is_timed.any():
+            for times in clips.start, clips.seconds(DEFAULT_SAMPLE_RATE):
+                _mix(hashes, is_timed, np.rint(1000 * np.fmax(times[is_timed], 0)).astype(np.int64))
     for number, name in enumerate((*_NUMBER_COLUMNS, *_TEXT_COLUMNS), 1):
         # A column that is absent must give the same hash as one that is null.
         if (has := stated(rows, name)).any():
             values = one_array(rows[name]).filter(has)
-            own = hash_keys(values, 2) if name in _TEXT_COLUMNS else np.asarray(values, np.float64)
-            hashes[has] = mix(hashes[has] + np.uint64(number), [own])
+            own = hash_keys(values) if name in _TEXT_COLUMNS else np.asarray(values, np.float64)
+            _mix(hashes, has, own.view(np.uint64) + np.uint64(number))
     hashes[is_unknown] = 0
     return hashes
+
+
+def _mix(hashes: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    """Fold a 64-bit value into each of the hashes that the mask `rows` selects."""
+    hashes[rows] = scramble(scramble(hashes[rows]) ^ scramble(values))
 
 
 def _identities(files: MediaFiles) -> Iterator[str | None]:
@@ -149,7 +158,8 @@ def _identities(files: MediaFiles) -> Iterator[str | None]:
         path = source.path if isinstance(source, ByteRange) else source
         if not is_remote(path):
             folder, name = os.path.split(path)
-            path = os.path.join(real_folder(folder), name).replace(os.sep, "/")
+            path = os.path.join(real_folder(folder), name)
+            path = (os.path.realpath(path) if os.path.islink(path) else path).replace(os.sep, "/")
         member = f":{source.offset}:{source.size}" if isinstance(source, ByteRange) else ""
         yield (path + member).encode(errors="backslashreplace").decode()
 

@@ -4,6 +4,7 @@ Only a 64-bit hash of each key stays in memory, and sorting the hashes clears mo
 Only the keys whose hashes collide are then compared.
 """
 
+import hashlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,6 +15,7 @@ from ctcaudit.util.columns import bounds_of, bytes_of, numbers_of
 
 _LONGEST_PADDED = 256  # bytes. Longer keys are hashed one by one
 _MULTIPLIER = 0x9E3779B97F4A7C15
+_WEIGHTS = np.frombuffer(hashlib.shake_128().digest(_LONGEST_PADDED), np.uint64) | 1  # arbitrary
 
 
 class RepeatFinder:
@@ -54,37 +56,28 @@ class RepeatFinder:
         return indices[~is_first], indices[is_first][codes[~is_first]]
 
 
-def hash_keys(keys: pa.Array, rounds: int = 1) -> np.ndarray:
+def hash_keys(keys: pa.Array) -> np.ndarray:
     """Return a uint64 hash of each string, 0 for a null or empty one. Hashes pass through.
 
     Arrow exposes no hash function, and Python's would take longer than the rest of `check`.
-    With one round, keys that differ in a few digits can collide, so give two where nothing else
-    compares them.
     """
     if pa.types.is_uint64(keys.type):
         return numbers_of(keys, np.uint64)
     keys = keys.fill_null("") if keys.null_count else keys
     lengths = np.diff(bounds_of(keys))
     if (is_long := lengths > _LONGEST_PADDED).any():
-        hashes = hash_keys(pc.if_else(is_long, "", keys), rounds)
+        hashes = hash_keys(pc.if_else(is_long, "", keys))
         long_keys = keys.filter(is_long).to_pylist()
         hashes[is_long] = np.fromiter(map(hash, long_keys), np.int64).view(np.uint64)
         return hashes
-    words = -(-int(lengths.max(initial=0)) // 8)
-    padded, _ = bytes_of(pc.ascii_rpad(keys, 8 * words, "\0"))
-    # Last word first: padding then leaves the hash at 0, so the block's width does not matter.
-    return mix(
-        np.zeros(len(keys), np.uint64),
-        padded.view(np.uint64).reshape(len(keys), words).T[::-1],
-        rounds,
-    )
+    width = -(-int(lengths.max(initial=0)) // 8)
+    padded, _ = bytes_of(pc.ascii_rpad(keys, 8 * width, "\0"))
+    # Padding adds nothing to the weighted sum, so the block's width does not matter.
+    return np.vecdot(scramble(padded).reshape(len(keys), width), _WEIGHTS[:width])
 
 
-def mix(hashes: np.ndarray, columns: Iterable[np.ndarray], rounds: int = 2) -> np.ndarray:
-    """Fold columns of 64-bit values into `hashes`, in place, and return it."""
-    for column in columns:
-        hashes ^= column.view(np.uint64)
-        for _ in range(rounds):
-            hashes *= _MULTIPLIER
-            hashes ^= hashes >> 32
-    return hashes
+def scramble(values: np.ndarray) -> np.ndarray:
+    """Map 64-bit words one to one, so that similar ones differ in their low bits. 0 stays 0."""
+    words = values.view(np.uint64) * _MULTIPLIER
+    words ^= words >> 32
+    return words

@@ -30,8 +30,9 @@ def test_a_hash_depends_on_the_id_alone():
             assert (value == 0) == (text == "")
 
 
-def test_ordinary_ids_do_not_collide():
-    ids = pa.array([f"{n % 997}-{n // 997:06d}-{n % 13}" for n in range(200_000)])
+@pytest.mark.parametrize("gap", [0, 3, 7])
+def test_numbered_ids_do_not_collide(gap):
+    ids = pa.array(["".join("-" * gap + digit for digit in str(n)) for n in range(100_000)])
     assert len(set(repeats.hash_keys(ids).tolist())) == len(ids)
 
 
@@ -86,6 +87,20 @@ def test_one_clip_under_several_spellings(media, tmp_path):
         write_csv(tmp_path / name, "audio,text,duration", *((*row, 1.0) for row in own))
     found = duplicate_inputs(*others, "--model", "wav2vec2", "--media", media, cwd=tmp_path)
     assert found == ([(3, 1), (4, 0), (5, 1), (6, 0)], 1)
+
+
+def test_a_link_to_a_clip_is_that_clip(tmp_path):
+    write_wav(tmp_path / "a.wav", 16000)
+    (tmp_path / "link.wav").symlink_to("a.wav")
+    write_csv(tmp_path / "m.csv", "audio,text", ("a.wav", "x"), ("link.wav", "y"))
+    assert duplicate_inputs("m.csv", "--model", "wav2vec2", cwd=tmp_path) == ([(1, 0)], None)
+
+
+def test_an_absent_file_is_one_input_whatever_duration_is_stated(tmp_path):
+    write_csv(tmp_path / "train.csv", "audio,text,duration", ("a.wav", "x", 3.204))
+    write_csv(tmp_path / "test.csv", "audio,text,duration", ("a.wav", "x", 3.2))
+    found = duplicate_inputs("train.csv", "test.csv", "--model", "wav2vec2", cwd=tmp_path)
+    assert found == ([(1, 0)], None)
 
 
 def test_other_parts_of_a_file_are_other_inputs(tmp_path):

@@ -15,18 +15,22 @@ from ctcaudit.util.columns import bytes_of
 
 def absolute_paths(paths: pa.Array, base: str) -> pa.Array:
     """Return the paths in a normal form from `base`, so that two spellings of one become equal."""
-    folder, rest = _split_common_folder(paths)
-    data, _ = bytes_of(rest)
-    has_detour = np.any((data[1:] == ord("/")) & (data[:-1] | 1 == ord("/")))  # "./" or "//"
-    if has_detour or _may_be_absolute(rest):
-        return pa.array([path and _absolute(base, path) for path in paths.to_pylist()], pa.string())
+    folder, rest = "", paths
+    if not _are_plain(rest):
+        folder = _common_folder(paths)
+        rest = _after(folder, paths)
+        if not _are_plain(rest):
+            return pa.array(
+                [each and _absolute(base, each) for each in paths.to_pylist()], pa.string()
+            )
     start = os.path.join(_absolute(base, folder), "").replace(os.sep, "/")
     return pc.binary_replace_slice(rest, 0, 0, start)
 
 
 def maybe_present(paths: pa.Array, locators: Sequence[Locator]) -> list[str]:
     """Return the paths that listing their common folder does not show to be absent."""
-    folder, rest = _split_common_folder(paths)
+    slashed = paths if os.sep == "/" else pc.replace_substring(paths, os.sep, "/")
+    folder = _common_folder(slashed)
     forms = [form for locator in locators for form in locator.forms]
     names = {
         name.removesuffix(suffix)
@@ -35,6 +39,7 @@ def maybe_present(paths: pa.Array, locators: Sequence[Locator]) -> list[str]:
     }
     if not names:
         return []
+    rest = _after(folder, slashed)
     data = bytes_of(rest)[0].tobytes()
     if b":" in data:  # archive.zip:OFFSET:SIZE
         rest = pc.replace_substring(rest, ":", "/")
@@ -44,21 +49,28 @@ def maybe_present(paths: pa.Array, locators: Sequence[Locator]) -> list[str]:
     return paths.filter(pc.is_in(rest.cast(pa.binary()), known)).to_pylist()
 
 
-def _split_common_folder(paths: pa.Array) -> tuple[str, pa.Array]:
-    """Return the folder that all paths start with, with its final slash, and the rest of each."""
-    if os.sep != "/":
-        paths = pc.replace_substring(paths, os.sep, "/")
+def _common_folder(paths: pa.Array) -> str:
+    """Return the folder that all paths start with, with its final slash."""
     first, last = (each or "" for each in pc.min_max(paths).as_py().values())
     folder = first[: first.rfind("/") + 1]
     while not last.startswith(folder):
         folder = folder[: folder.rfind("/", 0, -1) + 1]
-    return folder, pc.binary_replace_slice(paths, 0, len(folder.encode()), "") if folder else paths
+    return folder
 
 
-def _may_be_absolute(paths: pa.Array) -> bool:
+def _after(folder: str, paths: pa.Array) -> pa.Array:
+    return pc.binary_replace_slice(paths, 0, len(folder.encode()), "")
+
+
+def _are_plain(paths: pa.Array) -> bool:
+    """Return whether all paths are relative and in normal form, with no `./` or `//`."""
     data, offsets = bytes_of(paths)
-    starts = data[offsets[:-1][np.diff(offsets) > 0]]
-    return os.sep != "/" or bool(np.any((starts == ord("/")) | (starts == ord("~"))))
+    if not len(data):
+        return True
+    starts = data.take(offsets[:-1], mode="clip")
+    if os.sep != "/" or np.any((starts == ord("/")) | (starts == ord("~"))):
+        return False
+    return not np.any((data[1:] == ord("/")) & (data[:-1] | 1 == ord("/")))  # "." is "/" less 1
 
 
 def _absolute(base: str, path: str) -> str:
