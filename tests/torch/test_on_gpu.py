@@ -223,6 +223,7 @@ def test_on_a_side_stream(device):
 
 
 @on_a_real_gpu
+@pytest.mark.filterwarnings("ignore:lengths-suspect")
 def test_a_full_gpu_is_torchs_own_error(device):
     """The scores are one row, repeated, and their gradient would take 1.2 TB."""
     row, ones = torch.zeros(1, 1, 3000, device=device, requires_grad=True), [1] * 10**4

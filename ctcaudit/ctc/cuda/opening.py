@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import re
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -75,12 +76,21 @@ def _preload_nvrtc_12() -> None:
                 ctypes.CDLL(str(file.locate()))
 
 
+def _torchs_cuda() -> int | None:
+    """Return the major version of the installed torch's CUDA, which CuPy's should match."""
+    with suppress(metadata.PackageNotFoundError):
+        described = " ".join([metadata.version("torch"), *(metadata.requires("torch") or ())])
+        if match := re.search(r"[+-]cu(1[23])", described):
+            return int(match[1])
+    return None
+
+
 def _import_cupy(driver: tuple[int, ...]) -> Any:
     _preload_nvrtc_12()
     try:
         return importlib.import_module("cupy")
     except Exception as error:  # a broken install fails in many ways
-        install = install_for(driver[0] if driver else 13)
+        install = install_for(_torchs_cuda() or (driver[0] if driver else 13))
         if not (isinstance(error, ModuleNotFoundError) and error.name == "cupy"):
             raise DeviceError(
                 f"CuPy is installed but cannot be imported: {' '.join(str(error).split())}",

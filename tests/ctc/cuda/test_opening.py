@@ -71,14 +71,37 @@ def test_a_working_gpu(installed):
 )
 def test_no_cupy(monkeypatch, set_driver, driver, message, hint):
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(opening, "_torchs_cuda", lambda: None)
     set_driver(*driver)
     assert_refused(message, hint)
+
+
+@pytest.mark.parametrize(
+    ("version", "requirement", "extra"),
+    [
+        ("2.10.0", "nvidia-cudnn-cu12==9.10.2.21", "cuda12"),
+        ("2.8.0+cu126", "filelock", "cuda12"),
+        ("2.14.1", "nvidia-cudnn-cu13==9.20", "cuda13"),
+        ("2.13.0+cpu", "filelock", "cuda13"),
+    ],
+)
+def test_the_extra_that_is_suggested_matches_torch(
+    monkeypatch, set_driver, tmp_path, version, requirement, extra
+):
+    (folder := tmp_path / f"torch-{version}.dist-info").mkdir()
+    lines = "Name: torch", f"Version: {version}", f"Requires-Dist: {requirement}"
+    (folder / "METADATA").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    set_driver(13, 1)
+    assert_refused("CuPy is not installed", f".[{extra}]")
 
 
 def test_a_broken_cupy(monkeypatch, set_driver, tmp_path):
     (tmp_path / "cupy.py").write_text("import a_module_that_cupy_needs")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.setattr(opening, "_torchs_cuda", lambda: None)
     set_driver(12, 2)
     assert_refused("cannot be imported: No module named 'a_module_that_cupy_needs'", ".[cuda12]")
 

@@ -13,5 +13,6 @@ struct ScoreRow {
         stride(job.class_stride),
         classes(job.classes) {}
 
-  __device__ Real operator[](int id) const { return Score::value(start[id * stride]); }
+  __device__ Score::Stored stored(int id) const { return start[id * stride]; }
+  __device__ Real operator[](int id) const { return Score::value(stored(id)); }
 };

@@ -23,13 +23,6 @@ typedef NUMBER Number;
 constexpr int STRETCH = CROSSES_TILES ? 2 : PAIRS > 1 ? 3 : 6;
 static_assert(STRETCH <= SPARE_ROWS, "the last fetch reads this far past the sample's rows");
 
-// What a thread reads from global memory for one frame.
-struct Inputs {
-  Number blank;
-  Number label[PAIRS];
-  Number edge;  // the label state to the left of the tile; thread 0 only
-};
-
 // One sample in one direction.
 struct Walk {
   Sample sample;
@@ -49,9 +42,22 @@ struct Walk {
   __device__ int direction() const { return backward ? -1 : 1; }
 };
 
-// Fetches a thread's emissions, one frame after the other.
+// `Inputs` is what a thread reads from global memory for one frame, and `Emissions` fetches them,
+// one frame after the other. An edge is the label state to the left of the warp.
 #ifdef SCORE
-// Log computes them from the scores, so that a repeat takes no launch but this one.
+// Log computes its emissions from the scores, so that a repeat takes no launch but this one. It
+// does so only when it needs them: touching a score in `fetch` would wait for the load.
+struct Inputs {
+  Score::Stored blank, label[PAIRS];
+  Real top;
+  Log edge;
+
+  __device__ Log emission(const Job& job, Score::Stored stored) const {
+    const double score = Score::value(stored);
+    return {ONLY_LOG && job.kind == PROBS ? log(score) : score - top};
+  }
+};
+
 struct Emissions {
   int ids[PAIRS];
 
@@ -61,18 +67,22 @@ struct Emissions {
   __device__ void fetch(const Job& job, const Walk& walk, int step, Inputs& inputs) const {
     const int row = walk.row(min(step, walk.steps - 1));
     const ScoreRow scores(job, walk.sample, job.first_frame + row);
-    const double top = job.kind == LOGITS ? job.rows[job.row_index(walk.slot, row)].top : 0;
-    const auto emission = [&](double score) -> Log {
-      return {ONLY_LOG && job.kind == PROBS ? log(score) : score - top};
-    };
-    inputs.blank = emission(scores[job.blank]);
+    inputs.top = job.kind == LOGITS ? job.rows[job.row_index(walk.slot, row)].top : 0;
+    inputs.blank = scores.stored(job.blank);
 #pragma unroll
-    for (int p = 0; p < PAIRS; p++) inputs.label[p] = emission(scores[ids[p]]);
+    for (int p = 0; p < PAIRS; p++) inputs.label[p] = scores.stored(ids[p]);
   }
 };
 #else
 // Scaled has them from read_rows. A fetch does not test for the last frame: it runs on into rows
 // whose values are never used.
+struct Inputs {
+  Scaled blank, label[PAIRS];
+  Scaled edge;
+
+  __device__ Scaled emission(const Job&, Scaled stored) const { return stored; }
+};
+
 struct Emissions {
   const Scaled* row;
   int stride, blank_column, columns[PAIRS];
@@ -107,7 +117,8 @@ struct Tile {
 
   __device__ int pair(int p) const { return first_pair + p * WARP; }
 
-  __device__ Tile(const Job& job, const Walk& walk, int index) : emissions(job, walk), index(index) {
+  __device__ Tile(const Job& job, const Walk& walk, int index)
+      : emissions(job, walk), index(index) {
     const int size = blockDim.x * PAIRS;
     warp = from_lane(int(threadIdx.x / WARP), 0);  // shows the compiler that the lanes agree
     first_pair = index * size + warp * (WARP * PAIRS) + lane();
@@ -143,10 +154,13 @@ struct Tile {
       if (wanted && (PAIRS > 1 || pair(p) <= last_pair)) place[p * WARP] = states[p];
   }
 
-  __device__ void emit(const Inputs& inputs) {
+  __device__ void emit(const Job& job, const Inputs& inputs) {
+    const Number blank = inputs.emission(job, inputs.blank);
 #pragma unroll
-    for (int p = 0; p < PAIRS; p++)
-      states[p] = {states[p].blank * inputs.blank, states[p].label * inputs.label[p]};
+    for (int p = 0; p < PAIRS; p++) {
+      const Number label = inputs.emission(job, inputs.label[p]);
+      states[p] = {states[p].blank * blank, states[p].label * label};
+    }
   }
 
   // `wrapped` is the label state to the left of lane 0.
@@ -180,10 +194,10 @@ struct Tile {
       }
     };
     const auto take = [&](int first, int k, int parity, const Inputs& inputs) {
-      if (KEEPS_EMISSION) emit(inputs);
+      if (KEEPS_EMISSION) emit(job, inputs);
       save(lattice, job.lattice != nullptr);
       lattice += lattice_stride;
-      if (!KEEPS_EMISSION) emit(inputs);
+      if (!KEEPS_EMISSION) emit(job, inputs);
       const Number last = states[PAIRS - 1].label;
       transition(inputs.edge);
       if (lane() == WARP - 1) handed_on[parity][warp][k] = last;
@@ -263,8 +277,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) walk_lattice(const Job 
     const bool keeps_emission = !walk.backward && !(ONLY_LOG && job.kind == PROBS);
     if (walk.steps > 0 && keeps_emission) tile.walk_window<true>(job, walk);
     else if (walk.steps > 0) tile.walk_window<false>(job, walk);
-    auto* checkpoint = reinterpret_cast<Pair<Number>*>(walk.backward ? job.beta_out : job.alpha_out);
-    if (checkpoint) tile.save(checkpoint + tile.first_pair, tile.warp < tile.warps);
+    if (char* out = walk.backward ? job.beta_out : job.alpha_out)
+      tile.save(reinterpret_cast<Pair<Number>*>(out) + tile.first_pair, tile.warp < tile.warps);
 #pragma unroll
     for (int p = 0; p < PAIRS; p++)
       if (tile.pair(p) == tile.last_pair) total = tile.states[p].blank;
