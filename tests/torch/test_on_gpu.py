@@ -1,5 +1,6 @@
 """On a GPU the drop-in does not wait, and so reports some faults late."""
 
+import warnings
 import weakref
 
 import pytest
@@ -223,13 +224,12 @@ def test_on_a_side_stream(device):
 
 
 @on_a_real_gpu
-@pytest.mark.filterwarnings("ignore:lengths-suspect")
 def test_a_full_gpu_is_torchs_own_error(device):
     """The scores are one row, repeated, and their gradient would take 1.2 TB."""
     row, ones = torch.zeros(1, 1, 3000, device=device, requires_grad=True), [1] * 10**4
-    loss = ctc_loss(
-        row.expand(10**4, 10**4, -1), torch.ones(10**4, 1).long(), ones, ones, from_logits=True
-    )
+    scores, labels = row.expand(10**4, 10**4, -1), torch.ones(10**4, 1).long()
+    with warnings.catch_warnings(action="ignore"):  # of lengths that are so far below T
+        loss = ctc_loss(scores, labels, ones, ones, from_logits=True)
     with pytest.raises(torch.OutOfMemoryError):
         loss.backward()
 

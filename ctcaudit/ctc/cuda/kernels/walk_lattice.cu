@@ -277,7 +277,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) walk_lattice(const Job 
     const bool keeps_emission = !walk.backward && !(ONLY_LOG && job.kind == PROBS);
     if (walk.steps > 0 && keeps_emission) tile.walk_window<true>(job, walk);
     else if (walk.steps > 0) tile.walk_window<false>(job, walk);
-    if (char* out = walk.backward ? job.beta_out : job.alpha_out)
+    // Not walk.backward: keeping that through the recursion would spill a register on sm_80.
+    if (char* out = int(blockIdx.x) >= job.count ? job.beta_out : job.alpha_out)
       tile.save(reinterpret_cast<Pair<Number>*>(out) + tile.first_pair, tile.warp < tile.warps);
 #pragma unroll
     for (int p = 0; p < PAIRS; p++)
