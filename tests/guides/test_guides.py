@@ -53,7 +53,8 @@ def run(command, folder):
 
 def download_model(monkeypatch):
     hub = pytest.importorskip("huggingface_hub")
-    monkeypatch.setenv("HF_HUB_CACHE", hub.constants.HF_HUB_CACHE)
+    models = pytest.importorskip("huggingface_hub.constants").HF_HUB_CACHE
+    monkeypatch.setenv("HF_HUB_CACHE", models)  # which would otherwise follow XDG_CACHE_HOME
     try:
         hub.hf_hub_download(MODEL, "config.json")
     except OSError as error:
