@@ -31,9 +31,11 @@ SCHEMA = pa.schema(
         "offset": pa.float64(),  # seconds; makes the row a segment, to the end without `duration`
         "offset_samples": pa.int64(),  # the same pair, in samples at the media's own rate
         "segment_samples": pa.int64(),
+        "recording": pa.string(),  # the dataset's own id for the recording that holds a segment
         "channel": pa.int64(),  # of the file, if the trainer takes only that one
         "mixed_with": pa.list_(pa.string()),  # more media files that the trainer may load
         "loaded_duration": pa.float64(),  # seconds after padding, mixing or a change of speed
+        "transforms": pa.string(),  # describes effects such as reverb, which make a distinct copy
         "record_duration": pa.float64(),  # seconds of the whole record that has this `part`
         # A cut's supervisions if they are shorter than the cut. Some trainers use them separately.
         "stretches": pa.list_(pa.struct({"text": pa.string(), "duration": pa.float64()})),

@@ -13,6 +13,7 @@ _AS_TABLE = (
 _NAME_THE_MANIFEST = (
     "Name the manifest that lists it, or its folder if each file has a text file beside it."
 )
+_NAME_THE_TRANSCRIPTS = "Name the file of transcripts. If this is that, pass --manifest-format."
 _BY_MAGIC = {
     b"PK\x03\x04": ("a zip file or a spreadsheet", "Unpack it, or save the sheet as CSV."),
     b"\xd0\xcf\x11\xe0": ("a spreadsheet", "Save the sheet as CSV."),
@@ -25,13 +26,22 @@ _BY_MAGIC = {
 }
 _BY_START = {
     rb'File type = "ooTextFile': ("a Praat TextGrid", _AS_TABLE),
-    rb"WEBVTT|\d+\s+[\d:,.]+ --> ": ("a file of subtitles", _AS_TABLE),
+    rb"WEBVTT|\d+\s+[\d:,.]+ --> |\[Script Info]": ("a file of subtitles", _AS_TABLE),
+    rb"start\tend\ttext\s+\d+\t\d{3,}\t": ("Whisper's subtitles, timed in milliseconds", _AS_TABLE),
+    rb"\\data\\\s": ("an ARPA language model", _NAME_THE_TRANSCRIPTS),
     rb"#!MLF!#": ("an HTK master label file", "Write a CSV with the header audio,text."),
     rb"(?i:<\?xml|<!doctype|<!--|<[\w:]+(\s+[\w:-]+=[^<>]*)?>\s*<\w[^<>]*>(?s:.*)</)": (
         "XML or HTML other than PAGE and ALTO",
         "Export it as PAGE or ALTO, in files that end in .xml, or write a CSV with the header "
         "image,text or audio,start,end,text.",
     ),
+}
+_BY_NAME = {
+    r".*\.(md|rst|tex)": "a document",
+    r".*\.log": "a log",
+    r".*\.(py|sh|ipynb|toml|ya?ml|ini|cfg)": "code or a configuration",
+    r"(.*[._-])?(lexiconp?|cmudict)(\.\w+)?|.*\.(dict|lex)": "a lexicon",
+    r"(utt2|spk2|reco2)[a-z_]+|(wav|feats|cmvn|vad)\.scp|segments": "a side file of Kaldi",
 }
 _BY_LINES = {
     r"SPEAKER \S+ \S+ [\d.]+ [\d.]+ <NA>.*": ("an RTTM file of speaker turns", _AS_TABLE),
@@ -42,18 +52,8 @@ _BY_LINES = {
     ),
 }
 VIDEO_SUFFIXES = (".mpg", ".mpeg", ".avi", ".mkv", ".mov", ".m4v", ".wmv", ".flv")
-REFUSED_SUFFIXES = (
-    ".textgrid",
-    ".ctm",
-    ".rttm",
-    ".srt",
-    ".vtt",
-    ".eaf",
-    ".trs",
-    ".hocr",
-    ".xml",
-    *VIDEO_SUFFIXES,
-)
+_ANNOTATIONS = (".textgrid", ".ctm", ".rttm", ".srt", ".vtt", ".eaf", ".trs", ".hocr", ".xml")
+REFUSED_SUFFIXES = _ANNOTATIONS + VIDEO_SUFFIXES
 
 
 def refuse_other_files(probe: Probe) -> None:
@@ -74,6 +74,9 @@ def refuse_other_files(probe: Probe) -> None:
             raise _refusal(probe, kind, hint)
     if probe.options.header or probe.json_layout or probe.file_name.endswith(".stm"):
         return
+    for pattern, kind in _BY_NAME.items():
+        if re.fullmatch(pattern, probe.file_name):
+            raise _refusal(probe, f"named as {kind}", _NAME_THE_TRANSCRIPTS)
     lines = [line for _, line in probe.lines if not line.startswith(";;")][:100]
     for pattern, (kind, hint) in _BY_LINES.items():
         fitting = [bool(re.fullmatch(pattern, line)) for line in lines]

@@ -186,7 +186,7 @@ DATASETS = {
     ),
     "lhotse": (
         "cuts.jsonl",
-        {"cuts.jsonl": jsonl(cut("u1", "see me"), cut("u2", "bookkeeper"))},
+        {"cuts.jsonl": jsonl(cut("u1", "see me"), cut("u2", "bookkeeper", start=0))},
         {"line": 1, "id": "u1", "audio": "r.wav", "offset": 3, "duration": 1.5, "rate": 8000}
         | {"duration_step": 0, "stretches": [{"text": "see me", "duration": 1}]},
     ),
@@ -217,7 +217,7 @@ DATASETS = {
             "train/spk2utt": "s u1 u2\n",
         },
         {"line": 1, "id": "u1", "audio": "flac -d a.flac |", "offset": 3, "duration": 1.1}
-        | {"features": 108},
+        | {"features": 108, "recording": "r1"},
     ),
     "fairseq": (
         "train.tsv",
@@ -341,11 +341,15 @@ DATASETS = {
             "talk A gap 3.0 4.0 <o,,> ignore_time_segment_in_scoring\ntalk 1 bo 4 5.5 bookkeeper\n"
         },
         {"line": 2, "id": "talk-A-ann-0.5", "audio": "talk", "offset": 0.5, "duration": 2.5}
-        | {"channel": 0},
+        | {"channel": 0, "recording": "talk"},
     ),
     "page": (
         "p.xml",
-        {"p.xml": page(page_line("u1", "see me"), page_line("u2", "bookkeeper"))},
+        {
+            "p.xml": page(
+                page_line("u1", "see me"), page_line("u2", "bookkeeper").replace("10,5 ", "9,5 ")
+            )
+        },
         {
             "line": 4,
             "id": "u1",

@@ -36,6 +36,8 @@ from ctcaudit.manifests.writing.storage import IdList, Storage, TextFile
 FileParser = Callable[[Path, Path], Iterable[Row]]
 _FILES_PER_SHARD = 200
 _ROWS_SEEN = 200
+_ID = re.compile(r"\d|\.[a-zA-Z]{3,4}$")  # or a file's name
+_NOT_AN_ID = re.compile(r"^-?\d+[.:][\d.:,]*$|\d:\d\d:\d\d|^[\[{(]|=|[:)]$")
 
 
 def open_files(
@@ -73,8 +75,9 @@ def open_files(
 
     if rewrite:
         suffixes = details.get("media_suffixes", ())
-        copies = FileCopies(shards, folder, rewrite, plain or IdList(), suffixes, companions)
-        details["storage"] = copies
+        details["storage"] = FileCopies(
+            shards, folder, rewrite, plain or IdList(), suffixes, companions, probe.is_folder
+        )
     named = [probe.binary.path] if plain else []
     details |= {"folder": folder, "files": (*named, *files), "size": len(files)}
     return probe.manifest(format, converter, shards, notes, **details)
@@ -162,7 +165,11 @@ def require_readable_row(name: str, format: str, rows: list[Row]) -> None:
 
 
 def has_ids(lines: list[str]) -> bool:
-    """Return whether the first words of these lines can be ids: mostly distinct, and no times."""
+    """Return whether the first words of these lines can be ids.
+
+    Most must be distinct and have a digit, which keeps out prose and lexicons. Times, decimal
+    numbers and the punctuation of logs and lists make a word no id.
+    """
     keys = [split_id(line)[0] for line in lines]
-    times = [key for key in keys if re.fullmatch(r"\[?\d+[.:][\d.:,]*\]?", key)]
-    return 2 * len(set(keys)) >= min(len(keys), 100) and 2 * len(times) < len(keys)
+    ids = [key for key in keys if _ID.search(key) and not _NOT_AN_ID.search(key)]
+    return 2 * len(set(keys)) >= min(len(keys), 100) and 2 * len(ids) > len(keys)

@@ -24,7 +24,8 @@ _DURATIONS = "clip_durations.tsv"
 
 def open_common_voice(probe: Probe, format: str) -> Manifest:
     """Open a Common Voice table, with durations from the side file unless it has its own."""
-    table = DelimitedFile.open(probe, quoted=not is_tsv(probe))
+    # Common Voice quotes nothing, so a quoted header shows that a CSV writer saved the file again.
+    table = DelimitedFile.open(probe, quoted=not is_tsv(probe) or probe.start.startswith(b'"'))
     converter = table.bind(probe, {"text": ["sentence"], "audio": ["path"]})
     paths = table.seen.get(converter.roles.get("audio", ""), [])
     details: dict = {

@@ -30,6 +30,7 @@ class DelimitedFile:
     file: InputFile
     header: Header
     seen: dict[str, list[Any]]
+    infers_quoting: bool
 
     @classmethod
     def open(
@@ -53,7 +54,7 @@ class DelimitedFile:
         header = refine_dialect(header, probe.head, quoted)
         chunk = next(probe.text.chunks(header.lines, header.dialect.record_end), None)
         rows = islice(csv_rows(chunk, header.dialect, header.names), FIRST_ROWS) if chunk else ()
-        return cls(probe.text, header, first_values(rows, header.names))
+        return cls(probe.text, header, first_values(rows, header.names), quoted is None)
 
     def bind(
         self, probe: Probe, preferred: PreferredColumns | None = None, needed: Collection[str] = ()
@@ -80,6 +81,7 @@ class DelimitedFile:
     ) -> Manifest:
         """Build the `Manifest`, with notes on the dialect. `details` may replace its shards."""
         indices = [self.header.names.index(column) for column in converter.label_columns]
+        edit = partial(edit_csv, self.header.dialect, indices, self.infers_quoting)
         return probe.manifest(
             format,
             converter,
@@ -87,7 +89,7 @@ class DelimitedFile:
             (*self._notes(probe, format), *notes),
             self.file,
             delimiter=self.header.dialect.delimiter,
-            storage=TextFile(self.file, partial(edit_csv, self.header.dialect, indices)),
+            storage=TextFile(self.file, edit),
             **details,
         )
 

@@ -36,7 +36,7 @@ def open_iam(probe: Probe, format: str) -> Manifest:
 def _parse_iam(line: str) -> dict[str, str | None] | None:
     if line.startswith("#"):
         return None
-    if not (match := _LINE.fullmatch(line) or _WORD.fullmatch(line)):
+    if not (match := _LINE.fullmatch(line.rstrip(" \t")) or _WORD.fullmatch(line.rstrip(" \t"))):
         raise BadRow("is not: id, ok or err, grey level, box and text")
     box = {side: None if "-" in match[side] else match[side] for side in ("width", "height")}
     return box | {

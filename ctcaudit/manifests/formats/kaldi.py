@@ -36,14 +36,14 @@ from ctcaudit.manifests.parsing.python_rows import (
     valid_text,
     with_raw,
 )
-from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.parsing.roles import RECORDING, media_kind
 from ctcaudit.manifests.writing.editors import edit_line
 from ctcaudit.manifests.writing.kaldi_folder import KaldiFolder
 from ctcaudit.util.columns import one_array
 
 _COLUMNS = {  # file: the columns that it gives
     "wav.scp": ("wav.scp",),
-    "segments": ("start", "end"),
+    "segments": (RECORDING, "start", "end"),
     "utt2dur": ("duration",),
     "reco2dur": ("duration",),
     "utt2num_frames": ("utt2num_frames",),
@@ -51,6 +51,7 @@ _COLUMNS = {  # file: the columns that it gives
 }
 _PREFERRED = {"audio": ["wav.scp"], "features": ["utt2num_frames"], "samples": ["utt2num_samples"]}
 _ID_AND_TEXT = re.compile(r"(?=\S*\d)[^\s,;|\"]+([ \t][^\t]*)?")
+_FILE_NAME = re.compile(r"\S*\w\.[a-z]\w{1,6}(:\d+)?")
 # Times or sizes: two numbers in a row, at the start of a line or soon after its id.
 _NUMBER_FIELDS = re.compile(r"\S+\s+(\S+\s+)?[\d.:,-]*\d\s+[\d.:,-]*\d\s|[\d-]+\s+[\d.:,]+\s")
 
@@ -73,6 +74,8 @@ def is_kaldi_text(probe: Probe) -> bool:
     lines = [line for _, line in probe.lines]
     texts = [split_id(line)[1] for line in lines]
     if not any(map(str.isalpha, "".join(texts))) or any(map(media_kind, texts[:3])):
+        return False
+    if all(map(_FILE_NAME.fullmatch, texts)):  # such as a list of checksums
         return False
     if not probe.most_lines(_ID_AND_TEXT.fullmatch) or probe.has_more_fields:
         return False

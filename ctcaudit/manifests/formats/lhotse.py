@@ -30,7 +30,7 @@ from ctcaudit.manifests.parsing.python_rows import (
     row_shards,
     rows_to_table,
 )
-from ctcaudit.manifests.parsing.roles import media_kind
+from ctcaudit.manifests.parsing.roles import RECORDING, media_kind
 from ctcaudit.manifests.parsing.tar_members import tar_members
 from ctcaudit.manifests.writing.editors import (
     Correction,
@@ -44,7 +44,8 @@ from ctcaudit.manifests.writing.storage import JsonDocument, MultiRowRecords, St
 from ctcaudit.report.findings import LeftOut
 
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
-_COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames")
+_COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames", RECORDING)
+_RECORDING_KEYS = ("id", "sources", "sampling_rate", "transforms")
 _DETAILS: dict[str, Any] = {"needs_paths": False, "roles": {}}  # our column names are not Lhotse's
 _NO_RECORDINGS = LeftOut(
     "the audio was not read, as no recordings file lies beside the supervisions"
@@ -70,11 +71,8 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
         )
     if "recording_id" in probe.json_keys:
         return _open_supervisions(probe, format)
-    file, layout, by_supervision = (
-        probe.text,
-        probe.json_layout or "lines",
-        probe.options.supervisions,
-    )
+    file, layout = probe.text, probe.json_layout or "lines"
+    by_supervision = probe.options.supervisions
     converter, notes = _bind(probe, format, probe.json_rows)
     shards = partial(_cut_shards, file, layout, by_supervision, converter)
     storage = _storage(probe, partial(_edit_cut, by_supervision))
@@ -267,7 +265,7 @@ def _recordings_by_id(name: str) -> dict[str, Any]:
     probe, found = Probe(name, ManifestOptions()), dict[str, Any]()
     for row, _ in json_rows(probe.text, probe.json_layout):
         key = str(row.values.get("id", ""))
-        needed = {name: row.values.get(name) for name in ("sources", "sampling_rate", "transforms")}
+        needed = {name: row.values.get(name) for name in _RECORDING_KEYS}
         if found.setdefault(key, needed) != needed:
             found[key] = None
     return found

@@ -41,6 +41,8 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
         preferred = {**preferred, "start": [], "end": []}
     else:
         late = {**late, "start": "start", "end": "end"}
+    if probe.json_keys >= {"offset", "confidence"}:  # the output of `align --write-segments`
+        preferred, late = {**preferred, "channel": ["channel"]}, {**late, "channel": "channel"}
     if "token_labels" not in probe.json_keys or probe.options.lhotse_keys:
         preferred = {**preferred, "ids": []}
     reshape: Reshape = partial(_fill_in, folder, probe.options.encoding)

@@ -37,7 +37,7 @@ def open_speechbrain(probe: Probe, format: str) -> Manifest:
     preferred, notes = _times({plain_name(name): values for name, values in table.seen.items()})
     converter = table.bind(probe, preferred, needed={"duration"})
     if "channel" in table.header.names:
-        converter = replace(converter, roles={**converter.roles, "channel": "channel"})
+        converter = replace(converter, roles={**converter.roles, "side": "channel"})
     return table.manifest(probe, format, converter, notes)
 
 

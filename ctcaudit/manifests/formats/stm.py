@@ -12,6 +12,7 @@ from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row, parse_lines
+from ctcaudit.manifests.parsing.roles import RECORDING
 
 SUFFIX = ".stm"
 _AUDIO_SUFFIXES = (".sph", ".wav", ".flac", ".mp3", "")
@@ -32,8 +33,8 @@ def is_stm(probe: Probe) -> bool:
         match = _LINE.fullmatch(line)
         return bool(match and len(match["channel"]) <= 2 and "." in match["start"] + match["end"])
 
-    if probe.files_ending(SUFFIX) or probe.is_folder:
-        return bool(probe.files_ending(SUFFIX))
+    if (files := probe.files_ending(SUFFIX)) or probe.is_folder:
+        return bool(files)
     lines = [line for _, line in probe.lines if not line.startswith(";;")][:100]
     return 2 * sum(map(fits, lines)) > len(lines)
 
@@ -63,6 +64,7 @@ def _parse(line: str) -> dict[str, Any] | None:
     return {
         "id": "-".join(match.group("file", "channel", "speaker", "start")),
         "audio": match["file"],
+        RECORDING: match["file"],
         "channel": _CHANNELS.get(match["channel"].upper()),
         "start": match["start"],
         "end": match["end"],

@@ -19,7 +19,7 @@ from ctcaudit.manifests.parsing.converter import shown, with_hint
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import read_document
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import Row, parse_id_and_text, parse_lines
+from ctcaudit.manifests.parsing.python_rows import Row, parse_id_and_text, parse_lines, split_id
 from ctcaudit.manifests.parsing.roles import AUDIO_SUFFIXES, IMAGE_SUFFIXES, media_kind
 from ctcaudit.manifests.writing.editors import Correction, Unwritable, require_one_line
 from ctcaudit.manifests.writing.selection import Selection, edit_encodable
@@ -253,11 +253,28 @@ def _edit_text(path: Path, content: str, correction: Correction) -> str:
 
 
 def open_librispeech(probe: Probe, format: str) -> Manifest:
-    """Open LibriSpeech: each line of a chapter's file names a FLAC file beside it."""
-    encoding = probe.options.encoding
-    files = dict.fromkeys(probe.files_ending(LIBRISPEECH_SUFFIX), partial(_parse_chapter, encoding))
+    """Open LibriSpeech: each line of a chapter's file names a FLAC file beside it.
+
+    In a folder, a clip that no chapter lists is a bad row.
+    """
+    encoding, chapters = probe.options.encoding, probe.files_ending(LIBRISPEECH_SUFFIX)
+    files: dict[Path, FileParser] = dict.fromkeys(chapters, partial(_parse_chapter, encoding))
+    unlisted = set(probe.files_ending(".flac"))
+    for path in chapters if unlisted else ():
+        with suppress(InputError):  # it becomes a bad row
+            keys = (split_id(line)[0] for _, line in InputFile.open_text(path, encoding).lines())
+            unlisted.difference_update(path.parent / f"{key}.flac" for key in keys)
+    files |= dict.fromkeys(sorted(unlisted), _parse_unlisted_clip)
     rewrite = partial(rewrite_lines, encoding, parse_id_and_text)
     return open_files(probe, format, files, rewrite=rewrite, encoding=encoding or "utf-8")
+
+
+def _parse_unlisted_clip(path: Path, relative: Path) -> Iterator[Row]:
+    hint = (
+        f"Add its line to the {LIBRISPEECH_SUFFIX} file beside it, or move it out of the dataset."
+    )
+    problem = with_hint("has no transcript: no chapter lists it", hint)
+    yield Row(None, {"id": path.stem, "audio": relative.as_posix()}, problem)
 
 
 def _parse_chapter(encoding: str | None, path: Path, relative: Path) -> Iterator[Row]:

@@ -15,6 +15,8 @@ from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow, Row
 from ctcaudit.manifests.parsing.xml_trees import LINE, parse_xml, read_xml
 from ctcaudit.manifests.writing.xml_copies import LineText, rewrite_xml
+from ctcaudit.report.findings import LeftOut
+from ctcaudit.util.wording import counted
 
 SUFFIX = ".xml"
 METS = "mets.xml"  # marks the folder of an OCR-D workspace
@@ -42,6 +44,7 @@ def open_xml(probe: Probe, format: str) -> Manifest:
         others = {path for path in paths if _is_other_xml(path, format)}
         paths = [path for path in paths if path not in others]
         notes += [f"XML files of another kind are left out: {len(others):,}"] if others else []
+        notes += _unread_pages(format, paths, others)
     workspace = _workspace(paths[0]) if paths else None
     groups = {path.parent.name for path in paths if re.search(r"\bGT\b", path.parent.name)}
     if workspace and probe.is_folder and groups and any(p.parent.name not in groups for p in paths):
@@ -53,6 +56,14 @@ def open_xml(probe: Probe, format: str) -> Manifest:
     rewrite = partial(rewrite_xml, probe.options.encoding, _readers(as_kraken))
     files, mets = dict.fromkeys(paths, parse), (workspace / METS,) if workspace else ()
     return open_files(probe, format, files, tuple(notes), _CROP, _OUTLINE, rewrite, companions=mets)
+
+
+def _unread_pages(format: str, paths: list[Path], others: set[Path]) -> Iterator[LeftOut]:
+    """Yield a note if pages exist only in the other of the two formats. Exports may have both."""
+    other, names = "alto" if format == "page" else "page", {path.name for path in paths}
+    if count := sum(path.name not in names and _has_root(path, other) for path in others):
+        files = counted(count, f"{other.upper()} file")
+        yield LeftOut(f"{files} went unread, for which --manifest-format {other} is needed")
 
 
 def _start(path: Path) -> str:

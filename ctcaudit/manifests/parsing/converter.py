@@ -40,8 +40,10 @@ NUMBER_ROLES = {
     ),
     **dict.fromkeys(("crop_x", "crop_y"), number_columns.COORDINATE),
     "rate": number_columns.RATE,
+    "channel": number_columns.COUNT,
 }
-_NOT_SIZES = {"id", "text", "ids", "rate", "height", "channel", "skip_mark", "crop_x", "crop_y"}
+_POSITIONS = {"crop_x", "crop_y", "channel"}  # a verdict on the length never depends on these
+_NOT_SIZES = _POSITIONS | {"id", "recording", "text", "ids", "rate", "height", "side", "skip_mark"}
 _BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_width", "crop_height"}
 _PLACEHOLDER = r"^(\$\w+|\$?\{\w+\})[/\\]+"
 
@@ -68,9 +70,7 @@ class Converter:
 
     name: str
     roles: Mapping[str, str]  # role: column
-    duplicates: tuple[
-        tuple[str, str], ...
-    ] = ()  # (role, another column that must equal the role's)
+    duplicates: tuple[tuple[str, str], ...] = ()  # (role, another column that must be equal)
     late: frozenset[str] = frozenset()  # roles that the first rows lack, but later ones may have
     needed: frozenset[str] = frozenset()  # sizes that its toolkit cannot load a row without
     integer_text: bool = False  # the user chose a column of integers as the transcript
@@ -179,8 +179,10 @@ class Converter:
                 self._convert(role, duplicate, cells[duplicate], {}),
                 lines,
             )
-        for origin in faults.keys() & {"crop_x", "crop_y"}:  # no verdict depends on where a crop is
-            faults[origin].clear()
+        for role in faults.keys() & _POSITIONS:
+            faults[role].clear()
+        if "side" in columns:  # A and B are the two sides of a phone call
+            columns["channel"] = pc.index_in(columns["side"], pa.array(["A", "B"])).cast(pa.int64())
         gaps: Problems = {}
         self._require_values(columns, faults, gaps)
         normalize_seconds(columns, self.decimals, gaps)
@@ -233,8 +235,6 @@ class Converter:
         if role == "media":
             return values.cast(pa.large_binary())
         values = values.cast(pa.string())
-        if role == "channel":  # A and B are the two sides of a phone call
-            return pc.index_in(values, pa.array(["A", "B"])).cast(pa.int64())
         if role == "text":
             return values
         if self.placeholder and role != "id":

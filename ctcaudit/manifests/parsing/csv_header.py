@@ -35,7 +35,8 @@ def find_header(head: bytes, options: ManifestOptions) -> Header | None:
     if options.header:
         return _given_header(head, options.header)
     known = KNOWN_NAMES | {plain_name(name) for name in options.roles.values() if name}
-    found = filter(None, (_header_with(delimiter, head, known) for delimiter in DELIMITERS))
+    headers = (_header_with(delimiter, head, known) for delimiter in DELIMITERS)
+    found = (each for each in headers if each and (not each.title_lines or _has_rows(each, head)))
     return max(
         found,
         key=lambda header: (
@@ -56,7 +57,7 @@ def refine_dialect(header: Header, head: bytes, quoted: bool | None) -> Header:
     body = b"".join(head.splitlines(keepends=True)[header.lines :]) if b'"' in head else b""
     dialect = header.dialect
     if quoted is None:
-        quoted = dialect.delimiter in ",;" or _shows_quoting(body, dialect, len(header.names))
+        quoted = dialect.delimiter in ",;" or shows_quoting(body, dialect, len(header.names))
     dialect = replace(dialect, quoted=quoted)
     records = islice(dialect.records(head, 1), _ROWS_SEEN)
     rows = [cells for line, cells, *_ in records if line > header.lines and cells and any(cells)]
@@ -92,6 +93,14 @@ def _header_with(delimiter: str, head: bytes, known: frozenset[str]) -> Header |
     return lone
 
 
+def _has_rows(header: Header, head: bytes) -> bool:
+    """Return whether most lines below a header have its delimiters, unlike those of prose."""
+    lines = head[: 1 << 18].splitlines()[header.lines :]
+    rows = list(islice(filter(bytes.strip, lines), _ROWS_SEEN))
+    delimiter, needed = header.dialect.delimiter.encode(), len(header.names) - 1
+    return 2 * sum(row.count(delimiter) >= needed for row in rows) >= len(rows)
+
+
 def _is_id(cell: str) -> bool:
     """Return whether a cell looks like an id, as in the row `u1|text`, which is no header."""
     return bool(re.search(r"\d", cell)) and not cell.startswith("Unnamed")
@@ -113,7 +122,7 @@ def _given_header(head: bytes, names: tuple[str, ...]) -> Header | None:
     return Header(_distinct(list(names)), dialect, int(repeated))
 
 
-def _shows_quoting(body: bytes, dialect: Dialect, width: int) -> bool:
+def shows_quoting(body: bytes, dialect: Dialect, width: int) -> bool:
     """Return whether a CSV writer put the quotes in this TSV, so that they are not text.
 
     A writer leaves no quote outside a quoted field, and quotes only where it must, or everywhere.

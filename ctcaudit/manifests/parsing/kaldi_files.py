@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, line_spans
+from ctcaudit.manifests.parsing.roles import RECORDING
 
 _COLUMNS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "value": pa.large_string()})
 _KEYS = {  # what the first field of a file names
@@ -74,6 +75,7 @@ def join_side_files(utterances: pa.Array, sides: Mapping[str, InputFile]) -> pa.
         recordings, columns["start"], end = (pc.list_element(fields, index) for index in range(3))
         is_open = pc.match_substring_regex(end, _TO_THE_END)
         whole = join.values("reco2dur", pc.if_else(is_open, recordings, None))
+        columns[RECORDING] = recordings
         columns |= {"end": pc.if_else(is_open, whole, end), "duration": duration}
         entry = join.required("wav.scp", recordings) if "wav.scp" in sides else None
     else:

@@ -11,7 +11,13 @@ from ctcaudit.manifests.manifest import SCHEMA
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk
 from ctcaudit.manifests.parsing.json_text import parse_with_arrow
-from ctcaudit.manifests.parsing.lhotse_cuts import DEFAULT_SHIFT, SPEED_CHANGES, TOLERANCE
+from ctcaudit.manifests.parsing.lhotse_cuts import (
+    DEFAULT_SHIFT,
+    NO_EFFECTS,
+    SPEED_CHANGES,
+    TOLERANCE,
+)
+from ctcaudit.manifests.parsing.roles import RECORDING
 from ctcaudit.util.columns import one_array
 from ctcaudit.util.limits import MAX_SECONDS
 
@@ -21,6 +27,7 @@ _FEATURES = ("duration", "num_frames", "frame_shift", "sampling_rate")
 _SOURCE = pa.struct({"type": _TEXT, "source": _TEXT, "channels": pa.list_(pa.int64())})
 _TRANSFORM = pa.struct({"name": _TEXT, "kwargs": pa.struct({"factor": _NUMBER})})
 _RECORDING = {
+    "id": _TEXT,
     "sources": pa.list_(_SOURCE),
     "sampling_rate": pa.int64(),
     "transforms": pa.list_(_TRANSFORM),
@@ -62,10 +69,8 @@ def read_usual_cuts(chunk: Chunk, by_supervision: bool, converter: Converter) ->
 
 def _flatten(cuts: dict[str, pa.Array], by_supervision: bool) -> dict[str, pa.Array]:
     supervision, recording = _only(cuts["supervisions"]), cuts["recording"]
-    source, text = (
-        _only(pc.struct_field(recording, "sources")),
-        pc.struct_field(supervision, "text"),
-    )
+    source = _only(pc.struct_field(recording, "sources"))
+    text = pc.struct_field(supervision, "text")
     _require(pc.equal(pc.struct_field(source, "type"), "file").true_count == len(text))
     _require(not (text.null_count or pc.struct_field(source, "source").null_count))
     _only(pc.struct_field(source, "channels"))
@@ -99,11 +104,14 @@ def _flatten(cuts: dict[str, pa.Array], by_supervision: bool) -> dict[str, pa.Ar
         cells["stretches"] = pa.ListArray.from_arrays(offsets, stretches, mask=pa.array(whole))
     lists, speed = pc.struct_field(recording, "transforms"), np.ones(len(text))
     transforms, owners = pc.list_flatten(lists), pc.list_parent_indices(lists).to_numpy()
-    _require(not pc.struct_field(transforms, "name").null_count)
-    changes = pc.is_in(pc.struct_field(transforms, "name"), pa.array(SPEED_CHANGES))
+    names = pc.struct_field(transforms, "name")
+    _require(pc.is_in(names, pa.array(NO_EFFECTS)).true_count == len(names))
+    changes = pc.is_in(names, pa.array(SPEED_CHANGES))
     factors = _numbers(transforms.filter(changes), "kwargs", "factor")
     np.multiply.at(speed, owners[changes.to_numpy(False)], factors)
-    cells["loaded_duration"] = pa.array(duration, mask=np.bincount(owners, None, len(text)) == 0)
+    is_plain = np.bincount(owners, None, len(text)) == 0
+    cells["loaded_duration"] = pa.array(duration, mask=is_plain)
+    cells[RECORDING] = pc.if_else(is_plain, pc.struct_field(recording, "id"), None)
     return cells | {"offset": pa.array(start * speed), "duration": pa.array(duration * speed)}
 
 

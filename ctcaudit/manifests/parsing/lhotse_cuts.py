@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.manifests.parsing.roles import RECORDING
 from ctcaudit.util.limits import MAX_SECONDS
 
 Record = Mapping[str, Any]
 
 SHAPE_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError)
-AUDIO_EXTRAS = ("channel", "mixed_with", "loaded_duration")  # columns of SCHEMA
+AUDIO_EXTRAS = ("channel", "mixed_with", "loaded_duration", "transforms")  # columns of SCHEMA
 SPEED_CHANGES = ("Speed", "Tempo")
+NO_EFFECTS = (*SPEED_CHANGES, "Resample")  # the other columns tell such copies apart
 TOLERANCE = 0.002  # seconds by which K2SpeechRecognitionDataset lets a supervision stick out
 DEFAULT_SHIFT = 0.01  # of features that are computed on the fly
 
@@ -59,12 +61,12 @@ def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> di
     sources = recording.get("sources") or []
     if len(sources) > 1:
         wanted = set(channel if isinstance(channel, list) else [channel])
-        sources = [each for each in sources if wanted & set(each.get("channels", ()))] or sources[
-            :1
-        ]
+        matching = [each for each in sources if wanted & set(each.get("channels", ()))]
+        sources = matching or sources[:1]
     paths = [_path(source) for source in sources]
     row = {
         "audio": paths[0] if paths else None,
+        RECORDING: recording.get("id"),
         "sample_rate": recording.get("sampling_rate"),
         "offset": start,
         "duration": duration,
@@ -77,10 +79,13 @@ def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> di
         for transform in transforms:
             speed *= transform["kwargs"]["factor"] if transform["name"] in SPEED_CHANGES else 1
         row |= {
+            RECORDING: None,  # its id names the transformed copy, but the times are the file's
             "offset": start * speed,
             "duration": duration * speed,
             "loaded_duration": _seconds(duration),
         }
+        if effects := [each for each in transforms if each["name"] not in NO_EFFECTS]:
+            row["transforms"] = ascii(effects)
     return row
 
 

@@ -186,7 +186,7 @@ class Probe:
             file = self.binary
             details = {"folder": file.folder, "files": (file.path,), "size": file.size, **details}
         roles = {
-            role: name
+            "channel" if role == "side" else role: name
             for role, name in converter.roles.items()
             if role not in converter.late and not is_internal(name)
         }

@@ -197,7 +197,7 @@ def _as_text(value: Any, role: str) -> str | None:
         if _SURROGATE.search(value):
             raise BadRow("has bytes that are not valid text (see --encoding)", ENCODING_HINT)
         return value
-    if type(value) in (int, float) and (role in NUMBER_ROLES or role == "id"):
+    if type(value) in (int, float) and (role in NUMBER_ROLES or role in ("id", "recording")):
         return repr(value)
     if role == "ids" and isinstance(value, list):
         if all(type(item) in (int, float) for item in value):

@@ -33,6 +33,7 @@ ROLE_NAMES: dict[str, tuple[str, ...]] = {
     "width": ("width",),
     "height": ("height",),
 }
+RECORDING = "__recording__"  # the column in which a reader gives the role `recording`
 PATH_NAMES = ("path", "filename", "file_name")  # audio or image, by the values' extensions
 UNCLEAR_LENGTHS = ("n_frames", "num_frames", "length", "input_length")
 KNOWN_NAMES = frozenset(PATH_NAMES + UNCLEAR_LENGTHS).union(*ROLE_NAMES.values())
@@ -158,7 +159,7 @@ def _recognised_columns(
     roles: dict[str, list[str]] = {role: [] for role in ROLE_NAMES}
     for column in columns:
         if column not in taken and (role := _role_of(column, seen[column], by_role)):
-            roles[role].append(column)
+            roles.setdefault(role, []).append(column)
     return roles | {role: found for role, found in fixed.items() if found or not preferred[role]}
 
 
@@ -166,6 +167,8 @@ def _role_of(column: str, values: Sequence[Any], by_role: bool) -> str | None:
     name = plain_name(column).partition("#")[0]  # a repeated name is told apart as text#2
     if name in PATH_NAMES or name.endswith("_file_name"):
         return next(filter(None, map(media_kind, values)), None)
+    if column == RECORDING:
+        return "recording"
     if by_role and name in ROLE_NAMES:
         return name
     return next((role for role, names in ROLE_NAMES.items() if name in names), None)

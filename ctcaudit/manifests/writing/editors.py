@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ctcaudit.manifests.parsing.csv_chunks import Dialect, is_empty_row
+from ctcaudit.manifests.parsing.csv_header import shows_quoting
 from ctcaudit.manifests.parsing.json_text import json_items
 from ctcaudit.manifests.parsing.python_rows import BadRow, LineParser
 
@@ -81,8 +82,17 @@ def _replacements(line: str, old: str, new: str, escape: Callable[[str], str]) -
         yield f"{line} {escape(new)}"
 
 
-def edit_csv(dialect: Dialect, indices: Sequence[int], record: str, correction: Correction) -> str:
-    """Correct the cells at `indices` of a delimited record, quoting them only if needed."""
+def edit_csv(
+    dialect: Dialect,
+    indices: Sequence[int],
+    infers_quoting: bool,
+    record: str,
+    correction: Correction,
+) -> str:
+    """Correct the cells at `indices` of a delimited record, quoting them only if needed.
+
+    `infers_quoting` means that the next read will decide from the rows whether quotes are text.
+    """
     text, cells = correction.text, _cells(dialect, record)
     if len(cells) <= max(indices):
         raise Unwritable("its row cannot be read")
@@ -104,6 +114,12 @@ def edit_csv(dialect: Dialect, indices: Sequence[int], record: str, correction: 
         position += length + 1
     if is_empty_row(cells) or _cells(dialect, record) != cells:
         raise Unwritable("it would be read back differently, or as an empty row")
+    sample = f"{record}\nanother row".encode(errors="replace")
+    if infers_quoting and not dialect.quoted and shows_quoting(sample, dialect, len(cells)):
+        raise Unwritable(
+            "its quotes would be read back as CSV quoting. Say how the trainer reads quotes, with "
+            "--manifest-format tsv (as text) or csv"
+        )
     return record
 
 

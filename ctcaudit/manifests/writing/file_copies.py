@@ -42,6 +42,7 @@ class FileCopies(Storage):
     plain: Storage  # what is written without decisions
     media_suffixes: tuple[str, ...] = ()
     companions: tuple[Path, ...] = ()  # other files that a copy needs, which are linked too
+    is_searched: bool = False  # the dataset is every file below `folder`
 
     def without_corrections(self) -> Storage:
         """Return `plain`."""
@@ -57,6 +58,11 @@ class FileCopies(Storage):
         if len(real) == 2 and (real[0].is_relative_to(real[1]) or real[1].is_relative_to(real[0])):
             raise InputError(f"{targets[0]} is named for two outputs", "Give each its own name.")
         for target, folder in zip(targets, real, strict=True):
+            if self.is_searched and os.path.realpath(self.folder) in map(str, folder.parents):
+                raise InputError(
+                    f"{target} is inside {self.folder}, so it would become part of that dataset",
+                    "Name a folder outside it.",
+                )
             if not os.path.lexists(target):
                 check_destinations([target], [])
             elif not target.is_dir():
@@ -77,8 +83,8 @@ class FileCopies(Storage):
         for path in target.rglob("*"):
             if (name := path.relative_to(target)) in media:
                 original = media[name]
-                # Where links cannot be made, an earlier copy has copies of the media.
-                is_own = path.is_symlink() or (path.is_file() and not path.samefile(original))
+                # Windows may refuse links. Elsewhere, copies of the media are the user's backup.
+                is_own = path.is_symlink() or os.name == "nt"
                 if not (is_own and path.exists() and filecmp.cmp(path, original)):
                     yield path
             elif name not in texts and (path.is_symlink() or not path.is_dir()):

@@ -8,7 +8,8 @@ import pytest
 
 from ctcaudit import InputError, check
 from ctcaudit.manifests import open_manifests
-from tests.manifests.support import open_one, page, page_line, read, write
+from ctcaudit.report.findings import LeftOut
+from tests.manifests.support import ALTO, cut, jsonl, open_one, page, page_line, read, write
 from tests.media.clips import picture, write_wav
 
 
@@ -235,3 +236,83 @@ def test_each_image_of_a_paddleocr_row_must_exist(tmp_path):
     path = write(tmp_path / "m.txt", '["a.png","gone.png"]\tab\n')
     (finding,) = check(path, model="crnn-keep-ratio").findings
     assert (finding.code, "gone.png" in finding.message) == ("missing-media", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("README", "A tool\n\nIt reads audio, text, and images\n" + rows("More on part {n}")),
+        ("notes.md", "| id | text |\n|---|---|\n| 1 | a |\n"),
+        ("train.py", "import x\ndef f(id, text, path):\n    return g(id, text, path)\n"),
+        ("train.log", rows("12:00:0{n}|INFO|step {n}")),
+        ("out", rows("2024-01-01T12:00:0{n} INFO step {n}")),
+        ("out", rows("[{n}/100] loss is low")),
+        ("out", rows("epoch={n} loss=0.{n} lr=1e-3")),
+        ("steps", rows("{n}) do this")),
+        ("sums", rows("9f{n}c  part{n}.zip")),
+        ("spelling", "low l o w |\nwall w a l l |\n"),
+        ("lexicon.txt", rows("ma{n} m a{n}")),
+        ("boxes", "a 1 2 3 4 0\nb 5 6 7 8 0\n"),
+        ("lm", "\\data\\\nngram 1=8\n\\1-grams:\n" + rows("-{n}.5 word")),
+        ("utt2spk", rows("u{n} ann")),
+        ("wav.scp", rows("u{n} sox {n}.flac -t wav - |")),
+        ("song", rows("[00:0{n}.00]a line")),
+        ("a.ass", "[Script Info]\nFormat: Layer, Start, End, Text\nDialogue: 0,1,2,hi\n"),
+        ("talk.tsv", "start\tend\ttext\n0\t2400\thello\n"),
+    ],
+)
+def test_other_texts_do_not_pass_as_transcripts(tmp_path, name, content):
+    with pytest.raises(InputError, match=r"no known format|not a manifest"):
+        open_one(write(tmp_path / name, content))
+
+
+def test_a_librispeech_clip_that_no_chapter_lists_is_a_bad_row(tmp_path):
+    write(tmp_path / "1/2/1-2.trans.txt", "1-2-0 see me\n")
+    for name in "1/2/1-2-0.flac", "1/2/1-2-1.flac", "1/3/1-3-0.flac":
+        write(tmp_path / name, "")
+    unlisted = "has no transcript: no chapter lists it"
+    expected = [("1-2-0", None), ("1-2-1", unlisted), ("1-3-0", unlisted)]
+    assert read(tmp_path, "id", "problem") == expected
+
+
+def test_the_verdict_names_alto_pages_that_lie_among_page_files(tmp_path):
+    write(tmp_path / "page/1.xml", page(page_line("a", "x")))
+    write(tmp_path / "alto/1.xml", ALTO)
+    assert not any(isinstance(note, LeftOut) for note in open_one(tmp_path).notes)
+    write(tmp_path / "alto/2.xml", ALTO)
+    (note,) = (note for note in open_one(tmp_path).notes if isinstance(note, LeftOut))
+    assert "1 ALTO file" in note
+
+
+def test_the_segments_that_align_writes_keep_their_channel(tmp_path):
+    row = {"audio_filepath": "a.wav", "offset": 0, "duration": 1, "text": "a", "confidence": 1}
+    path = write(tmp_path / "m.jsonl", jsonl(row, row | {"channel": 1}, row | {"channel": "left"}))
+    assert read(path, "channel", "problem") == [(None, None), (1, None), (None, None)]
+    assert read(write(path, jsonl(*[row] * 1001, row | {"channel": 1})), "channel")[-1] == 1
+
+
+def test_a_lhotse_cut_names_its_recording(tmp_path):
+    plain = cut("u1", "a")
+    plain["recording"]["id"] = "rec"
+    for other in plain, plain | {"supervisions": plain["supervisions"] * 2}:
+        assert read(write(tmp_path / "c.jsonl", jsonl(plain, other)), "recording") == ["rec"] * 2
+
+
+def test_common_voice_saved_with_every_cell_quoted(tmp_path):
+    path = write(tmp_path / "m.tsv", '"client_id"\t"path"\t"sentence"\n"c"\t"a.mp3"\t"a ""b"""\n')
+    assert read(path, "audio", "text") == [("a.mp3", 'a "b"')]
+
+
+def test_spaces_after_an_iam_line_are_not_text(tmp_path):
+    path = write(tmp_path / "lines.txt", "z01-000u-00 ok 150 12 400 700 1600 90 see|me  \n")
+    assert read(path, "text") == ["see me"]
+
+
+def test_a_copy_of_a_cut_with_another_volume_is_no_duplicate(tmp_path):
+    paths = []
+    for number, factor in enumerate([0.5, 2, 2]):
+        copy = cut(f"u{number}", "a")
+        copy["recording"]["transforms"] = [{"name": "Volume", "kwargs": {"factor": factor}}]
+        paths.append(write(tmp_path / f"{number}.jsonl", jsonl(copy)))
+    findings = check(paths, model="wav2vec2", media="skip").findings
+    assert [(finding.code, finding.id) for finding in findings] == [("duplicate-input", "u2")]

@@ -51,7 +51,7 @@ def usual_cut(rng, stored):
     start, length = rng.choice([(0, duration), (0.125, 0.7), (0.001, duration)])
     part = {"start": start, "duration": length, "text": rng.choice(["", "é b"])}
     record = cut("a", "", start=rng.choice([0, 3.3]), duration=duration, supervisions=[part])
-    names = rng.choices(["Speed", "Tempo", "Volume"], k=rng.randrange(3))
+    names = rng.choices(["Speed", "Tempo", "Resample"], k=rng.randrange(3))
     record["recording"]["transforms"] = [{"name": n, "kwargs": {"factor": 1.1}} for n in names]
     features = {"duration": rng.choice([duration, 20]), "num_frames": 77, "sampling_rate": 22050}
     return record | ({"features": features | {"frame_shift": 0.0125}} if stored else {})

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import random
 import re
 from xml.etree import ElementTree
@@ -280,6 +281,31 @@ def test_a_folder_of_copies_replaces_only_an_earlier_copy(tmp_path):
     write(tmp_path / "other/s/1.wav", "another clip")
     before = files_in(tmp_path)
     for target in "out", "other", "in", "in/s", ".":
-        with pytest.raises(InputError, match=r"not part of a copy|holds an input"):
+        with pytest.raises(InputError, match=r"not part of a copy|holds an input|is inside"):
             correct(manifest, tmp_path / target, {})
     assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize(("text", "end"), [('"a ""b"""', "\n"), ('"yes, sir"', "\r\n")])
+def test_a_correction_that_would_pass_for_csv_quoting_needs_the_format(tmp_path, text, end):
+    path, copy = write(tmp_path / "m.tsv", f"id\ttext{end}u1\ta{end}u2\tb{end}"), tmp_path / "a.tsv"
+    with pytest.raises(InputError, match=r"m\.tsv:3: .*--manifest-format tsv"):
+        correct(open_one(path), copy, {1: text})
+    for format in "tsv", "csv":
+        correct(open_one(path, format=format), copy, {1: text})
+        assert read(copy, "text", format=format) == ["a", text]
+    correct(open_one(path), copy, {0: '"Yes"', 1: 'say "hi"'})
+    assert read(copy, "text") == ['"Yes"', 'say "hi"']
+
+
+def test_a_folder_of_copies_may_not_become_part_of_its_dataset(tmp_path):
+    manifest = open_one(save_dataset(tmp_path, "text-pairs"))
+    with pytest.raises(InputError, match="would become part of that dataset"):
+        correct(manifest, tmp_path / "fixed", {})
+
+
+@pytest.mark.skipif(os.name == "nt", reason="copies of the media stand for links there")
+def test_a_backup_is_not_taken_for_an_earlier_copy(tmp_path):
+    manifest = open_one(save_dataset(tmp_path / "in", "text-pairs"))
+    with pytest.raises(InputError, match="not part of a copy"):
+        correct(manifest, save_dataset(tmp_path / "backup", "text-pairs"), {})
