@@ -103,6 +103,7 @@ class Decisions:
         self.stale: list[Finding] = []
         self._files = {os.path.realpath(each) for part in parts for each in part.manifest.files}
         self._applied: dict[tuple[int, int, int], tuple[_Row, Decision]] = {}
+        self._new_texts = {each["correction"] for each in self.given if each.action == "correct"}
         self._index = index = _RowIndex(_candidates(parts, self.given))
         self._index_of = cache(partial(_index_of_file, parts[0], reading, self.given))
         for decision in self.given:
@@ -148,7 +149,7 @@ class Decisions:
             if decision.action == "correct" and not self._index.copies_of(corrected):
                 self._add_stale(decision, "several rows fitted it, and one of them is gone")
             return
-        if len(found) > 1 or (found and _needs_place(found[0], decision, named)):
+        if len(found) > 1 or (found and self._needs_place(found[0], decision, named)):
             found = [row for row in found if _is_at(row, decision, alone=len(labelled) == 1)]
         if len(found) != 1:
             if reason := self._why_stale(decision, named, labelled):
@@ -186,6 +187,22 @@ class Decisions:
             file = decision["file"]
             reviewed = self._index_of(file).copies_of(row._replace(file=file))
         return self._index.copies_of(row) < reviewed
+
+    def _needs_place(self, row: _Row, decision: Decision, named: list[_Row]) -> bool:
+        """Return whether the only row that fits must also be in the decision's file and line.
+
+        Otherwise a second run over the clean copy could drop or correct another sample.
+        """
+        if decision.action == "keep" or _is_from_training(decision):
+            return False
+        is_repeat = "duplicate-" in decision["codes"]
+        if decision["copies"] == "1" and row.text not in self._new_texts:  # it has no twin
+            is_same_file = os.path.realpath(decision["file"]) == os.path.realpath(row.file)
+            if is_same_file or (row.name and not is_repeat):
+                return False
+        others = (each.text for each in named if each is not row)
+        is_twin_corrected = decision.action == "correct" and decision["correction"] in others
+        return is_repeat or is_twin_corrected or not row.has_own_name
 
     def _why_stale(self, decision: Decision, named: list[_Row], labelled: list[_Row]) -> str:
         """Return why no single row fits, or "" if the decision has nothing left to do."""
@@ -320,21 +337,6 @@ def _letters(text: str) -> str:
     """Return the letters and digits of a text, without case or accents."""
     plain = unicodedata.normalize("NFKD", text.replace("<space>", "")).casefold()
     return "".join(filter(str.isalnum, plain))
-
-
-def _needs_place(row: _Row, decision: Decision, named: list[_Row]) -> bool:
-    """Return whether the only row that fits may be a twin of the one that was reviewed.
-
-    Without this, a second run over the clean copy would drop or correct the twin as well.
-    """
-    is_repeat = "duplicate-" in decision["codes"]
-    is_same_file = os.path.realpath(decision["file"]) == os.path.realpath(row.file)
-    if decision["copies"] == "1" and (is_same_file or (row.name and not is_repeat)):
-        return False  # it had no twin
-    is_shared = is_repeat or not row.has_own_name
-    if decision.action == "correct":
-        is_shared |= any(each.text == decision["correction"] for each in named if each is not row)
-    return is_shared and decision.action != "keep" and not _is_from_training(decision)
 
 
 def _is_at(row: _Row, decision: Decision, *, alone: bool) -> bool:

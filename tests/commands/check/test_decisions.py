@@ -147,6 +147,16 @@ def test_a_row_that_had_no_twin_is_found_without_its_line():
     assert clean("copy.csv", model="wav2vec2") == (["a.wav,ho,1,1"], [])
 
 
+def test_swapped_transcripts_are_not_swapped_back_in_a_second_run():
+    manifest("audio,text,offset,duration", "a.wav,hi,0,1", "a.wav,ho,1,1")
+    save(
+        decision("a.wav", "correct", "hi", "ho", file="m.csv", line=2, copies=1),
+        decision("a.wav", "correct", "ho", "hi", file="m.csv", line=3, copies=1),
+    )
+    expected = (["a.wav,ho,0,1", "a.wav,hi,1,1"], [])
+    assert clean(model="wav2vec2") == clean("clean.csv", "again.csv", model="wav2vec2") == expected
+
+
 def test_a_correction_does_not_reach_the_twin_of_its_row_in_a_second_run():
     manifest("id,text,frames", "a,yes,8", "a,yes,9")
     save(decision("a", "correct", "yes", "no", file="m.csv", line=2))
