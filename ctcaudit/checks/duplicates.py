@@ -1,6 +1,5 @@
 """Flag rows that have the same id or the same input as an earlier row."""
 
-import os
 from collections.abc import Iterator
 from functools import cache
 
@@ -9,20 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.checks.check import Check, Conclusion, SummaryEntry
-from ctcaudit.checks.repeats import RepeatFinder, hash_keys, scramble
-from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.media.stored import ByteRange, is_remote
+from ctcaudit.checks.repeats import RepeatFinder
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.report.spool import Spool
-from ctcaudit.sources.manifest.block import ManifestBlock, stated
-from ctcaudit.sources.manifest.paths import absolute_paths
-from ctcaudit.toolkits.inputs import MEDIA_FAULTS, MediaFiles
+from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.util.columns import one_array
 
-# With the path and the stretch of time, these columns say what a row's input is.
-_NUMBER_COLUMNS = ("channel", "loaded_duration", "crop_x", "crop_y", "crop_width", "crop_height")
-_TEXT_COLUMNS = ("transforms", "baseline", "polygon")
 _LEAK_HINT = "If the manifests are different splits, remove the sample from one of them."
 
 
@@ -62,7 +54,7 @@ class DuplicateIdCheck(Check[ManifestBlock]):
 class DuplicateInputCheck(Check[ManifestBlock]):
     """Flag rows whose input an earlier row has, with another label or in another manifest.
 
-    Inputs and labels are compared by 64-bit hashes, since storing them would be slow. Among 10
+    Inputs and labels are compared by their hashes, since storing them would be slow. Among 10
     million inputs, the chance that any two are wrongly taken for equal is about 3 in a million.
     """
 
@@ -74,8 +66,7 @@ class DuplicateInputCheck(Check[ManifestBlock]):
 
     def block(self, block: ManifestBlock) -> list[FlaggedRows]:
         """Record the hashes of each sample's input and label."""
-        if len(block) and (inputs := _hash_inputs(block)) is not None:
-            table = pa.table({"input": inputs, "label": hash_keys(one_array(block.label_texts))})
+        if len(block) and (table := block.hashes) is not None:
             self._finder.add(one_array(table["input"]))
             self._hashes.append(table)
             self._starts.append(self._samples)
@@ -90,7 +81,7 @@ class DuplicateInputCheck(Check[ManifestBlock]):
         repeats, firsts = self._finder.find(zip(self._starts, inputs, strict=True))
         if not len(repeats):
             return
-        labels = np.zeros(self._samples, np.uint64)
+        labels = np.zeros(self._samples, np.uint32)
         for start, table in zip(self._starts, self._hashes, strict=True):
             labels[start : start + len(table)] = table["label"]
         _, numbers = np.unique(np.array(self._manifests, str), return_inverse=True)
@@ -110,58 +101,6 @@ class DuplicateInputCheck(Check[ManifestBlock]):
                 yield _flag("duplicate-input", message, later[part], first[part], samples, hint)
         if count := int(np.count_nonzero(~is_leak & ~differs)):
             yield SummaryEntry("repeated_rows", count, f"{count:,}, with the same input and label")
-
-
-def _hash_inputs(block: ManifestBlock) -> np.ndarray | None:
-    """Return a hash of each sample's file and the part of it that is used, or 0 if not known."""
-    rows, files = block.rows, block.measured.files
-    kind = "audio" if block.is_speech else "image"
-    if files is not None:
-        hashes = hash_keys(pa.array(list(_identities(files)), pa.string()))[files.index]
-    elif block.media_folder and kind in rows.column_names:
-        base = os.path.realpath(block.media_folder)
-        hashes = hash_keys(absolute_paths(one_array(rows[kind]), base))
-    else:
-        return None
-    is_unknown = (hashes == 0) | block.unreadable
-    is_unknown |= stated(rows, "mixed_with") | stated(rows, "unbounded")
-    is_unknown |= stated(rows, "crop_width") & ~stated(rows, "crop_x") & ~stated(rows, "baseline")
-    if clips := block.measured.clips:
-        # A whole file is the same input, whatever duration is stated for it. If it was measured,
-        # it also equals a segment that covers all of it.
-        is_timed = ~np.isnan(clips.start) | (files.column("samples") >= 0 if files else False)
-        if is_timed.any():
-            for times in clips.start, clips.seconds(DEFAULT_SAMPLE_RATE):
-                _mix(hashes, is_timed, np.rint(1000 * np.fmax(times[is_timed], 0)).astype(np.int64))
-    for number, name in enumerate((*_NUMBER_COLUMNS, *_TEXT_COLUMNS), 1):
-        # A column that is absent must give the same hash as one that is null.
-        if (has := stated(rows, name)).any():
-            values = one_array(rows[name]).filter(has)
-            own = hash_keys(values) if name in _TEXT_COLUMNS else np.asarray(values, np.float64)
-            _mix(hashes, has, own.view(np.uint64) + np.uint64(number))
-    hashes[is_unknown] = 0
-    return hashes
-
-
-def _mix(hashes: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-    """Fold a 64-bit value into each of the hashes that the mask `rows` selects."""
-    hashes[rows] = scramble(scramble(hashes[rows]) ^ scramble(values))
-
-
-def _identities(files: MediaFiles) -> Iterator[str | None]:
-    """Yield what identifies each file: its content if it was decoded, or else its real place."""
-    real_folder = cache(os.path.realpath)
-    for source, found in zip(files.sources, files.found, strict=True):
-        if found.digest or source is None or found.code in MEDIA_FAULTS:
-            yield found.digest or None
-            continue
-        path = source.path if isinstance(source, ByteRange) else source
-        if not is_remote(path):
-            folder, name = os.path.split(path)
-            path = os.path.join(real_folder(folder), name)
-            path = (os.path.realpath(path) if os.path.islink(path) else path).replace(os.sep, "/")
-        member = f":{source.offset}:{source.size}" if isinstance(source, ByteRange) else ""
-        yield (path + member).encode(errors="backslashreplace").decode()
 
 
 def _flag(

@@ -4,18 +4,13 @@ Only a 64-bit hash of each key stays in memory, and sorting the hashes clears mo
 Only the keys whose hashes collide are then compared.
 """
 
-import hashlib
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ctcaudit.util.columns import bounds_of, bytes_of, numbers_of
-
-_LONGEST_PADDED = 256  # bytes. Longer keys are hashed one by one
-_MULTIPLIER = 0x9E3779B97F4A7C15
-_WEIGHTS = np.frombuffer(hashlib.shake_128().digest(_LONGEST_PADDED), np.uint64) | 1  # arbitrary
+from ctcaudit.sources.manifest.hashes import hash_keys
+from ctcaudit.util.columns import numbers_of
 
 
 class RepeatFinder:
@@ -54,30 +49,3 @@ class RepeatFinder:
         # Codes are handed out in order, so a key is new where the largest code so far goes up.
         is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
         return indices[~is_first], indices[is_first][codes[~is_first]]
-
-
-def hash_keys(keys: pa.Array) -> np.ndarray:
-    """Return a uint64 hash of each string, 0 for a null or empty one. Hashes pass through.
-
-    Arrow exposes no hash function, and Python's would take longer than the rest of `check`.
-    """
-    if pa.types.is_uint64(keys.type):
-        return numbers_of(keys, np.uint64)
-    keys = keys.fill_null("") if keys.null_count else keys
-    lengths = np.diff(bounds_of(keys))
-    if (is_long := lengths > _LONGEST_PADDED).any():
-        hashes = hash_keys(pc.if_else(is_long, "", keys))
-        long_keys = keys.filter(is_long).to_pylist()
-        hashes[is_long] = np.fromiter(map(hash, long_keys), np.int64).view(np.uint64)
-        return hashes
-    width = -(-int(lengths.max(initial=0)) // 8)
-    padded, _ = bytes_of(pc.ascii_rpad(keys, 8 * width, "\0"))
-    # Padding adds nothing to the weighted sum, so the block's width does not matter.
-    return np.vecdot(scramble(padded).reshape(len(keys), width), _WEIGHTS[:width])
-
-
-def scramble(values: np.ndarray) -> np.ndarray:
-    """Map 64-bit words one to one, so that similar ones differ in their low bits. 0 stays 0."""
-    words = values.view(np.uint64) * _MULTIPLIER
-    words ^= words >> 32
-    return words

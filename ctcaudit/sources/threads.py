@@ -44,7 +44,7 @@ def measure_blocks(
         )
         blocks = [measure_block(settings, rows, measurer)] if rows.num_rows else []
         for block in blocks:
-            _ = block.feasible  # cached here, off the one thread that runs the checks
+            _ = block.feasible, block.seconds, block.hashes  # cached off the thread of the checks
         advance(1 - sum(shares))
         return blocks
 

@@ -17,9 +17,11 @@ from ctcaudit.media.stored import ByteRange, StoredMedia
 from ctcaudit.report.findings import Media
 from ctcaudit.report.samples import SampleBlock
 from ctcaudit.sources.block import Block, Column, Places
+from ctcaudit.sources.manifest.hashes import hash_inputs, hash_keys
+from ctcaudit.sources.manifest.rows import decided, label_texts
 from ctcaudit.toolkits import Dropped, EstimatedFrames, Risk
 from ctcaudit.toolkits.inputs import Inputs, InputSize, sped_up
-from ctcaudit.util.columns import numbers_of, one_array
+from ctcaudit.util.columns import one_array
 
 LARGEST_KEPT_BYTES = 1 << 20  # of embedded media, which a listed finding holds in memory
 
@@ -98,24 +100,27 @@ class ManifestBlock(Block):
         rate = self.rule.sample_rate if self.rule else DEFAULT_SAMPLE_RATE
         return self.inputs.clips.seconds(rate) if self.inputs.clips else None
 
-    @cached_property
+    @property
     def fewest_frames(self) -> np.ndarray:
         """Return the fewest frames possible, given that stated durations are rounded."""
-        return self._frames_within_rounding(-1)
+        return self._frames_within_rounding(-1, slice(None))
 
     @cached_property
     def most_frames(self) -> np.ndarray:
-        """Return the most frames possible, given that stated durations are rounded."""
-        clips = self.inputs.clips
-        return self.frames if clips and clips.capped else self._frames_within_rounding(1)
+        """Return the most frames that rounded durations allow, for the labels that do not fit."""
+        frames, clips = self.frames.copy(), self.inputs.clips
+        if clips and not clips.capped:
+            rows = np.flatnonzero(~self.feasible)
+            frames[rows] = self._frames_within_rounding(1, rows)
+        return frames
 
-    def _frames_within_rounding(self, direction: int) -> np.ndarray:
-        rule, clips = self.audio_rule, self.inputs.clips
+    def _frames_within_rounding(self, direction: int, rows: np.ndarray | slice) -> np.ndarray:
+        rule, clips, frames = self.audio_rule, self.inputs.clips, self.frames[rows]
         if rule is None or clips is None or not clips.rounding.any():
-            return self.frames
-        margin = to_samples(clips.rounding, rule.sample_rate)
-        sizes = np.maximum(self._sizes[0] + direction * margin, 0)
-        return np.where(margin > 0, rule.frames(sped_up(sizes, self.speed)), self.frames)
+            return frames
+        margin = to_samples(clips.rounding[rows], rule.sample_rate)
+        sizes = np.maximum(self._sizes[0][rows] + direction * margin, 0)
+        return np.where(margin > 0, rule.frames(sped_up(sizes, self.speed)), frames)
 
     @cached_property
     def frames_from_features(self) -> np.ndarray | None:
@@ -130,6 +135,16 @@ class ManifestBlock(Block):
     def label_texts(self) -> Column:
         """Return each transcript, or each list of ids as text."""
         return label_texts(self.rows)
+
+    @cached_property
+    def hashes(self) -> pa.Table | None:
+        """Return a hash of each sample's input (0 if unknown) and label, or None without media."""
+        kind = "audio" if self.is_speech else "image"
+        if (inputs := hash_inputs(self.rows, self.measured, kind, self.media_folder)) is None:
+            return None
+        inputs[self.unreadable] = 0
+        labels = hash_keys(one_array(self.label_texts)) >> 32
+        return pa.table({"input": inputs, "label": labels.astype(np.uint32)})
 
     def samples(self, with_keys: bool = False) -> SampleBlock:
         """Return the columns that a report keeps, with each transcript as the dataset has it."""
@@ -211,35 +226,3 @@ class ManifestBlock(Block):
     def _sizes(self) -> tuple[np.ndarray, np.ndarray | None]:
         assert self.rule is not None
         return self.inputs.sizes(self.rule)
-
-
-def label_texts(rows: pa.Table) -> Column:
-    """Return each row's transcript, or its list of ids as text."""
-    if "text" in rows.column_names:
-        return rows["text"]
-    return pc.binary_join(rows["ids"].cast(pa.list_(pa.string())), " ")
-
-
-def stated(rows: pa.Table, name: str) -> np.ndarray:
-    """Return a mask of the rows that have a value in a column."""
-    if name not in rows.column_names or rows[name].null_count == rows.num_rows:
-        return np.zeros(rows.num_rows, bool)
-    return numbers_of(one_array(rows[name]).is_valid().cast(pa.uint8()), np.bool_).copy()
-
-
-def decided(rows: pa.Table, action: str) -> np.ndarray:
-    """Return a mask of the rows for which --decisions says keep, drop or correct."""
-    if "decision" not in rows.column_names:
-        return np.zeros(len(rows), bool)
-    return np.array(pc.equal(rows["decision"], action).fill_null(False))
-
-
-def row_places(file: str, rows: pa.Table) -> Places:
-    """Return the rows' places. A row without an id is named by the path of its media."""
-    names = [rows[name] for name in ("id", "audio", "image") if name in rows.column_names]
-    return Places(
-        file,
-        (pc.coalesce(*names) if names[0].null_count else names[0]) if names else None,
-        rows["line"],
-        rows["file"].fill_null(file) if "file" in rows.column_names else None,
-    )

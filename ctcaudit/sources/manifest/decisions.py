@@ -23,8 +23,8 @@ from ctcaudit.errors import InputError
 from ctcaudit.labels.plain import read_ids
 from ctcaudit.manifests import Manifest, ManifestOptions, Shard, open_manifests
 from ctcaudit.report.findings import Finding
-from ctcaudit.sources.manifest.block import label_texts, row_places
 from ctcaudit.sources.manifest.decisions_file import ACTIONS, Decision, read_decisions
+from ctcaudit.sources.manifest.rows import label_texts, row_places
 from ctcaudit.sources.manifest.settings import Part
 from ctcaudit.util.columns import one_array
 from ctcaudit.util.wording import URL, quoted, redact_urls

@@ -14,8 +14,9 @@ from ctcaudit.labels import Labeler, Labels
 from ctcaudit.media.measure import Measurer
 from ctcaudit.media.stored import UNKNOWN, ByteRange, Measurement, StoredMedia
 from ctcaudit.report.findings import Finding, FlaggedRows
-from ctcaudit.sources.manifest.block import ManifestBlock, decided, row_places, stated
+from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.risks import size_risks
+from ctcaudit.sources.manifest.rows import decided, row_places, stated
 from ctcaudit.sources.manifest.settings import ManifestSettings
 from ctcaudit.toolkits import FORMAT_RISKS, EstimatedFrames, Risk, Samples
 from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Clips, Inputs, MediaFiles, Pictures
