@@ -1,16 +1,19 @@
-"""Memory-map one array of a .npy, .npz or .safetensors file, without unpickling anything."""
+"""Open one array of a .npy, .npz or .safetensors file, without unpickling anything."""
 
+import io
 import json
 import math
 import os
 import shutil
 import tempfile
 import tokenize
+import weakref
 import zipfile
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +22,7 @@ from numpy.lib import format as npy
 from safetensors import SafetensorError, safe_open
 
 from ctcaudit.errors import InputError
+from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.util.changes import watch
 from ctcaudit.util.limits import MAX_UNPACKED_RATIO, MIN_UNPACKED_BYTES
 from ctcaudit.util.outputs import temporary_space
@@ -75,8 +79,8 @@ class ArrayFile:
             raise unreadable(str(self.path), error) from error
 
 
-def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> np.ndarray:
-    """Map an array read-only: the one that `source` names, the only one, or a usual name."""
+def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> StoredArray:
+    """Open an array: the one that `source` names, the only one, or a usual name."""
     path = source.path
     watch([path])
     try:
@@ -85,7 +89,7 @@ def open_array(source: ArrayFile, usual_names: Sequence[str] = ()) -> np.ndarray
         with open(path, "rb") as file:
             start = file.read(16)
             if start.startswith(npy.MAGIC_PREFIX):
-                return _open_npy(file, str(source))
+                return _open_npy(file, path, str(source))
             if start.startswith(_ZIP_MAGIC):
                 return _open_npz(file, source, usual_names)
             if _is_safetensors(start):
@@ -129,16 +133,25 @@ def _pickled(name: str, hint: str = _SAVE_AS_NPY) -> InputError:
     return InputError(f"{name} holds pickled objects, and loading those can run code", hint)
 
 
-def _open_npy(file: IO[bytes], name: str) -> np.ndarray:
-    """Map an open .npy file. `np.load` can map only a path, and ignores trailing bytes."""
+@lru_cache(maxsize=4096)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parse a .npy header. That is slow, and many files of a folder have the same one."""
+    file = io.BytesIO(header)
+    old = npy.read_magic(file) == (1, 0)
+    return npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+
+
+def _open_npy(file: IO[bytes], kept_as: Path | IO[bytes], name: str) -> StoredArray:
+    """Check a .npy file's header and size. `np.load` would ignore trailing bytes."""
     end = file.seek(0, os.SEEK_END)
     file.seek(0)
+    start = file.read(npy.MAGIC_LEN)
+    length = file.read(2 if start.endswith(b"\1\0") else 4)
+    header = start + length + file.read(min(int.from_bytes(length, "little"), 1 << 16))
     try:
-        old = npy.read_magic(file) == (1, 0)
-        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        shape, fortran_order, dtype = _parse_header(header)
     except (ValueError, SyntaxError, TypeError, RecursionError, tokenize.TokenError) as error:
         raise InputError(f"{name} has a damaged or truncated .npy header", _SAVE_AGAIN) from error
-    shape, fortran_order, dtype = header
     if dtype.hasobject:
         hint = "Arrays of unequal length end up like this. Pad them, and give the lengths."
         raise _pickled(name, hint)
@@ -155,7 +168,7 @@ def _open_npy(file: IO[bytes], name: str) -> np.ndarray:
             f"{name} has {size - needed:,} bytes after its array of shape {shape}",
             "If several arrays were saved into it, give each its own file, or use np.savez.",
         )
-    return np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran_order else "C")
+    return StoredArray(name, kept_as, file.tell(), shape, dtype, "F" if fortran_order else "C")
 
 
 def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> str:
@@ -174,7 +187,7 @@ def _choose(names: list[str], source: ArrayFile, usual_names: Sequence[str]) -> 
     raise InputError(f"{source.path} holds {listing}{missing}", f"Name one, as in {example}")
 
 
-def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
+def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> StoredArray:
     try:
         archive = zipfile.ZipFile(file)
         if any(name.endswith(".pkl") for name in archive.namelist()):
@@ -189,21 +202,22 @@ def _open_npz(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) ->
                 "If that is right, save it without compression.",
             )
         # Unpacking to a file checks the CRC and keeps the array out of memory.
-        with (
-            archive.open(member) as packed,
-            temporary_space(f"unpack {name}"),
-            tempfile.TemporaryFile() as unpacked,
-        ):
+        with archive.open(member) as packed, temporary_space(f"unpack {name}"):
+            unpacked = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(unpacked, unpacked.raw.close)
             shutil.copyfileobj(packed, unpacked, 1 << 20)
-            return _open_npy(unpacked, name)
+            unpacked.flush()
+        return _open_npy(unpacked, unpacked, name)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise InputError(
             f"{source.path} is a damaged or truncated .npz file: {error}", _SAVE_AGAIN
         ) from error
 
 
-def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]) -> np.ndarray:
-    """Map one tensor. The library only validates the file, since it would copy the tensor."""
+def _open_safetensors(
+    file: IO[bytes], source: ArrayFile, usual_names: Sequence[str]
+) -> StoredArray:
+    """Open one tensor. The library only validates the file, since it would copy the tensor."""
     try:
         names = safe_open(source.path, "numpy").keys()
     except SafetensorError as error:
@@ -217,4 +231,4 @@ def _open_safetensors(file: IO[bytes], source: ArrayFile, usual_names: Sequence[
     if kind not in _SAFETENSORS_TYPES:
         raise InputError(f"{name} has type {kind}, which is not supported", "Save it as float32.")
     start = file.tell() + tensor["data_offsets"][0]
-    return np.memmap(file, _SAFETENSORS_TYPES[kind], "r", start, tuple(tensor["shape"]))
+    return StoredArray(name, source.path, start, tuple(tensor["shape"]), _SAFETENSORS_TYPES[kind])

@@ -52,6 +52,9 @@ def _whole_number(field: str) -> int:
 
 def parse_label_lines(lines: list[str], name: str) -> Targets:
     """Parse one label per line. A line that is not a list of ids gives its sample a `bad-row`."""
+    if all(map(_PLAIN_LINE.fullmatch, lines)):  # the usual case, which NumPy parses far sooner
+        lengths = np.array([line.count(" ") + 1 for line in lines], np.int64)
+        return Targets(np.fromstring(" ".join(lines), np.int64, sep=" "), offsets_of(lengths))
     rows: list[list[int]] = []
     faults = {}
     for n, line in enumerate(lines):
@@ -96,7 +99,7 @@ def read_lengths(
         lines = {f"{flag} {text}": text}
     elif source.holds_arrays():
         source = source if source.member else companion(source, usual_names) or source
-        array = np.array(open_array(source, usual_names))
+        array = open_array(source, usual_names).read()
         if (source.member or source.path.stem).lower().endswith("paddings"):
             return _unpadded_lengths(array, str(source))
         if sum(axis != 1 for axis in array.shape) > 1:

@@ -45,7 +45,7 @@ def read_labels(
             options.label_lengths, "--label-lengths", names, options.encoding
         )
     if source.holds_arrays():
-        array = np.array(open_array(source, id_text.LABEL_NAMES))
+        array = open_array(source, id_text.LABEL_NAMES).read()
         form = "padded ids" if array.ndim == 2 else "concatenated ids"
         targets = packing.from_array(array, lengths, options.pad, str(source))
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
@@ -123,4 +123,4 @@ def _saved_ids(labels: ArrayFile, samples: int) -> list[str] | None:
         ids = open_array(source)
     except InputError:  # for example pickled; the samples are then named by index
         return None
-    return ids.tolist() if ids.dtype.kind == "U" and ids.shape == (samples,) else None
+    return ids.read().tolist() if ids.dtype.kind == "U" and ids.shape == (samples,) else None

@@ -28,6 +28,7 @@ from ctcaudit.sources.arrays.score_files import (
     score_files,
     type_name,
 )
+from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.sources.batch import batch_block, batch_scores
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.util.wording import counted
@@ -161,11 +162,11 @@ def _read(
     return SavedBatch(scores, options.input, labels, places, labeler, validated, settings, notes)
 
 
-def _holds_one_sample(array: np.ndarray, options: ArrayOptions) -> bool:
+def _holds_one_sample(array: StoredArray, options: ArrayOptions) -> bool:
     if options.label_lengths is not None or options.layout == "flat":
         return False
     batch_axes = [options.layout.index("N")] if options.layout not in (None, "TV") else [0, 1]
-    return array.ndim == 2 or any(array.shape[axis] == 1 for axis in batch_axes)
+    return len(array.shape) == 2 or any(array.shape[axis] == 1 for axis in batch_axes)
 
 
 def _with_saved_lengths(
@@ -195,7 +196,7 @@ def _blank(options: ArrayOptions, labeler: Labeler, classes: int) -> tuple[int, 
     return labeler.blank, labeler.blank_source
 
 
-def _arrange(array: np.ndarray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
+def _arrange(array: StoredArray, options: ArrayOptions, labels: LabelFile) -> ScoreFiles:
     samples = len(labels.targets)
     try:
         return ScoreArray(array, choose_layout(array.shape, samples, options.layout), samples)

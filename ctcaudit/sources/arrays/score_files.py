@@ -1,10 +1,10 @@
 """Read the scores of a batch from an array or a folder of arrays, and write their gradient."""
 
-import mmap
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from ctcaudit.ctc.layouts import Layout, batch_major
 from ctcaudit.errors import InputError
 from ctcaudit.report.findings import Finding
 from ctcaudit.sources.arrays.files import STORED_BFLOAT16, ArrayFile, open_array
-from ctcaudit.util.changes import require_unchanged
+from ctcaudit.sources.arrays.stored import StoredArray
 from ctcaudit.util.outputs import atomic_path
 from ctcaudit.util.wording import counted, quoted
 
@@ -26,18 +26,18 @@ def type_name(dtype: np.dtype) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
-def open_scores(source: ArrayFile) -> np.ndarray:
-    """Map an array of scores. Raise InputError if its type or shape rules that out."""
+def open_scores(source: ArrayFile) -> StoredArray:
+    """Open an array of scores. Raise InputError if its type or shape rules that out."""
     array = open_array(source, _USUAL_NAMES)
     if array.dtype == STORED_BFLOAT16:
-        array = array.view(BFLOAT16)
+        array = replace(array, dtype=BFLOAT16)
     elif array.dtype.kind != "f" or array.dtype.itemsize > 8:
         raise InputError(
             f"{source} holds {array.dtype} values, but scores are float16, bfloat16, float32 or "
             "float64",
             "Give the scores first and the labels second.",
         )
-    if array.ndim not in (2, 3):
+    if len(array.shape) not in (2, 3):
         raise InputError(
             f"{source} has shape {array.shape}, but scores have 2 or 3 axes",
             "Give frames by classes for one sample, with a third axis for a batch.",
@@ -46,30 +46,30 @@ def open_scores(source: ArrayFile) -> np.ndarray:
 
 
 class ScoreArray:
-    """The scores of N samples in one memory-mapped array.
+    """The scores of N samples in one array.
 
     shape:    as stored, which is also the gradient's.
     capacity: (N,) the frames that each sample has room for.
     absent:   the finding of each sample that has no scores, which only a folder can have.
     """
 
-    def __init__(self, array: np.ndarray, layout: Layout, samples: int) -> None:
+    def __init__(self, array: StoredArray, layout: Layout, samples: int) -> None:
         self.shape, self.layout, self.dtype = array.shape, layout, array.dtype
-        self._scores = batch_major(array, layout, samples)
-        self._map: object = array
-        while isinstance(self._map, np.ndarray):
-            self._map = self._map.base
-        _, frames, self.classes = self._scores.shape
-        self.capacity = np.full(samples, frames)
+        self._axes: Layout = layout
+        if len(array.shape) == 2:
+            # Flat rows are time-major, which in Fortran order is the same as (N, T, V).
+            self._axes = "TNV" if array.order == "C" else "NTV"
+            sizes = {"T": array.shape[0] // samples, "N": samples, "V": array.shape[1]}
+            array = replace(array, shape=tuple(sizes[axis] for axis in self._axes))
+        self._array = array
+        self.classes = array.shape[self._axes.index("V")]
+        self.capacity = np.full(samples, array.shape[self._axes.index("T")])
         self.absent: dict[int, Finding] = {}
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """Return a copy of samples `start` to `stop`, with all their frames."""
-        require_unchanged()  # reading a mapped file that has shrunk kills the process
-        part = np.array(self._scores[start:stop])
-        if isinstance(self._map, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)  # or the whole file would become resident
-        return part
+        """Return samples `start` to `stop` as (n, T, V), with all their frames."""
+        part = self._array.read_part(self._axes.index("N"), start, stop)
+        return batch_major(part, self._axes, stop - start)
 
 
 def score_files(folder: Path) -> dict[str, str]:
@@ -92,35 +92,34 @@ class ScoreFolder:
         files = score_files(folder)
         self.unused = len(files.keys() - set(ids))
         self.absent: dict[int, Finding] = {}
-        shapes: dict[int, tuple[int, ...]] = {}
-        types = set()
+        arrays: dict[int, StoredArray] = {}
         for n, id in enumerate(ids):
             if (path := files.get(id)) is None:
                 message = f"{folder} has no {id}.npy"
                 self.absent[n] = Finding("missing-media", message, "Save it, or remove this line.")
                 continue
             try:
-                array = _open_sample(path)
-                shapes[n] = array.shape
-                types.add(array.dtype.newbyteorder("="))
+                arrays[n] = _open_sample(path)
             except InputError as error:
                 self.absent[n] = Finding("unreadable-media", error.message, error.hint or "")
-        if not shapes:
+        if not arrays:
             raise InputError(
                 f"no label has usable scores: {self.absent[0].message}",
                 f"Start each label line with the name of its file, less .npy; {quoted(ids[0])} "
                 "was taken for the first.",
             )
-        self.classes = Counter(classes for _, classes in shapes.values()).most_common(1)[0][0]
+        self.classes = Counter(each.shape[-1] for each in arrays.values()).most_common(1)[0][0]
         self.capacity = np.zeros(len(ids), np.int64)
-        self._paths: dict[int, str] = {}
-        for n, (frames, classes) in shapes.items():
+        self._arrays: dict[int, StoredArray] = {}
+        for n, array in arrays.items():
+            frames, classes = array.shape[-2:]
             if classes == self.classes:
-                self.capacity[n], self._paths[n] = frames, files[ids[n]]
+                self.capacity[n], self._arrays[n] = frames, array
             else:
                 has = counted(classes, "class", "classes")
-                message = f"{files[ids[n]]} has {has}, and the others {self.classes:,}"
+                message = f"{array.name} has {has}, and the others {self.classes:,}"
                 self.absent[n] = Finding("unreadable-media", message, "Save each as (T, V).")
+        types = {each.dtype.newbyteorder("=") for each in arrays.values()}
         if len(types) > 1:
             names = " and ".join(sorted(map(type_name, types)))
             raise InputError(f"{folder} mixes {names} scores", "Save them all in one type.")
@@ -131,8 +130,8 @@ class ScoreFolder:
         """Return samples `start` to `stop`, padded with zeros."""
         scores = np.zeros((stop - start, self.capacity[start:stop].max(), self.classes), self.dtype)
         for n in range(start, stop):
-            if path := self._paths.get(n):
-                scores[n - start, : self.capacity[n]] = _open_sample(path)
+            if array := self._arrays.get(n):
+                scores[n - start, : self.capacity[n]] = array.read()
         return scores
 
 
@@ -172,8 +171,8 @@ def _allocate(path: Path, header_bytes: int) -> None:
             file.write(bytes(min(1 << 20, size - start)))
 
 
-def _open_sample(path: str) -> np.ndarray:
+def _open_sample(path: str) -> StoredArray:
     array = open_scores(ArrayFile(Path(path)))
-    if array.ndim == 3 and len(array) != 1:
+    if len(array.shape) == 3 and array.shape[0] != 1:
         raise InputError(f"{path} has shape {array.shape}", "Save one (T, V) array per file.")
-    return array[0] if array.ndim == 3 else array
+    return array

@@ -41,7 +41,7 @@ def test_damaged_arrays(tmp_path, kind, rounds=600):
             )
         path.write_bytes(data)
         try:
-            array = np.array(open_array(ArrayFile(path)))
+            array = open_array(ArrayFile(path)).read()
         except InputError as error:
             refused += 1
             assert str(path) in error.message

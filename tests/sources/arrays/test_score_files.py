@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ctcaudit.ctc.layouts import batch_major
+from ctcaudit.errors import InputError
 from ctcaudit.sources.arrays.files import ArrayFile, open_array
 from ctcaudit.sources.arrays.score_files import ScoreArray, ScoreFolder
 
@@ -33,3 +34,11 @@ def test_a_truncated_file_in_a_folder_affects_only_its_sample(tmp_path):
     folder = ScoreFolder(tmp_path, list("0123"))
     assert "truncated" in folder.absent[2].message
     np.testing.assert_array_equal(folder.read(0, 4)[[0, 1, 3]], arrays[[0, 1, 3]])
+
+
+def test_a_file_that_shrinks_after_it_was_opened_is_an_input_error(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((4, 5000, 3), np.float32))
+    scores = ScoreArray(open_array(ArrayFile(tmp_path / "x.npy")), "NTV", 4)
+    os.truncate(tmp_path / "x.npy", 200)
+    with pytest.raises(InputError, match="truncated"):
+        scores.read(2, 4)
