@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -118,6 +119,8 @@ class Aligner:
 
         Some models open or close with a separator that labels lack. It counts as a blank there, so
         that the first or last word is not stretched over it.
+
+        A label whose loss is infinite has no path, even if skipping would find one.
         """
         from ctcaudit.ctc.cpu.backend import CpuBackend  # loads numba
 
@@ -129,11 +132,22 @@ class Aligner:
         with np.errstate(all="ignore"):  # scores that are not normalised may be anything
             logs = np.log(scores, dtype=np.float64) if kind == "probs" else scores
             tops = log_probs_along(best, scores, kind)
+            search = partial(
+                CpuBackend(1, notice).search,
+                blank=self._blank,
+                kind="log-probs" if kind == "probs" else kind,
+            )
+            largest = float(np.finfo(scores.dtype).max)  # a loss above it is inf in training
+            if may_skip and logs.min(initial=0) < -largest / (2 * len(scores) + 1):
+                if (exact := search(logs, label)) is None:
+                    return None
+                path = with_blanks(label, self._blank)[exact[0]]
+                if log_probs_along(path, scores, kind).sum() < -largest:
+                    return None
             speech = tops[best != self._blank]
             prices = self._prices(ids, text, offsets, speech) if may_skip else None
             forgiving = forgiving_ends(logs, self._blank, separator_of(self._labeler))
-            search_kind: ScoreKind = "log-probs" if kind == "probs" else kind
-            found = CpuBackend(1, notice).search(forgiving, ids, self._blank, search_kind, prices)
+            found = search(forgiving, ids, skipping=prices)
             if found is None:
                 return None
             states, skipped = found[0].astype(np.int32), found[1]

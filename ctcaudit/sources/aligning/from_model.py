@@ -10,6 +10,7 @@ import numpy as np
 
 from ctcaudit.ctc.counting import min_frames
 from ctcaudit.ctc.devices import Notice
+from ctcaudit.errors import InputError
 from ctcaudit.frame_rules import FrameRule
 from ctcaudit.inference.agreement import Reading, read_greedily
 from ctcaudit.inference.alignment import Aligner
@@ -89,6 +90,8 @@ class AlignedDataset:
 
     def blocks(self, progress: Progress) -> Iterator[ManifestBlock]:
         """Align each block, write its words, and yield it."""
+        if self._words.write_segment:
+            self._require_own_files(progress)
         with closing(self._opened.results(self._aligner, progress)) as blocks:
             for block, results in blocks:
                 frames, faults = block.frames.copy(), []
@@ -108,6 +111,19 @@ class AlignedDataset:
                 flagged = [*block.faults, *group_by_code(faults)]
                 yield replace(block, frames=frames, faults=flagged, readings=readings)
         self.summary = dict(self._opened.dataset.summary)
+
+    def _require_own_files(self, progress: Progress) -> None:
+        """Raise InputError, before the model runs, if a segment could not name its audio."""
+        with closing(self._opened.dataset.blocks(progress)) as blocks:
+            for block in blocks:
+                if not all(
+                    isinstance(block.stored_media(n), str | None) for n in range(len(block))
+                ):
+                    raise InputError(
+                        f"{block.places.file}: --write-segments must name each recording's file, "
+                        "but this audio is stored inside the dataset or an archive",
+                        "Extract the audio files first.",
+                    )
 
 
 def _given_dataset(options: AlignOptions) -> tuple[list[Any], list[Path]]:

@@ -7,7 +7,6 @@ from itertools import groupby
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ctcaudit.errors import InputError
 from ctcaudit.inference.alignment import Aligner, FramePath, Gap, PlacedWord
 from ctcaudit.inference.label_quality import FrameScale
 from ctcaudit.inference.segments import Segment, cut_segments
@@ -76,15 +75,16 @@ class WordWriter:
     def _add_recording(self, sample: AlignedSample, block: ManifestBlock, row: int) -> None:
         """Add the recording, offset and channel of a sample that is only part of its file.
 
-        A recording is named by its file's stem, as in NIST's and Kaldi's files. The path is used
-        instead if it is the sample's id, or if an earlier file has the same stem.
+        A recording is named by its id, or else by its file's stem, as in NIST's files. The path is
+        used instead if it is the sample's id, or if an earlier file has the same stem.
         """
         if segment := block.segment(row):
             name = str(block.cell("audio", row) or sample["id"])
             stem = PurePath(name).stem
             if name != sample["id"] and self._paths_by_stem.setdefault(stem, name) == name:
                 name = stem
-            sample["recording"], sample["offset_seconds"] = name, segment[0]
+            sample["recording"] = str(block.cell("recording", row) or name)
+            sample["offset_seconds"] = segment[0]
         if isinstance(channel := block.cell("channel", row), int):
             sample["channel"] = channel
 
@@ -94,12 +94,7 @@ class WordWriter:
         """Write those of a sample's segments that have enough frames for their labels."""
         assert self.write_segment
         path, channel = block.stored_media(row), block.cell("channel", row)
-        if not isinstance(path, str):
-            raise InputError(
-                f"{block.places.file}: --write-segments must name each recording's file, but "
-                "this audio is stored inside the dataset or an archive",
-                "Extract the audio files first.",
-            )
+        assert isinstance(path, str)
         offset = (block.segment(row) or (0.0,))[0]
         labels = block.labeler.encode([segment.text for segment in segments])
         self.seconds += scale.size

@@ -76,6 +76,30 @@ def test_samples_with_no_alignment_keep_their_line_and_get_their_cause(work):
     assert re.findall(r"error\[(\S+)\]", result.stderr) == ["too-few-frames", "nan-scores"]
 
 
+@pytest.mark.parametrize("kind", ["logits", "probs", "finfo.min"])
+def test_a_label_of_probability_zero_is_an_error_though_its_word_could_be_skipped(work, kind):
+    scores = np.load(work / "logits.npy").astype(np.float32)
+    g = toy.TOKENS.index("g")
+    scores[:2, :, g] = np.finfo(np.float32).min if kind == "finfo.min" else -np.inf
+    if kind == "probs":
+        scores = np.exp(scores) / np.exp(scores).sum(axis=2, keepdims=True)
+    np.save(work / "logits.npy", scores)
+    result = run_cli("align", *SAVED, *["--input", "probs"] * (kind == "probs"), cwd=work)
+    assert [sample["words"] is None for sample in samples_of(result)] == [True, False, False]
+    assert re.findall(r"error\[(\S+)\]", result.stderr) == ["zero-probability"]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("label", ["age", "", "faded cafe"])
+def test_one_broken_score_is_found_wherever_the_path_goes(work, value, label):
+    save(work, labels=[label, *TEXTS[1:]])
+    scores = np.load(work / "logits.npy")
+    scores[0, -1, toy.TOKENS.index("b")] = value
+    np.save(work / "logits.npy", scores)
+    result = run_cli("align", *SAVED, cwd=work)
+    assert re.findall(r"error\[(\S+)\]", result.stderr) == ["nan-scores"]
+
+
 def test_pieces_make_words_and_bare_ids_stand_alone(work):
     (work / "vocab.json").write_text(json.dumps({"<blk>": 0, "▁un": 1, "do": 2, "▁it": 3}))
     (work / "texts.txt").write_text("1 2 3")

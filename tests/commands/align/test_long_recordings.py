@@ -4,6 +4,8 @@ import json
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 
@@ -234,3 +236,28 @@ def test_segments_never_replace_the_transcript(work):
         "align", "talk.wav", "talk.txt", *HEAR, "--write-segments", "talk.txt", cwd=work
     )
     assert (result.code, (work / "talk.txt").read_text()) == (2, "bad egg")
+
+
+def test_ctm_names_a_kaldi_recording_by_its_id(work):
+    soundfile.write(work / "talk.wav", toy.wave("bad egg"), 16000, "FLOAT")
+    (work / "data").mkdir()
+    files = {
+        "wav.scp": f"rec7 {work / 'talk.wav'}",
+        "segments": "u rec7 0.12 0.22",
+        "text": "u egg",
+    }
+    for name, line in files.items():
+        (work / "data" / name).write_text(line + "\n")
+    result = run_cli("align", "data", *HEAR, "--format", "ctm", cwd=work)
+    assert result.stdout.split()[:3] == ["rec7", "1", "0.130"]
+
+
+def test_segments_of_embedded_audio_are_refused_before_the_model_runs(work):
+    soundfile.write(work / "talk.wav", toy.wave("bad egg"), 16000, "FLOAT")
+    audio = {"bytes": (work / "talk.wav").read_bytes(), "path": None}
+    pq.write_table(pa.table({"audio": [audio], "text": ["bad egg"]}), work / "m.parquet")
+    (work / "never.py").write_text("def run(wave):\n    open('ran', 'w').close()\n")
+    flags = "--model", "never:run", *HEAR[2:], "--write-segments", "s.jsonl"
+    result = run_cli("align", "m.parquet", *flags, cwd=work)
+    assert (result.code, "Extract the audio" in result.stderr) == (2, True)
+    assert not (work / "ran").exists() and not (work / "s.jsonl").exists()
