@@ -36,6 +36,7 @@ class _Row(NamedTuple):
 
 def explain_row(dataset: Dataset, wanted: str, progress: Progress) -> Explanation:
     """Explain the row with the wanted id or index. No other row's media is read."""
+    dataset.look_for_media()
     dataset.require_frames()
     (settings, cells, index), notes = _find(dataset, wanted, progress)
     block = measure_block(settings, cells, Measurer(settings.decode, 1, settings.cache))

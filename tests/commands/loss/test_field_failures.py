@@ -1,4 +1,4 @@
-"""The first five failures of docs/troubleshooting.md."""
+"""Failures that users of CTC losses commonly meet."""
 
 import numpy as np
 import pytest
