@@ -1,14 +1,15 @@
 """Detect labels that a model contradicts throughout a dataset, rather than in a few samples."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from ctcaudit.checks.check import Check, Conclusion
-from ctcaudit.inference.agreement import Diagnosis, Pair, diagnose, differs
+from ctcaudit.checks.check import Check, Conclusion, Note
+from ctcaudit.inference.agreement import CONFIDENT, Diagnosis, Pair, diagnose, differs, shifted_run
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, separator_of
-from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.findings import Finding, FlaggedRows, LeftOut
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.util.wording import counted, quoted
@@ -16,20 +17,26 @@ from ctcaudit.util.wording import counted, quoted
 KEPT_SAMPLES = 4000  # for the tests of causes
 KEPT_TOKENS = 200  # of each
 _AGREEING_SHARE = 0.1  # of the labels, which shows that the model can read the dataset
+_FEWEST_UNREAD = 3  # samples, for the model rather than their inputs to be at fault
 
 
 class LabelMismatchCheck(Check[Block]):
     """Report `labels-mismatch` if a model's confident readings contradict most labels.
 
-    It reads `Block.readings`.
+    It reads `Block.readings`. A run of shifted rows is reported even if it is the smaller part.
 
     needs_cause:   report only a mismatch whose cause a test shows. This is for training, where a
                    model may be confidently wrong for a while.
     needs_reading: report `not-checked` if most readings are too poor to agree or to contradict.
+    has_suspects:  another check names each wrong label, so such a run gets only a note.
     """
 
-    def __init__(self, needs_cause: bool = False, needs_reading: bool = False) -> None:
+    def __init__(
+        self, needs_cause: bool = False, needs_reading: bool = False, has_suspects: bool = False
+    ) -> None:
         self._needs_cause, self._needs_reading = needs_cause, needs_reading
+        self._has_suspects = has_suspects
+        self._run: Finding | None = None  # the first run of shifted rows
         self._written = self._read = 0  # the tokens of the differing labels and their readings
         self._kept: list[tuple[Pair, Places, int]] = []
         self._is_full = False
@@ -68,22 +75,36 @@ class LabelMismatchCheck(Check[Block]):
     def is_model_at_fault(self) -> bool:
         """Whether labels differ because of the model or its vocabulary, so none is to blame."""
         if self.diagnosis is None:
-            return self._most_differ and self.compared >= FEWEST_SAMPLES
+            if self.compared < FEWEST_SAMPLES:
+                return self._reads_none and self.compared >= _FEWEST_UNREAD
+            return self._most_differ
         if self.diagnosis.cause == "unknown":
             return len(self.differing) > (1 - _AGREEING_SHARE) * self.compared
         return self.diagnosis.cause in ("shifted-ids", "letter-case")
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
-        """Yield `labels-mismatch`, `not-checked` or nothing."""
+        """Yield `labels-mismatch`, `not-checked`, or notes where the evidence is too little."""
+        reads = "next to nothing" if 2 * self._read < self._written else "no better than chance"
+        problem = (
+            f"the model reads {reads} in {len(self.differing):,} of "
+            f"{counted(self.compared, 'sample')} ({counted(self._read, 'token')}, for "
+            f"{self._written:,} in their labels), so it cannot tell whether the labels are right"
+        )
         if self.diagnosis:
-            yield self._mismatch(self.diagnosis)
+            yield self._counted(self._mismatch(self.diagnosis))
+        elif not self.is_model_at_fault and (run := self._run or self._shifted_run()):
+            yield (
+                Note(run.hint[0].lower() + run.hint[1:-1])
+                if self._has_suspects
+                else self._counted(run)
+            )
+        elif self._needs_reading and self.compared < FEWEST_SAMPLES:
+            if self._reads_none:
+                yield from (Note(problem), Note(LeftOut("the labels could not be confirmed")))
         elif self._needs_reading and self.is_model_at_fault:
-            reads = "next to nothing" if 2 * self._read < self._written else "no better than chance"
             yield Finding(
                 "not-checked",
-                f"the model reads {reads} in {len(self.differing):,} of {self.compared:,} samples "
-                f"({counted(self._read, 'token')}, for {self._written:,} in their labels), so it "
-                "cannot tell whether the labels are right",
+                problem,
                 "Use a model that is trained on such inputs, and check its preprocessing and "
                 "--blank. To accept the gap, give --ignore not-checked.",
                 details={"count": len(self.differing)},
@@ -94,20 +115,36 @@ class LabelMismatchCheck(Check[Block]):
     def _most_differ(self) -> bool:
         return 2 * len(self.differing) > self.compared
 
+    @property
+    def _reads_none(self) -> bool:
+        """Whether every label differs, from readings that are next to empty or unconfident."""
+        if not 0 < len(self.differing) == self.compared:
+            return False
+        confidence = np.mean([pair.reading.confidence for pair, _, _ in self._kept])
+        return 2 * self._read < self._written or bool(confidence < CONFIDENT)
+
+    def _shifted_run(self) -> Finding | None:
+        """Return the finding for a run of shifted rows among the kept samples, if there is one."""
+        found = None if self._needs_cause else shifted_run([pair for pair, _, _ in self._kept])
+        return found and self._mismatch(found)
+
     def _mismatch(self, found: Diagnosis) -> Finding:
-        """Return the finding, which points at the first sample that shows the mismatch."""
-        first = found.first
+        """Return a finding at the first sample that shows the mismatch. `_counted` completes it."""
+        first, example = found.first, ""
         file, line = next(places.of(row) for pair, places, row in self._kept if pair is first)
-        message = (
-            f"the model contradicts {len(self.differing):,} of {counted(self.compared, 'label')}"
-        )
         if first.texts:
             text, decoded = map(quoted, first.texts)
-            message += f": in sample {first.position:,} it reads {decoded}, and the label is {text}"
-        details = {"count": len(self.differing), "cause": found.cause}
+            example = f": in sample {first.position:,} it reads {decoded}, and the label is {text}"
+        details = {"cause": found.cause}
         return Finding(
-            "labels-mismatch", message, _hint(found), file=file, line=line, details=details
+            "labels-mismatch", example, _hint(found), file=file, line=line, details=details
         )
+
+    def _counted(self, mismatch: Finding) -> Finding:
+        """Add the number of differing labels, which is known only after the last block."""
+        count, labels = len(self.differing), counted(self.compared, "label")
+        message = f"the model contradicts {count:,} of {labels}{mismatch.message}"
+        return replace(mismatch, message=message, details={"count": count, **mismatch.details})
 
     def _keep(self, pair: Pair, block: Block, row: int) -> None:
         """Keep the first run of samples in which most labels differ, with its beginning."""
@@ -121,6 +158,7 @@ class LabelMismatchCheck(Check[Block]):
         if len(self._kept) == KEPT_SAMPLES:
             self._is_full = 2 * sum(each.differs for each, _, _ in self._kept) > KEPT_SAMPLES
             if not self._is_full:
+                self._run = self._run or self._shifted_run()
                 del self._kept[: KEPT_SAMPLES // 2]
 
 
@@ -141,7 +179,7 @@ def _hint(found: Diagnosis) -> str:
         case Diagnosis("shifted-ids", _, shift):
             return (
                 f"The labels fit if 1 is {'added to' if shift > 0 else 'subtracted from'} each id. "
-                "Check whether the vocabulary counts the blank, and --blank."
+                "Check whether the vocabulary counts the blank, and which id is the blank."
             )
         case Diagnosis("letter-case", Pair(texts=(_, decoded))):
             step = "upper" if decoded.isupper() else "lower" if decoded.islower() else None

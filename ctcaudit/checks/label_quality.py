@@ -54,7 +54,7 @@ class LabelQualityCheck(Check[Block]):
             raise InputError(f"--span-threshold is {span:g}", "Give a number above 0.")
         self._threshold = threshold
         self._span = span or (math.inf if threshold else None)
-        self._mismatch = LabelMismatchCheck(needs_reading=True)
+        self._mismatch = LabelMismatchCheck(needs_reading=True, has_suspects=True)
         self._in_pixels: set[bool] = set()  # empty for saved scores, whose input is not known
         self._measures: list[np.ndarray] = []
         self._evidences: list[np.ndarray] = []  # rows of a sample's index and a span's evidence

@@ -19,10 +19,11 @@ _DIFFERENT, _SAME = 0.5, 0.4
 # A label that is better than chance saves this share, and this many, of the reversed label's edits.
 _SAVED_SHARE, _SAVED_EDITS = 0.2, 3
 
-_CONFIDENT = 0.6  # the mean probability of the decoded tokens
+CONFIDENT = 0.6  # the mean probability of the decoded tokens
 _CONFLICTING = 0.25  # substitutions per token of the shorter sequence
 _EXPLAINED_SHARE = 0.6  # of the differing samples, for a cause to be named
 _FEWEST_TOKENS, _FEWEST_WITHOUT_CAUSE = 8, 20
+SHORTEST_RUN = 10  # of shifted rows, where most other labels are right
 
 # These bound the time.
 _CONFIDENCE_TOKENS = 8  # of one decoding
@@ -106,23 +107,39 @@ def differs(label: list[int], decoding: list[int]) -> bool:
     return not is_better and 2 * backwards >= forwards
 
 
+def are_evidence(readings: Sequence[Reading]) -> bool:
+    """Return whether readings are those of a trained model, and enough to contradict labels."""
+    if sum(len(reading.ids) for reading in readings) < _FEWEST_TOKENS:
+        return False
+    confidence, peakiness = np.mean([reading[1:] for reading in readings], axis=0)
+    return bool(confidence >= CONFIDENT and peakiness >= 1)
+
+
+def shifted_run(pairs: Sequence[Pair]) -> Diagnosis | None:
+    """Test whether the longest run of mostly differing `pairs` has the labels of nearby rows."""
+    totals = np.cumsum([0, *(1 if pair.differs else -1 for pair in pairs)])
+    stop = int((totals - np.minimum.accumulate(totals)).argmax())
+    start = int(totals[: stop + 1].argmin())
+    if totals[stop] - totals[start] < SHORTEST_RUN:
+        return None
+    found = diagnose(pairs[max(start - SHORTEST_RUN, 0) : stop + SHORTEST_RUN])
+    return found if found and found.cause == "shifted-rows" else None
+
+
 def diagnose(pairs: Sequence[Pair], coverage: float = 1.0) -> Diagnosis | None:
     """Find why the differing `pairs` differ. Return None if the model's readings are no evidence.
 
     `pairs` are consecutive samples, which make up the share `coverage` of the dataset.
     """
     differing = [pair for pair in pairs if pair.differs]
-    if not differing:
-        return None
-    sizes = np.array([(len(pair.label), len(pair.reading.ids)) for pair in differing])
-    confidence, peakiness = np.mean([pair.reading[1:] for pair in differing], axis=0)
-    if not (confidence >= _CONFIDENT and peakiness >= 1 and sizes[:, 1].sum() >= _FEWEST_TOKENS):
+    if not are_evidence([pair.reading for pair in differing]):
         return None
     tested = differing[:: len(differing) // _TESTED_SAMPLES + 1]
     if found := _respelled(tested) or _misplaced(tested, pairs, coverage):
         return found
     # A decoding that only lacks a part of its label, or has more, does not contradict it.
     distance = sum(edits(pair.label, pair.reading.ids.tolist()) for pair in differing)
+    sizes = np.array([(len(pair.label), len(pair.reading.ids)) for pair in differing])
     shorter, longer = np.sort(sizes, axis=1).sum(axis=0)
     conflicts = distance - (longer - shorter) > _CONFLICTING * shorter
     written, read = sizes.sum(axis=0)

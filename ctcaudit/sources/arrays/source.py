@@ -23,7 +23,7 @@ from ctcaudit.ctc.layouts import LengthMismatch
 from ctcaudit.ctc.reference import ReferenceBackend, is_small
 from ctcaudit.ctc.survey import RowSurvey
 from ctcaudit.errors import InputError
-from ctcaudit.inference.agreement import Pair, Reading, diagnose, differs, read_greedily
+from ctcaudit.inference.agreement import SHORTEST_RUN, Reading, are_evidence, differs, read_greedily
 from ctcaudit.inference.control_losses import ControlLosses, compute_control_losses
 from ctcaudit.inference.label_quality import (
     Fitter,
@@ -41,7 +41,7 @@ from ctcaudit.util.progress import Progress
 
 PART_BYTES = 64 << 20  # of scores at a time; a larger sample is a part of its own
 _LEAST_PART = 8  # samples, if they fit in four times that, so that threads have work
-PROBED_SAMPLES = 50  # of a batch of over 20 times as many, before all are decoded
+PROBED_SAMPLES = 100  # at most; the others are decoded only if a mismatch seems possible
 
 
 class SavedScores:
@@ -75,8 +75,8 @@ class SavedScores:
         losses, survey = np.empty(len(weights)), RowSurvey(len(weights), saved.kind)
         fits: list[LabelFit | None] = []
         controls: list[ControlLosses] = []
-        readings: list[Reading | None] = []
-        decodes = self._ranks or _may_mismatch(saved)
+        readings: dict[int, Reading | None] = {}
+        stride = 1 if self._ranks else -(-len(losses) // PROBED_SAMPLES)
         fitter, gradient = None, Gradient(weights, options.zero_infinity) if options.grad else None
         output = gradient_file(Path(options.grad), saved.scores) if options.grad else nullcontext()
         with output as write_gradient:
@@ -87,7 +87,7 @@ class SavedScores:
                     batch, gradient and gradient.part(start, stop)
                 )
                 survey.add(batch, start)
-                readings += _readings(batch) if decodes else []
+                readings |= _readings(batch, start, stride)
                 if start == 0 and not (self._ranks or survey.unnormalized.any()):
                     controls = compute_control_losses(
                         batch, lambda each: backend.compute(each).losses
@@ -103,6 +103,13 @@ class SavedScores:
                     write_gradient(start, cells)
         losses = np.where(survey.unnormalized, losses, np.maximum(losses, 0))  # below 0 by rounding
         trusted = ~validated.invalid & ~np.isnan(losses)
+        if stride > 1 and _may_mismatch(saved, losses, readings):
+            for start, batch in saved_parts(saved):
+                progress.update("decoding", start, len(losses))
+                readings |= _readings(batch, start)
+        decoded = (
+            [readings[n] for n in range(len(losses))] if len(readings) == len(losses) else None
+        )
         fits = [fit if trusted[n] else None for n, fit in enumerate(fits)]
         ranking: dict[str, Any] = {}
         if fitter:
@@ -111,7 +118,7 @@ class SavedScores:
             ranking = {"fits": fits, "separator": fitter.separator, "reversed": backwards}
         zeroed = options.zero_infinity
         block = saved.block(
-            losses, readings, survey=survey, control_losses=controls, zeroed=zeroed, **ranking
+            losses, decoded, survey=survey, control_losses=controls, zeroed=zeroed, **ranking
         )
         self._describe(saved, block, backend, weights)
         return block
@@ -157,24 +164,36 @@ def backends_for(
     return backend, cpu_backend(threads, notice)
 
 
-def _readings(batch: Batch) -> list[Reading | None]:
-    return [
-        read_greedily(rows[:frames], batch.blank, batch.kind == "probs")
-        for rows, frames in zip(batch.scores, batch.frames, strict=True)
-    ]
+def _readings(batch: Batch, start: int, stride: int = 1) -> dict[int, Reading | None]:
+    """Decode those samples of the part at `start` whose index is a multiple of `stride`."""
+    are_probs = batch.kind == "probs"
+    return {
+        start + n: read_greedily(batch.scores[n, : batch.frames[n]], batch.blank, are_probs)
+        for n in range(-start % stride, len(batch), stride)
+    }
 
 
-def _may_mismatch(saved: SavedBatch) -> bool:
-    """Return False if a probe rules out `labels-mismatch`, which saves decoding every sample."""
-    validated, pairs = saved.validated, []
-    if len(validated.frames) <= 20 * PROBED_SAMPLES:
-        return True
-    for n in np.linspace(0, len(validated.frames) - 1, PROBED_SAMPLES, dtype=int).tolist():
+def _may_mismatch(saved: SavedBatch, losses: np.ndarray, spread: dict[int, Reading | None]) -> bool:
+    """Return False if two probes rule out `labels-mismatch`, which saves decoding every sample.
+
+    One is `spread` over the batch. The other is the run of samples with the highest losses.
+    """
+    validated, run = saved.validated, {}
+    per_token = np.nan_to_num(losses / np.maximum(validated.targets.lengths, 1), posinf=0)
+    ranks = per_token.argsort().argsort()  # so that one huge loss does not make a run
+    start = int(np.convolve(ranks, np.ones(SHORTEST_RUN), "valid").argmax())
+    for n in range(start, start + SHORTEST_RUN):
         scores = widen(saved.scores.read(n, n + 1), np.float32)
-        if reading := _readings(validated.batch(scores, saved.kind, n))[0]:
-            label = validated.targets.label(n).tolist()
-            pairs.append(Pair(n, label, reading, differs(label, reading.ids.tolist())))
-    return 4 * sum(pair.differs for pair in pairs) > len(pairs) and bool(diagnose(pairs))
+        run |= _readings(validated.batch(scores, saved.kind, n), n)
+    for probe in spread, run:
+        differing = [
+            reading
+            for n, reading in probe.items()
+            if reading and differs(validated.targets.label(n).tolist(), reading.ids.tolist())
+        ]
+        if 4 * len(differing) > len(probe) and are_evidence(differing):
+            return True
+    return False
 
 
 def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:

@@ -1,5 +1,7 @@
 """labels-mismatch, with its causes, and the batches that must not get it."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -62,9 +64,51 @@ def test_the_other_causes(loss, rng):
 def test_a_weak_model_and_a_minority_of_wrong_labels_are_no_mismatch(loss, rng):
     right = random_labels(rng, 30)
     assert codes(loss(reading(rng, right, error_rate=0.5), right, *LAYOUT)) == []
-    assert codes(loss(reading(rng, right), right[:18] + right[:12], *LAYOUT)) == []
+    assert codes(loss(reading(rng, right), right[:18] + right[11::-1], *LAYOUT)) == []
     assert codes(loss(reading(rng, [label[:3] for label in right]), right, *LAYOUT)) == []
     assert codes(loss(reading(rng, right), [label[:3] for label in right], *LAYOUT)) == []
+
+
+@pytest.mark.parametrize(
+    ("count", "first", "stop"), [(50, 35, 50), (50, 10, 25), (1500, 1480, 1500), (1500, 433, 445)]
+)
+def test_a_short_run_of_shifted_rows_is_found(loss, rng, monkeypatch, count, first, stop):
+    monkeypatch.setattr(label_mismatch, "KEPT_SAMPLES", 200)
+    right = random_labels(rng, count)
+    written = right[:first] + right[first - 1 : stop - 1] + right[stop:]
+    scores = reading(rng, right, error_rate=0.03)
+    found = finding(loss(scores, written, *LAYOUT), "labels-mismatch")
+    assert (found["cause"], found["line"]) == ("shifted-rows", first + 1)
+    if count == 50:  # ranking names each of them, and adds only the cause
+        ranked = loss(scores, written, *LAYOUT, "--rank")
+        assert {code for _, code in codes(ranked)} == {"suspect-label"}
+        assert f"from sample {first} on, the right label is 1 row further down" in ranked.stdout
+
+
+def test_the_letter_case_is_found_in_a_large_batch_though_its_letters_are_dropped(
+    loss, rng, tmp_path
+):
+    letters = "-abcdefghijklmnopqrs"
+    (tmp_path / "v.json").write_text(
+        json.dumps({"<pad>": 0} | {c: letters.index(c) for c in letters[1:]})
+    )
+    right = random_labels(rng, 1200)
+    text = "".join("".join(letters[id] for id in label).upper() + "\n" for label in right)
+    result = loss(reading(rng, right), text, *LAYOUT, "--vocab", "v.json", "--unknown", "drop")
+    assert finding(result, "labels-mismatch")["cause"] == "letter-case"
+
+
+@pytest.mark.parametrize("blank_lead", [0, 9])
+def test_a_few_samples_that_the_model_cannot_read_are_neither_passed_nor_blamed(
+    loss, rng, blank_lead
+):
+    labels, scores = random_labels(rng, 5), rng.normal(0, 0.01, (5, 32, 20))
+    scores[:, :, 0] += blank_lead
+    report = loss(scores, labels, *LAYOUT, "--rank", as_json=False).stdout
+    assert "suspect-label" not in report
+    assert "the labels could not be confirmed" in report.splitlines()[-1]
+    report = loss(reading(rng, labels), labels, *LAYOUT, "--rank", as_json=False).stdout
+    assert "confirmed" not in report
 
 
 def test_random_scores_are_never_a_mismatch(rng):
