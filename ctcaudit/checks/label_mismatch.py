@@ -7,7 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion, Note
-from ctcaudit.inference.agreement import CONFIDENT, Diagnosis, Pair, diagnose, differs, shifted_run
+from ctcaudit.inference.agreement import (
+    CONFIDENT,
+    Diagnosis,
+    Pair,
+    diagnose,
+    differs,
+    misread_share,
+    shifted_run,
+)
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, separator_of
 from ctcaudit.report.findings import Finding, FlaggedRows, LeftOut
 from ctcaudit.report.samples import SampleStore
@@ -17,6 +25,8 @@ from ctcaudit.util.wording import counted, quoted
 KEPT_SAMPLES = 4000  # for the tests of causes
 KEPT_TOKENS = 200  # of each
 _AGREEING_SHARE = 0.1  # of the labels, which shows that the model can read the dataset
+# A model that misreads this share of the tokens may well take one short word for another.
+_WEAK_SHARE, SHORT_LABEL_TOKENS = 0.15, 6
 _FEWEST_UNREAD = 3  # samples, for the model rather than their inputs to be at fault
 
 
@@ -40,7 +50,7 @@ class LabelMismatchCheck(Check[Block]):
         self._written = self._read = 0  # the tokens of the differing labels and their readings
         self._kept: list[tuple[Pair, Places, int]] = []
         self._is_full = False
-        self._samples = self.compared = 0
+        self._samples = self._short = self.compared = 0
         self.differing: list[int] = []  # the indices of the samples whose label differs
 
     def block(self, block: Block) -> list[FlaggedRows]:
@@ -54,6 +64,7 @@ class LabelMismatchCheck(Check[Block]):
                 reading = reading._replace(ids=reading.ids[:-1])
             pair = Pair(self._samples + row, label, reading, differs(label, reading.ids.tolist()))
             self.compared += 1
+            self._short += len(label) <= SHORT_LABEL_TOKENS
             if pair.differs:
                 self.differing.append(pair.position)
                 self._written += len(label)
@@ -69,7 +80,22 @@ class LabelMismatchCheck(Check[Block]):
         if not self._most_differ:
             return None
         found = diagnose([pair for pair, _, _ in self._kept], len(self._kept) / self.compared)
-        return None if found and self._needs_cause and found.cause == "unknown" else found
+        if found and found.cause == "unknown" and (self._needs_cause or self._are_too_short):
+            return None
+        return found
+
+    @cached_property
+    def fails_short_labels(self) -> bool:
+        """Whether the model is too weak for its reading to count against a short label."""
+        agreeing, differing = self.compared - len(self.differing), len(self.differing)
+        return (
+            min(agreeing, differing) >= max(_AGREEING_SHARE * self.compared, _FEWEST_UNREAD)
+            and misread_share([pair for pair, _, _ in self._kept]) > _WEAK_SHARE
+        )
+
+    @property
+    def _are_too_short(self) -> bool:
+        return 2 * self._short > self.compared and self.fails_short_labels
 
     @property
     def is_model_at_fault(self) -> bool:
@@ -77,7 +103,7 @@ class LabelMismatchCheck(Check[Block]):
         if self.diagnosis is None:
             if self.compared < FEWEST_SAMPLES:
                 return self._reads_none and self.compared >= _FEWEST_UNREAD
-            return self._most_differ
+            return self._most_differ or self._are_too_short
         if self.diagnosis.cause == "unknown":
             return len(self.differing) > (1 - _AGREEING_SHARE) * self.compared
         return self.diagnosis.cause in ("shifted-ids", "letter-case")

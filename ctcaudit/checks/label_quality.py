@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.checks.check import Check, Conclusion, Note, SummaryEntry
-from ctcaudit.checks.label_mismatch import LabelMismatchCheck
+from ctcaudit.checks.label_mismatch import SHORT_LABEL_TOKENS, LabelMismatchCheck
 from ctcaudit.errors import InputError
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, span_entries, word_breaks
 from ctcaudit.inference.thresholds import (
@@ -120,6 +120,10 @@ class LabelQualityCheck(Check[Block]):
         elif not self._span:
             span = yield from self._estimate_span(measures, usual)
         excess = np.maximum(measures["misfit"] / limits, measures["strongest"] / span)
+        if not (self._threshold or self._span) and self._mismatch.fails_short_labels:
+            excess[is_short := measures["tokens"] <= SHORT_LABEL_TOKENS] = 0
+            if is_short.any() and not self._mismatch.is_model_at_fault:
+                yield Note(LeftOut(f"{counted(is_short.sum(), 'short label')} could not be judged"))
         media = {index: found for _, index, found in self._worst_media}
         for (start, block), kept in zip(samples.blocks(), filter(len, self._kept), strict=True):
             suspects = start + np.flatnonzero(excess[start : start + len(block)] > 1)

@@ -107,6 +107,16 @@ def differs(label: list[int], decoding: list[int]) -> bool:
     return not is_better and 2 * backwards >= forwards
 
 
+def misread_share(pairs: Sequence[Pair]) -> float:
+    """Return the edits per token between the agreeing labels and their readings.
+
+    This measures the model, since the labels that are wholly wrong take no part.
+    """
+    agreeing = [(pair.label, pair.reading.ids.tolist()) for pair in pairs if not pair.differs]
+    errors = sum(min(edits(label, read), edits(label[::-1], read)) for label, read in agreeing)
+    return errors / max(sum(len(label) for label, _ in agreeing), 1)
+
+
 def are_evidence(readings: Sequence[Reading]) -> bool:
     """Return whether readings are those of a trained model, and enough to contradict labels."""
     if sum(len(reading.ids) for reading in readings) < _FEWEST_TOKENS:

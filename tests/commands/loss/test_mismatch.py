@@ -120,3 +120,16 @@ def test_random_scores_are_never_a_mismatch(rng):
             read = read_greedily(rng.normal(0, scale, (frames, classes)), 0)
             pairs.append(Pair(n, label, read, differs(label, read.ids.tolist())))
         assert diagnose(pairs) is None, (classes, frames, scale, len(pairs))
+
+
+@pytest.mark.parametrize("failing", [20, 36])
+def test_a_weak_model_blames_no_one_word_label(loss, rng, failing):
+    right = rng.integers(1, 19, (60, 4)).tolist()
+    others = rng.integers(1, 19, (failing, 4)).tolist()
+    misspelt = [[19, *label[1:]] for label in right[failing:]]
+    result = loss(reading(rng, others + misspelt), right, *LAYOUT, "--rank")
+    assert codes(result) == [(None, "not-checked")]
+    assert codes(loss(reading(rng, others + misspelt), right, *LAYOUT)) == []
+    # A model that reads the rest well is believed.
+    result = loss(reading(rng, others + right[failing:]), right, *LAYOUT, "--rank")
+    assert {n for n, code in codes(result) if code == "suspect-label"} == set(range(failing))

@@ -304,7 +304,11 @@ def test_the_real_model_finds_the_swap_and_padding_changes_nothing(tmp_path):
     for ours, theirs in zip(report["samples"], alone["samples"], strict=True):
         assert ours == pytest.approx(theirs, abs=1e-2)
     codes = [(finding["id"], finding["code"]) for finding in report["findings"]]
-    assert codes == [("utt07", "too-few-frames"), ("utt14", "suspect-label")]
+    assert codes == [
+        ("utt07", "too-few-frames"),
+        ("utt14", "suspect-label"),
+        ("yes", "duplicate-input"),
+    ]
     assert report["samples"][0]["misfit"] == report["samples"][0]["cer"] == 0
     assert "the model decodes 'NOBODY ANSWERED THE BELL'" in padded.stdout
 
