@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from ctcaudit.api import align, check, ctc_loss, ctc_loss_and_grad
     from ctcaudit.ctc.alignment import Alignment
     from ctcaudit.ctc.counting import min_frames
-    from ctcaudit.monitor.watching import watch
     from ctcaudit.report.findings import Finding
     from ctcaudit.report.report import Report
+    from ctcaudit.watching import watch
 
 __all__ = [
     "Alignment",
@@ -44,7 +44,7 @@ _HOMES = {
     "ctc_loss": "api",
     "ctc_loss_and_grad": "api",
     "min_frames": "ctc.counting",
-    "watch": "monitor.watching",
+    "watch": "watching",
 }
 
 

@@ -23,10 +23,10 @@ LAYERS = [
     {"pipeline"},
     {"monitor"},
     {"commands", "torch"},
-    {"api", "cli"},
+    {"api", "cli", "watching"},
 ]
 MAY_IMPORT = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}
-ENTRANCES = {"ctcaudit", "ctcaudit.__main__"}
+ENTRANCES = {"ctcaudit", "ctcaudit.__main__", "ctcaudit.torch"}
 
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

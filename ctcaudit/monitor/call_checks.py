@@ -35,9 +35,11 @@ class CallChecks:
     unnormalized: the first finding of scores that do not sum to 1 but gave a positive loss. Some
                   users intend that, so it is an error only if they sum to 1 over another axis.
     mismatches:   the `labels-mismatch` that holds now for each output layer, by its classes.
+                  It is never a warning, so it is looked for only if the monitor `has_report`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_report: bool) -> None:
+        self._has_report = has_report
         self.unnormalized: Finding | None = None
         self.mismatches: dict[int, list[Conclusion]] = {}
         self._recent: dict[int, list[Block]] = {}
@@ -50,7 +52,7 @@ class CallChecks:
         if call.scores is None:
             faults = group_by_code(_findings_from_losses(call, losses))
             block = replace(block, faults=[*block.faults, *faults])
-        if call.score_sample and not call.is_deferred:
+        if self._has_report and call.score_sample and not call.is_deferred:
             self._compare_readings(call, block)
         found: dict[tuple[int, str], Finding] = {}
         for group in check_block(block, self._checks):

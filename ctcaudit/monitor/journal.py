@@ -15,10 +15,10 @@ _LEAST_BYTES_REWRITTEN = 8 << 20
 
 
 class Journal:
-    """A file of pickled tallies in `folder`, which only this user may be able to write to."""
+    """A file of pickled tallies whose path begins with `stem`, in a folder private to the user."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / f"{uuid.uuid4().hex}{_SUFFIX}"
+    def __init__(self, stem: str) -> None:
+        self._path = Path(f"{stem}-{uuid.uuid4().hex}{_SUFFIX}")
         self._file: BinaryIO | None = None
         self._room = 0  # the bytes that may be appended before the file is rewritten
 

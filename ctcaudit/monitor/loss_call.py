@@ -176,4 +176,5 @@ def call_site(stack: Iterable[tuple[FrameType, int]] | None = None) -> Site:
 def _is_user_file(file: str) -> bool:
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    return not (is_installed or file.startswith(("<", ours, sysconfig.get_path("stdlib"))))
+    of_python = (sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
+    return not (is_installed or file.startswith(("<", ours, *of_python)))

@@ -59,7 +59,7 @@ class Monitor:
                silent, and its calls count nowhere else.
     tracker:   identifies the samples of a call among the batches that data loaders have yielded.
     rank:      whether to keep a history of how each label fits the model's output.
-    fast_loss: whether ctcaudit's kernels compute torch's CTC losses.
+    fast_loss: if given, computes torch's CTC losses from the scores and their `LossArguments`.
     ids:       the user's names for the samples of the next call.
     """
 
@@ -69,13 +69,13 @@ class Monitor:
     tracker: SampleTracker | None = None
     journal: Journal | None = None
     rank: bool = False
-    fast_loss: bool = False
+    fast_loss: Callable[[Any, Any], Any] | None = None
     ids: Any = None
     tally: RunTally = field(default_factory=RunTally)
 
     def __post_init__(self) -> None:
         self.calls, self._next_sampling = 0, 1
-        self._key, self._checks = uuid.uuid4().hex, CallChecks()
+        self._key, self._checks = uuid.uuid4().hex, CallChecks(self.mode != "drop-in")
         self._warned: set[tuple[str, str]] = set()
         self._postponed_calls, self._catch_up_time = 0, 0.0
         self._attribution = Attribution()

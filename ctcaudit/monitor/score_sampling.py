@@ -13,6 +13,7 @@ from ctcaudit.inference.agreement import Reading, read_greedily
 from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses, compute_control_losses
 
 _MOST_CELLS = 1 << 20  # unless one sample has more
+_MOST_LATTICE_CELLS = 1 << 18  # likewise; torch takes about 8 ms for them, for each control
 
 
 class ScoreSample:
@@ -44,9 +45,10 @@ class ScoreSample:
         self, validated: ValidatedBatch, compute_losses: Callable[[Batch], np.ndarray]
     ) -> list[ControlLosses]:
         """Return the first samples' losses under their own labels and under wrong ones."""
-        return compute_control_losses(
-            validated.batch(widened(self._few), self._kind), compute_losses
-        )
+        batch = validated.batch(widened(self._few), self._kind)
+        cells = np.cumsum(batch.frames * (batch.label_lengths + 1))
+        few = max(int(np.searchsorted(cells, _MOST_LATTICE_CELLS)), 1)
+        return compute_control_losses(batch.part(0, few), compute_losses)
 
     def readings(self, validated: ValidatedBatch) -> list[Reading | None]:
         """Return the greedy decoding of each of the first samples, and None for the others."""

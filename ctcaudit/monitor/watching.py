@@ -1,40 +1,16 @@
-"""`watch`, which monitors a framework's own CTC loss, and the counts of the whole process."""
+"""`Watch`, which gives the frameworks' loss calls to a monitor, and the counts of the process."""
 
-import os
 import sys
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from ctcaudit.monitor.adapters import ADAPTERS
-from ctcaudit.monitor.loss_call import OnInfinite
-from ctcaudit.monitor.monitor import Monitor, catch_up, check_on_infinite, flush, lock, monitors
-from ctcaudit.monitor.naming.tracker import SampleTracker
+from ctcaudit.monitor.monitor import Monitor, catch_up, flush, lock, monitors
 from ctcaudit.monitor.reporting import training_report
 from ctcaudit.options.groups import GateOptions
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
-
-
-def watch(
-    *,
-    on_infinite: OnInfinite = "warn",
-    dump_dir: str | os.PathLike[str] | None = None,
-    rank: bool = False,
-    fast_loss: bool = False,
-) -> "Watch":
-    """Check every CTC loss of the imported frameworks, until `stop()` or the end of a `with`.
-
-    on_infinite: as for `ctcaudit.torch.ctc_loss`, and so is `dump_dir`.
-    rank:        rank the labels by how badly they fit the model's output over the epochs.
-    fast_loss:   compute torch's CTC losses with ctcaudit's kernels.
-
-    Samples are named by their index in the dataset, if they come from a DataLoader whose iteration
-    starts meanwhile. `report()` sums up the findings.
-    """
-    check_on_infinite(on_infinite)
-    tracker = monitors[-1].tracker or SampleTracker()
-    return Watch(Monitor("watch", on_infinite, dump_dir, tracker, rank=rank, fast_loss=fast_loss))
 
 
 class Watch:

@@ -1,6 +1,6 @@
 """Random input pipelines that make it hard to tell which item a row of the loss is.
 
-`python -m tests.monitor.awkward_pipelines ROWS` counts the right and wrong names in that many rows.
+`python -m tests.monitor.awkward_pipelines ROWS [FIRST_SEED]` counts the right and wrong names.
 """
 
 import random
@@ -127,9 +127,9 @@ def outcomes(seed, **fixed):
     return found
 
 
-def survey(rows):
-    """Count the outcomes of the pipelines with the seeds 0, 1, ..., until `rows` is reached."""
-    total, seeds = Counter(), count()
+def survey(rows, first_seed=0):
+    """Count the outcomes of the pipelines with consecutive seeds, until `rows` is reached."""
+    total, seeds = Counter(), count(first_seed)
     while total.total() < rows:
         total += (found := outcomes(seed := next(seeds)))
         if found["wrong index"] or found["wrong candidates"]:
@@ -138,4 +138,4 @@ def survey(rows):
 
 
 if __name__ == "__main__":
-    print(dict(survey(int(sys.argv[1]))))
+    print(dict(survey(*map(int, sys.argv[1:]))))

@@ -17,7 +17,7 @@ DATASET = DatasetName("Lines", 50)
 def test_journals_keep_each_sample_at_its_worst_and_stay_small(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "_LEAST_BYTES_REWRITTEN", 4000)
     monkeypatch.setattr(run_tally, "_LEAST_PARTS_MERGED", 4)
-    rng, ranks = random.Random(0), [(Journal(tmp_path), RunTally()) for _ in range(2)]
+    rng, ranks = random.Random(0), [(Journal(str(tmp_path / "1")), RunTally()) for _ in range(2)]
     rows = [[rng.randrange(50), 5, 1, rng.randrange(4, 99), 0] for _ in range(4000)]
     for step in range(1000):
         update = RunTally(Counter(calls=1), rows={DATASET: [rows[4 * step : 4 * step + 4]]})
@@ -54,7 +54,7 @@ def test_a_journal_that_cannot_be_written_is_no_pass_until_it_can(tmp_path, monk
         report = training_report(read_journals(tmp_path)[0], "run", Gates(GateOptions()))
         return [each.code for each in report.findings], report.summary["calls"]
 
-    file = Journal(tmp_path)
+    file = Journal(str(tmp_path / "1"))
     with monkeypatch.context() as full_disk:
         full_disk.setattr(journal.os, "replace", lambda *_: open(tmp_path / "no" / "room"))  # noqa: SIM115
         file.write(RunTally(Counter(calls=1)), RunTally(Counter(calls=1)))

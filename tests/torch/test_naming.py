@@ -97,6 +97,35 @@ def test_a_dataset_that_answers_with_another_sample_names_that_one():
         assert (finding.index, finding.id) == (None, "line-8")
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataset_that_retries_in_a_loop_blames_only_the_sample_delivered(workers):
+    class Retrying(Lines):
+        def __getitem__(self, n):
+            while n == 1:  # it fails to load
+                n = 8
+            return super().__getitem__(n)
+
+    lines = Retrying(12, [3, 8])
+    findings = run(lambda: loader_of(lines, sampler=range(6), num_workers=workers)).findings
+    assert {(each.index, each.id) for each in findings} == {(3, "line-3"), (None, "line-8")}
+    findings = run(lambda: loader_of(lines, num_workers=workers)).findings
+    assert [(each.index, each.details["times"]) for each in findings] == [(3, 1), (8, 2)]
+
+
+def test_a_dataset_that_sorts_or_drops_within_a_batch_gives_no_wrong_index():
+    class Sorting(Lines):
+        def __getitems__(self, indices):
+            return [self[n] for n in sorted(indices)]
+
+    class Dropping(Lines):
+        def __getitems__(self, indices):
+            return [self[n] for n in indices if n != 5]
+
+    for kind in Sorting, Dropping:
+        loader = loader_of(kind(6, [1]), sampler=range(5, -1, -1))
+        assert [(f.index, f.id) for f in run(loader.__iter__).findings] == [(None, "line-1")]
+
+
 def test_subwords_made_after_the_dataset_get_candidates():
     lines = Lines(12)
     lines.frames[8] = 1

@@ -183,6 +183,30 @@ if not os.fork():
     assert (finding["code"], "background" in finding["message"]) == ("not-checked", True)
 
 
+@posix_only
+def test_an_installed_tool_in_the_background_fails_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("ctcaudit.monitor.processes._GRACE_SECONDS", 0.2)
+    (tools := tmp_path / "site-packages").mkdir()
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(tools)]))
+    monkeypatch.chdir(tmp_path)
+    (tools / "board.py").write_text(
+        "import os, time, torch; print(flush=True)\n"
+        "while os.path.exists('train.py'): time.sleep(0.1)"
+    )
+    starting = """
+import subprocess
+subprocess.Popen([sys.executable, "-m", "board"], stdout=subprocess.PIPE).stdout.readline()
+loss(9)
+"""
+    (tmp_path / "train.py").write_text(ONE_LOSS + starting)
+    try:
+        run_cli("run", "-o", "r.txt", "train.py")
+    finally:
+        (tmp_path / "train.py").unlink()  # which ends that process
+    last = " ".join((tmp_path / "r.txt").read_text().split())
+    assert "No errors" in last and "1 process that called no loss went on running" in last
+
+
 def test_a_missing_program_is_refused(tmp_path):
     process = start(tmp_path, "", "trian.py")
     assert "there is no program 'trian.py'" in process.communicate()[1]

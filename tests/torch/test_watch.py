@@ -36,7 +36,7 @@ def test_a_watch_that_saw_no_loss_passes_only_if_that_is_ignored():
 @pytest.mark.parametrize(
     ("hidden", "words"),
     [
-        (lambda: torch.jit.trace(step, (LOGITS, *LABELS)), "TorchScript"),
+        (lambda: torch.jit.trace(step, (LOGITS, *LABELS))(LOGITS, *LABELS), "TorchScript"),
         (lambda: torch.func.grad(step)(LOGITS, *LABELS), "torch.func"),
     ],
 )
@@ -55,6 +55,26 @@ def test_a_script_compiles_while_it_is_watched_and_is_no_pass():
     with ctcaudit.watch() as watcher:
         assert torch.jit.script(scripted)(*arguments) == scripted(*arguments)
     assert "TorchScript" in gaps(watcher)
+
+
+@pytest.mark.parametrize("has_loss", [False, True])
+def test_a_loaded_script_is_no_pass_if_it_has_a_loss_and_runs(has_loss, tmp_path):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.loss = torch.nn.CTCLoss()
+
+        def forward(self, logits, targets, frames, lengths):
+            return self.loss(logits, targets, frames, lengths) if has_loss else logits.sum()
+
+    torch.jit.trace(Model(), (LOGITS, *LABELS)).save(tmp_path / "model.pt")
+    model = torch.jit.load(tmp_path / "model.pt")
+    for _ in range(2):
+        with ctcaudit.watch() as watcher:
+            step(LOGITS, *LABELS)
+            assert watcher.report().passed
+            model(LOGITS, *LABELS)
+        assert "TorchScript" in gaps(watcher) if has_loss else watcher.report().passed
 
 
 def test_half_precision_that_torch_refuses_is_named():

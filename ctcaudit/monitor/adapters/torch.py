@@ -5,8 +5,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache
-from importlib import import_module
+from functools import cache, wraps
 from typing import Any, get_args
 
 import numpy as np
@@ -30,12 +29,14 @@ loss_overrides: list[Callable[[torch.Tensor, LossArguments], torch.Tensor]] = []
 
 _original: Any = torch.ctc_loss
 _REDUCTIONS = get_args(Reduction)  # in the order of torch's numbers for them
+_SCRIPT_OPERATORS = ("aten::ctc_loss", "aten::_ctc_loss")
 
 
 def install() -> None:
     """Replace `torch.ctc_loss`, and start following DataLoaders."""
     torch.ctc_loss = _ctc_loss
-    _follow_scripting()
+    _keep_scriptable()
+    _notice_scripts()
     follow_loaders()
 
 
@@ -61,18 +62,32 @@ def _ctc_loss(
 
 
 @cache
-def _follow_scripting() -> None:
+def _keep_scriptable() -> None:
     """Give TorchScript torch's operator in place of our function, which it could not compile."""
     builtins = torch.jit._builtins
     original = builtins._find_builtin
+    builtins._find_builtin = lambda each: "aten::ctc_loss" if each is _ctc_loss else original(each)
 
-    def find_builtin(function: Any) -> Any:
-        if function is not _ctc_loss:
-            return original(function)
-        _note_unseen("is compiled into TorchScript")
-        return "aten::ctc_loss"
 
-    builtins._find_builtin = find_builtin
+@cache
+def _notice_scripts() -> None:
+    """Report any TorchScript with a CTC loss that is run, whether scripted, traced or loaded."""
+
+    def noticing(run: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(run)
+        def call(script: Any, /, *args: Any, **keywords: Any) -> Any:
+            monitor = monitors[-1]
+            if monitor.tracker and vars(script).get("_searched_for") is not monitor:
+                script._searched_for = monitor
+                with monitor.shielded():
+                    if any(map(script.inlined_graph.findAllNodes, _SCRIPT_OPERATORS)):
+                        _note_unseen("runs within TorchScript")
+            return run(script, *args, **keywords)
+
+        return call
+
+    for each in torch.ScriptMethod, torch.ScriptFunction:
+        each.__call__ = noticing(each.__call__)  # type: ignore[method-assign]
 
 
 def _note_unseen(where: str) -> None:
@@ -94,11 +109,10 @@ def _watched(
     call = None
     if rows is None:
         call = _safe_call(monitor, log_probs, labels, blank, zeroes)
-        is_fast = any(each.fast_loss for each in monitors)
-        if is_fast and call is not None and call.batch.blank not in call.used_ids:
-            # The drop-in is built on this package, so it is imported by name. It reports the call.
-            arguments = LossArguments(*labels, blank, reduction, zeroes)
-            return import_module("ctcaudit.torch.loss").loss_of(log_probs, arguments)
+        drop_in = next((each.fast_loss for each in monitors if each.fast_loss), None)
+        if drop_in and call is not None and call.batch.blank not in call.used_ids:
+            # The drop-in gives the call to the monitor itself.
+            return drop_in(log_probs, LossArguments(*labels, blank, reduction, zeroes))
     try:
         losses = _original(log_probs, *labels, blank, 0, zeroes)
     except Exception as error:
@@ -186,7 +200,6 @@ def _note_error(
 def _has_values(tensor: Any) -> bool:
     """Return False for the placeholder tensors of tracers and function transforms."""
     if torch.jit.is_tracing():
-        _note_unseen("is traced into TorchScript")
         return False
     try:
         return isinstance(tensor, torch.Tensor) and tensor.untyped_storage().device.type != "meta"

@@ -33,6 +33,7 @@ from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.loss_call import DatasetName
 from ctcaudit.monitor.monitor import in_turn, monitors
 from ctcaudit.monitor.naming.items import Items, summarise_batch, summarise_items
+from ctcaudit.monitor.naming.retries import RetryTracer, is_from_a_library
 from ctcaudit.monitor.naming.tracker import SampleTracker
 
 _MOST_ITEMS, _DEEPEST = 1024, 3
@@ -132,6 +133,7 @@ class _SummarisingCollate:
                 loaded = {~n: each for n, each in enumerate(fetched) if each is not None}
                 summary = summarise_items(list(loaded.values()))
                 summary.indices = [delivered.get(id(x), n) for n, x in loaded.items()]
+                summary.missing = len(fetched) - len(loaded)
             else:
                 summary = summarise_batch(fetched)
                 if summary.count == 1:
@@ -151,15 +153,25 @@ def _set_indices(items: Items | None, dataset: Any, drawn: Sequence[Any]) -> Ite
     """Return `items` with their indices in the dataset, given what the sampler drew."""
     items = items or Items(len(drawn))
     places, items.indices = items.indices, None
-    if places and drawn and isinstance(drawn[0], str):  # ESPnet's samplers draw the samples' ids
+    if not places or items.count + items.missing != len(drawn):  # `__getitems__` dropped some
+        return items
+    if isinstance(drawn[0], str):  # ESPnet's samplers draw the samples' ids
         items.ids = items.ids or [drawn[~n] if n is not None and n < 0 else None for n in places]
-    elif places and drawn and min(indices := beneath_subsets(dataset, drawn)[1]) >= 0:
+        return items
+    dataset, indices = beneath_subsets(dataset, drawn)
+    if min(indices) >= 0 and not _sorts_its_batch(type(dataset)):
         items.indices = [n if n is None or n >= 0 else indices[~n] for n in places]
-        dataset = beneath_subsets(dataset, [])[0]
         if type(dataset).__module__ == "datasets.arrow_dataset":
             with suppress(Exception):
                 import_module(ADAPTERS["datasets"]).add_names(items, dataset, items.indices)
     return items
+
+
+@cache
+def _sorts_its_batch(dataset_type: Any) -> bool:
+    """Return whether a dataset's `__getitems__` sorts the indices, as reading HDF5 requires."""
+    code = getattr(getattr(dataset_type, "__getitems__", None), "__code__", None)
+    return any("sort" in name for name in getattr(code, "co_names", ()))
 
 
 def _dataset_types(dataset: Any, depth: int = _DEEPEST) -> list[type]:
@@ -175,12 +187,13 @@ def _dataset_types(dataset: Any, depth: int = _DEEPEST) -> list[type]:
 def _detect_substitutions(dataset_type: Any) -> None:
     """Wrap a dataset's `__getitem__`, to notice when it loads another sample, as after an error.
 
-    If it returns that sample as it is, the item gets its index. It gets none if the sample was
-    changed, or was substituted by a dataset within this one.
+    If it returns `self[other]` as it is, the item gets that index. It gets none if that sample was
+    changed, was loaded in some other way, or was substituted by a dataset within this one.
     """
     original = getattr(dataset_type, "__getitem__", None)
-    if not inspect.isfunction(original) or original.__module__.startswith(("torch.", "datasets.")):
+    if not inspect.isfunction(original) or is_from_a_library(original):
         return
+    tracer = RetryTracer(dataset_type)
 
     @wraps(original)
     def getitem(dataset: Any, index: Any, *args: Any, **keywords: Any) -> Any:
@@ -188,19 +201,19 @@ def _detect_substitutions(dataset_type: Any) -> None:
             return original(dataset, index, *args, **keywords)
         outer, _thread.inner = getattr(_thread, "inner", None), []
         try:
-            item = original(dataset, index, *args, **keywords)
+            item, has_retried = tracer.call(partial(original, dataset, index, *args, **keywords))
             inner = _thread.inner
         finally:
             _thread.inner = outer
         others = [
             x for x in inner if x.is_substitute or (x.dataset is dataset and x.index is not index)
         ]
-        if others:
+        if is_substitute := bool(others or has_retried):
             index = next((x.index for x in others if x.dataset is dataset and x.item is item), None)
-        loaded = _Loaded(dataset, index, item, bool(others))
+        loaded = _Loaded(dataset, index, item, is_substitute)
         if outer is not None:
             outer.append(loaded)
-        elif others:
+        elif is_substitute:
             vars(_thread).setdefault("substitutes", deque(maxlen=_MOST_ITEMS)).append(loaded)
         return item
 

@@ -38,6 +38,7 @@ class Items:
     paths:   the paths of the items' media, and `texts` their transcripts, if they have any.
     sizes:   the length of each input, if the inputs differ along exactly one axis.
     indices: the items' indices in the dataset, where known.
+    missing: the number of further items that the dataset gave as None.
     """
 
     count: int
@@ -48,6 +49,7 @@ class Items:
     texts: list[str] | None = None
     sizes: Sequence[int] | None = None
     indices: Sequence[int | None] | None = None
+    missing: int = 0
 
 
 def summarise_items(items: list[Any]) -> Items:

@@ -66,11 +66,13 @@ def pair(
 
 def _fits(text: Tokens, label: Label, table: Table) -> bool:
     """Return whether some extension of `table` encodes `text` as `label`."""
+    if len(text) != len(label):
+        return False
     new: Table = {}
-    return len(text) == len(label) and all(
-        id == (table[token] if token in table else new.setdefault(token, id))
-        for token, id in zip(text, label, strict=True)
-    )
+    for token, id in zip(text, label):  # noqa: B905  # the search spends its time in this loop
+        if id != (table[token] if token in table else new.setdefault(token, id)):
+            return False
+    return True
 
 
 class _Search:
@@ -94,8 +96,9 @@ class _Search:
         solved = -1
         while solved < (solved := len(self.solved)):
             for text, labels in list(self.options.items()):
-                available = (x for x in labels if self._free[x] >= self._counts[text])
-                labels = self.options[text] = [x for x in available if _fits(text, x, self.table)]
+                free, needed, table = self._free, self._counts[text], self.table
+                labels = [x for x in labels if free[x] >= needed and _fits(text, x, table)]
+                self.options[text] = labels
                 if not labels:
                     return False
                 if len(labels) == 1:

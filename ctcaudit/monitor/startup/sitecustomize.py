@@ -45,20 +45,17 @@ class _AfterImport:
 
 
 def _start(adapter: str, settings: dict) -> None:
-    path = os.path.join(settings["folder"], str(os.getpid()))
-    with contextlib.suppress(OSError), open(path + ".process", "ab") as file:
-        file.write(b"imported a framework")
     try:
-        importlib.import_module("ctcaudit.monitor.autostart").start(adapter, **settings)
+        importlib.import_module("ctcaudit.watching").watch_process(adapter, **settings)
     except Exception as error:
-        with contextlib.suppress(OSError), open(path + ".failure", "w") as failure:
+        with contextlib.suppress(OSError), open(settings["stem"] + ".failure", "w") as failure:
             failure.write(ascii(f"{sys.executable}: {type(error).__name__}: {error}")[1:-1])
 
 
-def _announce(folder: str) -> None:
+def _announce(stem: str) -> None:
     """Hold a file open and locked for life, by which `run` knows that this process goes on."""
     with contextlib.suppress(OSError):
-        file = os.open(os.path.join(folder, f"{os.getpid()}.process"), os.O_CREAT | os.O_WRONLY)
+        file = os.open(stem + ".process", os.O_CREAT | os.O_WRONLY)
         if sys.platform != "win32":
             import fcntl
 
@@ -66,7 +63,8 @@ def _announce(folder: str) -> None:
 
 
 def _hook_imports(settings: dict) -> None:
-    _announce(settings["folder"])
+    settings["stem"] = os.path.join(settings.pop("folder"), str(os.getpid()))
+    _announce(settings["stem"])
     for name, adapter in settings.pop("adapters").items():
         if name in sys.modules:
             _start(adapter, settings)
