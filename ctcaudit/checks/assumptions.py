@@ -40,7 +40,7 @@ def _joined_rows(block: ManifestBlock) -> Mask:
         return None
     if bytes_of(texts)[0].min(initial=0xFF) > ord("\n"):
         return None
-    pattern = f"(?s)\\n.*{re.escape(block.delimiter)}"
+    pattern = f"(?s)\\n.*{re.escape(block.delimiter)}\\S"  # in prose, a space follows a comma
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 

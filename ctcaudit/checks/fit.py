@@ -162,9 +162,8 @@ def _may_not_fit(block: ManifestBlock, reasons: np.ndarray, row: int) -> Finding
         rest = f"about {frames:,}{_at_speed(block)}: {risk.because}"
     else:
         fewest, most = (int(each[0]) for each in _worst_case(block, risk, slice(row, row + 1)))
-        changes = [f"need up to {most:,}"] * (most != needed) + [f"have {fewest:,}"] * (
-            fewest != frames
-        )
+        changes = [f"need up to {most:,}"] if most != needed else []
+        changes += [f"have {fewest:,}"] if fewest != frames else []
         rest = f"{frames:,}{_at_speed(block)}, but may {' and '.join(changes)} {risk.when}"
     return Finding(
         "may-not-fit",

@@ -71,9 +71,8 @@ def _batch_patterns(block: Block) -> tuple[bool, bool]:
     ids, classes = block.labels.ids, block.labeler.classes
     if not block.is_whole_batch or classes is None:
         return False, False
-    return len(ids) > 3 and looks_like_int64_as_int32(
-        ids
-    ), block.labeler.blank == 0 and classes - 1 not in ids
+    is_misread = len(ids) > 3 and looks_like_int64_as_int32(ids)
+    return is_misread, block.labeler.blank == 0 and classes - 1 not in ids
 
 
 def _out_of_range(block: Block, row: int) -> Finding:

@@ -50,7 +50,7 @@ def saved_tokenizer(files: ModelFiles) -> SavedTokenizer | None:
     if kind is None:
         return None
     raise InputError(
-        f"{files.name} has a {kind}, and no files that can stand in for it",
+        f"{files.name} has a {kind}, and no tokenizer.json to use in its place",
         "Save it with transformers, which writes a tokenizer.json where it can. For phonemes, "
         "store them with spaces between, and pass --tokenizer words --vocab vocab.json.",
     )

@@ -147,7 +147,7 @@ def _from_lines(path: Path, lines: list[str], blank_first: bool | None) -> Vocab
         raise InputError(
             f"{path}:{lines.index(odd) + 1}: {quoted(odd)} is not a token and a number, as the "
             "other lines are",
-            "Mend or remove that line.",
+            "Fix or remove that line.",
         )
     if lines[0] == "_" or find_token(numbered(lines), BLANK_NAMES + PAD_NAMES) is not None:
         return _from_list(path, lines)

@@ -103,6 +103,12 @@ def test_a_hint_names_only_a_step_that_leaves_known_letters_alone(text, letters,
     assert hint.endswith(f"--normalize {step}.")
 
 
+@pytest.mark.parametrize(("text", "count"), [("one,9\nb,two", 1), ("Well,\nyes, it is.", 0)])
+def test_joined_rows_are_told_from_a_transcript_of_several_lines(text, count, tmp_path):
+    path = write_csv(tmp_path / "m.csv", "id,text,frames", ("a", text, 99))
+    assert len(ctcaudit.check(path, tokenizer="words").findings) == count
+
+
 def test_romanize():
     table = pa.table({"text": ["ñ Жук"], "frames": [30]})
     tokens = ctcaudit.check(table, normalize="romanize,upper").tokens

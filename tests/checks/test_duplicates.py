@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 
 from ctcaudit.checks import repeats
-from tests.commands.check.datasets import check, codes, write_csv
+from tests.commands.check.datasets import check, codes, write_csv, write_jsonl
 from tests.media.clips import encode, signal, write_wav
 
 
@@ -101,6 +101,13 @@ def test_an_absent_file_is_one_input_whatever_duration_is_stated(tmp_path):
     write_csv(tmp_path / "test.csv", "audio,text,duration", ("a.wav", "x", 3.2))
     found = duplicate_inputs("train.csv", "test.csv", "--model", "wav2vec2", cwd=tmp_path)
     assert found == ([(1, 0)], None)
+
+
+def test_the_channels_of_segments_from_align_are_other_inputs(tmp_path):
+    segment = {"audio_filepath": "call.wav", "offset": 1.0, "duration": 2.0, "confidence": 0.9}
+    rows = [segment | {"channel": n % 2, "text": text} for n, text in enumerate("abc")]
+    write_jsonl(tmp_path / "m.jsonl", *rows)
+    assert duplicate_inputs("m.jsonl", "--model", "wav2vec2", cwd=tmp_path) == ([(2, 0)], None)
 
 
 def test_other_parts_of_a_file_are_other_inputs(tmp_path):

@@ -1,7 +1,7 @@
 """--decisions: find the one row that each decision is about, and apply it as the rows are read.
 
 Whether a row is the only one that fits is known only once all have been seen, so the manifests
-are read twice.
+are read twice. Rows with the same name and transcript are called twins.
 """
 
 import os
@@ -157,7 +157,7 @@ class Decisions:
             return
         [row] = found
         if decision.action == "correct" and not row.is_readable:
-            self._add_stale(decision, "the row cannot be read, so mend it in the manifest")
+            self._add_stale(decision, "the row cannot be read, so fix it in the manifest")
             return
         if decision.action == "correct" and "ids" in row.part.manifest.columns:
             for problem in read_ids(pa.array([decision["correction"]]))[2].values():
