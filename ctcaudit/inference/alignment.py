@@ -15,6 +15,7 @@ from ctcaudit.ctc.batch import ScoreKind, Skipping
 from ctcaudit.ctc.devices import Notice
 from ctcaudit.ctc.reference import with_blanks
 from ctcaudit.ctc.spans import WordBreaks, forgiving_ends
+from ctcaudit.inference.agreement import Reading
 from ctcaudit.inference.label_quality import as_text, separator_of, word_breaks
 from ctcaudit.inference.transcripts import token_offsets
 from ctcaudit.labels import Labeler
@@ -30,6 +31,7 @@ TOKEN_PRICE, TOKEN_PRICE_PER_NAT = 1.5, 6.0
 _UNCERTAINTY_FRAMES = 200  # of speech; the least certain stretch of this length sets that price
 
 _MOST_MISREAD_WORDS = 2  # on each side, for skipped words and skipped speech to be the same thing
+_MOST_CHANCE_WORDS = 2  # in a row, that other speech may well have in common with a sentence
 _MOST_TOKENLESS_WORDS = 4  # in a row, for them to share the speech at their place
 _WORDS_PER_CHARACTER = 2  # at most, when a number or a symbol is read aloud
 SENTENCE_MARKS = ".!?…。！？؟।"
@@ -151,10 +153,40 @@ class Aligner:
             if found is None:
                 return None
             states, skipped = found[0].astype(np.int32), found[1]
+            if prices:
+                self._skip_chance_matches(states, skipped, ids, prices)
             classes = np.where(states % 2, with_blanks(ids, self._blank)[states], best)
             log_probs = tops + (logs[frames, classes] - logs[frames, best])
             probs = np.nan_to_num(np.exp(log_probs).astype(np.float32))
         return FramePath(text, kept, offsets, states, classes.astype(np.int32), probs, skipped)
+
+    def _skip_chance_matches(
+        self, states: np.ndarray, skipped: np.ndarray, ids: np.ndarray, prices: Skipping
+    ) -> None:
+        """Join two gaps, in place, if only a word or two from within a sentence part them.
+
+        In a long gap, the search finds the common words of any sentence that was never spoken.
+        """
+        inside = set(prices.at[prices.opening == MID_SENTENCE_PRICE].tolist())
+        edges = np.flatnonzero(np.diff(skipped, prepend=False, append=False))
+        for start, stop in edges[1:-1].reshape(-1, 2).tolist():
+            tokens = states[start:stop][states[start:stop] % 2 == 1] // 2
+            if len(tokens) and inside >= {tokens[0], tokens[-1] + 1}:
+                words = self._breaks.words(ids[tokens[0] : tokens[-1] + 1].tolist())
+                if len(words) <= _MOST_CHANCE_WORDS:
+                    states[start:stop], skipped[start:stop] = states[start - 1], True
+
+    def without_gaps(self, reading: Reading | None, path: FramePath | None) -> Reading | None:
+        """Leave the gaps out of a reading, if the model finds most of the label beside them.
+
+        A transcript of a small part of its recording would otherwise seem to contradict it.
+        """
+        if reading is None or path is None or not path.skipped.any():
+            return reading
+        found = np.unique(path.states[(path.states % 2 == 1) & (path.probs > 0.5)])
+        if 2 * len(found) <= len(path.kept):
+            return reading
+        return reading._replace(ids=collapse(path.classes[~path.skipped], self._blank))
 
     def _spoken_tokens(self, label: np.ndarray) -> np.ndarray:
         """Return the positions of all tokens but <unk>, and separators that part no two words."""

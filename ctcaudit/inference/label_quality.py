@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +60,13 @@ class FrameScale(NamedTuple):
     step: float
     size: float
     in_pixels: bool
+
+    def place(self, start: int, end: int) -> Any:
+        """Return the fields of a report that give the frames [start, end) in seconds or pixels."""
+        first, last = min(start * self.step, self.size), min(end * self.step, self.size)
+        if self.in_pixels:
+            return {"start_pixel": math.floor(first), "end_pixel": math.ceil(last)}
+        return {"start_seconds": round(first, 3), "end_seconds": round(last, 3)}
 
 
 @dataclass(frozen=True)
@@ -196,7 +203,7 @@ def span_entries(
     scale: FrameScale | None = None,
 ) -> list[SpanEntry]:
     """Convert a label's spans to their JSON form, each with its place in the transcript `text`."""
-    entries = [span_entry(span, labeler, scale) for span in spans]
+    entries = [_span_entry(span, labeler, scale) for span in spans]
     if spans and text is not None:
         offsets = token_offsets(text, label, labeler)
         for span, entry in zip(spans, entries, strict=True):
@@ -207,7 +214,7 @@ def span_entries(
     return entries
 
 
-def span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) -> SpanEntry:
+def _span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) -> SpanEntry:
     """Convert a span to its JSON form, with seconds or pixels if there is a `scale`."""
     entry = SpanEntry(
         label=as_text(np.array(span.label), labeler),
@@ -217,11 +224,7 @@ def span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) ->
         cost=span.cost,
     )
     if scale:
-        start, end = (min(frame * scale.step, scale.size) for frame in (span.start, span.end))
-        if scale.in_pixels:
-            entry["start_pixel"], entry["end_pixel"] = math.floor(start), math.ceil(end)
-        else:
-            entry["start_seconds"], entry["end_seconds"] = round(start, 3), round(end, 3)
+        entry.update(scale.place(span.start, span.end))
     return entry
 
 

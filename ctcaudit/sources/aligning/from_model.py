@@ -66,6 +66,7 @@ class _Aligner:
             path = aligner.path(
                 logits, "logits", label, sample.text, sample.kind == "audio", notice
             )
+            reading = aligner.without_gaps(reading, path)
             results[n] = _Outcome(
                 frames, reading, path and Placed(path, scale), has_no_path=path is None
             )

@@ -60,12 +60,13 @@ class AlignedScores:
             for n, row in enumerate(rows):
                 progress.update("aligning", row, len(losses))
                 scores, path = batch.scores[n, : batch.frames[n]], None
-                readings.append(read_greedily(scores, batch.blank, batch.kind == "probs"))
                 if not is_faulty[row]:
                     label, text = batch.label(n), labelled.text(row)
                     path = aligner.path(scores, batch.kind, label, text, True, progress.notice)
                 if path is None:
                     losses[row] = np.inf if are_valid_scores(scores, batch.kind) else np.nan
+                reading = read_greedily(scores, batch.blank, batch.kind == "probs")
+                readings.append(aligner.without_gaps(reading, path))
                 placed.append(path and Placed(path, scale))
             findings += self._words.add(labelled, rows, placed)
         self.settings = saved.settings | {"rows_look_like": survey.appearance}

@@ -119,11 +119,7 @@ class WordWriter:
 def _place(start: int, end: int, scale: FrameScale | None) -> Place:
     place = Place(start_frame=start, end_frame=end)
     if scale:
-        first, last = min(start * scale.step, scale.size), min(end * scale.step, scale.size)
-        if scale.in_pixels:
-            place["start_pixel"], place["end_pixel"] = math.floor(first), math.ceil(last)
-        else:
-            place["start_seconds"], place["end_seconds"] = round(first, 3), round(last, 3)
+        place.update(scale.place(start, end))
     return place
 
 

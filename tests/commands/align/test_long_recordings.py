@@ -261,3 +261,17 @@ def test_segments_of_embedded_audio_are_refused_before_the_model_runs(work):
     result = run_cli("align", "m.parquet", *flags, cwd=work)
     assert (result.code, "Extract the audio" in result.stderr) == (2, True)
     assert not (work / "ran").exists() and not (work / "s.jsonl").exists()
+
+
+def test_a_transcript_of_a_small_part_of_the_recording_is_no_mismatch(work):
+    rng = np.random.default_rng(1)
+    words = ["".join(rng.choice(list("abcdefg"), 5)) for _ in range(200)]
+    sample, report = align(work, " ".join(words), " ".join(words[-50:]))
+    assert (len(sample["gaps"]), "labels-mismatch" in report) == (1, False)
+
+
+def test_a_word_of_an_unspoken_sentence_is_not_placed_in_a_gap_that_also_has_it(work):
+    spoken = "bad egg add feed add deed cabbaged add feed add deed faded cafe"
+    sample, _ = align(work, spoken, "bad egg\ngag gaga cabbaged cc gaff\nfaded cafe")
+    assert positions(sample) == [0, 4, spoken.index("faded"), spoken.index("cafe")]
+    assert len(sample["gaps"]) == 1
