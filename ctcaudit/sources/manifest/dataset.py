@@ -88,7 +88,9 @@ class Dataset:
     def notes(self) -> list[str]:
         """Return the reading notes, the caveats of the frame rule, and what is left out."""
         rule = self.parts[0].settings.rule
-        caveats = [f"{rule.name}: {caveat}" for caveat in rule.caveats] if rule else []
+        caveats: list[str] = []
+        if rule:
+            caveats += [c if isinstance(c, LeftOut) else f"{rule.name}: {c}" for c in rule.caveats]
         unread = [part for part in self.parts if part.settings.kind and not part.settings.locator]
         if unread:
             is_audio = unread[0].settings.kind == "audio"
