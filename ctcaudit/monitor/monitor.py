@@ -84,7 +84,7 @@ class Monitor:
     def skip(self, samples: int) -> bool:
         """Count a call with sound labels, or return False if it must be given to `observe`.
 
-        This spares the drop-in the cost of a LossCall in most steps.
+        This saves the drop-in the cost of a LossCall in most steps.
         """
         if self.tracker or self.calls + 1 >= self._next_sampling:
             return False
@@ -268,7 +268,7 @@ class Monitor:
         cut_off = [each for each in found if each.code == "padding-suspect"]
         for each in [*cut_off, *conclusions, self._checks.unnormalized]:
             if isinstance(each, Finding) and each.code != "labels-mismatch":
-                message = f"{describe([each])}\nhint: {each.hint}\nThis is said only once."
+                message = f"{describe([each])}\nhint: {each.hint}\nThis warning is shown only once."
                 self.warn(message, once=(each.code, each.subject), site=given_site)
         return errors
 
@@ -287,7 +287,7 @@ class Monitor:
                 f"{hidden_as}) and {counts['nan']:,} NaN in {counted(counts['samples'], 'sample')}"
             )
             if number >= _ALWAYS_WARNED:
-                totals += "; warnings now thin out"
+                totals += "; from now on, fewer warnings are shown"
             self.warn(f"{describe(errors)}\nhint: {hint}\n{totals}", site=call.site)
 
 
@@ -304,7 +304,7 @@ def flush() -> None:
     catch_up()
 
 
-def in_turn(job: Callable[[], object]) -> None:
+def run_in_order(job: Callable[[], object]) -> None:
     """Run `job` once the calls before it have been recorded, which is now unless some wait."""
     with lock:
         _postponed.append(job)

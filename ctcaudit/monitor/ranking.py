@@ -31,7 +31,7 @@ _TOKEN_LIMIT, _LABEL_LIMIT = 7.5, 2.3
 _TOKEN_PRIOR, _LABEL_PRIOR = 1.0, 0.25
 _PAIR_PRIOR = 3  # occurrences, with which the mean of all tokens enters that of a pair
 _MOST_ERROR = 0.5  # of the median sample at its best, for a model that has learnt to read
-_TELLING_MISFIT = 0.25  # below it, a misreading is only that of a model that was still learning
+_LEAST_SHOWN_MISFIT = 0.25  # below it, the model misread only while it was still learning
 _FEWEST_VISITS = 5  # for the evidence to outweigh those priors
 
 _COLUMNS = pa.schema(
@@ -130,7 +130,7 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
     texts = [_text(each, labeler) for each in group]
     decodings = [
         text
-        if not each.least_error and misfit < _TELLING_MISFIT
+        if not each.least_error and misfit < _LEAST_SHOWN_MISFIT
         else as_text(each.decoding, labeler)
         for each, text, misfit in zip(group, texts, misfits.tolist(), strict=True)
     ]
@@ -275,7 +275,7 @@ def _gaps(histories: LabelHistories) -> Iterator[Finding | Note]:
 def _not_learnt(samples: int, name: str, split: str) -> Finding:
     return Finding(
         "not-checked",
-        f"the model has not learnt to read the {counted(samples, name)}, so their ranks say little",
+        f"the model has not learnt to read the {counted(samples, name)}, so the ranks mean little",
         "Train until the loss has fallen well below its first plateau, or start from a checkpoint.",
         subject=f"rank of {split} samples",
     )

@@ -20,7 +20,7 @@ from ctcaudit.monitor.run_tally import (
     LABEL_LENGTH,
     MOST_FAULTS,
     RunTally,
-    spare_frames,
+    frame_margins,
 )
 from ctcaudit.monitor.vocabulary import LabelSpeller
 from ctcaudit.report.findings import Finding, FlaggedRows
@@ -96,9 +96,9 @@ def _add_gaps(run: RunTally) -> None:
 
 def _verdicts(rows: np.ndarray, faults: list[tuple[Hashable, Finding]]) -> dict[str, int]:
     """Count a dataset's samples by verdict. A sample known only by its candidates counts once."""
-    is_judged, spare = spare_frames(rows)
+    is_judged, margins = frame_margins(rows)
     codes = Counter(each.code for _, each in faults if "candidates" in each.details)
-    infeasible = int((is_judged & (spare < 0)).sum()) + codes["too-few-frames"]
+    infeasible = int((is_judged & (margins < 0)).sum()) + codes["too-few-frames"]
     unjudged = int((~is_judged & (rows[:, LABEL_LENGTH] != CANDIDATE)).sum())
     unjudged += codes["length-mismatch"]
     feasible = max(len(rows) - infeasible - unjudged, 0)
@@ -197,13 +197,13 @@ def _block(
         positions[list(faulty)] = np.arange(len(faulty))
         return pa.array(values, kind).take(nullable(positions, positions >= 0))
 
-    is_judged, spare = spare_frames(rows)
+    is_judged, margins = frame_margins(rows)
     columns = {n: nullable(x, x >= 0) for n, x in zip(("index", *_COUNTS), rows.T, strict=False)}
     columns |= {
         "id": sparse((encodable(each.id) for each in faulty.values()), pa.string()),
         "file": sparse((encodable(each.file) for each in faulty.values()), pa.string()),
         "line": sparse((each.line for each in faulty.values()), pa.int64()),
-        "feasible": nullable(spare >= 0, is_judged),
+        "feasible": nullable(margins >= 0, is_judged),
         "dataset": pa.repeat(pa.scalar(dataset, pa.string()), len(rows)),
     }
     if ranked:

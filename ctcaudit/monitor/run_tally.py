@@ -38,8 +38,8 @@ class NanCause(NamedTuple):
             name = f"{dataset}[{finding.index}]"
         return (
             f"This follows the loss of {name} in call {self.call:,}, which was not finite "
-            f"({finding.code}). Its gradient has probably destroyed the weights, so put that "
-            "sample right first."
+            f"({finding.code}). Its gradient has probably destroyed the weights, so correct that "
+            "sample first."
         )
 
 
@@ -114,8 +114,8 @@ class RunTally:
         """Return a dataset's (n, COLUMNS) rows in order of index, each sample at its worst."""
         parts = self.rows.get(dataset) or [()]  # type: ignore[arg-type]
         rows = np.concatenate([np.asarray(each, np.int64).reshape(-1, COLUMNS) for each in parts])
-        is_judged, spare = spare_frames(rows)
-        order = np.select([is_judged, rows[:, LABEL_LENGTH] == CANDIDATE], [spare, np.inf], -0.5)
+        is_judged, margins = frame_margins(rows)
+        order = np.select([is_judged, rows[:, LABEL_LENGTH] == CANDIDATE], [margins, np.inf], -0.5)
         rows = rows[np.lexsort((order, rows[:, INDEX]))]
         parts[:] = [rows[np.diff(rows[:, INDEX], prepend=-1) > 0]]
         return parts[0]
@@ -142,7 +142,7 @@ def tally_of_samples(call: LossCall) -> RunTally:
     return tally
 
 
-def spare_frames(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def frame_margins(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return whether each sample row can be judged, and its frames beyond those it needs."""
     length, frames = rows[:, LABEL_LENGTH], rows[:, FRAMES]
     return (length >= 0) & (frames >= 0), frames - length - rows[:, REPEATS]

@@ -9,7 +9,7 @@ from ctcaudit.labels.vocabulary import SPACE_NAMES, Vocabulary
 from ctcaudit.labels.vocabulary_files import read_vocabulary
 from ctcaudit.report.findings import Excerpt, Finding
 
-_MOST_SPARE_CLASSES = 2  # such as the blank, or start and end tokens that the file does not list
+_MOST_UNLISTED_CLASSES = 2  # such as the blank, or start and end tokens
 
 
 class LabelSpeller:
@@ -21,7 +21,7 @@ class LabelSpeller:
     def vocabulary(self, classes: int, blank: int) -> Vocabulary | None:
         """Return the vocabulary as an output layer numbers it, or None if it is another layer's."""
         listed = self._as_listed
-        if not 0 <= classes - listed.size <= _MOST_SPARE_CLASSES:
+        if not 0 <= classes - listed.size <= _MOST_UNLISTED_CLASSES:
             return None
         lacks_blank = blank == 0 and classes > listed.size and not listed.holds_blank
         return self._after_blank if lacks_blank else listed

@@ -1,7 +1,7 @@
 """A `__getitem__` that goes on to another index is noticed, and no other kind is."""
 
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 
@@ -97,9 +97,26 @@ class Delegating(Base):
         return self.rows[n]
 
 
-@pytest.mark.parametrize(
-    "kind", [Reassigning, Copying, Offsetting, Ranging, Adding, FallingBack, Wrapping, Delegating]
-)
+def with_retries(method):
+    @wraps(method)
+    def retrying(dataset, n):
+        while True:
+            try:
+                return method(dataset, n)
+            except OSError:
+                n += 1
+
+    return retrying
+
+
+class Decorated(Base):
+    __getitem__ = with_retries(Base.__getitem__)
+
+
+LOOPING = Reassigning, Copying, Offsetting, Ranging, Adding, Decorated
+
+
+@pytest.mark.parametrize("kind", [*LOOPING, FallingBack, Wrapping, Delegating])
 def test_only_the_item_that_was_replaced_is_noticed(kind):
     tracer = RetryTracer(kind)
     for index in range(5):

@@ -31,9 +31,9 @@ from torch.utils.data import (
 
 from ctcaudit.monitor.adapters import ADAPTERS
 from ctcaudit.monitor.loss_call import DatasetName
-from ctcaudit.monitor.monitor import in_turn, monitors
+from ctcaudit.monitor.monitor import monitors, run_in_order
 from ctcaudit.monitor.naming.items import Items, summarise_batch, summarise_items
-from ctcaudit.monitor.naming.retries import RetryTracer, is_from_a_library
+from ctcaudit.monitor.naming.retries import LIBRARIES, RetryTracer
 from ctcaudit.monitor.naming.tracker import SampleTracker
 
 _MOST_ITEMS, _DEEPEST = 1024, 3
@@ -191,7 +191,7 @@ def _detect_substitutions(dataset_type: Any) -> None:
     changed, was loaded in some other way, or was substituted by a dataset within this one.
     """
     original = getattr(dataset_type, "__getitem__", None)
-    if not inspect.isfunction(original) or is_from_a_library(original):
+    if not inspect.isfunction(original) or original.__module__.startswith(LIBRARIES):
         return
     tracer = RetryTracer(dataset_type)
 
@@ -266,7 +266,7 @@ class _Followed:
                 self.drawn = list(map(operator.index, keys)) or None
         if not is_nested and (tracker := monitors[-1].tracker):  # a dataset may use a loader too
             drawn = self.drawn or [key for key in keys if isinstance(key, str)]
-            in_turn(partial(_track, tracker, items, self._dataset, drawn))
+            run_in_order(partial(_track, tracker, items, self._dataset, drawn))
         return batch
 
     def _finished_task(self: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
+LIBRARIES = ("torch.", "datasets.")  # whose datasets deliver the items that were asked for
 # For each line that changes the index: its variable, and how often that may be set without a retry.
 _Changes = dict[int, tuple[str, int]]
 
@@ -25,12 +26,10 @@ class RetryTracer:
         self._changes: dict[CodeType, _Changes] = {}
         methods = ["__getitem__"]
         for name in methods:  # which grows by the methods that are given the index
-            for function in (vars(each).get(name) for each in dataset_type.__mro__):
-                if inspect.isfunction(function) and not is_from_a_library(function):
-                    code = inspect.unwrap(function).__code__
-                    changes, called = _index_changes(code)
-                    methods += called.difference(methods)
-                    self._changes |= {code: changes} if changes else {}
+            for code in _definitions(dataset_type, name):
+                changes, called = _index_changes(code)
+                methods += called.difference(methods)
+                self._changes |= {code: changes} if changes else {}
 
     def call(self, load: Callable[[], Any]) -> tuple[Any, bool]:
         """Return the item that `load` returns, and whether it may be another index's."""
@@ -60,9 +59,13 @@ class RetryTracer:
             sys.settrace(previous)
 
 
-def is_from_a_library(function: Any) -> bool:
-    """Return whether a method is torch's or Hugging Face's, which deliver the items asked for."""
-    return (function.__module__ or "").startswith(("torch.", "datasets."))
+def _definitions(dataset_type: type, name: str) -> Iterator[CodeType]:
+    """Yield the code of a method in a class and in its bases, and that of its decorators."""
+    for function in (vars(each).get(name) for each in dataset_type.__mro__):
+        while inspect.isfunction(function):
+            if not function.__globals__.get("__name__", "").startswith((*LIBRARIES, "ctcaudit.")):
+                yield function.__code__
+            function = getattr(function, "__wrapped__", None)
 
 
 @cache
@@ -103,7 +106,8 @@ def _lookups(method: ast.AST) -> Iterator[tuple[ast.expr, str, ast.expr]]:
             case ast.Subscript(ast.Attribute(owner, name), key) | ast.Call(
                 ast.Attribute(owner, name), [key, *_]
             ) if ast.unparse(owner).startswith(("self", "super(")):
-                yield node, name, key
+                if (ast.unparse(owner), name) != ("self", "__getitem__"):  # seen without a trace
+                    yield node, name, key
 
 
 def _assignments(method: ast.AST) -> Iterator[tuple[Any, str, ast.expr]]:
