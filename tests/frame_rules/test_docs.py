@@ -68,6 +68,7 @@ def toolkits(tmp_path_factory):
     soundfile.write(folder / "r.wav", np.full(80000, 0.1), 8000)
     write_pieces(folder)
     rows = TEXTS.items()
+    lines = [page_line(*row).replace("12,44", f"1{n},44") for n, row in enumerate(rows)]
     files = {
         "metadata.csv": "file_name,transcription\n" + each("{id}.wav,{text}"),
         "vocab.json": '{"|": 0, "e": 1, "m": 2, "s": 3, "[UNK]": 4, "[PAD]": 5}',
@@ -84,7 +85,9 @@ def toolkits(tmp_path_factory):
         "speechbrain.csv": "ID,duration,wav,wrd\n" + each("{id},1.0,{id}.wav,{text}"),
         "data.list": each('{{"key": "{id}", "wav": "{id}.wav", "txt": "{text}"}}'),
         "train_conformer.yaml": f"tokenizer: char\n{WENET}  {NO_FILTER}",
-        "cuts.jsonl.gz": gzip.compress(jsonl(*(cut(*row) for row in rows)).encode()),
+        "cuts.jsonl.gz": gzip.compress(
+            jsonl(*(cut(*row, start=n) for n, row in enumerate(rows))).encode()
+        ),
         "train.csv": "wav_filename,wav_filesize,transcript\n" + each("{id}.wav,0,{text}"),
         "labels.json": json.dumps(["_", *LETTERS]),
         "rec_gt_train.txt": each("{id}.png\t{text}"),
@@ -99,7 +102,7 @@ def toolkits(tmp_path_factory):
         "lines.csv": "image,text\n" + each("{id}.png,{text}"),
         "train.txt": "".join(f"{key} {spaced(text, '<space>')}\n" for key, text in rows),
         "syms.txt": "<ctc> 0\n<space> 1\ne 2\nm 3\ns 4\n",
-        "page.xml": page(*(page_line(*row) for row in rows)).replace("<Word>", f"{BASELINE}<Word>"),
+        "page.xml": page(*lines).replace("<Word>", f"{BASELINE}<Word>"),
     }
     for name, content in files.items():
         write(folder / name, content)
