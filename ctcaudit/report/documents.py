@@ -227,7 +227,18 @@ class TrainingSummary(Summary):
     exit_code: NotRequired[Annotated[Count, About("The program's own, under run.")]]
 
 
-class TrainingFindingEntry(FindingEntry):
+class Ranking(TypedDict, total=False):
+    """The fields that --rank gives a training sample. Its suspect-label has some of them too."""
+
+    rank: Annotated[Positive | None, About("1 is the label that is likeliest to be wrong.")]
+    misfit: Annotated[float | None, About("How badly the label fits; above 1 it is suspect.")]
+    loss: Annotated[float | None, About("The mean over its visits.")]
+    split: Annotated[str | None, About("training or validation; each is ranked on its own.")]
+    visits: Annotated[Count | None, About("The calls of a loss that the ranking rests on.")]
+    shared_by: Annotated[Count | None, About("About how many unnamed samples have this label.")]
+
+
+class TrainingFindingEntry(FindingEntry, Ranking):
     """A fault met in training. Its index is that in the user's dataset, or null if untraced."""
 
     dataset: NotRequired[Annotated[str | None, About("The class of the user's dataset.")]]
@@ -237,7 +248,7 @@ class TrainingFindingEntry(FindingEntry):
     label: NotRequired[Annotated[list[int], About("The ids that reached the loss.")]]
 
 
-class TrainingSampleEntry(TypedDict):
+class TrainingSampleEntry(Ranking):
     """One sample of the user's dataset, when it had the fewest frames to spare."""
 
     id: str | None
@@ -248,6 +259,8 @@ class TrainingSampleEntry(TypedDict):
     min_frames: MinFrames
     frames: Frames
     feasible: bool | None
+    text: NotRequired[Annotated[str | None, About("The label as text, under --rank.")]]
+    decoded: NotRequired[Annotated[str | None, About("The model's reading, under --rank.")]]
 
 
 class TrainingBody(TypedDict):

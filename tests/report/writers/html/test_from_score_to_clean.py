@@ -3,14 +3,17 @@
 import csv
 import shlex
 import sys
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from tests.monitor import test_ranking as ranking
+from tests.report.builders import written
 from tests.report.writers.html.pages import downloaded, press, visible_ids
-from tests.support import run_cli
+from tests.support import parse_report, run_cli
 
 LETTERS = " abc"
 MODEL = "import numpy as np\ndef read(image): return np.asarray(image).T / 12\n"
@@ -91,3 +94,32 @@ def test_a_check_page_shows_and_corrects_the_datasets_own_text(show, tmp_path, m
         "-Mis",
     )
     assert len(downloaded(page, Path("again.csv"))) == 3
+
+
+def test_the_decisions_of_a_rank_page_correct_the_manifest(show, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [[f"{n}.png", label] for n, label in enumerate(ranking.LABELS)]
+    for name, _ in rows:
+        Image.new("L", (400, 32)).save(name)
+    with open("m.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["image", "text"], *reversed(rows)])
+    samples = [
+        each._replace(id=name, path=name)
+        for each, (name, _) in zip(ranking.named(range(100)), rows, strict=True)
+    ]
+    report = ranking.report(ranking.tally_of(ranking.epochs(16, samples=samples, sureness=20)))
+    listed = parse_report(written("json", replace(report, lists_samples=True)).decode())["samples"]
+    assert {each["rank"] for each in listed[:5]} == {1, 2, 3, 4, 5}
+
+    page = show(written("html", report))
+    for _ in range(5):
+        press(page, "d" if "2.png" in page.text_content(".current bdi") else "t n")
+    downloaded(page, Path("decisions.csv"))
+    flags = "--stride", "4", "--decisions", "decisions.csv", "--write-clean", "fixed.csv"
+    assert run_cli("check", "m.csv", *flags, "--json").json["findings"] == []
+    with open("fixed.csv", newline="") as file:
+        fixed = dict(list(csv.reader(file))[1:])
+    readings = [each["decoded"] for each in listed[:5]]
+    texts = enumerate([*readings, *ranking.LABELS[5:]])
+    assert fixed == {f"{n}.png": text for n, text in texts if n != 2}
+    assert fixed["0.png"] == ranking.TRUTH[0]

@@ -89,12 +89,24 @@ def test_one_key_decides_a_sample_and_the_file_is_safe_in_a_spreadsheet(show, fi
     records = downloaded(page, file)
     assert tuple(records[0]) == COLUMNS
     assert [list(record.values()) for record in records] == [
-        ["0", "a", FILE, "123456", "suspect-label", "keep", "the cat sat", "", "", "2"],
+        ["0", "a", FILE, "123456", "suspect-label", "keep", "the cat sat", "", "", "2", ""],
         [
             *("1", "'=cmd()", FILE, "123457", "suspect-label"),
-            *("correct", "'+1 今天天气", '\'@SUM(1), "今"', "", "2"),
+            *("correct", "'+1 今天天气", '\'@SUM(1), "今"', "", "2", ""),
         ],
-        ["2", "c", FILE, "123458", "suspect-label duplicate-id", "drop", "one three", "", "", "2"],
+        [
+            "2",
+            "c",
+            FILE,
+            "123458",
+            "suspect-label duplicate-id",
+            "drop",
+            "one three",
+            "",
+            "",
+            "2",
+            "",
+        ],
     ]
 
 
