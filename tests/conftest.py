@@ -1,7 +1,9 @@
 """Settings for all tests, and the choice of those that `pytest -m quick` runs."""
 
 import os
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +60,7 @@ NOT_QUICK = (
     "tests/report/writers/test_formats.py",
     "tests/report/writers/test_lattice_picture.py",
     "tests/toolkits/test_huggingface*",
+    "tests/toolkits/test_icefall.py",
     "tests/toolkits/test_nemo.py",
     "tests/toolkits/test_resolve.py",
     "tests/toolkits/test_token_tables.py",
@@ -79,16 +82,50 @@ def is_quick(name):
     return is_in and not is_out
 
 
+def pytest_configure(config):
+    """Keep the package's doctests out of the quick run, since some of its modules import torch."""
+    if config.option.markexpr == "quick" and "ctcaudit" in config.args:
+        config.args.remove("ctcaudit")
+
+
 def pytest_ignore_collect(collection_path, config):
     """In the quick run, do not even import the other files, since their libraries may be absent."""
-    if config.option.markexpr == "quick" and collection_path.suffix == ".py":
-        return not is_quick(collection_path.relative_to(config.rootpath).as_posix()) or None
-    return None
+    if config.option.markexpr != "quick":
+        return None
+    name = collection_path.relative_to(config.rootpath).as_posix()
+    name += "/" if collection_path.is_dir() else ""
+    return None if is_quick(name) or any(each.startswith(name) for each in QUICK) else True
 
 
 def pytest_itemcollected(item):
     if is_quick(item.nodeid):
         item.add_marker(pytest.mark.quick)
+
+
+@pytest.fixture(scope="session", autouse=os.name == "nt")
+def on_windows(tmp_path_factory):
+    """Give the tests' files the same bytes as elsewhere, and skip tests that need what is lacking.
+
+    This hides nothing in ctcaudit itself, which names the encoding of each file that it opens.
+    """
+
+    def write_text(path, text, encoding="utf-8", errors="strict", newline=None):
+        return path.write_bytes(text.encode(encoding, errors))
+
+    def read_text(path, encoding="utf-8", errors=None, newline=None):
+        with open(path, encoding=encoding, errors=errors, newline=newline) as file:
+            return file.read()
+
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):  # it takes a privilege, and Wine only pretends
+        link.symlink_to(__file__)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "write_text", write_text)
+        patch.setattr(Path, "read_text", read_text)
+        patch.setattr(os, "mkfifo", lambda *_: pytest.skip("needs named pipes"), raising=False)
+        if not link.is_symlink():
+            patch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
+        yield
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -33,9 +34,9 @@ def test_the_file_is_found_upward_and_flags_win(name, content, project):
     (project / name).write_bytes(content)
     (project / "data" / "pyproject.toml").write_text("[not ours, and broken")
     result = check("--json")
-    assert (result.code, result.json["settings"]["config"]) == (0, f"../{name}")
+    assert (result.code, result.json["settings"]["config"]) == (0, os.path.join("..", name))
     assert check("--tokenizer", "chars").code == 1
-    assert check("--config", "/dev/null").code == 1
+    assert check("--config", os.devnull).code == 1
 
 
 def test_the_nearest_file_and_the_command_table_win(project):

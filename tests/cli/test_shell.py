@@ -34,7 +34,7 @@ def test_version_and_help():
     overview = run_cli("--help")
     assert overview.code == 0
     assert all(f"\n  {name} " in overview.stdout for name in COMMANDS)
-    assert (run_cli().code, run_cli().stderr) == (2, overview.stdout)
+    assert (run_cli().code, run_cli().stderr) == (2, overview.stdout.replace("\r\n", "\n"))
     assert run_cli("check", "--help").stdout == run_cli("check", "-h").stdout
 
 

@@ -6,10 +6,10 @@ from ctcaudit.errors import InputError
 from ctcaudit.util.outputs import atomic_path, check_destinations
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", ["symlink", "link"])
 def test_an_input_is_recognised_under_another_name(link, tmp_path):
     (tmp_path / "in").write_text("data")
-    link(tmp_path / "in", tmp_path / "out")
+    getattr(os, link)(tmp_path / "in", tmp_path / "out")
     with pytest.raises(InputError, match="is an input"):
         check_destinations([tmp_path / "out"], [tmp_path / "in"])
 
