@@ -178,7 +178,8 @@ def _may_mismatch(saved: SavedBatch, losses: np.ndarray, spread: dict[int, Readi
 
     One is `spread` over the batch. The other is the run of samples with the highest losses.
     """
-    validated, run = saved.validated, {}
+    validated = saved.validated
+    run: dict[int, Reading | None] = {}
     per_token = np.nan_to_num(losses / np.maximum(validated.targets.lengths, 1), posinf=0)
     ranks = per_token.argsort().argsort()  # so that one huge loss does not make a run
     start = int(np.convolve(ranks, np.ones(SHORTEST_RUN), "valid").argmax())
