@@ -134,11 +134,10 @@ class Measurer:
         left = range(len(results), count)
         if left:
             size = min(max(len(left) // (4 * workers), 1), BATCH)
+            batches = [left[n : n + size] for n in range(0, len(left), size)]
             with ThreadPoolExecutor(workers) as pool:
                 try:
-                    for some in pool.map(
-                        run, [left[n : n + size] for n in range(0, len(left), size)]
-                    ):
+                    for some in pool.map(run, batches):
                         results += some
                 except BaseException:
                     self.stop.set()

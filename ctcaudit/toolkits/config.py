@@ -221,7 +221,7 @@ def parse_yaml(text: str, name: str) -> Any:
         return yaml.load(text, Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).split())
-        raise InputError(f"{name} is not valid YAML: {reason}", "Mend it.") from error
+        raise InputError(f"{name} is not valid YAML: {reason}", "Correct the file.") from error
 
 
 def _expanded_size(node: Any, sizes: dict[int, int]) -> int:

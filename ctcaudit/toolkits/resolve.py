@@ -12,8 +12,7 @@ from typing import Any
 from ctcaudit.errors import InputError
 from ctcaudit.frame_rules import PRESETS, FrameRule
 from ctcaudit.frame_rules.function import FunctionStep
-from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
-from ctcaudit.frame_rules.shortcuts import custom_rule, time_rule
+from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE, custom_rule, time_rule
 from ctcaudit.frame_rules.stages import KINDS, SYNTAX_HINT, parse_stages
 from ctcaudit.toolkits.config import Config, Overrides, parse_overrides, parse_yaml
 from ctcaudit.toolkits.trainer import ModelRequest, Trainer

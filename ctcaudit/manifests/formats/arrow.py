@@ -119,19 +119,14 @@ def open_parquet(probe: Probe, format: str) -> Manifest:
             probe.name, schema, arrow_tables.select(first_rows, wanted), probe.options
         )
     shards = partial(_parquet_shards, probe.binary, converter)
-    return probe.manifest(
-        format, converter, shards, storage=ParquetFile(probe.binary, converter.label_columns)
-    )
+    storage = ParquetFile(probe.binary, converter.label_columns)
+    return probe.manifest(format, converter, shards, storage=storage)
 
 
 def _parquet_shards(file: InputFile, converter: Converter) -> Iterator[Shard]:
-    columns = list(converter.inputs)
+    columns = arrow_tables.stored_columns(converter)
     with parquet_reader(file) as reader:
         rows = batch_rows(reader, arrow_tables.reads_media(converter))
-        for batch in reader.iter_batches(
-            rows, columns=arrow_tables.stored_columns(converter), use_threads=False
-        ):
+        for batch in reader.iter_batches(rows, columns=columns, use_threads=False):
             size = file.size * batch.num_rows // max(reader.metadata.num_rows, 1)
-            yield arrow_tables.table_shard(
-                arrow_tables.select(pa.table(batch), columns), converter, size
-            )
+            yield from arrow_tables.table_shards(pa.table(batch), converter, size)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -64,9 +64,8 @@ def open_files(
         folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in files]))
     items = list(files.items())
     rows = list(islice((row for row in _rows(items, folder) if not row.problem), _ROWS_SEEN))
-    require_readable_row(probe.name, format, rows or list(islice(_rows(items, folder), 1)))
-    converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
-    converter = converter.with_extras(*extras)
+    rows = rows or list(islice(_rows(items, folder), 1))
+    converter = bind_rows(probe, format, rows, preferred).with_extras(*extras)
 
     def shards() -> Iterator[Shard]:
         for start in range(0, len(items), _FILES_PER_SHARD):
@@ -74,6 +73,7 @@ def open_files(
             yield Shard(partial(_read, some, folder, converter), len(some))
 
     if rewrite:
+        details.setdefault("encoding", probe.options.encoding or "utf-8")
         suffixes = details.get("media_suffixes", ())
         details["storage"] = FileCopies(
             shards, folder, rewrite, plain or IdList(), suffixes, companions, probe.is_folder
@@ -133,9 +133,7 @@ def open_lines(
     transcript as the format does.
     """
     rows = list(parse_lines(((n, line) for n, line in probe.lines if n > skip), parse))
-    require_readable_row(probe.name, format, rows)
-    converter = Converter.bind(probe.name, first_values(rows), probe.options, preferred)
-    converter = converter.with_extras(*extras)
+    converter = bind_rows(probe, format, rows, preferred).with_extras(*extras)
     if any('""' in str(row.values.get(converter.roles.get("text", ""))) for row in rows):
         notes += ("doubled quotes count twice, as this format has no quoting",)
     file = probe.text
@@ -151,17 +149,24 @@ def chunk_shards(
     return (Shard(partial(read, chunk), chunk.size) for chunk in file.chunks(skip))
 
 
-def require_readable_row(name: str, format: str, rows: list[Row]) -> None:
-    """Raise `InputError` if all the first rows are bad, since the whole file is then at fault."""
+def bind_rows(
+    probe: Probe,
+    format: str,
+    rows: list[Row],
+    preferred: PreferredColumns | None = None,
+    needed: Collection[str] = (),
+) -> Converter:
+    """Return the converter for a file's first rows. If all are bad, the whole file is refused."""
     if not rows:
-        raise InputError(f"{name} has no samples", "Check that it is the manifest you meant.")
+        raise InputError(f"{probe.name} has no samples", "Check that it is the manifest you meant.")
     if all(row.problem for row in rows):
         first = rows[0]
-        place = f"{first.file or name}{f':{first.line}' if first.line else ''}"
+        place = f"{first.file or probe.name}{f':{first.line}' if first.line else ''}"
         raise InputError(
             f"{place}: no row can be read as {format}; the first {first.problem}",
             hint_of(first.problem) or "Repair the file, or name its format with --manifest-format.",
         )
+    return Converter.bind(probe.name, first_values(rows), probe.options, preferred, needed=needed)
 
 
 def has_ids(lines: list[str]) -> bool:

@@ -12,20 +12,14 @@ import pyarrow as pa
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing import arrow_tables
-from ctcaudit.manifests.parsing.arrow_tables import (
-    LENGTH,
-    MASK,
-    PREPARED_ROLES,
-    SOURCE_TIMES,
-    SUM,
-    with_prepared_inputs,
-)
+from ctcaudit.manifests.parsing.arrow_tables import LENGTH, MASK, PREPARED_ROLES, SOURCE_TIMES, SUM
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, first_values, row_shards
-from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, ROLE_NAMES, plain_name
+from ctcaudit.manifests.parsing.roles import ROLE_NAMES, may_have_role, plain_name
 
 NAME = "<table>"
 _BYTES = "embedded bytes"
+_MEDIA_NAMES = {name: kind for kind in ("audio", "image") for name in ROLE_NAMES[kind]}
 _TABLE_MARKS = ("__arrow_c_stream__", "num_rows", "iloc")
 
 
@@ -33,7 +27,7 @@ def open_table(data: Any, options: ManifestOptions | None = None) -> Manifest:
     """Open a table of Arrow, pandas, polars or `datasets`, a dict of lists, or dicts as rows."""
     options = options or ManifestOptions()
     if _is_iterable_of_rows(data):
-        converter, size, shards = _read_rows(NAME, data, options)
+        converter, size, shards = _read_rows(data, options)
     else:
         table = _as_arrow(data, options)
         converter, size = arrow_tables.bind_table(NAME, table, options), table.num_rows
@@ -59,18 +53,11 @@ def _as_arrow(data: Any, options: ManifestOptions) -> pa.Table:
                 )
             return data.with_format("arrow")[:]  # in the order that select() and shuffle() left
         if hasattr(data, "iloc"):  # other columns may hold objects that Arrow cannot convert
-            known = (
-                KNOWN_NAMES | {*PREPARED_ROLES, MASK} | set(map(plain_name, options.roles.values()))
-            )
-            names = {name: plain_name(str(name)) for name in data.columns}
-            return pa.table(
-                {
-                    str(name): pa.array(data[name], from_pandas=True)
-                    if plain in known or plain.endswith("_file_name")
-                    else pa.nulls(len(data))
-                    for name, plain in names.items()
-                }
-            )
+            columns = {str(name): pa.nulls(len(data)) for name in data.columns}
+            for name in data.columns:
+                if may_have_role(str(name), options) or name in (*PREPARED_ROLES, MASK):
+                    columns[str(name)] = pa.array(data[name], from_pandas=True)
+            return pa.table(columns)
         return pa.table(data)
     except InputError:
         raise
@@ -90,7 +77,7 @@ def _is_iterable_of_rows(data: Any) -> bool:
 
 
 def _read_rows(
-    name: str, data: Any, options: ManifestOptions
+    data: Any, options: ManifestOptions
 ) -> tuple[Converter, int, Callable[[], Iterator[Shard]]]:
     """Read all rows, and return their converter, their count and a function that yields shards.
 
@@ -109,15 +96,15 @@ def _read_rows(
                 'Give each row as a dict, such as {"audio": "a.wav", "text": "hello"}.',
             )
     if not rows:
-        raise InputError(f"{name} has no samples", "A generator can be gone through only once.")
+        raise InputError(f"{NAME} has no samples", "A generator can be read only once.")
     seen = first_values(rows[:FIRST_ROWS])
     # Arrays and embedded files are whole clips, so a row that holds one is not cut again.
     whole = _BYTES in seen or ("num_samples" in seen and "audio" not in seen)
-    converter = Converter.bind(name, seen, options, SOURCE_TIMES if whole else None)
+    converter = Converter.bind(NAME, seen, options, SOURCE_TIMES if whole else None)
     if _BYTES in seen:
         converter = converter.with_embedded(_BYTES)
     lists = [column.removesuffix(LENGTH).removesuffix(SUM) for column in seen if "." in column]
-    converter = with_prepared_inputs(converter, lists, options)
+    converter = arrow_tables.with_prepared_inputs(converter, lists, options)
     return converter, len(rows), lambda: row_shards(((row, 1) for row in rows), converter)
 
 
@@ -126,16 +113,14 @@ def _small_values(item: Mapping[Any, Any], options: ManifestOptions) -> dict[str
     chosen = {plain_name(column): role for role, column in options.roles.items()}
     for key, value in item.items():
         column, name = str(key), plain_name(str(key))
-        kind = chosen.get(name) or next(
-            (k for k in ("audio", "image") if name in ROLE_NAMES[k]), None
-        )
+        kind = chosen.get(name) or _MEDIA_NAMES.get(name)
         if column in PREPARED_ROLES and np.ndim(value):
             values[column + LENGTH] = np.shape(value)[-2 if column == "input_features" else -1]
         elif column == MASK and np.ndim(value):
             values[column + SUM] = int(np.count_nonzero(np.asarray(value)))
         elif kind in ("audio", "image") and not isinstance(value, str | os.PathLike | None):
             values |= _media(column, kind, value, options.load_media)
-        elif name in KNOWN_NAMES or name in chosen or name.endswith("_file_name"):
+        elif may_have_role(column, options):
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             value = value.tolist() if hasattr(value, "tolist") else value
             values[column] = list(value) if isinstance(value, tuple) else value
@@ -163,6 +148,6 @@ def _media(column: str, kind: str, value: Any, with_bytes: bool) -> dict[str, An
         rate = {"sampling_rate": fields["sampling_rate"]} if "sampling_rate" in fields else {}
         return {"num_samples": max(shape) if min(shape) else 0, **rate}
     raise InputError(
-        f"{column} holds a {type(value).__name__} of shape {shape}, whose size cannot be told",
+        f"{column} holds a {type(value).__name__} of shape {shape}, whose size is unclear",
         "Give a path, the bytes of a file, a Pillow image, or the size in columns of its own.",
     )

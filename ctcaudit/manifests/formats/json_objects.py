@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ctcaudit.manifests.formats.common import chunk_shards, require_readable_row
+from ctcaudit.manifests.formats.common import bind_rows, chunk_shards
 from ctcaudit.manifests.manifest import Manifest, Shard
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
@@ -51,9 +51,7 @@ def open_json(
     file, layout = probe.text, probe.json_layout or "lines"
     rows = probe.json_rows or list(parse_lines(probe.lines * (layout == "lines"), parse_object))
     rows = [reshaped(row, reshape) for row in rows]
-    require_readable_row(probe.name, format, rows)
-    seen = first_values(rows)
-    converter = Converter.bind(probe.name, seen, probe.options, preferred, needed=needed)
+    converter, seen = bind_rows(probe, format, rows, preferred, needed), first_values(rows)
     if "audio" in converter.roles:
         taken = converter.roles.keys() | probe.options.roles.keys()
         late = {role: key for role, key in late.items() if role not in taken and key not in seen}

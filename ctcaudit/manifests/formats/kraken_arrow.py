@@ -45,14 +45,9 @@ def open_kraken(probe: Probe, format: str) -> Manifest:
 
 
 def _has_lines(schema: pa.Schema) -> bool:
-    if schema.names.count(_LINES) != 1 or not pa.types.is_struct(
-        lines := schema.field(_LINES).type
-    ):
-        return False
-    return {(each.name, each.type) for each in lines} >= {
-        ("text", pa.string()),
-        ("im", pa.binary()),
-    }
+    lines = schema.field(_LINES).type if schema.names.count(_LINES) == 1 else pa.null()
+    fields = {(each.name, each.type) for each in lines} if pa.types.is_struct(lines) else set()
+    return fields >= {("text", pa.string()), ("im", pa.binary())}
 
 
 def _description(path: Path, schema: pa.Schema) -> dict[str, Any]:

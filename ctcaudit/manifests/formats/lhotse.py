@@ -12,25 +12,29 @@ from typing import Any
 import pyarrow as pa
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.common import chunk_shards, require_readable_row
+from ctcaudit.manifests.formats.common import bind_rows, chunk_shards
 from ctcaudit.manifests.formats.json_objects import json_rows, reshaped
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
 from ctcaudit.manifests.parsing.json_text import parse_object
 from ctcaudit.manifests.parsing.lhotse_columns import read_usual_cuts
-from ctcaudit.manifests.parsing.lhotse_cuts import AUDIO_EXTRAS, SHAPE_ERRORS, cut_rows, stretch_of
+from ctcaudit.manifests.parsing.lhotse_cuts import (
+    AUDIO_EXTRAS,
+    SHAPE_ERRORS,
+    cut_rows,
+    segment_columns,
+)
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
     FIRST_ROWS,
     BadRow,
     Row,
-    first_values,
     parse_lines,
     row_shards,
     rows_to_table,
 )
-from ctcaudit.manifests.parsing.roles import RECORDING, media_kind
+from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.parsing.tar_members import tar_members
 from ctcaudit.manifests.writing.editors import (
     Correction,
@@ -44,7 +48,6 @@ from ctcaudit.manifests.writing.storage import JsonDocument, MultiRowRecords, St
 from ctcaudit.report.findings import LeftOut
 
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
-_COLUMNS = ("id", "text", "audio", "sample_rate", "offset", "duration", "feature_frames", RECORDING)
 _RECORDING_KEYS = ("id", "sources", "sampling_rate", "transforms")
 _DETAILS: dict[str, Any] = {"needs_paths": False, "roles": {}}  # our column names are not Lhotse's
 _NO_RECORDINGS = LeftOut(
@@ -108,9 +111,7 @@ def open_shar(probe: Probe, format: str) -> Manifest:
 def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[str, ...]]:
     by_supervision = probe.options.supervisions
     rows = [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)]
-    require_readable_row(probe.name, format, rows)
-    seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
-    converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
+    converter = bind_rows(probe, format, rows, needed={"duration", "offset"})
     if by_supervision:
         notes: tuple[str, ...] = ("each supervision is a sample",)
         return converter.with_extras(*AUDIO_EXTRAS, "part", "record_duration"), notes
@@ -163,9 +164,8 @@ def _rows_of_cut(cut: Row, by_supervision: bool) -> list[Row]:
 
 def _sized_rows(cuts: Iterable[tuple[Row, int]], by_supervision: bool) -> Iterator[tuple[Row, int]]:
     for cut, size in cuts:
-        yield from (
-            (row, 0 if part else size) for part, row in enumerate(_rows_of_cut(cut, by_supervision))
-        )
+        for part, row in enumerate(_rows_of_cut(cut, by_supervision)):
+            yield row, 0 if part else size
 
 
 def _cut_shards(
@@ -180,9 +180,8 @@ def _read(by_supervision: bool, converter: Converter, chunk: Chunk) -> pa.Table:
     if (table := read_usual_cuts(chunk, by_supervision, converter)) is not None:
         return table
     cuts = parse_lines(chunk.lines(), parse_object)
-    return rows_to_table(
-        [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)], converter
-    )
+    rows = [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)]
+    return rows_to_table(rows, converter)
 
 
 def _shar_cuts(probe: Probe) -> list[Path]:
@@ -221,9 +220,7 @@ def _open_supervisions(probe: Probe, format: str) -> Manifest:
     file, layout = probe.text, probe.json_layout
     path = file.path.with_name(file.path.name.replace("supervisions", "recordings"))
     rows = [reshaped(row, partial(_flatten_supervision, path, None)) for row in probe.json_rows]
-    require_readable_row(probe.name, format, rows)
-    seen = {name: values for name, values in first_values(rows).items() if name in _COLUMNS}
-    converter = Converter.bind(probe.name, seen, probe.options, needed={"duration", "offset"})
+    converter = bind_rows(probe, format, rows, needed={"duration", "offset"})
     converter = converter.with_extras(*AUDIO_EXTRAS)
     recordings = str(path) if path != file.path and path.is_file() else None
 
@@ -233,16 +230,10 @@ def _open_supervisions(probe: Probe, format: str) -> Manifest:
         rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
         return row_shards(rows, converter)
 
-    return probe.manifest(
-        format,
-        converter,
-        shards,
-        (f"recordings are from {path}" if recordings else _NO_RECORDINGS,),
-        text=file,
-        files=(file.path, path) if recordings else (file.path,),
-        storage=_storage(probe, partial(edit_json, [["text"]])),
-        **_DETAILS,
-    )
+    notes = (f"recordings are from {path}" if recordings else _NO_RECORDINGS,)
+    details = _DETAILS | {"files": (file.path, path) if recordings else (file.path,)}
+    storage = _storage(probe, partial(edit_json, [["text"]]))
+    return probe.manifest(format, converter, shards, notes, file, storage=storage, **details)
 
 
 def _flatten_supervision(
@@ -250,11 +241,12 @@ def _flatten_supervision(
 ) -> Mapping[str, Any]:
     key = str(row.get("recording_id"))
     if (recording := {} if recordings is None else recordings.get(key)) is None:
-        raise BadRow(
-            f"has {'different entries' if key in (recordings or ()) else 'no entry'} in {path}"
-        )
+        entries = "different entries" if key in (recordings or ()) else "no entry"
+        raise BadRow(f"has {entries} in {path}")
     try:
-        audio = stretch_of(recording, row.get("channel"), row.get("start", 0), row.get("duration"))
+        audio = segment_columns(
+            recording, row.get("channel"), row.get("start", 0), row.get("duration")
+        )
     except SHAPE_ERRORS as error:
         raise BadRow("has a field of the wrong type, or its recording has") from error
     return {"id": row.get("id"), "text": row.get("text"), **audio}

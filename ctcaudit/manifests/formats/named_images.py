@@ -49,8 +49,8 @@ def open_file_names(probe: Probe, format: str) -> Manifest:
     notes = []
     if "text" not in probe.options.roles and all(_SERIAL.search(path.stem) for path in paths):
         notes.append(
-            "every name ends in _ and a number, which count as text: if those only tell files "
-            "apart, pass --column text=unnumbered"
+            "every name ends in _ and a number, which count as text: if those are serial "
+            "numbers, pass --column text=unnumbered"
         )
     return open_files(
         probe, format, dict.fromkeys(paths, _parse_name), tuple(notes), {"text": ["name"]}

@@ -1,15 +1,17 @@
-"""NeMo: JSON lines with `audio_filepath`, and several ways to give the text."""
+"""NeMo: JSON lines with `audio_filepath`, several ways to give the text, and tarred audio."""
 
+import os
+import re
+import tarfile
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.formats.json_objects import Reshape, json_rows, open_json
 from ctcaudit.manifests.manifest import Manifest
-from ctcaudit.manifests.parsing.nemo_tars import member_path, shard_files
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
 from ctcaudit.manifests.writing.storage import TextFile
@@ -24,6 +26,9 @@ _PREFERRED = {
     "skip_mark": ["_skipme"],
 }
 _LATE = {"offset": "offset", "duration": "duration", "skip_mark": "_skipme"}
+_SHARD = re.compile(r".*?([0-9]+)\.tar")
+# NeMo stores a file once, and adds this suffix to its name in the later rows that use it.
+REUSED_MEMBER = r"-sub[0-9]+(\.\w+)?$"
 
 
 def is_nemo(probe: Probe) -> bool:
@@ -49,7 +54,7 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
     if probe.options.lhotse_keys:
         rate = [] if is_tarred else [key for key in _RATE_KEYS if key in probe.json_keys]
         preferred, reshape = {**preferred, "rate": rate[:1]}, partial(_as_lhotse_reads, reshape)
-    tars = shard_files(folder) if is_tarred and probe.options.load_media else {}
+    tars = _shard_files(folder) if is_tarred and probe.options.load_media else {}
     if tars:
         reshape = partial(_in_tar, folder, tars, reshape)
     only_gaps = not tars and "validation_status" not in probe.json_keys
@@ -83,7 +88,7 @@ def _in_tar(
     name, shard = row["audio_filepath"], str(row.get("shard_id"))
     if not isinstance(name, str):
         return row
-    path = member_path(folder, tars.get(shard, f"audio_{shard}.tar"), name)
+    path = _member_path(folder, tars.get(shard, f"audio_{shard}.tar"), name)
     return {**row, "id": name, "audio_filepath": path}
 
 
@@ -121,4 +126,34 @@ def _read(folder: Path, name: object, encoding: str | None) -> str:
     except InputError as error:
         raise BadRow(
             f"has a text_filepath that cannot be read: {error.message}", error.hint
+        ) from error
+
+
+def _shard_files(folder: Path) -> dict[str, str]:
+    """Map each shard number to the path of its tar file, relative to the manifest's folder."""
+    for place in (".", os.pardir) if folder.resolve().name == "sharded_manifests" else (".",):
+        matches = (_SHARD.fullmatch(path.name) for path in sorted((folder / place).glob("*.tar")))
+        if found := {str(int(m[1])): os.path.normpath(f"{place}/{m[0]}") for m in matches if m}:
+            return found
+    return {}
+
+
+def _member_path(folder: Path, tar: str, name: str) -> str:
+    """Return a member's location as `audio_0.tar:offset:size`, or a missing path if it has none."""
+    path = (folder / tar).absolute()
+    members = _members(path, path.stat().st_mtime_ns) if path.is_file() else {}
+    found = members.get(name) or members.get(re.sub(REUSED_MEMBER, r"\1", name))
+    return f"{tar}:{found[0]}:{found[1]}" if found else f"{tar}/{name}"
+
+
+@lru_cache(maxsize=1 << 14)  # a shuffled manifest visits all its shards in turn
+def _members(path: Path, modified: int) -> dict[str, tuple[int, int]]:
+    """Map member names to (offset, size). `modified` only invalidates the cached result."""
+    try:
+        with tarfile.open(path, "r:") as tar:
+            return {each.name: (each.offset_data, each.size) for each in tar if each.isfile()}
+    except (tarfile.TarError, OSError) as error:
+        raise InputError(
+            f"{path} is a damaged, cut or compressed tar file: {error}",
+            "Copy it again, or judge by the stated durations with --media skip.",
         ) from error

@@ -1,26 +1,23 @@
 """The JSON files of docTR and MMOCR."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.common import require_readable_row
-from ctcaudit.manifests.manifest import Manifest, Shard
-from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.input_file import InputFile
+from ctcaudit.manifests.formats.common import bind_rows
+from ctcaudit.manifests.formats.json_objects import reshaped
+from ctcaudit.manifests.formats.ocr_lists import detection_list
+from ctcaudit.manifests.manifest import Manifest
 from ctcaudit.manifests.parsing.json_text import JsonEntry, json_entries
-from ctcaudit.manifests.parsing.probe import Probe
+from ctcaudit.manifests.parsing.probe import Probe, entry_row
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, BadRow, Row, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.writing.editors import JsonPath, edit_json
 from ctcaudit.manifests.writing.storage import JsonDocument
 
-_Parser = Callable[[JsonEntry], dict[str, Any]]
 _FIRST_KEY = re.compile(rb'\{\s*"((?:[^"\\]|\\.)*)"\s*:\s*(.)')
-_MMOCR_LIST = "data_list"
 
 
 def is_doctr(probe: Probe) -> bool:
@@ -31,11 +28,12 @@ def is_doctr(probe: Probe) -> bool:
 
 def open_doctr(probe: Probe, format: str) -> Manifest:
     """Open docTR's labels. The images are in `images/`, beside the file."""
-    return _open(probe, format, _parse_doctr, None, media_folders=("images", ""))
+    return _open(probe, format, _doctr_row, None, media_folders=("images", ""))
 
 
-def _parse_doctr(entry: JsonEntry) -> dict[str, Any]:
-    return {"image": entry.item.key, "text": entry.item.value}
+def _doctr_row(entry: JsonEntry) -> Row:
+    values = {"image": entry.item.key, "text": entry.item.value}
+    return Row(entry.line, values, raw=entry.text.strip())
 
 
 def is_mmocr(probe: Probe) -> bool:
@@ -47,42 +45,28 @@ def is_mmocr(probe: Probe) -> bool:
 def open_mmocr(probe: Probe, format: str) -> Manifest:
     """Open MMOCR's recognition labels. A file for detection or spotting is refused."""
     if re.search(rb'"(polygon|bbox)"\s*:\s*\[', probe.start):
-        raise InputError(
-            f"{probe.name} lists boxes for text detection, not cropped lines for recognition",
-            "Name the recognition file, such as textrecog_train.json.",
-        )
-    return _open(probe, format, _parse_mmocr, _MMOCR_LIST)
+        raise detection_list(probe, "Name the recognition file, such as textrecog_train.json.")
+    return _open(probe, format, lambda entry: reshaped(entry_row(entry), _flatten), "data_list")
 
 
-def _parse_mmocr(entry: JsonEntry) -> dict[str, Any]:
-    if not isinstance(entry.item.value, dict):
-        raise BadRow("is not a JSON object")
-    match entry.item.value.get("instances"):
+def _flatten(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    match row.get("instances"):
         case [dict(instance)]:
-            return {"image": entry.item.value.get("img_path"), "text": instance.get("text")}
+            return {"image": row.get("img_path"), "text": instance.get("text")}
     raise BadRow("does not have exactly one object in instances")
 
 
 def _open(
-    probe: Probe, format: str, parse: _Parser, within: str | None, **details: Any
+    probe: Probe, format: str, parse: Callable[[JsonEntry], Row], within: str | None, **details: Any
 ) -> Manifest:
     file = probe.text
-    rows = [row for row, _ in islice(_rows(file, parse, within), FIRST_ROWS)]
-    require_readable_row(probe.name, format, rows)
-    converter = Converter.bind(probe.name, {"image": [], "text": []}, probe.options)
 
-    def shards() -> Iterator[Shard]:
-        return row_shards(_rows(file, parse, within), converter)
+    def rows() -> Iterator[tuple[Row, int]]:
+        return ((parse(entry), entry.size) for entry in json_entries(file, within))
 
+    converter = bind_rows(probe, format, [row for row, _ in islice(rows(), FIRST_ROWS)])
     path: JsonPath = ["instances", 0, "text"] if within else []
-    storage = JsonDocument(file, partial(edit_json, [path]), within)
-    return probe.manifest(format, converter, shards, (), file, storage=storage, **details)
-
-
-def _rows(file: InputFile, parse: _Parser, within: str | None) -> Iterator[tuple[Row, int]]:
-    for entry in json_entries(file, within):
-        try:
-            row = Row(entry.line, parse(entry), raw=entry.text.strip())
-        except BadRow as error:
-            row = Row(entry.line, {}, error.problem, raw=entry.text.strip())
-        yield row, entry.size
+    details["storage"] = JsonDocument(file, partial(edit_json, [path]), within)
+    return probe.manifest(
+        format, converter, lambda: row_shards(rows(), converter), (), file, **details
+    )

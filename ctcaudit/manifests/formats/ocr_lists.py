@@ -18,6 +18,7 @@ _SUFFIX = "|".join(map(re.escape, AUDIO_SUFFIXES + IMAGE_SUFFIXES))
 _PATH_AND_TEXT = re.compile(rf"([^\t|]+?(?:{_SUFFIX}))(?:[ \t](.*))?", re.IGNORECASE)
 _ICDAR = re.compile(r'([^,\t]+),\s*"(.*)"\s*')
 _ICDAR_BOX = re.compile(r"(-?\d+, ?){8}.")
+_NAME_THE_LIST = "Name the recognition list: an image and its text on each line."
 _SIZES = re.compile(r"\d+\t\d+")
 _LEXICON_NUMBER = re.compile(r".*_(\d+)\.jpg \1")
 
@@ -37,7 +38,7 @@ def is_paddleocr(probe: Probe) -> bool:
 def open_paddleocr(probe: Probe, format: str) -> Manifest:
     """Open a PaddleOCR recognition list. A list for text detection is refused."""
     if probe.most_lines(lambda line: "\t[{" in line and '"points"' in line):
-        raise _detection_list(probe)
+        raise detection_list(probe)
     notes = []
     if any(line.startswith('["') for _, line in probe.lines):
         notes.append("where a row lists several images, the first gives the size")
@@ -84,7 +85,7 @@ def is_icdar(probe: Probe) -> bool:
 def open_icdar(probe: Probe, format: str) -> Manifest:
     """Open an ICDAR word list. A list for text detection is refused."""
     if probe.most_lines(_ICDAR_BOX.match):
-        raise _detection_list(probe)
+        raise detection_list(probe)
     escape = methodcaller("replace", '"', '\\"')
     return open_lines(probe, format, _parse_icdar, escape=escape, delimiter=",")
 
@@ -154,8 +155,7 @@ def _split_at_comma(line: str) -> tuple[str, str]:
     return path, text
 
 
-def _detection_list(probe: Probe) -> InputError:
-    return InputError(
-        f"{probe.name} lists boxes for text detection, not cropped lines for recognition",
-        "Name the recognition list: an image and its text on each line.",
-    )
+def detection_list(probe: Probe, hint: str = _NAME_THE_LIST) -> InputError:
+    """Return the error for a file that is meant for text detection."""
+    cause = "lists boxes for text detection, not cropped lines for recognition"
+    return InputError(f"{probe.name} {cause}", hint)

@@ -47,9 +47,7 @@ def open_stm(probe: Probe, format: str) -> Manifest:
     encoding = probe.options.encoding
     files = dict.fromkeys(probe.files_ending(SUFFIX), partial(_parse_file, encoding))
     rewrite = partial(rewrite_lines, encoding, _parse)
-    return open_files(
-        probe, format, files, rewrite=rewrite, encoding=encoding or "utf-8", **details
-    )
+    return open_files(probe, format, files, rewrite=rewrite, **details)
 
 
 def _parse(line: str) -> dict[str, Any] | None:

@@ -154,20 +154,15 @@ def _listed(probe: Probe, line: str) -> Path:
 
 
 def _open(probe: Probe, format: str, files: dict[Path, FileParser], **details: Any) -> Manifest:
-    encoding = probe.options.encoding
-    rewrite = partial(_rewrite_text, encoding)
-    return open_files(
-        probe, format, files, rewrite=rewrite, encoding=encoding or "utf-8", **details
-    )
+    rewrite = partial(_rewrite_text, probe.options.encoding)
+    return open_files(probe, format, files, rewrite=rewrite, **details)
 
 
 def _exists_in(probe: Probe) -> Callable[[str], bool]:
     """Return a test for whether a file exists, which uses a folder's listing if there is one."""
-    return (
-        {str(Path(name)) for name in probe.tree}.__contains__
-        if probe.is_folder
-        else os.path.lexists
-    )
+    if not probe.is_folder:
+        return os.path.lexists
+    return {str(Path(name)) for name in probe.tree}.__contains__
 
 
 def _beside(stem: str, suffixes: Iterable[str], exists: Callable[[str], bool]) -> Path | None:
@@ -266,7 +261,7 @@ def open_librispeech(probe: Probe, format: str) -> Manifest:
             unlisted.difference_update(path.parent / f"{key}.flac" for key in keys)
     files |= dict.fromkeys(sorted(unlisted), _parse_unlisted_clip)
     rewrite = partial(rewrite_lines, encoding, parse_id_and_text)
-    return open_files(probe, format, files, rewrite=rewrite, encoding=encoding or "utf-8")
+    return open_files(probe, format, files, rewrite=rewrite)
 
 
 def _parse_unlisted_clip(path: Path, relative: Path) -> Iterator[Row]:

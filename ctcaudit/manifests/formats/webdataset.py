@@ -12,28 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.common import require_readable_row
+from ctcaudit.manifests.formats.common import bind_rows
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions
-from ctcaudit.manifests.parsing.converter import Converter, shown, with_hint
+from ctcaudit.manifests.parsing.arrow_tables import SOURCE_TIMES
+from ctcaudit.manifests.parsing.converter import shown, with_hint
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import parse_object
 from ctcaudit.manifests.parsing.probe import Probe
-from ctcaudit.manifests.parsing.python_rows import BadRow, Row, first_values, row_shards
+from ctcaudit.manifests.parsing.python_rows import BadRow, Row, row_shards
 from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.parsing.tar_members import TarMember, tar_members
 from ctcaudit.util.text import ENCODING_HINT, decode_text
 
 _ROWS_SEEN = 100
-# Times in a member's JSON refer to the recording that the clip was cut from.
-_PREFERRED: dict[str, list[str]] = {
-    "id": ["__key__"],
-    "text": ["txt"],
-    "audio": ["__audio__"],
-    "image": ["__image__"],
-    "offset": [],
-    "start": [],
-    "end": [],
-}
+_PREFERRED = {"id": ["__key__"], "text": ["txt"], "audio": ["__audio__"], "image": ["__image__"]}
+_PREFERRED |= SOURCE_TIMES
 
 
 def is_webdataset(probe: Probe) -> bool:
@@ -55,14 +48,9 @@ def is_shard_list(probe: Probe) -> bool:
 def open_shard_list(probe: Probe, format: str) -> Manifest:
     """Open all listed shards as one manifest, from the working directory or beside the list."""
     shards = [_listed_shard(probe, *line) for line in probe.text.lines() if line[1].strip()]
-    return _open_shards(
-        probe,
-        format,
-        shards,
-        replace(probe.options, wenet_shards=True),
-        files=(probe.binary.path, *(shard.path for shard in shards)),
-        size=sum(shard.size for shard in shards),
-    )
+    files = (probe.binary.path, *(shard.path for shard in shards))
+    options, size = replace(probe.options, wenet_shards=True), sum(shard.size for shard in shards)
+    return _open_shards(probe, format, shards, options, files=files, size=size)
 
 
 def _listed_shard(probe: Probe, number: int, name: str) -> InputFile:
@@ -84,8 +72,7 @@ def _open_shards(
     if not (options.wenet_shards or options.roles) and any(map(_has_dotted_key, rows)):
         options = replace(options, wenet_shards=True)
         rows, notes = _first_rows(tars, options), ("keys have dots in them, as WeNet allows",)
-    require_readable_row(probe.name, format, rows)
-    converter = Converter.bind(probe.name, first_values(rows), options, _PREFERRED)
+    converter = bind_rows(probe, format, rows, _PREFERRED)
     converter = converter.with_embedded("__media__" if options.load_media else None)
     return probe.manifest(
         format, converter, lambda: row_shards(_rows(tars, options), converter), notes, **details
@@ -114,9 +101,8 @@ def _rows(
         folder, slash, base = member.name.rpartition("/")
         if "." not in base or base.startswith((".", "__")):
             return None
-        return (
-            folder + slash + (base.rpartition if options.wenet_shards else base.partition)(".")[0]
-        )
+        split = base.rpartition if options.wenet_shards else base.partition
+        return folder + slash + split(".")[0]
 
     for file in files:
         done = 0

@@ -55,7 +55,8 @@ def open_xml(probe: Probe, format: str) -> Manifest:
     parse = partial(_parse, probe.options.encoding, len(paths) > 1, as_kraken)
     rewrite = partial(rewrite_xml, probe.options.encoding, _readers(as_kraken))
     files, mets = dict.fromkeys(paths, parse), (workspace / METS,) if workspace else ()
-    return open_files(probe, format, files, tuple(notes), _CROP, _OUTLINE, rewrite, companions=mets)
+    details: dict[str, Any] = {"companions": mets, "encoding": None}  # each file declares its own
+    return open_files(probe, format, files, tuple(notes), _CROP, _OUTLINE, rewrite, **details)
 
 
 def _unread_pages(format: str, paths: list[Path], others: set[Path]) -> Iterator[LeftOut]:

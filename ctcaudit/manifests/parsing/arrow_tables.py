@@ -11,16 +11,12 @@ import pyarrow.compute as pc
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
-from ctcaudit.manifests.parsing.python_rows import (
-    FIRST_ROWS,
-    valid_text,
-    with_raw,
-)
-from ctcaudit.manifests.parsing.roles import KNOWN_NAMES, media_kind, plain_name
+from ctcaudit.manifests.parsing.input_file import SHARD_BYTES
+from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, valid_text, with_raw
+from ctcaudit.manifests.parsing.roles import may_have_role, media_kind, plain_name
 from ctcaudit.util.text import choose_encoding
 
 BATCH_ROWS = 65_536
-MEDIA_BATCH_ROWS = 64
 _DECODED = ".array"
 # Beside an embedded clip, these columns give its place in the source recording, and are unused.
 SOURCE_TIMES: dict[str, list[str]] = {"offset": [], "start": [], "end": []}
@@ -29,23 +25,21 @@ MASK = "attention_mask"
 LENGTH, SUM = ".length", ".sum"  # suffixes of the columns that `select` derives from lists
 
 _INPUT_ROLES = {"audio", "samples", "features", "frames", "duration", "duration_ms", "rate"}
-_TIME_ROLES = {"offset", "start", "end"}
-
-
-def table_shard(table: pa.Table, converter: Converter, size: int) -> Shard:
-    """Return a shard for a table that `select` has flattened."""
-    return Shard(partial(_read, table, converter), size)
+_MEDIA_NAMES = {"audio": "audio", "wav": "audio", "image": "image", "img": "image"}
+_BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def table_shards(table: pa.Table, converter: Converter, size: int) -> Iterator[Shard]:
     """Split a table in memory into shards whose sizes add up to `size`."""
-    step = MEDIA_BATCH_ROWS if "media" in converter.roles else BATCH_ROWS
+    step = BATCH_ROWS
+    if "media" in converter.roles:
+        step = min(step, 2 * SHARD_BYTES * table.num_rows // max(table.nbytes, 1) + 1)
     for start in range(0, table.num_rows, step):
         part = select(table.slice(start, step), list(converter.inputs))
         # A pickled slice would carry the whole table along.
         columns = [pa.concat_arrays(column.chunks) for column in part.columns]
         share = size * part.num_rows // table.num_rows
-        yield table_shard(pa.table(columns, part.column_names), converter, share)
+        yield Shard(partial(_read, pa.table(columns, part.column_names), converter), share)
 
 
 def _read(table: pa.Table, converter: Converter) -> pa.Table:
@@ -60,13 +54,11 @@ def _read(table: pa.Table, converter: Converter) -> pa.Table:
 
 def columns_to_inspect(schema: pa.Schema, options: ManifestOptions) -> list[str]:
     """Return the columns whose first values may decide a role, leaving out embedded media."""
-    known = KNOWN_NAMES | set(map(plain_name, options.roles.values()))
     names = []
     for field in schema:
-        name = plain_name(field.name)
         if _is_embedded(field.type):
             names += [f"{field.name}.path"] if "path" in field.type.names else []
-        elif (name in known or name.endswith("_file_name")) and not _is_bytes(field.type, name):
+        elif may_have_role(field.name, options) and not _is_bytes(field.type, field.name):
             names.append(field.name)
     return names
 
@@ -90,10 +82,9 @@ def bind_columns(
         seen[column if column in seen else column.removesuffix(".path")] = values
     preferred: dict[str, list[str]] = {}
     for field in schema:
-        if _is_embedded(field.type) or _is_bytes(field.type, plain_name(field.name)):
-            by_name = {"audio": "audio", "wav": "audio", "image": "image", "img": "image"}
+        if _is_embedded(field.type) or _is_bytes(field.type, field.name):
             kinds = filter(None, map(media_kind, seen[field.name]))
-            if kind := by_name.get(plain_name(field.name)) or next(kinds, None):
+            if kind := _MEDIA_NAMES.get(plain_name(field.name)) or next(kinds, None):
                 preferred.setdefault(kind, [plain_name(field.name)])
     whole_clips = [f.name for f in schema if plain_name(f.name) in preferred.get("audio", ())]
     decoded = [field.name for field in schema if _is_decoded(field.type)]
@@ -105,7 +96,7 @@ def bind_columns(
     for column, role in converter.inputs.items():
         _check_type(name, column, role, schema.field(column).type)
     lists = [
-        field.name for field in schema if _is_list(getattr(field.type, "storage_type", field.type))
+        each.name for each in schema if _is_list(getattr(each.type, "storage_type", each.type))
     ]
     converter = with_prepared_inputs(converter, lists, options)
     return _with_embedded_media(_with_decoded_audio(converter, schema), schema, options)
@@ -174,8 +165,7 @@ def _has_bytes(schema: pa.Schema, column: str) -> bool:
 
 def _with_decoded_audio(converter: Converter, schema: pa.Schema) -> Converter:
     """Take the length from a decoded audio array instead of its path, as the trainer does."""
-    roles = dict(converter.roles)
-    column = roles.pop("audio", None)
+    column = converter.roles.get("audio")
     if column is None or not _is_decoded(kind := schema.field(column).type):
         return converter
     array = kind.field("array").type
@@ -184,15 +174,10 @@ def _with_decoded_audio(converter: Converter, schema: pa.Schema) -> Converter:
             f"{converter.name}: {column}.array has the type {array}, not one channel of samples",
             "Store the audio as mono, or state its length and pass --column audio=.",
         )
-    roles["samples"] = column + _DECODED
+    roles = {"samples": column + _DECODED}
     if "sampling_rate" in kind.names:
         roles["rate"] = f"{column}.sampling_rate"
-    duplicates = tuple(
-        duplicate
-        for duplicate in converter.duplicates
-        if duplicate[0] not in ("audio", "samples", "rate")
-    )
-    return replace(converter, roles=roles, duplicates=duplicates)
+    return _with_roles(converter, {"audio", *roles}, roles)
 
 
 def _with_embedded_media(
@@ -224,9 +209,8 @@ def _check_type(name: str, column: str, role: str, kind: pa.DataType) -> None:
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     if _is_text(kind) or pa.types.is_null(kind):
         return
-    if (role in ("audio", "image") and _is_embedded(kind)) or (
-        role == "audio" and _is_decoded(kind)
-    ):
+    is_media = _is_embedded(kind) or (role == "audio" and _is_decoded(kind))
+    if is_media and role in ("audio", "image"):
         return
     if is_number and (role in NUMBER_ROLES or role in ("id", "ids")):
         return
@@ -247,13 +231,11 @@ def _is_decoded(kind: pa.DataType) -> bool:
 
 
 def _is_bytes(kind: pa.DataType, name: str) -> bool:
-    binary = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-    return binary and name in ("audio", "wav", "image", "img")
+    return kind in _BINARY_TYPES and plain_name(name) in _MEDIA_NAMES
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    strings = (pa.string(), pa.large_string(), pa.string_view())
-    return kind in (*strings, pa.binary(), pa.large_binary(), pa.binary_view())
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), *_BINARY_TYPES)
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -287,10 +269,11 @@ def with_prepared_inputs(
     column = next((name for name in PREPARED_ROLES if name in lists), None)
     if column is None or any(options.roles.get(role) for role in _INPUT_ROLES):
         return converter
-    replaced = _INPUT_ROLES | _TIME_ROLES
-    roles = {role: name for role, name in converter.roles.items() if role not in replaced}
-    roles[PREPARED_ROLES[column]] = MASK + SUM if MASK in lists else column + LENGTH
-    duplicates = tuple(
-        duplicate for duplicate in converter.duplicates if duplicate[0] not in replaced
-    )
-    return replace(converter, roles=roles, duplicates=duplicates)
+    size = {PREPARED_ROLES[column]: MASK + SUM if MASK in lists else column + LENGTH}
+    return _with_roles(converter, {*_INPUT_ROLES, *SOURCE_TIMES}, size)
+
+
+def _with_roles(converter: Converter, removed: set[str], added: dict[str, str]) -> Converter:
+    roles = {role: name for role, name in converter.roles.items() if role not in removed}
+    duplicates = tuple(pair for pair in converter.duplicates if pair[0] not in removed)
+    return replace(converter, roles=roles | added, duplicates=duplicates)

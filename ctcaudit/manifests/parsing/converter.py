@@ -97,9 +97,7 @@ class Converter:
         """Create a converter, inferring the roles and the number format from the first rows."""
         found, notes = assign_roles(name, seen, options, preferred or {})
         roles = {role: columns[0] for role, columns in found.items()}
-        duplicates = tuple(
-            (role, duplicate) for role, columns in found.items() for duplicate in columns[1:]
-        )
+        duplicates = tuple((role, each) for role, columns in found.items() for each in columns[1:])
         values = {role: list(seen[column]) for role, column in roles.items()}
         written = (str(value) for role in roles.keys() & NUMBER_ROLES for value in values[role])
         paths = (str(value) for value in values.get("audio", values.get("image", [])))
@@ -150,9 +148,8 @@ class Converter:
     def columns(self) -> frozenset[str]:
         """The names of the columns in the tables that `convert` returns."""
         empty = {column: pa.nulls(0, pa.string()) for column in self.inputs}
-        return frozenset(self.convert(empty, pa.nulls(0, pa.int64()), {}).column_names).union(
-            self.extras
-        )
+        table = self.convert(empty, pa.nulls(0, pa.int64()), {})
+        return frozenset((*table.column_names, *self.extras))
 
     def convert(
         self,
@@ -172,13 +169,8 @@ class Converter:
             if role not in self.late or cells[column].null_count < len(lines)
         }
         for role, duplicate in self.duplicates:
-            self._compare(
-                role,
-                duplicate,
-                columns[role],
-                self._convert(role, duplicate, cells[duplicate], {}),
-                lines,
-            )
+            other = self._convert(role, duplicate, cells[duplicate], {})
+            self._compare(role, duplicate, columns[role], other, lines)
         for role in faults.keys() & _POSITIONS:
             faults[role].clear()
         if "side" in columns:  # A and B are the two sides of a phone call
@@ -187,9 +179,8 @@ class Converter:
         self._require_values(columns, faults, gaps)
         normalize_seconds(columns, self.decimals, gaps)
         normalize_sample_range(columns, gaps)
-        columns |= {"line": lines} | self._fault_columns(
-            problems, faults, gaps, columns, len(lines)
-        )
+        columns["line"] = lines
+        columns |= self._fault_columns(problems, faults, gaps, columns)
         return pa.table({name: columns[name] for name in SCHEMA.names if name in columns})
 
     def _fault_columns(
@@ -198,13 +189,12 @@ class Converter:
         faults: Mapping[str, Problems],
         gaps: Problems,
         columns: Mapping[str, pa.Array],
-        count: int,
     ) -> dict[str, pa.Array]:
         """Build the `problem`, `hint`, `unread` and `unbounded` columns.
 
         An unreadable size goes to `unread` and not to `problem`, since the verdict may not need it.
         """
-        first = dict(ChainMap(problems, *faults.values(), gaps))
+        first, count = dict(ChainMap(problems, *faults.values(), gaps)), len(columns["line"])
         sizes = NUMBER_ROLES.keys() - self.needed
         bad = set(problems).union(gaps, *(faults[role] for role in faults.keys() - sizes))
         hints = {row: hint for row in bad if (hint := hint_of(first[row]))}
@@ -239,7 +229,7 @@ class Converter:
             return values
         if self.placeholder and role != "id":
             values = pc.replace_substring_regex(values, _PLACEHOLDER, "")
-        return _empty_as_null(values)
+        return pc.if_else(pc.equal(values, ""), None, values) if has_empty(values) else values
 
     def _compare(
         self, role: str, duplicate: str, first: pa.Array, second: pa.Array, lines: pa.Array
@@ -271,10 +261,6 @@ class Converter:
 def shown(value: object) -> str:
     """Quote and shorten a user's value for a message."""
     return quoted(visible(str(value)[:100]), 40)
-
-
-def _empty_as_null(values: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(values, ""), None, values) if has_empty(values) else values
 
 
 def has_empty(values: pa.Array) -> bool:

@@ -53,7 +53,7 @@ def cut_rows(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], st
         raise BadRow(f"is not a Lhotse cut: {cause}") from error
 
 
-def stretch_of(recording: Record, channel: Any, start: Any, duration: Any) -> dict[str, Any]:
+def segment_columns(recording: Record, channel: Any, start: Any, duration: Any) -> dict[str, Any]:
     """Return the columns for a segment of a recording.
 
     `start` and `duration` are as Lhotse stores them: in seconds, after any change of speed.
@@ -131,17 +131,17 @@ def _main_track(tracks: list[_Track]) -> _Track:
 
 def _audio(tracks: list[_Track], own: _Track, start: float, duration: Any) -> dict[str, Any]:
     """Return the columns for a segment of `own`, with the other tracks' files in `mixed_with`."""
-    row = _stretch(own.cut, start, duration)
+    row = _segment(own.cut, start, duration)
     if len(tracks) > 1:
-        parts = [row, *(_stretch(track.cut, 0, 0) for track in tracks if track is not own)]
+        parts = [row, *(_segment(track.cut, 0, 0) for track in tracks if track is not own)]
         paths = (path for part in parts for path in (part["audio"], *(part["mixed_with"] or ())))
         row["mixed_with"] = [*dict.fromkeys(p for p in paths if p and p != row["audio"])] or None
     return row
 
 
-def _stretch(cut: Record, start: float, duration: Any) -> dict[str, Any]:
+def _segment(cut: Record, start: float, duration: Any) -> dict[str, Any]:
     start = cut.get("start", 0) + start if start else cut.get("start", 0)
-    row = stretch_of(cut.get("recording") or {}, cut.get("channel"), start, duration)
+    row = segment_columns(cut.get("recording") or {}, cut.get("channel"), start, duration)
     row["sample_rate"] = row["sample_rate"] or cut.get("sampling_rate")
     return row
 

@@ -202,7 +202,5 @@ def entry_row(entry: JsonEntry) -> Row:
     """Convert an entry of a JSON document to a row. Its key, if it has one, becomes the id."""
     if not isinstance(entry.item.value, dict):
         return Row(entry.line, {}, "is not a JSON object", raw=entry.text.strip())
-    values = (
-        entry.item.value if entry.item.key is None else entry.item.value | {"id": entry.item.key}
-    )
-    return Row(entry.line, values, raw=entry.text.strip())
+    key = {} if entry.item.key is None else {"id": entry.item.key}
+    return Row(entry.line, entry.item.value | key, raw=entry.text.strip())

@@ -102,18 +102,11 @@ def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
     problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
     text_role = {"text": "id"} if converter.integer_text else {}  # an id may be an integer
     faults: dict[str, Problems] = {column: {} for column in converter.inputs}
-    cells = {
-        column: _column(
-            column,
-            text_role.get(role, role),
-            [row.values.get(column) for row in rows],
-            faults[column],
-        )
-        for column, role in converter.inputs.items()
-    }
-    table = converter.convert(
-        cells, pa.array([row.line for row in rows], pa.int64()), problems, faults
-    )
+    cells, lines = {}, pa.array([row.line for row in rows], pa.int64())
+    for column, role in converter.inputs.items():
+        values = [row.values.get(column) for row in rows]
+        cells[column] = _column(column, text_role.get(role, role), values, faults[column])
+    table = converter.convert(cells, lines, problems, faults)
     for name in converter.extras:
         values = [row.values.get(name) for row in rows]
         table = table.append_column(name, pa.array(values, SCHEMA.field(name).type))
@@ -134,9 +127,8 @@ def columns_to_table(
     starts = cache(lambda: np.append(line_spans(chunk.data)[0][lines], len(chunk.data)))
 
     def text_of(row: int) -> str:
-        return (
-            chunk.data[starts()[row] : starts()[row + 1]].rstrip(b"\r\n").decode(errors="replace")
-        )
+        record = chunk.data[starts()[row] : starts()[row + 1]]
+        return record.rstrip(b"\r\n").decode(errors="replace")
 
     return with_raw(table, text_of)
 

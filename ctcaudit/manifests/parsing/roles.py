@@ -88,6 +88,12 @@ def plain_name(column: str) -> str:
     return re.sub(r"[\s-]+", "_", column.strip().lower())
 
 
+def may_have_role(column: str, options: ManifestOptions) -> bool:
+    """Return whether a column has a known name, or one that the user gave a role."""
+    name, chosen = plain_name(column), map(plain_name, options.roles.values())
+    return name in KNOWN_NAMES or name.endswith("_file_name") or name in chosen
+
+
 def media_kind(path: object) -> str | None:
     """Return "audio" or "image" according to a path's extension, or None for other values."""
     path = path.get("path") if isinstance(path, dict) else path
@@ -110,9 +116,8 @@ def assign_roles(
     roles |= {role: [column] if column else [] for role, column in chosen.items()}
     roles = {role: columns for role, columns in roles.items() if columns}
     notes = _choose_label(name, roles, seen, options, chosen)
-    if not (roles.keys() | chosen.keys()) & _SIZE_ROLES and _looks_like_sample_counts(
-        seen.get("input_length", [])
-    ):
+    has_size = (roles.keys() | chosen.keys()) & _SIZE_ROLES
+    if not has_size and _looks_like_sample_counts(seen.get("input_length", [])):
         roles["samples"] = ["input_length"]
     _choose_times(roles, chosen)
     used = {column for columns in roles.values() for column in columns}
@@ -238,13 +243,8 @@ def _holds_ids(values: Sequence[Any]) -> bool:
 
 def _looks_like_sample_counts(values: Sequence[Any]) -> bool:
     """Return whether an `input_length` column counts audio samples, as Hugging Face's does."""
-    written = [str(value).strip() for value in values]
-    large = [
-        text
-        for text in written
-        if re.fullmatch("[0-9]{1,12}", text) and int(text) >= _FEWEST_SAMPLES
-    ]
-    return 2 * len(large) > len(written)
+    counts = filter(re.compile("[0-9]{1,12}").fullmatch, (str(value).strip() for value in values))
+    return 2 * sum(int(count) >= _FEWEST_SAMPLES for count in counts) > len(values)
 
 
 def _choose_times(roles: dict[str, list[str]], chosen: Mapping[str, str]) -> None:
@@ -273,16 +273,16 @@ def _check_segment_columns(
     if start is None or end is None or "end" in roles:
         return []
     if not roles.keys() & {"start", "offset"}:
-        if _tells_rows_apart(seen, roles["audio"][0], [start]):
+        flags = f"{column_flag('start', start)} {column_flag('end', end)}"
+        if _rows_are_parts(seen, roles["audio"][0], [start]):
             raise InputError(
                 f"{name}: rows share an audio file, but {start} and {end} have no known unit",
-                f"If they are seconds, pass {column_flag('start', start)} "
-                f"{column_flag('end', end)}. If each row is its whole file, pass --column end=.",
+                f"If they are seconds, pass {flags}. If each row is its whole file, pass "
+                "--column end=.",
             )
         return [
             f"columns {start} and {end} are not used, so each row is its whole audio file. If they "
-            f"are a segment's seconds, pass {column_flag('start', start)} "
-            f"{column_flag('end', end)}"
+            f"are a segment's seconds, pass {flags}"
         ]
     if roles.keys() & {"duration", "duration_ms"}:
         return []
@@ -316,7 +316,7 @@ def _choose_crop(
             f"{roles['crop_height'][0]}. For the whole image, pass --column width="
         ]
     box = [column for column in seen if plain_name(column) in origin + others]
-    if _tells_rows_apart(seen, roles["image"][0], box):
+    if _rows_are_parts(seen, roles["image"][0], box):
         raise InputError(
             f"{name}: rows share an image, but the box in {listed(box)} has no known layout",
             "Name the crop's size with --column width=NAME --column height=NAME. If each row is "
@@ -328,7 +328,7 @@ def _choose_crop(
     ]
 
 
-def _tells_rows_apart(seen: FirstValues, path: str, columns: Sequence[str]) -> bool:
+def _rows_are_parts(seen: FirstValues, path: str, columns: Sequence[str]) -> bool:
     """Return whether rows with the same `path` differ in `columns`, so that they are its parts."""
     rows = zip(*(map(str, seen[column]) for column in (path, *columns)), strict=False)
     distinct = {row for row in rows if row[0] not in ("", "None")}

@@ -39,10 +39,7 @@ def parse_xml(text: str) -> Element:
         nonlocal depth
         if (depth := depth + 1) > MAX_XML_DEPTH:
             raise BadRow(f"is in XML nested more than {MAX_XML_DEPTH} levels deep")
-        attributes[LINE], attributes[START] = (
-            str(parser.CurrentLineNumber),
-            str(parser.CurrentByteIndex),
-        )
+        attributes |= {LINE: str(parser.CurrentLineNumber), START: str(parser.CurrentByteIndex)}
         builder.start(name.rpartition(":")[2], attributes)
 
     def end(name: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -116,15 +116,9 @@ class FileCopies(Storage):
         for path, group in groupby(self._rows, attrgetter("file")):
             own = list(group)
             some, start = rows.slice(start, len(own)), start + len(own)
-            linked |= {
-                row.media for row, kept in zip(own, some.mask, strict=True) if kept and row.media
-            }
-            if (
-                some.mask.any()
-                and path != own[0].media
-                and path.is_file()
-                and os.access(path, os.R_OK)
-            ):
+            linked |= {row.media for row in compress(own, some.mask) if row.media}
+            is_text = path != own[0].media and path.is_file() and os.access(path, os.R_OK)
+            if is_text and some.mask.any():
                 with open(copy := self._new_file(rows.folder, path), "wb") as output:
                     if some.mask.all() and not some.corrected_rows():
                         output.write(path.read_bytes())

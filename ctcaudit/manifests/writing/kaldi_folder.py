@@ -37,12 +37,10 @@ class KaldiFolder(FolderStorage):
         The rows are the lines of `text`, and then those of the utterances that it lacks.
         """
         judged = in_text = self._keys("text")
-        if (listing := utterance_list(self.files)) and not (listed := self._keys(listing)).equals(
-            in_text
-        ):
-            judged = pa.concat_arrays(
-                [in_text, listed.filter(pc.invert(pc.is_in(listed, in_text)))]
-            )
+        listed = self._keys(utterance_list(self.files) or "text")
+        if not listed.equals(in_text):
+            untranscribed = listed.filter(pc.invert(pc.is_in(listed, in_text)))
+            judged = pa.concat_arrays([in_text, untranscribed])
         rows.check_count(len(judged))
         utterances = judged.filter(rows.mask)
         wanted = {

@@ -114,13 +114,10 @@ def split_manifest(
                     left[0], f"ctcaudit cannot rewrite it in this {manifest.format} dataset"
                 )
     if isinstance(storage, IdList):
+        written = "the samples' ids are written, one a line"
         if isinstance(manifest.storage, FileCopies):
-            return [
-                "the samples' ids are written, one a line; --decisions gives a folder of copies"
-            ]
-        return [
-            f"{manifest.format} cannot be rewritten, so the samples' ids are written, one a line"
-        ]
+            return [f"{written}; --decisions gives a folder of copies"]
+        return [f"{manifest.format} cannot be rewritten, so {written}"]
     notes = storage.notes()
     if not isinstance(storage, FileCopies):
         notes += _broken_paths(manifest, folders)

@@ -111,10 +111,8 @@ class JsonDocument(Storage):
 
     def write(self, rows: Selection) -> None:
         """Copy the selected entries and the text around them, exactly as they were written."""
-        text, edit = (
-            read_document(self.file),
-            partial(edit_encodable, self.file.encoding, self.edit),
-        )
+        text = read_document(self.file)
+        edit = partial(edit_encodable, self.file.encoding, self.edit)
         spans = [
             (item.start, item.value_start, item.end) for item in json_items(text, 0, self.within)
         ]

@@ -31,7 +31,7 @@ from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Ri
 DEFAULT_SPEC = "[1,120,0,1 Mp2,2 Mp2,2 Mp2,2]"
 
 _XML_FORMATS = ("page", "alto")
-_EDIT_HINT = "Mend them in your annotation tool."
+_EDIT_HINT = "Correct them in your annotation tool."
 _FAULTS = {
     Fault.NO_BASELINE: (
         "baseline",

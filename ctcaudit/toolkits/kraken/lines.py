@@ -14,7 +14,7 @@ from ctcaudit.toolkits.inputs import Inputs, Pictures
 
 SHORTEST_BASELINE = 5
 SLACK = 3  # pixels by which kraken's resampling may change either side of a line that is not level
-SHARPEST_TURN = 40  # in degrees, of a baseline whose size can still be told
+SHARPEST_TURN = 40  # in degrees, of a baseline whose line still has a predictable size
 
 _PAGE_POINTS = re.compile(r"[-+]?[0-9]{1,9}(?:[ ,][-+]?[0-9]{1,9})*")
 _ALTO_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9])?")

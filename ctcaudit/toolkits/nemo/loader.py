@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.manifests import Manifest
-from ctcaudit.manifests.parsing.nemo_tars import REUSED_MEMBER
+from ctcaudit.manifests.formats.nemo import REUSED_MEMBER
 from ctcaudit.media.stored import UNKNOWN
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.inputs import Clips, Inputs
