@@ -5,13 +5,14 @@ from typing import Any
 
 from ctcaudit.frame_rules.rule import FrameRule, Unit
 from ctcaudit.frame_rules.stages import parse_stages
+from ctcaudit.report.findings import LeftOut
 
 WAV2VEC2_CAVEAT = (
     "a lower bound if the model takes no attention mask: each clip then gets the frames of the "
     "longest in its batch"
 )
 NEMO_CAVEAT = "NeMo always sets zero_infinity, so an infeasible sample costs 0 and shows no error"
-NEMO_TRIM_CAVEAT = "an upper bound: the recipe trims silence from training audio"
+NEMO_TRIM_CAVEAT = LeftOut("the silence that the recipe trims from the audio was not measured")
 ESPNET_CAVEAT = "a lower bound: in a padded batch, ESPnet gives shorter clips 1 or 2 frames more"
 
 _NO_LIMIT = "long labels are judged, though the trainer drops those over its batch_max_length"

@@ -46,7 +46,7 @@ class FrameRule:
     blank: int | Literal["last"] | None = None
     classes: int | None = None  # the size of the output layer, blank included
     files: ModelFiles | None = None  # where the model's tokenizer may be found
-    caveats: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # one that could make a pass wrong is a `LeftOut`
     inferred: bool = False  # the stages were read from a file, so the header spells them out
     summary: str = ""
 

@@ -29,7 +29,7 @@ def bounded(sizes: np.ndarray) -> np.ndarray:
 
 
 def _slide(x: Sizes, k: int, s: int = 1, p: int = 0, d: int = 1, ceil: int = 0) -> Sizes:
-    room = x + 2 * p - d * (k - 1) - 1
+    room = x + (2 * p - d * (k - 1) - 1)
     if not ceil:
         return room // s + 1
     # As in torch, a last window that would start in the right padding is left out.

@@ -29,6 +29,8 @@ from ctcaudit.manifests.parsing.roles import media_kind
 from ctcaudit.manifests.refusals import REFUSED_SUFFIXES, refuse_other_files
 from ctcaudit.util.wording import quote_word
 
+_LIKELY_MANIFEST = re.compile(r"\.(csv|tsv|jsonl?)(\.gz)?$|[/\\]text$")
+
 
 def open_manifests(
     names: Sequence[str | os.PathLike[str]], options: ManifestOptions | None = None
@@ -157,9 +159,9 @@ def _manifests_in(probe: Probe) -> list[str]:
 
 
 def _unknown_folder(probe: Probe) -> InputError:
-    tables = (path for path in probe.tree if re.search(r"\.(csv|tsv|jsonl?)(\.gz)?$", path))
+    tables = (path for path in probe.tree if _LIKELY_MANIFEST.search(path))
     example = next(filter(_opens, islice(tables, 20)), None)
-    hint = "Name the manifest itself."
+    hint = "Name the manifest itself, or write a CSV with the header audio,text or image,text."
     if example:
         hint = f"Name the manifest itself, such as {quote_word(example)}"
     elif others := probe.files_ending(REFUSED_SUFFIXES):

@@ -44,6 +44,10 @@ _BY_NAME = {
     r"(utt2|spk2|reco2)[a-z_]+|(wav|feats|cmvn|vad)\.scp|segments": "a side file of Kaldi",
 }
 _BY_LINES = {
+    r"[^\t,;|]+\.xml\s*": (
+        "a list of XML files",
+        "Name the pages themselves, or their folder, or a pattern such as 'pages/*.xml'.",
+    ),
     r"SPEAKER \S+ \S+ [\d.]+ [\d.]+ <NA>.*": ("an RTTM file of speaker turns", _AS_TABLE),
     r"\S+\s+\w{1,2}\s+\d+\.\d+\s+\d+\.\d+\s+\S+(\s+[\d.]+(\s+\S+){0,2})?\s*": (
         "a CTM file of word times",

@@ -13,13 +13,14 @@ from ctcaudit.frame_rules.rule import DEFAULT_SAMPLE_RATE
 from ctcaudit.frame_rules.stages import format_stages
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.manifests import Manifest, ManifestOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.toolkits.token_table import TokenTableTrainer
 from ctcaudit.toolkits.trainer import Dropped, ModelRequest, Samples, Trainer
 from ctcaudit.util.text import read_text, split_lines
 
 _SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
-_ENCODER = "the convolutions are taken to be wav2vec 2.0's, as they are stored in model.w2v_path"
-_CROPS = "an upper bound: without task.pad_audio, each clip is cut to the shortest in its batch"
+_ENCODER = LeftOut("model.w2v_path was not read, so its convolutions are taken as wav2vec 2.0's")
+_CROPS = LeftOut("the cropping of batches without task.pad_audio was not judged")
 
 
 @dataclass(frozen=True, kw_only=True)

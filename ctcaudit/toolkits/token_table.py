@@ -7,6 +7,7 @@ from typing import Any
 from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.vocabulary import Vocabulary
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.text_filters import count_matches
 from ctcaudit.toolkits.trainer import EstimatedFrames, Risk, Samples, Trainer
@@ -50,10 +51,8 @@ class TokenTableTrainer(Trainer):
             unknown = "drop" if self.table.unknown is None else "unk"
             flags = flags.with_defaults(vocab=self.table, unknown=unknown)
         elif self.table is not None and flags.vocab is None:
-            notes.append(
-                f"{self.table} names no table of tokens that exists here, so unknown tokens are "
-                "not looked for: pass it as --vocab"
-            )
+            notes.append(f"{self.table} names no table of tokens that is here: pass it as --vocab")
+            notes.append(LeftOut("unknown tokens were not looked for"))
         labeler = super().labeler(flags, default)
         labeler = replace(labeler, notes=(*notes, *labeler.notes))
         return AssumedTokens(**vars(labeler)) if is_assumed else labeler

@@ -97,7 +97,7 @@ def test_refusals_under_a_cap_on_memory(tmp_path):
 
 
 def test_the_docs_state_each_limit_of_a_manifest():
-    manual = (ROOT / "docs" / "limits.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "limits.md").read_text()
     sizes = ("ROW", "XML", "WHOLE_FILE", "EMBEDDED_MEDIA")
     stated = [limits.size_in_words(getattr(limits, f"MAX_{name}_BYTES")) for name in sizes]
     stated += [f"{limits.MAX_JSON_DEPTH} levels", f"{limits.MAX_UNPACKED_RATIO} times"]

@@ -196,3 +196,12 @@ def test_characters_blame_no_word_if_the_recipe_may_use_subwords(folder):
     assert sorted(codes(check(folder, recipe, rows))) == [("may-not-fit", 1), ("too-few-frames", 2)]
     named = check(folder, recipe, rows, "--tokenizer", "chars")
     assert sorted(codes(named)) == [("too-few-frames", 1), ("too-few-frames", 2)]
+
+
+def test_the_verdict_names_what_a_recipe_leaves_unjudged(folder):
+    write(folder / "train.tsv", "/absent\na.wav\t16000\n")
+    write(folder / "train.ltr", "A |\n")
+    recipe = "criterion: {_name: ctc}\nmodel: {_name: hubert_ctc}\n"
+    recipe += "task: {_name: hubert_pretraining, labels: [ltr]}"
+    left_out = " ".join(check(folder, recipe, "train.tsv")["summary"]["left_out"])
+    assert all(part in left_out for part in ("pad_audio", "w2v_path", "unknown tokens"))

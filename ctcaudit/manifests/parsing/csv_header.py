@@ -94,11 +94,10 @@ def _header_with(delimiter: str, head: bytes, known: frozenset[str]) -> Header |
 
 
 def _has_rows(header: Header, head: bytes) -> bool:
-    """Return whether most lines below a header have its delimiters, unlike those of prose."""
-    lines = head[: 1 << 18].splitlines()[header.lines :]
-    rows = list(islice(filter(bytes.strip, lines), _ROWS_SEEN))
-    delimiter, needed = header.dialect.delimiter.encode(), len(header.names) - 1
-    return 2 * sum(row.count(delimiter) >= needed for row in rows) >= len(rows)
+    """Return whether most records below a header have its columns, unlike the lines of prose."""
+    records = islice(header.dialect.records(head, 1), header.lines + _ROWS_SEEN)
+    rows = [cells or [] for line, cells, text, _ in records if line > header.lines and text.strip()]
+    return 2 * sum(len(cells) >= len(header.names) for cells in rows) >= len(rows)
 
 
 def _is_id(cell: str) -> bool:

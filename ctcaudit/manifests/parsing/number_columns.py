@@ -59,7 +59,7 @@ def to_numbers(
 
 def true_rows(mask: pa.Array) -> list[int]:
     """Return the indices at which a boolean column is true."""
-    return pc.indices_nonzero(mask).to_pylist()
+    return pc.indices_nonzero(mask).to_pylist() if len(mask) else []  # pyarrow 20 crashes on none
 
 
 def shows_decimal_comma(text: str) -> bool:

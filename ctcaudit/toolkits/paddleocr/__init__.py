@@ -15,6 +15,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.labels import Labeler, LabelOptions
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.manifests import Manifest, ManifestOptions
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.toolkits.config import Config
 from ctcaudit.toolkits.load_failures import LoadFailure, raw_lines, text_failures
 from ctcaudit.toolkits.paddleocr.frames import ctc_models, frames_of, transform_names
@@ -162,7 +163,9 @@ def load(request: ModelRequest) -> Trainer | None:
     )
     trainer = _with_labels(trainer, request, encoders)
     if "RecConAug" in transforms and (trainer.longest or 0) > (trainer.rule.constant or 0):
-        caveat = "RecConAug joins labels up to max_text_length, which is more than the frames"
+        caveat = LeftOut(
+            "the labels that RecConAug joins may exceed the frames, and were not judged"
+        )
         return replace(trainer, rule=replace(trainer.rule, caveats=(*trainer.rule.caveats, caveat)))
     return trainer
 

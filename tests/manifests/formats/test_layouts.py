@@ -258,6 +258,7 @@ def test_each_image_of_a_paddleocr_row_must_exist(tmp_path):
         ("wav.scp", rows("u{n} sox {n}.flac -t wav - |")),
         ("song", rows("[00:0{n}.00]a line")),
         ("a.ass", "[Script Info]\nFormat: Layer, Start, End, Text\nDialogue: 0,1,2,hi\n"),
+        ("train.lst", rows("pages/{n}.xml")),
         ("talk.tsv", "start\tend\ttext\n0\t2400\thello\n"),
     ],
 )
@@ -316,3 +317,13 @@ def test_a_copy_of_a_cut_with_another_volume_is_no_duplicate(tmp_path):
         paths.append(write(tmp_path / f"{number}.jsonl", jsonl(copy)))
     findings = check(paths, model="wav2vec2", media="skip").findings
     assert [(finding.code, finding.id) for finding in findings] == [("duplicate-input", "u2")]
+
+
+def test_a_title_above_rows_of_several_lines(tmp_path):
+    assert read(write(tmp_path / "m.csv", 'Title\nid,text\n1,"a\nb\nc"\n'), "text") == ["a\nb\nc"]
+
+
+def test_a_folder_above_a_kaldi_folder_points_to_it(tmp_path):
+    write(tmp_path / "train/text", "u1 see me\n")
+    with pytest.raises(InputError, match=r"such as .*train.text"):
+        open_one(tmp_path)

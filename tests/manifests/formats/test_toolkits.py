@@ -51,7 +51,7 @@ def test_every_format_has_a_fixture_and_a_row_in_the_docs():
     own_tests = {"lmdb", "pylaia", "spaced", "lhotse-shar", "arrow", "saved-dataset"}
     own_tests |= {"kraken", "file-names"}
     assert set(FORMAT_NAMES) - DATASETS.keys() == own_tests
-    manual = (ROOT / "docs" / "formats.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "formats.md").read_text()
     assert [name for name in FORMAT_NAMES if f"| `{name}`" not in manual] == []
 
 
