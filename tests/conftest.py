@@ -106,7 +106,7 @@ def pytest_itemcollected(item):
 def on_windows(tmp_path_factory):
     """Give the tests' files the same bytes as elsewhere, and skip tests that need what is lacking.
 
-    This hides nothing in ctcaudit itself, which names the encoding of each file that it opens.
+    This hides nothing in ctcaudit itself, which names the encoding of any text beyond ASCII.
     """
 
     def write_text(path, text, encoding="utf-8", errors="strict", newline=None):

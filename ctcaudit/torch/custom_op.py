@@ -102,7 +102,7 @@ def _backward(ctx: Any, upstream: torch.Tensor | None, _: None) -> tuple[Any, ..
         return None, *others
     if not ctx.has_gradient:  # as in a graph that was traced from scores that needed none
         with torch.no_grad():
-            gradient = ctc_loss_operator(*given, *ctx.options, True)[1]
+            gradient = _Transformable.apply(*given, *ctx.options, True)[1]
     return scaled(gradient, upstream, given[0]), *others
 
 
@@ -113,9 +113,13 @@ class _Transformable(torch.autograd.Function):
     """Wraps the operator for torch.func, which ignores an operator's registered derivative."""
 
     generate_vmap_rule = True
-    setup_context = staticmethod(_save)
     backward = staticmethod(_backward)
 
     @staticmethod
     def forward(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
         return ctc_loss_operator(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _save(ctx, inputs, output)
+        ctx.set_materialize_grads(True)  # the vmap of torch 2.4 fails on a gradient that is None

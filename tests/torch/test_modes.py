@@ -55,7 +55,7 @@ def test_a_trace_follows_new_scores_labels_and_lengths(tracer, traced_with_grad)
     assert_close(loss, gradient, expected_values(logits, *labels))
     with pytest.raises(RuntimeError, match="second derivative"):
         gradient.square().sum().backward()
-    with pytest.raises(RuntimeError, match="forward AD"):
+    with pytest.raises(RuntimeError, match=r"forward AD|functorch"):  # torch 2.4 refuses it first
         torch.func.jvp(lambda x: traced(x, *labels), (logits.detach(),), (logits.detach(),))
 
 

@@ -46,6 +46,8 @@ def run(batches, model=None):
     [{}, {"num_workers": 2, "persistent_workers": True}, {"num_workers": 2, "in_order": False}],
 )
 def test_through_shuffling_workers_and_subsets(workers):
+    if "in_order" in workers and torch.__version__ < "2.6":
+        pytest.skip("in_order is new in torch 2.6")
     subset = Subset(Subset(Lines(planted=PLANTED), range(47, 1, -1)), range(1, 45))
     loader = loader_of(subset, shuffle=True, **workers)
     report = run(lambda: chain(islice(loader, 0), loader, loader))
