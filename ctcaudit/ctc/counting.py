@@ -16,11 +16,12 @@ def min_frames(label: str | Sequence[int] | Sequence[str] | np.ndarray) -> int:
     6
     """
     tokens = label.tolist() if hasattr(label, "tolist") else label
-    if not isinstance(tokens, Sequence) or not all(isinstance(t, str | Real) for t in tokens):
+    kinds = set(map(type, tokens)) if isinstance(tokens, Sequence) else {object}
+    if not all(issubclass(kind, str | Real) for kind in kinds):
         raise InputError("this is not one label", "Give a string, or one flat sequence of tokens.")
-    if any(not isinstance(token, str) and token < 0 for token in tokens):
+    if kinds != {str} and any(not isinstance(token, str) and token < 0 for token in tokens):
         raise InputError("the label holds a negative id", "Remove the padding first.")
-    return len(tokens) + sum(bool(left == right) for left, right in pairwise(tokens))
+    return len(tokens) + sum(1 for left, right in pairwise(tokens) if left == right)
 
 
 def count_repeats(ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 from ctcaudit.ctc.conversion import is_torch_tensor
-from ctcaudit.ctc.counting import count_repeats, offsets_of, rows_of
+from ctcaudit.ctc.counting import count_repeats, offsets_of
 from ctcaudit.ctc.targets import Targets, require_count
 from ctcaudit.errors import InputError
 
@@ -153,11 +153,9 @@ def batch_if_valid(
 
 
 def _first_in_each_label(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    positions = np.flatnonzero(mask)
-    labels, first = np.unique(rows_of(positions, offsets), return_index=True)
-    found = np.full(len(offsets) - 1, -1)
-    found[labels] = positions[first] - offsets[labels]
-    return found
+    positions = np.append(np.flatnonzero(mask), len(mask))
+    first = positions[np.searchsorted(positions, offsets[:-1])]
+    return np.where(first < offsets[1:], first - offsets[:-1], -1)
 
 
 def as_integers(value: Any) -> np.ndarray | None:

@@ -75,11 +75,14 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
     size = held = 0
     columns = [*converter.inputs, *converter.extras]
     for row, row_size in rows:
-        values = {name: row.values.get(name) for name in columns}
-        row = Row(row.line, values, row.problem, row.file, row.raw and row.raw[:RAW_CHARACTERS])
-        batch.append(row)
+        values = {}
+        for name in columns:
+            values[name] = value = row.values.get(name)
+            if isinstance(value, (str, bytes)):
+                held += len(value)
+        raw = row.raw and row.raw[:RAW_CHARACTERS]
+        batch.append(Row(row.line, values, row.problem, row.file, raw))
         size += row_size
-        held += sum(len(value) for value in row.values.values() if isinstance(value, str | bytes))
         if len(batch) == SHARD_ROWS or held > SHARD_BYTES:
             yield Shard(partial(rows_to_table, batch, converter), size)
             batch, size, held = [], 0, 0
@@ -165,7 +168,10 @@ def valid_text(column: str, values: pa.Array, encoding: str = "utf-8") -> tuple[
 def _column(column: str, role: str, values: list[Any], problems: Problems) -> pa.Array:
     if role == "media":
         return pa.array(values, pa.large_binary())
-    if all(value is None or type(value) is str for value in values):
+    kinds = set(map(type, values))
+    if kinds <= {int, float} and role in NUMBER_ROLES:
+        return pa.array(list(map(repr, values)), pa.string())
+    if kinds <= {str, type(None)}:
         try:
             return pa.array(values, pa.string())
         except UnicodeError:
