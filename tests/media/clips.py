@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pytest
 import soundfile
 from PIL import Image
 
@@ -21,8 +22,7 @@ def encode(data, format="WAV", subtype=None, rate=16_000, **options):
 
 
 def encode_with_ffmpeg(data, format, codec, rate=16_000, **options):
-    import av
-
+    av = pytest.importorskip("av")
     file = io.BytesIO()
     with av.open(file, "w", format=format, options=options) as container:
         stream = container.add_stream(codec, rate=rate, layout="mono")

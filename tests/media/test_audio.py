@@ -188,6 +188,7 @@ def test_every_small_cut_of_a_compressed_wav_is_caught():
 @BOTH_MODES
 @pytest.mark.parametrize("loud", [slice(0, 8000), slice(-8000, None)], ids=["start", "end"])
 def test_an_mp3_without_xing_is_counted_unless_soundfile_stops_early(loud, decode):
+    pytest.importorskip("av")
     data = np.zeros((SAMPLES, 1), np.float32)
     data[loud] = signal(8000)
     content = without_xing(encode(data, "MP3", bitrate_mode="VARIABLE", compression_level=0.1))
@@ -223,7 +224,6 @@ def test_mp3_files_joined_end_to_end_have_the_length_that_soundfile_reads():
 )
 @BOTH_MODES
 def test_files_written_by_ffmpeg(format, codec, decode):
-    pytest.importorskip("av")
     content = encode_with_ffmpeg(signal(), format, codec, 48_000)
     assert_whole(content, decoded_by_ffmpeg(content), decode, 48_000)
     if format not in ("adts", "mp2", "ac3", "wv", "asf"):  # there a cut need not show

@@ -88,9 +88,9 @@ def test_a_side_file(name, folder, monkeypatch):
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("name", ["x.npy", "y.txt", "lengths.txt"])
 def test_a_saved_batch(name, change, folder, monkeypatch):
-    np.save("x.npy", np.zeros((2000, 20, 3), np.float32))
+    np.save("x.npy", np.zeros((100, 20, 60), np.float32))  # too few frames to compile a kernel
     (folder / "y.txt").write_text("1 2\n" * 20)
-    (folder / "lengths.txt").write_text("2000\n" * 20)
+    (folder / "lengths.txt").write_text("100\n" * 20)
     monkeypatch.setattr("ctcaudit.sources.arrays.source.PART_BYTES", 1)
     on_first_call(monkeypatch, RowSurvey, "add", lambda: change(folder / name))
     flags = "--lengths", "lengths.txt", "--grad", "g.npy"
