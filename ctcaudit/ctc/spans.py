@@ -73,6 +73,12 @@ class WordBreaks:
                 words.append(range(n, n + 1))
         return words
 
+    def for_comparing(self, first: list[int], second: list[int]) -> "WordBreaks":
+        """Return these breaks, or one at every token if neither sequence has two words."""
+        if len(self.words(first)) > 1 or len(self.words(second)) > 1:
+            return self
+        return WordBreaks(self.separator, alone={*first, *second})
+
 
 class _Spelling(NamedTuple):
     """The tokens that a path spells, each with its frames [start, end), from index `first` on."""
@@ -121,8 +127,7 @@ def all_spans(
     lost = scores.max(axis=1) - scores[np.arange(len(scores)), forced]
     wanted = _Spelling.of(forced, blank, int(spoken[0]) if len(spoken) else 0)
     decoded = _Spelling.of(free, blank)
-    if max(len(breaks.words(side.tokens)) for side in (wanted, decoded)) < 2:
-        breaks = WordBreaks(breaks.separator, alone=range(scores.shape[1]))  # compare tokens
+    breaks = breaks.for_comparing(wanted.tokens, decoded.tokens)
 
     def span_between(first: int, last: int) -> Span | None:
         cost = float(lost[first + 1 : last].sum())

@@ -23,17 +23,19 @@ class Visit(NamedTuple):
     Arrays are held as bytes, which are compact and quick to pickle.
 
     strength: how confidently it contradicts the label.
+    frames:   its number of frames, which augmentation may change from step to step.
     decoding: the int32 ids of the greedy decoding.
     places:   float32 (L, 2): each label token's cost and first frame.
     """
 
     strength: float
+    frames: int
     decoding: bytes
     places: bytes
 
 
 class History(NamedTuple):
-    """The visits of one sample, summed up.
+    """A summary of all the steps (visits) in which one sample reached the loss.
 
     label:       its int32 ids.
     evidence:    float32 (L,), summed over the visits, as is `loss`. An empty label has one entry.
@@ -43,7 +45,6 @@ class History(NamedTuple):
 
     sample: SampleIdentity
     label: bytes
-    frames: int
     visits: int
     loss: float
     evidence: bytes
@@ -68,7 +69,6 @@ class History(NamedTuple):
         return History(
             self.sample,
             self.label,
-            self.frames,
             self.visits + other.visits,
             self.loss + other.loss,
             evidence.tobytes(),
@@ -97,13 +97,10 @@ class LabelHistories:
     not_kept: int = 0
 
     @classmethod
-    def of_call(cls, call: LossCall, is_sound: bool = False) -> "LabelHistories":
-        """Return the histories of a call's samples, except those whose loss is not finite.
-
-        `is_sound` says that all its ids and lengths are known to be valid, which saves time.
-        """
+    def of_call(cls, call: LossCall) -> "LabelHistories":
+        """Return the histories of a call's samples, except those whose loss is not finite."""
         histories = cls(head=(call.batch.classes, call.batch.blank))
-        for history in _histories(call, is_sound):
+        for history in _histories(call):
             sample = history.sample
             name = (sample.id, history.label) if sample.index is None else sample.index
             histories.add_sample((sample.dataset, call.is_training, name), history)
@@ -127,13 +124,13 @@ class LabelHistories:
             self.not_kept += history.visits
 
 
-def _histories(call: LossCall, is_sound: bool) -> Iterator[History]:
+def _histories(call: LossCall) -> Iterator[History]:
     """Yield a history of one visit for each sample of the call that can be aligned."""
     from ctcaudit.monitor.token_evidence import token_evidence  # importing numba is slow
 
     scores, given = on_host(call.scores), call.batch
     scores = scores if scores.dtype == np.float32 else widen(scores, np.float32)
-    if is_sound:
+    if is_sound := call.has_sound_labels:  # which saves the time of validating them again
         ids = given.targets.ids.astype(np.int32)
         batch = Batch(scores, given.frames, ids, given.targets.offsets, given.blank, call.kind)
     else:
@@ -152,7 +149,5 @@ def _histories(call: LossCall, is_sound: bool) -> Iterator[History]:
     for n, path in paths.items():
         label, (decoded, error, strength) = labels[offsets[n] : offsets[n + 1]], summaries[n]
         evidence, places = (each[n, : len(label) or 1].tobytes() for each in found[:2])
-        visit = Visit(strength, found.decodings[n, : int(decoded)].tobytes(), places)
-        yield History(
-            call.samples[n], label.tobytes(), len(path), 1, losses[n], evidence, error, visit
-        )
+        visit = Visit(strength, len(path), found.decodings[n, : int(decoded)].tobytes(), places)
+        yield History(call.samples[n], label.tobytes(), 1, losses[n], evidence, error, visit)

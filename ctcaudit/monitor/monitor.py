@@ -121,8 +121,7 @@ class Monitor:
         with self.shielded():
             needs_checks = self._admit(call)
             if call.scores is not None and any(each.rank for each in monitors):
-                histories = LabelHistories.of_call(call, is_sound=call.has_sound_labels)
-                self.record(RunTally(histories=histories))
+                self.record(RunTally(histories=LabelHistories.of_call(call)))
             if needs_checks:
                 self._report(call, self._check(call))
         return call

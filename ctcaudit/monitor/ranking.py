@@ -77,11 +77,10 @@ def rank_samples(
     ranking = Ranking({}, list(_gaps(histories)))
     for (dataset, is_training), group in groups.items():
         split = "training" if is_training else "validation"
-        name = f"{split} sample" + (f" of {dataset.kind}" if dataset else "")
         table, suspects = _ranked(group, split, labeler)
         if np.median([each.least_error for each in group]) > _MOST_ERROR:
             suspects = {}
-            ranking.conclusions.append(_not_learnt(len(group), name, split))
+            ranking.conclusions.append(_not_learnt(len(group), dataset, split))
         elif np.median([each.visits for each in group]) < _FEWEST_VISITS:
             text = f"fewer than {_FEWEST_VISITS} epochs leave most wrong labels unflagged"
             ranking.conclusions.append(Note(LeftOut(text)))
@@ -138,7 +137,7 @@ def _ranked(group: Sequence[History], split: str, labeler: Labeler) -> RankedRow
         "index": [each.sample.index for each in group],
         "label_length": lengths,
         "repeats": count_repeats(np.concatenate(labels), offsets_of(lengths)),
-        "frames": [each.frames for each in group],
+        "frames": [each.clearest.frames for each in group],
         "rank": np.lexsort((-losses, -misfits)).argsort() + 1,
         "loss": losses,
         "misfit": misfits,
@@ -218,17 +217,16 @@ def _suspect(
 
 
 def _spans(history: History, breaks: WordBreaks, misfits: np.ndarray) -> Iterator[Span]:
-    """Yield the words at a label's worst tokens that its clearest visit decoded otherwise."""
+    """Yield a span for each word that has a high misfit and differs from the model's decoding."""
     from rapidfuzz.distance import Levenshtein
 
     label, decoding = history.ids.tolist(), history.decoding.tolist()
-    if breaks.separator is None and not breaks.openers:
-        breaks = WordBreaks(alone={*label, *decoding})
+    breaks = breaks.for_comparing(label, decoding)
     places = breaks.words(label)
     written = [tuple(label[each.start : each.stop]) for each in places]
     decoded = [tuple(decoding[each.start : each.stop]) for each in breaks.words(decoding)]
     costs, starts = np.frombuffer(history.clearest.places, "f4").reshape(-1, 2).T
-    frames = [*starts[: len(label)].astype(int).tolist(), history.frames]
+    frames = [*starts[: len(label)].astype(int).tolist(), history.clearest.frames]
     for each in Levenshtein.editops(written, decoded):
         edit, ours, theirs = each.tag, each.src_pos, each.dest_pos
         start = places[ours].start if ours < len(places) else len(label)
@@ -272,10 +270,11 @@ def _gaps(histories: LabelHistories) -> Iterator[Finding | Note]:
         yield Finding("not-checked", message, "Rank the dataset in parts.", subject="rank")
 
 
-def _not_learnt(samples: int, name: str, split: str) -> Finding:
+def _not_learnt(count: int, dataset: DatasetName | None, split: str) -> Finding:
+    samples = counted(count, f"{split} sample") + (f" of {dataset.kind}" if dataset else "")
     return Finding(
         "not-checked",
-        f"the model has not learnt to read the {counted(samples, name)}, so the ranks mean little",
+        f"the model has not learnt to read the {samples}, so the ranks mean little",
         "Train until the loss has fallen well below its first plateau, or start from a checkpoint.",
         subject=f"rank of {split} samples",
     )

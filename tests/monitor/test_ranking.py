@@ -95,6 +95,23 @@ def test_a_spelling_that_is_misread_everywhere_blames_no_label():
 def test_a_model_that_reads_nothing_is_no_pass():
     result = report(tally_of(epochs(6, readings=[""] * 100)))
     assert [each.code for each in result.findings] == ["not-checked"]
+    assert "the 100 training samples of Lines," in result.findings[0].message
+
+
+def test_in_a_label_without_spaces_the_span_is_the_wrong_character():
+    labels, readings = ["abcdejgh", *TRUTH[1:]], ["abcdefgh", *TRUTH[1:]]
+    [span] = suspects(report(tally_of(epochs(8, labels, readings))))[0].details["spans"]
+    assert (span["start_char"], span["end_char"], span["decoded"]) == (5, 6, "f")
+
+
+def test_a_span_lies_within_the_frames_of_the_step_that_it_comes_from():
+    labels, readings = ["abcd efg hij", *TRUTH[1:]], ["abcd efg hib", *TRUTH[1:]]
+    [shorter] = epochs(1, labels, labels)
+    shorter.batch.frames[0] = 12  # as under speed perturbation
+    shorter.scores[0, :12] = shorter.scores[0, :36:3]
+    found = suspects(report(tally_of([shorter, *epochs(8, labels, readings)])))
+    [span] = found[0].details["spans"]
+    assert (span["start_frame"], span["end_frame"]) == (27, 54)
 
 
 def test_without_an_index_a_sample_is_its_label(tmp_path):

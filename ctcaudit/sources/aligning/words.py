@@ -67,7 +67,7 @@ class WordWriter:
                         self._add_segments(block, row, list(cut), found.scale)
                 if gaps:
                     sample["gaps"] = [_gap_entry(gap, found.scale) for gap in gaps]
-                    findings.append((row, _untranscribed(sample)))
+                    findings.append((row, _untranscribed(sample, bool(self.write_segment))))
             self._write(sample)
             self.samples, self.aligned = self.samples + 1, self.aligned + bool(found)
         return findings
@@ -151,9 +151,10 @@ def _unspoken(words: list[PlacedWord], text: str) -> Iterator[Finding]:
         )
 
 
-def _untranscribed(sample: AlignedSample) -> Finding:
+def _untranscribed(sample: AlignedSample, is_cut: bool) -> Finding:
     """Return the finding for a sample's gaps. The report lists each of them."""
     stretches = counted(len(sample["gaps"]), "stretch", "stretches")
     details = {"gaps": sample["gaps"], "offset_seconds": sample.get("offset_seconds", 0.0)}
     message = f"has {stretches} of speech that the transcript lacks"
-    return Finding("untranscribed-input", message, details=details)
+    hint = "No segment holds that speech. To use it, add it to the transcript." if is_cut else ""
+    return Finding("untranscribed-input", message, hint, details=details)

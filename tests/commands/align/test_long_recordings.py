@@ -57,6 +57,13 @@ def test_speech_that_the_transcript_lacks_is_skipped_and_reported(work):
     assert re.search(r"0\.64\D+0\.93 s: the model reads 'add a feed'", report)
 
 
+def test_a_gap_advises_write_segments_only_if_that_was_not_given(work):
+    given = work, "faded badge bad cafe egg age", "bad cafe egg age"
+    assert "--write-segments" in align(*given)[1]
+    report = align(*given, "--write-segments", "s.jsonl")[1]
+    assert "untranscribed-input" in report and "--write-segments" not in report
+
+
 def test_silence_is_no_gap(work):
     sample, report = align(work, f"{PAUSE * 500}bad {PAUSE * 900}egg {PAUSE * 300}", "bad egg")
     assert (positions(sample), "gaps" in sample) == ([500, 1404], False)
