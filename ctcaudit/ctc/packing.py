@@ -1,10 +1,11 @@
-"""Validates and packs a batch's labels and lengths in one compiled pass.
+"""Validate and pack a batch's labels and lengths in one compiled pass.
 
 This runs at every training step, where a dozen NumPy calls would cost more than a small loss.
 """
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -30,6 +31,26 @@ def integers_of(array: np.ndarray) -> Integers:
     """Describe an integer array as Integers, after converting it if need be."""
     array = np.ascontiguousarray(array, np.int64)
     return array.ctypes.data, array.shape, array
+
+
+def integer_memory(values: Iterable[Any]) -> list[Integers] | None:
+    """Describe labels and lengths for `pack`, or return None unless all are integers on the CPU."""
+    found, torch = [], sys.modules.get("torch")
+    for value in values:
+        if torch and isinstance(value, torch.Tensor):
+            is_usual = type(value) is torch.Tensor and value.dtype is torch.int64 and value.is_cpu
+            if is_usual and value.is_contiguous():
+                found.append((value.data_ptr(), value.shape, value))
+                continue
+            if value.is_cuda or value.is_floating_point():
+                return None
+            value = value.cpu().numpy()
+        elif type(value) in (tuple, list) and all(type(each) is int for each in value):
+            value = np.array(value)
+        if type(value) is not np.ndarray or value.dtype.kind != "i" or not value.ndim:
+            return None
+        found.append(integers_of(value))
+    return found
 
 
 def words_needed(samples: int, labels: Integers) -> int:
@@ -91,9 +112,8 @@ def packed_batch(
     offsets[count] = total
     ids = np.frombuffer(words, np.int32, total, 8 * LABELS * count)
     weights = np.frombuffer(words, np.float64, count, 8 * WEIGHTS * count)
-    return Batch(
-        scores, words[FRAMES * count : LENGTHS * count], ids, offsets, blank, kind
-    ), weights
+    frames = words[FRAMES * count : LENGTHS * count]
+    return Batch(scores, frames, ids, offsets, blank, kind), weights
 
 
 @cache

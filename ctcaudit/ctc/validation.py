@@ -9,7 +9,8 @@ import numpy as np
 
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 from ctcaudit.ctc.conversion import is_torch_tensor
-from ctcaudit.ctc.counting import count_repeats, offsets_of
+from ctcaudit.ctc.counting import count_repeats
+from ctcaudit.ctc.packing import integer_memory, packed_batch
 from ctcaudit.ctc.targets import Targets, require_count
 from ctcaudit.errors import InputError
 
@@ -127,50 +128,13 @@ def batch_if_valid(
     This is the fast path for (N, T, V) scores. After None, `validate_batch` finds what is wrong, if
     anything. A property test checks that the two agree.
     """
-    samples, capacity, classes = scores.shape
-    ids, frames, lengths = (
-        as_integers(labels),
-        as_integers(input_lengths),
-        as_integers(label_lengths),
-    )
-    if ids is None or frames is None or lengths is None or not (samples and 0 <= blank < classes):
-        return None
-    if not frames.shape == lengths.shape == (samples,):
-        return None
-    (fewest, most), (shortest, longest) = _extremes(frames), _extremes(lengths)
-    if fewest < 0 or most > capacity or shortest < 0 or longest > ids.shape[-1]:
-        return None
-    offsets = offsets_of(lengths)
-    if ids.ndim == 2 and len(ids) == samples:
-        is_full = shortest == ids.shape[1]
-        ids = ids.reshape(-1) if is_full else ids[np.arange(ids.shape[1]) < lengths[:, None]]
-    elif ids.shape != (offsets[-1],):
-        return None
-    lowest, highest = _extremes(ids) if len(ids) else (classes, -1)
-    if lowest < 0 or highest >= classes or (lowest <= blank <= highest and blank in ids):
-        return None
-    return Batch(scores, frames, ids.astype(np.int32), offsets, blank, kind)
+    arrays = labels, input_lengths, label_lengths
+    given = integer_memory(each.cpu() if is_torch_tensor(each) else each for each in arrays)
+    packed = given and packed_batch(scores, given, blank, kind, mean=False)
+    return packed[0] if packed else None
 
 
 def _first_in_each_label(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     positions = np.append(np.flatnonzero(mask), len(mask))
     first = positions[np.searchsorted(positions, offsets[:-1])]
     return np.where(first < offsets[1:], first - offsets[:-1], -1)
-
-
-def as_integers(value: Any) -> np.ndarray | None:
-    """Return `value` as an int64 array if it is a sequence of signed integers, or else None."""
-    if is_torch_tensor(value):
-        if value.is_floating_point():
-            return None
-        value = value.numpy() if value.is_cpu else value.cpu().numpy()
-    elif type(value) in (tuple, list) and all(type(each) is int for each in value):
-        value = np.array(value)
-    if type(value) is not np.ndarray or value.dtype.kind != "i" or not value.ndim:
-        return None
-    return value.astype(np.int64, copy=False)
-
-
-def _extremes(values: np.ndarray) -> tuple[int, int]:
-    """Return the minimum and maximum. On few values, argmin is several times faster than min."""
-    return values.item(values.argmin()), values.item(values.argmax())

@@ -61,12 +61,16 @@ class FrameScale(NamedTuple):
     size: float
     in_pixels: bool
 
-    def place(self, start: int, end: int) -> Any:
-        """Return the fields of a report that give the frames [start, end) in seconds or pixels."""
-        first, last = min(start * self.step, self.size), min(end * self.step, self.size)
-        if self.in_pixels:
-            return {"start_pixel": math.floor(first), "end_pixel": math.ceil(last)}
-        return {"start_seconds": round(first, 3), "end_seconds": round(last, 3)}
+
+def place_fields(start: int, end: int, scale: FrameScale | None) -> Any:
+    """Return a report's fields for the frames [start, end), with seconds or pixels if known."""
+    frames = {"start_frame": start, "end_frame": end}
+    if scale is None:
+        return frames
+    first, last = min(start * scale.step, scale.size), min(end * scale.step, scale.size)
+    if scale.in_pixels:
+        return frames | {"start_pixel": math.floor(first), "end_pixel": math.ceil(last)}
+    return frames | {"start_seconds": round(first, 3), "end_seconds": round(last, 3)}
 
 
 @dataclass(frozen=True)
@@ -203,7 +207,15 @@ def span_entries(
     scale: FrameScale | None = None,
 ) -> list[SpanEntry]:
     """Convert a label's spans to their JSON form, each with its place in the transcript `text`."""
-    entries = [_span_entry(span, labeler, scale) for span in spans]
+    entries = [
+        SpanEntry(
+            label=as_text(np.array(span.label), labeler),
+            decoded=as_text(np.array(span.decoded), labeler),
+            **place_fields(span.start, span.end, scale),
+            cost=span.cost,
+        )
+        for span in spans
+    ]
     if spans and text is not None:
         offsets = token_offsets(text, label, labeler)
         for span, entry in zip(spans, entries, strict=True):
@@ -212,20 +224,6 @@ def span_entries(
             )
             entry.update({"text": text[start:end], "start_char": start, "end_char": end})
     return entries
-
-
-def _span_entry(span: Span, labeler: Labeler, scale: FrameScale | None = None) -> SpanEntry:
-    """Convert a span to its JSON form, with seconds or pixels if there is a `scale`."""
-    entry = SpanEntry(
-        label=as_text(np.array(span.label), labeler),
-        decoded=as_text(np.array(span.decoded), labeler),
-        start_frame=span.start,
-        end_frame=span.end,
-        cost=span.cost,
-    )
-    if scale:
-        entry.update(scale.place(span.start, span.end))
-    return entry
 
 
 def as_text(ids: np.ndarray, labeler: Labeler) -> str:

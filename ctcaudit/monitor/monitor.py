@@ -11,6 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -94,19 +95,27 @@ class Monitor:
         return True
 
     def may_postpone(self) -> bool:
-        """Return whether the next call may go to `postpone` if it is sound."""
+        """Return whether the next call needs neither its scores nor `ids`, if it has no fault."""
         is_plain = self.ids is None and not any(each.rank or each.fast_loss for each in monitors)
-        is_due = self.calls + self._postponed_calls + 1 >= self._next_sampling
-        return is_plain and not is_due and time.monotonic() < self._catch_up_time
+        return is_plain and self.calls + self._postponed_calls + 1 < self._next_sampling
 
     def postpone(self, rows: Rows) -> None:
-        """Record a call with sound labels and usual losses later, together with the next ones.
+        """Queue a call that has no fault, and record the queue a few times a second.
 
         That costs a fraction of recording each at once, since the code is then in the caches.
         """
         with lock:
             self._postponed_calls += 1
-            _postponed.append(lambda: self._observe(LossCall(rows.validated())))
+            _postponed.append(partial(self._observe_postponed, rows))
+            if (now := time.monotonic()) > self._catch_up_time:
+                self._catch_up_time = now + _POSTPONED_SECONDS
+                catch_up()
+
+    def _observe_postponed(self, rows: Rows) -> None:
+        self._postponed_calls -= 1
+        call = LossCall(rows.validated())
+        call.labels, call.has_sound_labels = rows.labels, True  # known already
+        self._observe(call)
 
     def observe(self, call: LossCall) -> LossCall:
         """Record and check a call, and warn or raise about its faults. Any thread may call this.
@@ -114,7 +123,6 @@ class Monitor:
         Return the same call, with its number and samples filled in.
         """
         catch_up()
-        self._postponed_calls, self._catch_up_time = 0, time.monotonic() + _POSTPONED_SECONDS
         return self._observe(call)
 
     def _observe(self, call: LossCall) -> LossCall:

@@ -10,11 +10,10 @@ from ctcaudit.ctc.batch import (
     reduction_weights,
     without_negative_rounding,
 )
-from ctcaudit.ctc.packing import packed_batch
+from ctcaudit.ctc.packing import integer_memory, packed_batch
 from ctcaudit.monitor.adapters.torch_arguments import LossArguments, autograd
 from ctcaudit.monitor.batch_errors import ArgumentError
 from ctcaudit.monitor.monitor import monitors
-from ctcaudit.torch.tensors import integer_memory
 
 _HUGE_LOSS = 1e38  # near the end of float32
 

@@ -1,19 +1,16 @@
 """The loss of a tensor by the CPU's kernels, which compute the gradient along with it."""
 
-import logging
 from typing import Any
 
 import numpy as np
 import torch
 
 from ctcaudit.ctc.batch import Batch, Gradient
-from ctcaudit.ctc.devices import cpu_backend
+from ctcaudit.ctc.devices import cpu_backend, log_notice
 from ctcaudit.monitor.adapters.torch_arguments import LossArguments
 from ctcaudit.torch.derivatives import needs_autograd, per_sample, scaled
 from ctcaudit.torch.monitoring import are_ordinary, as_trained, kernel_inputs, report_losses
 from ctcaudit.torch.tensors import as_tensor, batch_major_scores
-
-_notice = logging.getLogger("ctcaudit").warning
 
 
 def evaluate(
@@ -34,7 +31,7 @@ def compute_loss(
 
     `batch` holds the scores as a NumPy array. The gradient of an unreduced loss is that of its sum.
     """
-    backend = cpu_backend(torch.get_num_threads(), _notice)
+    backend = cpu_backend(torch.get_num_threads(), log_notice)
     losses, cells = backend.compute(batch, request if with_gradient else None)
     kept = losses
     if not are_ordinary(losses):

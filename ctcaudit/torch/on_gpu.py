@@ -1,6 +1,5 @@
 """The loss of a CUDA tensor, computed asynchronously with torch's stream and allocator."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -15,17 +14,17 @@ from ctcaudit.ctc.cuda.computation import Computation, Place
 from ctcaudit.ctc.cuda.gpu import GpuMemoryError
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables, tables_of
-from ctcaudit.ctc.devices import open_gpu
+from ctcaudit.ctc.devices import log_notice, open_gpu
+from ctcaudit.ctc.packing import integer_memory
 from ctcaudit.ctc.selftest import passes_self_test
 from ctcaudit.errors import DeviceError
 from ctcaudit.monitor.adapters.torch_arguments import LazyScores, LossArguments
 from ctcaudit.torch.deferred import report_finished, report_later
 from ctcaudit.torch.derivatives import needs_autograd, scaled
 from ctcaudit.torch.monitoring import kernel_inputs
-from ctcaudit.torch.tensors import integer_memory, loss_type
+from ctcaudit.torch.tensors import loss_type
 
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
-_notice = logging.getLogger("ctcaudit").warning
 
 
 def backend_for(scores: torch.Tensor) -> CudaBackend | None:
@@ -48,7 +47,7 @@ def is_verified(backend: CudaBackend, scores: LazyScores, longest: int) -> bool:
     """Return whether the kernels for these scores and this label length pass their self-test."""
     try:
         return passes_self_test(
-            backend, _notice, "training", scores.dtype, scores.shape[2], longest
+            backend, log_notice, "training", scores.dtype, scores.shape[2], longest
         )
     except GpuMemoryError as error:
         raise torch.OutOfMemoryError(error.message) from error

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 
 from ctcaudit.ctc.conversion import as_scores
-from ctcaudit.ctc.packing import Integers, integers_of
-from ctcaudit.ctc.validation import as_integers
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -25,20 +23,6 @@ def are_readable(values: Iterable[Any]) -> bool:
     except RuntimeError:  # the wrappers of torch.func have no address
         return False
     return True
-
-
-def integer_memory(values: Iterable[Any]) -> list[Integers] | None:
-    """Describe labels and lengths for `pack`, or return None unless all are integers on the CPU."""
-    found = []
-    for value in values:
-        is_usual = type(value) is torch.Tensor and value.dtype is torch.int64 and value.is_cpu
-        if is_usual and value.is_contiguous():
-            found.append((value.data_ptr(), value.shape, value))
-        elif not getattr(value, "is_cuda", False) and (array := as_integers(value)) is not None:
-            found.append(integers_of(array))
-        else:
-            return None
-    return found
 
 
 def loss_type(scores: torch.Tensor) -> torch.dtype:

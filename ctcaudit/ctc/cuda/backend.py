@@ -33,12 +33,11 @@ class CudaBackend:
     def compute(self, batch: Batch, gradient: Gradient | None = None) -> Result:
         """Return the losses and, if requested, the gradient.
 
-        NumPy scores get a NumPy gradient. CuPy scores are read in place, and get a CuPy one.
+        NumPy scores get a NumPy gradient. CuPy scores must be on this GPU, and get a CuPy one.
         """
         with self.gpu.selected():
             if isinstance(batch.scores, np.ndarray):
                 return self._compute_in_chunks(batch, gradient)
-            self.gpu.check_location(batch.scores)
             return self._compute_on_gpu(batch, gradient)
 
     def compute_as_trainer(
@@ -54,16 +53,13 @@ class CudaBackend:
         with gpu.selected():
             scores = gpu.upload(batch.scores)
             factors = gpu.upload(upstream.astype(loss_type).reshape(-1))
-            loss, cells = (
-                gpu.empty(factors.shape, loss_type),
-                gpu.empty(scores.shape, scores.dtype),
-            )
+            loss, cells = gpu.empty(factors.shape, loss_type), gpu.empty(scores.shape, scores.dtype)
             computation, _ = self._start(batch, gradient, float(np.finfo(loss_type).max))
             computation.queue_losses(_place(scores))
             computation.queue_reduction(loss.data.ptr, per_sample=upstream.ndim > 0)
             each = factors.data.ptr, upstream.ndim
             computation.queue_gradient(_place(scores), _place(cells), narrow=True, upstream=each)
-            return gpu.download(loss).reshape(upstream.shape), gpu.download(cells)
+            return loss.get().reshape(upstream.shape), cells.get()
 
     def release_memory(self) -> None:
         """Give the blocks that CuPy's pool is not using back to the driver."""
@@ -89,10 +85,10 @@ class CudaBackend:
         self, batch: Batch, gradient: Gradient | None, cells: np.ndarray | None
     ) -> np.ndarray:
         uploaded = replace(batch, scores=self.gpu.upload(batch.scores))
-        result = self._compute_on_gpu(uploaded, gradient)
-        if cells is not None and cells.size:
-            self.gpu.download(result.gradient, out=cells)
-        return result.losses
+        losses, on_gpu = self._compute_on_gpu(uploaded, gradient)
+        if on_gpu is not None and batch.scores.size:
+            on_gpu.get(out=cells)
+        return losses
 
     def _compute_on_gpu(self, batch: Batch, gradient: Gradient | None) -> Result:
         cells = self._empty_gradient(batch) if gradient else None

@@ -149,14 +149,6 @@ class Gpu:
         """Return the handle of CuPy's current stream."""
         return self._cupy.cuda.get_current_stream().ptr
 
-    def check_location(self, array: Array) -> None:
-        """Raise DeviceError if a CuPy array is on another GPU."""
-        if array.device.id != self.index:
-            raise DeviceError(
-                f"the scores are on cuda:{array.device.id}, but the device is {self.name}",
-                f"Choose the device cuda:{array.device.id}, or move the scores.",
-            )
-
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         """Return an uninitialised, C-ordered CuPy array."""
         memory = self._cupy.cuda.alloc(rounded_size(math.prod(shape) * dtype.itemsize))
@@ -178,10 +170,6 @@ class Gpu:
         if native.size:
             uploaded.set(native)
         return uploaded
-
-    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
-        """Copy a CuPy array to the host, after waiting for the work that writes it."""
-        return array.get(out=out)
 
     def pinned_buffer(self, words: int) -> PinnedBuffer:
         """Return a buffer of at least `words` 8-byte words that no queued copy uses."""

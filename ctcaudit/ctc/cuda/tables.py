@@ -7,7 +7,7 @@ import numpy as np
 from ctcaudit.ctc.batch import Array, Batch, ScoreKind
 from ctcaudit.ctc.cuda.gpu import Gpu
 from ctcaudit.ctc.packing import Integers, integers_of, pack, words_needed
-from ctcaudit.ctc.table_layout import FRAMES, LABEL_STARTS, LABELS, LENGTHS, UNUSUAL, WEIGHTS
+from ctcaudit.ctc.table_layout import FRAMES, LABEL_STARTS, LABELS, UNUSUAL, WEIGHTS
 
 
 class Tables:
@@ -40,10 +40,6 @@ class Tables:
     def column(self, which: int) -> np.ndarray:
         """Return one (N,) int64 column of the tables, as a view of the buffer."""
         return self.pinned.words[which * self.count : (which + 1) * self.count]
-
-    def infeasible(self) -> np.ndarray:
-        """Return an (N,) mask of the samples that have too few frames."""
-        return self.column(LENGTHS) < 0
 
     def has_losses(self) -> bool:
         """Return whether the GPU has finished copying the losses back, without waiting."""

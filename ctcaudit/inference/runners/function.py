@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from ctcaudit.ctc.batch import ScoreKind
-from ctcaudit.inference.runners.runner import (
-    FailedOnInput,
-    Output,
-    as_logits,
-    audio_step,
-    first_line,
-)
+from ctcaudit.inference.runners.runner import FailedOnInput, Output, as_output, first_line
 from ctcaudit.util.user_code import import_function
 
 
@@ -36,7 +30,7 @@ class FunctionRunner:
     def _run_one(self, given: Any) -> Output:
         function = import_function(self.name, "--model")
         is_audio = isinstance(given, np.ndarray)
-        size = len(given) if is_audio else given.width  # the function may change its argument
+        size = len(given) / self.sample_rate if is_audio else given.width  # the call may change it
         try:
             scores = function(given)
             if scores is None or isinstance(scores, tuple | Mapping):
@@ -50,7 +44,4 @@ class FunctionRunner:
                 f"{self.name} failed: {type(error).__name__}: {first_line(error)}",
                 f"It is given {what}, and must return scores in frames by classes.",
             ) from error
-        logits = as_logits(scores, self.kind, self.name)
-        if is_audio:
-            return Output(logits, audio_step(size, len(logits), self.sample_rate))
-        return Output(logits, size / max(len(logits), 1))
+        return as_output(scores, self.kind, self.name, size)

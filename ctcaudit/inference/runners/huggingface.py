@@ -3,7 +3,6 @@
 Only weights and settings are read. The code that runs is always that of transformers itself.
 """
 
-import hashlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ import numpy as np
 from ctcaudit.ctc.devices import parse_device
 from ctcaudit.errors import CtcAuditError, DeviceError, InputError, import_extra
 from ctcaudit.frame_rules.rule import FrameRule
-from ctcaudit.inference.runners.runner import Output, first_line
+from ctcaudit.inference.runners.runner import Output, first_line, hash_files
 from ctcaudit.util.hub import download, read_json_object
 
 _WEIGHTS = (
@@ -72,14 +71,7 @@ class HuggingFaceRunner:
         for index in [path for path in paths if path.name.endswith(".index.json")]:
             shards = read_json_object(index).get("weight_map", {})
             paths.update(files.folder / str(shard) for shard in shards.values())
-        digest = hashlib.sha256()
-        for path in sorted(paths):
-            try:
-                with open(path, "rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-            except OSError as error:
-                raise InputError(f"cannot read {path}: {error.strerror}") from error
-        return digest.hexdigest()
+        return hash_files(sorted(paths))
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[Output]:
         """Return the output for each clip, as if it had been run alone."""

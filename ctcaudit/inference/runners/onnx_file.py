@@ -1,6 +1,5 @@
 """Run an ONNX model on images of text lines or on waveforms."""
 
-import hashlib
 import math
 import mmap
 import os
@@ -20,9 +19,9 @@ from ctcaudit.errors import DeviceError, InputError, import_extra
 from ctcaudit.inference.runners.runner import (
     FailedOnInput,
     Output,
-    as_logits,
-    audio_step,
+    as_output,
     first_line,
+    hash_files,
 )
 from ctcaudit.options.groups import ModelRunOptions
 
@@ -94,19 +93,15 @@ class OnnxRunner:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the file, of its external weights, and of the preprocessing."""
-        digest = hashlib.sha256(repr((self.sample_rate, self.kind, self.line)).encode())
-        for path in self._files:
-            with open(path, "rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
+        return hash_files(self._files, repr((self.sample_rate, self.kind, self.line)))
 
     def run(self, inputs: Sequence[Any]) -> list[Output]:
         """Run the inputs one at a time, since padding to a common width changes the scores."""
         return list(map(self._run_one, inputs))
 
     def _run_one(self, given: Any) -> Output:
-        values, width = self.line.prepare(given) if self.line else (given[None], 0.0)
-        session = self._session
+        line, session = self.line, self._session
+        values, size = line.prepare(given) if line else (given[None], len(given) / self.sample_rate)
         try:
             scores = session.run(None, {session.get_inputs()[0].name: values})[0]
         except Exception as error:  # onnxruntime's errors share no base class
@@ -114,10 +109,7 @@ class OnnxRunner:
                 f"{self.name} failed on an input of shape {values.shape}: {first_line(error)}",
                 _USE_A_FUNCTION,
             ) from error
-        logits = as_logits(np.asarray(scores), self.kind, self.name)
-        if self.line:
-            return Output(logits, width / max(len(logits), 1))
-        return Output(logits, audio_step(len(given), len(logits), self.sample_rate))
+        return as_output(np.asarray(scores), self.kind, self.name, size)
 
     @cached_property
     def _files(self) -> list[Path]:

@@ -1,6 +1,8 @@
 """The interface of a trained model, and windowed inference for long recordings."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -84,8 +86,11 @@ def _in_windows(runner: Runner, wave: np.ndarray) -> Output:
         start, dropped = start + advance * stride, context
 
 
-def as_logits(scores: np.ndarray, kind: ScoreKind, name: str) -> np.ndarray:
-    """Convert a model's scores for one input to (T, V) float32 logits, without a batch axis."""
+def as_output(scores: np.ndarray, kind: ScoreKind, name: str, size: float) -> Output:
+    """Convert the scores of model `name` for one input, whose `size` is in seconds or pixels.
+
+    The model states no stride, so its frames are taken to divide the input evenly.
+    """
     if scores.ndim == 3 and 1 in scores.shape[:2]:
         scores = scores.reshape(scores.shape[0] * scores.shape[1], scores.shape[2])
     if scores.ndim != 2 or scores.dtype.kind != "f" or scores.shape[1] < 2:
@@ -99,15 +104,22 @@ def as_logits(scores: np.ndarray, kind: ScoreKind, name: str) -> np.ndarray:
             raise InputError(
                 f"{name} gave negative scores, which are not probabilities", "Give --input logits."
             )
-        return np.log(np.maximum(scores, np.finfo(np.float32).tiny))  # a 0 has only underflowed
-    if len(scores) and scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
+        scores = np.log(np.maximum(scores, np.finfo(np.float32).tiny))  # a 0 has only underflowed
+    elif len(scores) and scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
         raise InputError(f"{name} gave rows that add up to 1, not {kind}", "Give --input probs.")
-    return scores
+    return Output(scores, size / max(len(scores), 1))
 
 
-def audio_step(samples: int, frames: int, rate: int) -> float:
-    """Estimate the seconds per frame of a model that does not state its stride."""
-    return samples / max(frames, 1) / rate
+def hash_files(paths: Iterable[Path], settings: str = "") -> str:
+    """Return a hash of some settings and of the files' contents, but not of their names."""
+    digest = hashlib.sha256(settings.encode())
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()
 
 
 def first_line(error: BaseException) -> str:

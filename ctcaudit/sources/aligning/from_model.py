@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ctcaudit.ctc.counting import min_frames
 from ctcaudit.ctc.devices import Notice
@@ -25,52 +24,42 @@ from ctcaudit.sources.aligning.words import Placed, WordWriter
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.settings import Part
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
-from ctcaudit.sources.recognition.source import nan_output
 from ctcaudit.util.progress import Progress
 from ctcaudit.util.text import ENCODING_HINT, read_text
 
+_NO_PATH = Finding("zero-probability", "the model gives every path of its label probability 0")
+
 
 class _Outcome(NamedTuple):
-    """The result for one sample. With nothing `placed` and no flag set, its label is at fault."""
+    """The result for one sample. `placed` is None if its label or its scores are faulty."""
 
     frames: int
     reading: Reading | None
     placed: Placed | None = None
-    is_nan: bool = False
     has_no_path: bool = False
 
 
-@dataclass(frozen=True)
-class _Aligner:
-    """The function that workers run on a list of samples: load them, run the model, and align."""
-
-    rule: FrameRule | None
-
-    def __call__(
-        self, runner: Runner, labeler: Labeler, samples: list[Sample], notice: Notice
-    ) -> list[_Outcome | Finding]:
-        inputs = load_inputs(samples, runner.sample_rate, self.rule)
-        results: list[Any] = run_model(runner, labeler, samples, inputs)
-        aligner, blank = Aligner(labeler), labeler.blank
-        assert blank is not None
-        for n, (sample, output) in enumerate(zip(samples, results, strict=True)):
-            if isinstance(output, Finding):
-                continue
-            logits, scale = output
-            (frames, classes), reading = logits.shape, read_greedily(logits, blank)
-            label, is_nan = sample.label, not np.isfinite(logits.max(axis=1)).all()
-            is_valid = ((label >= 0) & (label < classes) & (label != blank)).all()
-            if is_nan or not is_valid or frames < min_frames(label):
-                results[n] = _Outcome(frames, reading, is_nan=is_nan)
-                continue
-            path = aligner.path(
-                logits, "logits", label, sample.text, sample.kind == "audio", notice
-            )
-            reading = aligner.without_gaps(reading, path)
-            results[n] = _Outcome(
-                frames, reading, path and Placed(path, scale), has_no_path=path is None
-            )
-        return results
+def _align(
+    rule: FrameRule | None, runner: Runner, labeler: Labeler, samples: list[Sample], notice: Notice
+) -> list[_Outcome | Finding]:
+    """Load a batch of samples, run the model on them, and align each label to its output."""
+    inputs = load_inputs(samples, runner.sample_rate, rule)
+    results: list[Any] = run_model(runner, labeler, samples, inputs)
+    aligner, blank = Aligner(labeler), labeler.blank
+    assert blank is not None
+    for n, (sample, output) in enumerate(zip(samples, results, strict=True)):
+        if isinstance(output, Finding):
+            continue
+        (logits, scale), label = output, sample.label
+        (frames, classes), reading = logits.shape, read_greedily(logits, blank)
+        is_valid = ((label >= 0) & (label < classes) & (label != blank)).all()
+        if (frames and reading is None) or not is_valid or frames < min_frames(label):
+            results[n] = _Outcome(frames, reading)
+            continue
+        path = aligner.path(logits, "logits", label, sample.text, sample.kind == "audio", notice)
+        reading = aligner.without_gaps(reading, path)
+        results[n] = _Outcome(frames, reading, path and Placed(path, scale), path is None)
+    return results
 
 
 class AlignedDataset:
@@ -83,7 +72,7 @@ class AlignedDataset:
         self._opened = ModelDataset(given, options.model, running)
         parts = self._opened.dataset.parts
         parts[:] = [_adapted(part, options.files[1] if files else None) for part in parts]
-        self._aligner, self._words = _Aligner(self._opened.rule), words
+        self._aligner, self._words = partial(_align, self._opened.rule), words
         self.files, self.notes = [*files, *self._opened.files], self._opened.notes
         self.settings = self._opened.settings
         self.summary: dict[str, Any] = {}
@@ -95,22 +84,10 @@ class AlignedDataset:
             self._require_own_files(progress)
         with closing(self._opened.results(self._aligner, progress)) as blocks:
             for block, results in blocks:
-                frames, faults = block.frames.copy(), []
-                placed: list[Placed | None] = [None] * len(block)
-                readings: list[Reading | None] = [None] * len(block)
-                for row, result in sorted(results.items()):
-                    if isinstance(result, Finding):
-                        faults.append((row, result))
-                        continue
-                    frames[row], readings[row], placed[row] = result[:3]
-                    if result.is_nan:
-                        faults.append((row, nan_output(block, row)))
-                    elif result.has_no_path:
-                        message = "the model gives every path of its label probability 0"
-                        faults.append((row, Finding("zero-probability", message)))
+                placed = [results[n].placed if n in results else None for n in range(len(block))]
+                faults = [(row, _NO_PATH) for row, each in results.items() if each.has_no_path]
                 faults += self._words.add(block, range(len(block)), placed)
-                flagged = [*block.faults, *group_by_code(faults)]
-                yield replace(block, frames=frames, faults=flagged, readings=readings)
+                yield replace(block, faults=[*block.faults, *group_by_code(faults)])
         self.summary = dict(self._opened.dataset.summary)
 
     def _require_own_files(self, progress: Progress) -> None:

@@ -8,12 +8,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from ctcaudit.inference.alignment import Aligner, FramePath, Gap, PlacedWord
-from ctcaudit.inference.label_quality import FrameScale
+from ctcaudit.inference.label_quality import FrameScale, place_fields
 from ctcaudit.inference.segments import Segment, cut_segments
 from ctcaudit.labels.plain import Chars
 from ctcaudit.report.findings import Finding
 from ctcaudit.report.writers.json_text import one_line
-from ctcaudit.report.writers.words import AlignedSample, GapEntry, Place, Word
+from ctcaudit.report.writers.words import AlignedSample, GapEntry, Word
 from ctcaudit.sources.block import Block
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.util.wording import counted, quoted
@@ -116,24 +116,17 @@ class WordWriter:
                 self.segment_seconds += duration
 
 
-def _place(start: int, end: int, scale: FrameScale | None) -> Place:
-    place = Place(start_frame=start, end_frame=end)
-    if scale:
-        place.update(scale.place(start, end))
-    return place
-
-
 def _word_entry(word: PlacedWord, text: str, scale: FrameScale | None) -> Word:
     return {
         "word": word.spelling,
         "text": text[word.first : word.last],
-        **_place(word.start, word.end, scale),
+        **place_fields(word.start, word.end, scale),
         "confidence": round(word.confidence, 4),
     }
 
 
 def _gap_entry(gap: Gap, scale: FrameScale | None) -> GapEntry:
-    return {"decoded": gap.reading, **_place(gap.start, gap.end, scale)}
+    return {"decoded": gap.reading, **place_fields(gap.start, gap.end, scale)}
 
 
 def _unspoken(words: list[PlacedWord], text: str) -> Iterator[Finding]:

@@ -24,14 +24,14 @@ from ctcaudit.labels import Labeler
 from ctcaudit.labels.vocabulary import Vocabulary, numbered
 from ctcaudit.media.stored import ByteRange
 from ctcaudit.options.groups import DatasetOptions, ModelRunOptions
-from ctcaudit.report.findings import Finding
+from ctcaudit.report.findings import Finding, group_by_code
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.manifest.dataset import Dataset, open_dataset
 from ctcaudit.util.progress import Progress, ignore
 
 IMAGES_PER_BATCH = 16
 
-Result = TypeVar("Result")
+Result = TypeVar("Result")  # it has the fields `frames` and `reading`
 # Processes one batch, and returns a result or a finding for each sample. It must be picklable.
 Work = Callable[[Runner, Labeler, list[Sample], Notice], Sequence[Result | Finding]]
 
@@ -71,10 +71,10 @@ class ModelDataset:
         work: Work[Result],
         progress: Progress,
         names: Callable[[ManifestBlock], Sequence[str]] | None = None,
-    ) -> Generator[tuple[ManifestBlock, dict[int, Result | Finding]], None, None]:
+    ) -> Generator[tuple[ManifestBlock, dict[int, Result]], None, None]:
         """Yield each block with the results of `work` by row. `names` gives each `Sample.name`.
 
-        A row has no result if the manifest checks already report why it cannot be run.
+        The block has the model's frame counts and readings, and a fault for each row that failed.
         """
         seconds, done = self._options.batch_seconds, 0
         failure, has_run = None, False
@@ -97,10 +97,12 @@ class ModelDataset:
                             results[row] = result
                     done += _progress_units(block, rows)
                     progress.update("running the model", done, total)
-                for _, result in sorted(results.items()):
-                    failure = failure or (result if isinstance(result, ModelFailure) else None)
-                    has_run |= not isinstance(result, Finding)
-                yield replace(block, frames_from_model=True), results
+                results = dict(sorted(results.items()))
+                failures = (each for each in results.values() if isinstance(each, ModelFailure))
+                failure = failure or next(failures, None)
+                outputs = {n: each for n, each in results.items() if not isinstance(each, Finding)}
+                has_run |= bool(outputs)
+                yield _with_results(block, results), outputs
         if failure and not has_run:
             raise InputError(failure.message, failure.hint)
 
@@ -129,6 +131,27 @@ def _run_on_worker(work: Work[Any], runner: Runner, task: tuple[Labeler, list[Sa
         )
     with _one_at_a_time, redirect_stdout(sys.stderr):  # a local worker shares our stdout
         return work(runner, labeler, samples, ignore)
+
+
+def _with_results(block: ManifestBlock, results: dict[int, Any]) -> ManifestBlock:
+    """Return the block with the frame count and the reading of each row's result, or its fault."""
+    frames, readings, found = block.frames.copy(), [None] * len(block), []
+    for row, result in results.items():
+        if isinstance(result, Finding):
+            found.append((row, result))
+            continue
+        frames[row], readings[row] = result.frames, result.reading
+        if result.frames and result.reading is None:
+            found.append((row, _nan_output(block, row)))
+    faults = [*block.faults, *group_by_code(found)]
+    return replace(block, frames=frames, frames_from_model=True, readings=readings, faults=faults)
+
+
+def _nan_output(block: ManifestBlock, row: int) -> Finding:
+    is_audio = block.inputs.files is not None and block.inputs.files.kind == "audio"
+    hint = "'ctcaudit check --media full' shows whether the audio holds NaN or infinite samples."
+    hint = hint if is_audio else "Check the model, and the range of the pixels that it is given."
+    return Finding("nan-scores", "the model's output is not finite", hint, media=block.media(row))
 
 
 def _not_run(block: ManifestBlock) -> Iterator[tuple[int, Finding]]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ctcaudit.inference.agreement import Reading
 from ctcaudit.inference.label_quality import (
     FrameScale,
     LabelFit,
@@ -21,7 +20,7 @@ from ctcaudit.inference.logits_folder import LogitsFolder
 from ctcaudit.inference.score_cache import ScoreCache, ScoredSample
 from ctcaudit.inference.scoring import Scorer
 from ctcaudit.options.commands import ScoreOptions
-from ctcaudit.report.findings import Finding, LeftOut, group_by_code
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.sources.block import Scores
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.sources.recognition.model_dataset import ModelDataset
@@ -62,13 +61,12 @@ class ScoredDataset:
 
         with closing(opened.results(scorer, progress, file_names if saved else None)) as blocks:
             for block, results in blocks:
-                for row, result in sorted(results.items()):
-                    if isinstance(result, ScoredSample):
-                        scored, cached = scored + 1, cached + result.from_cache
-                        if saved:
-                            saved.add_label(names[row], block.labels.row_ids(row))
+                for row, result in results.items():
+                    scored, cached = scored + 1, cached + result.from_cache
+                    if saved:
+                        saved.add_label(names[row], block.labels.row_ids(row))
                 samples += len(block)
-                yield self._with_results(block, results)
+                yield replace(block, scores=self._scores(block, results))
         self.summary = {**opened.dataset.summary, "scored": scored}
         if cache and cached:
             progress.notice(f"{cached:,} of {scored:,} results came from {cache.path}")
@@ -82,46 +80,25 @@ class ScoredDataset:
             command = shell_command(words + ["--blank", str(blank)] * bool(blank))
             self.notes.append(f"to use the saved logits: {command}")
 
-    def _with_results(
-        self, block: ManifestBlock, results: dict[int, ScoredSample | Finding]
-    ) -> ManifestBlock:
-        frames, losses = block.frames.copy(), np.full(len(block), np.nan)
-        valid = np.zeros(len(block), bool)
+    def _scores(self, block: ManifestBlock, results: dict[int, ScoredSample]) -> Scores:
+        losses, valid = np.full(len(block), np.nan), np.zeros(len(block), bool)
         fits: list[LabelFit | None] = [None] * len(block)
         scales: list[FrameScale | None] = [None] * len(block)
-        readings: list[Reading | None] = [None] * len(block)
-        faults = []
-        for row, result in sorted(results.items()):
-            if isinstance(result, Finding):
-                faults.append((row, result))
-                continue
-            frames[row], losses[row], scales[row] = result.frames, result.fit.loss, result.scale
-            readings[row] = result.reading
+        for row, result in results.items():
+            losses[row], scales[row] = result.fit.loss, result.scale
             valid[row] = max(block.labels.blank_at[row], block.labels.out_of_range_at[row]) < 0
-            if math.isnan(result.fit.loss):
-                faults.append((row, nan_output(block, row)))
-            elif valid[row]:
+            if valid[row] and not math.isnan(result.fit.loss):
                 fits[row] = result.fit
         if self._reversed is None:
             self._reversed = are_reversed(fits)
-        scores = Scores(
+        return Scores(
             losses=losses,
             valid=valid,
             kind="logits",
             dtype=np.dtype(np.float32),
-            capacity=frames,
+            capacity=block.frames,
             fits=reversed_fits(fits) if self._reversed else fits,
             separator=separator_of(block.labeler),
             scales=scales,
             reversed=bool(self._reversed),
         )
-        faults_found = [*block.faults, *group_by_code(faults)]
-        return replace(block, frames=frames, scores=scores, readings=readings, faults=faults_found)
-
-
-def nan_output(block: ManifestBlock, row: int) -> Finding:
-    """Return the finding for a row on which the model's output is not finite."""
-    is_audio = block.inputs.files is not None and block.inputs.files.kind == "audio"
-    hint = "'ctcaudit check --media full' shows whether the audio holds NaN or infinite samples."
-    hint = hint if is_audio else "Check the model, and the range of the pixels that it is given."
-    return Finding("nan-scores", "the model's output is not finite", hint, media=block.media(row))

@@ -175,13 +175,6 @@ def test_the_pool_does_not_grow_with_every_new_size(rng):
     assert cupy.get_default_memory_pool().total_bytes() - before < 20e6
 
 
-def test_scores_on_another_gpu_are_refused(host, rng):
-    batch = on_gpu(host, random_batch(rng, 1, 4, 3, 1))
-    batch.scores.device = type(batch.scores.device)(id=1)
-    with pytest.raises(DeviceError, match="the scores are on cuda:1, but the device is cuda:0"):
-        host_backend().compute(batch)
-
-
 @pytest.mark.gpu
 def test_work_follows_the_current_stream(rng):
     """The scores are written late on a stream that the default one does not wait for."""

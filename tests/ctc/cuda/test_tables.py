@@ -7,7 +7,7 @@ from ctcaudit.ctc.batch import reduction_weights
 from ctcaudit.ctc.cuda.streams import StreamQueue
 from ctcaudit.ctc.cuda.tables import Tables
 from ctcaudit.ctc.packing import integers_of, packed_batch
-from ctcaudit.ctc.table_layout import WEIGHTS
+from ctcaudit.ctc.table_layout import LENGTHS, WEIGHTS
 from ctcaudit.ctc.targets import from_array
 from ctcaudit.ctc.validation import validate_batch
 from ctcaudit.errors import InputError
@@ -53,7 +53,7 @@ def test_packing_agrees_with_validate_batch():
         batch = tables.unpacked(None, blank, "logits")
         assert batch.labels.tolist() == validated.targets.ids.tolist()
         assert (batch.label_lengths == lengths).all() and (batch.frames == frames).all()
-        assert (tables.infeasible() == validated.infeasible).all()
+        assert ((tables.column(LENGTHS) < 0) == validated.infeasible).all()
         assert tables.any_infeasible == validated.infeasible.any()
         assert tables.longest == lengths[~validated.infeasible].max(initial=0)
         on_host, weights = packed_batch(np.empty(shape), arrays, blank, "logits", mean=False)
