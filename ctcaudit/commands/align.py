@@ -108,7 +108,7 @@ def _open(
 
 @dataclass
 class _Count(Check[Block]):
-    """Adds notes on what was written to the report."""
+    """A check that only adds notes: how many samples were aligned, and segments written."""
 
     words: WordWriter
     options: AlignOptions

@@ -206,7 +206,7 @@ def _without_separators(scores: np.ndarray, blank: int, separator: int | None) -
 
 
 def _shared_breaks(wanted: _Spelling, decoded: _Spelling, breaks: WordBreaks) -> Iterator[int]:
-    """Yield one frame of each word boundary at which the two paths agree."""
+    """Yield a frame of each word boundary that the label's path and the model's both have."""
     taken = -1
     for token, start, end in zip(wanted.tokens, wanted.starts, wanted.ends, strict=True):
         if not breaks.breaks_at(token):

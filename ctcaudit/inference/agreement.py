@@ -118,7 +118,7 @@ def misread_share(pairs: Sequence[Pair]) -> float:
 
 
 def are_evidence(readings: Sequence[Reading]) -> bool:
-    """Return whether readings are those of a trained model, and enough to contradict labels."""
+    """Return whether the decodings are long and confident enough to be held against labels."""
     if sum(len(reading.ids) for reading in readings) < _FEWEST_TOKENS:
         return False
     confidence, peakiness = np.mean([reading[1:] for reading in readings], axis=0)
@@ -126,7 +126,7 @@ def are_evidence(readings: Sequence[Reading]) -> bool:
 
 
 def shifted_run(pairs: Sequence[Pair]) -> Diagnosis | None:
-    """Test whether the longest run of mostly differing `pairs` has the labels of nearby rows."""
+    """Return a diagnosis if a run of consecutive samples has the labels of nearby rows."""
     totals = np.cumsum([0, *(1 if pair.differs else -1 for pair in pairs)])
     stop = int((totals - np.minimum.accumulate(totals)).argmax())
     start = int(totals[: stop + 1].argmin())

@@ -1,4 +1,4 @@
-"""Place a transcript's words in a model's output, though each may hold words the other lacks."""
+"""Align a transcript's words to a model's output, allowing for missing and unspoken words."""
 
 import re
 import unicodedata
@@ -100,7 +100,7 @@ def _known_breaks(labeler: Labeler) -> WordBreaks | None:
 
 
 class Aligner:
-    """Aligns the labels of one labeler. Without known word breaks, each token is a word."""
+    """Finds the frames of each word of a label. If word breaks are unknown, a token is a word."""
 
     def __init__(self, labeler: Labeler) -> None:
         assert labeler.blank is not None
@@ -163,7 +163,7 @@ class Aligner:
     def _skip_chance_matches(
         self, states: np.ndarray, skipped: np.ndarray, ids: np.ndarray, prices: Skipping
     ) -> None:
-        """Join two gaps, in place, if only a word or two from within a sentence part them.
+        """Merge two gaps, in place, if only a word or two from mid-sentence lie between them.
 
         In a long gap, the search finds the common words of any sentence that was never spoken.
         """
@@ -177,7 +177,7 @@ class Aligner:
                     states[start:stop], skipped[start:stop] = states[start - 1], True
 
     def without_gaps(self, reading: Reading | None, path: FramePath | None) -> Reading | None:
-        """Leave the gaps out of a reading, if the model finds most of the label beside them.
+        """Remove the untranscribed speech from a decoding, if the model finds most of the label.
 
         A transcript of a small part of its recording would otherwise seem to contradict it.
         """
@@ -189,7 +189,7 @@ class Aligner:
         return reading._replace(ids=collapse(path.classes[~path.skipped], self._blank))
 
     def _spoken_tokens(self, label: np.ndarray) -> np.ndarray:
-        """Return the positions of all tokens but <unk>, and separators that part no two words."""
+        """Return the positions of a label's tokens, without <unk> and redundant separators."""
         vocabulary = self._labeler.vocabulary
         known = np.flatnonzero(label != (vocabulary.unknown if vocabulary else None))
         in_word = label[known] != self._breaks.separator
@@ -200,7 +200,7 @@ class Aligner:
     def _prices(
         self, ids: np.ndarray, text: str, offsets: np.ndarray, speech_log_probs: np.ndarray
     ) -> Skipping:
-        """Return the prices of gaps. One may open on either side of a separator, to skip that."""
+        """Return the costs of skipping speech or tokens, which the search may do between words."""
         openings, characters = {}, [(0, 0), *offsets.tolist(), (len(text), len(text))]
         words = [range(0), *self._breaks.words(ids.tolist()), range(len(ids), len(ids))]
         for before, word in pairwise(words):

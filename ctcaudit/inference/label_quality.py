@@ -240,6 +240,7 @@ def error_rate(
 
 
 def _characters(ids: np.ndarray, labeler: Labeler, separator: int | None) -> list[int]:
+    """Return the units that `error_rate` counts: code points, or ids without a vocabulary."""
     if labeler.vocabulary is None:
         ids = ids[_has_at(ids, 0, separator) :]
         return list(ids[: len(ids) - _has_at(ids, -1, separator)].tolist())

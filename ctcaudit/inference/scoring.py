@@ -102,7 +102,7 @@ def _fit(fitter: Fitter, outputs: list[np.ndarray], labels: list[np.ndarray]) ->
 
 
 def _class_roles(labeler: Labeler) -> np.ndarray:
-    """Return all that a result takes from the vocabulary, as a part of its cache key."""
+    """Return a hash of the number of classes, the blank and the word breaks, for cache keys."""
     breaks = word_breaks(labeler, separator_of(labeler))
     alone = sorted(cast("frozenset[int]", breaks.alone))
     roles = labeler.classes, labeler.blank, separator_of(labeler), sorted(breaks.openers), alone

@@ -60,7 +60,7 @@ def cut_segments(
 
 
 def _written_words(words: list[PlacedWord]) -> list[PlacedWord]:
-    """Join the words that cleaning made of one, such as a number. No cut may part them."""
+    """Merge the words that were written as one, such as a number, so that no cut parts them."""
     joined = words[:1]
     for word in words[1:]:
         if word.first < joined[-1].last:

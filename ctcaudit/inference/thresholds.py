@@ -98,7 +98,7 @@ def span_threshold(
 
 
 def misfit_thresholds(misfits: np.ndarray) -> tuple[float, float]:
-    """Return the misfit that makes any label suspect, and one that matches only by chance.
+    """Return two misfit thresholds: for any label, and for one that is unlike its decoding.
 
     `misfits` are those of labels that are mostly right.
     """

@@ -30,7 +30,7 @@ _NO_SCORES_HINT = "Its scores are gone. To be told where they go wrong, give on_
 
 
 class CallChecks:
-    """The checks and their state across calls.
+    """Runs the checks on each loss call, and keeps what they have found across calls.
 
     unnormalized: the first finding of scores that do not sum to 1 but gave a positive loss. Some
                   users intend that, so it is an error only if they sum to 1 over another axis.
@@ -70,7 +70,7 @@ class CallChecks:
         return [_with_label(each, block, call) for each in findings]
 
     def _compare_readings(self, call: LossCall, block: Block) -> None:
-        """Test only an output layer's latest samples for a mismatch, since the model changes."""
+        """Test whether the model's decodings of the latest few samples contradict their labels."""
         assert call.score_sample
         readings, classes = call.score_sample.readings(call.batch), call.batch.classes
         recent = self._recent.setdefault(classes, [])
@@ -86,7 +86,7 @@ class CallChecks:
     def of_run(
         self, call: LossCall, is_learning: bool, deleted_ids: set[int]
     ) -> list[Finding | Note]:
-        """Return what all calls up to this one show together. A new finding is placed at its site.
+        """Return the findings and notes about the run so far, as opposed to single samples.
 
         `deleted_ids` are the ids that stand inside the dataset's labels, but never reach a loss.
         """
@@ -120,7 +120,7 @@ def _deleted_id(id: int) -> Finding:
 
 
 def _scores(call: LossCall, losses: np.ndarray) -> Scores:
-    """Return what the checks read of the scores: all rows if a loss is negative, else a sample."""
+    """Return the call's `Scores`. All rows are surveyed if a loss is negative, else only a few."""
     batch, scores, survey, controls = call.batch, call.scores, None, []
     if scores is not None and (losses < LEAST_ORDINARY_LOSS).any():
         survey = RowSurvey(len(call), call.kind)

@@ -13,7 +13,7 @@ _CALLS_TO_NAN = 256  # a trainer that goes on for so long after a broken loss ha
 
 
 class Attribution:
-    """Follows the findings of one training loop.
+    """Decides whether a finding is the fault of its sample or of the model's weights.
 
     When every loss of a batch is NaN, the weights are at fault and not these samples. All such
     calls are the one finding `all_nan`, whose hint points at the broken loss that came before.

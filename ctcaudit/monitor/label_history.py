@@ -62,7 +62,7 @@ class History(NamedTuple):
         return np.frombuffer(self.clearest.decoding, "i4")
 
     def joined(self, other: "History") -> "History":
-        """Return the history of both. If the label has changed, only `other` is kept."""
+        """Return the sum of two histories of one sample, or only `other` if its label changed."""
         if self.label != other.label:
             return other
         evidence = np.frombuffer(self.evidence, "f4") + np.frombuffer(other.evidence, "f4")

@@ -83,7 +83,7 @@ class Monitor:
         self._deleted_ids: set[int] = set()
 
     def skip(self, samples: int) -> bool:
-        """Count a call with sound labels, or return False if it must be given to `observe`.
+        """Only count a call that has no fault. Return False if it must go to `observe` instead.
 
         This saves the drop-in the cost of a LossCall in most steps.
         """
@@ -165,7 +165,7 @@ class Monitor:
                     each.journal.write(update, each.tally)
 
     def raises(self, on_infinite: str | None) -> bool:
-        """Return whether a broken loss raises, in a call that has this setting of its own."""
+        """Return whether a broken loss raises an error, given the call's own `on_infinite`."""
         is_forced = on_infinite is None or self.mode == "run"
         return on_infinite == "raise" or (is_forced and self.on_infinite == "raise")
 
@@ -227,6 +227,7 @@ class Monitor:
         return is_due or not is_sound or tracker.deleted_ids != self._deleted_ids
 
     def _own_ids(self, samples: int) -> list[str] | None:
+        """Return the watcher's `ids` as strings, if there is one for each of the `samples`."""
         if self.ids is not None and (isinstance(self.ids, str) or len(self.ids) != samples):
             self.warn("the watcher's ids do not match this batch in number, and are not used")
             return None
@@ -312,7 +313,7 @@ def flush() -> None:
 
 
 def run_in_order(job: Callable[[], object]) -> None:
-    """Run `job` once the calls before it have been recorded, which is now unless some wait."""
+    """Run `job` now, or if calls have been postponed, after those have been recorded."""
     with lock:
         _postponed.append(job)
         if len(_postponed) == 1 or len(_postponed) > _MOST_POSTPONED:

@@ -1,4 +1,4 @@
-"""Start the monitor in every Python process of a program, and collect what those leave behind.
+"""Start the monitor in every Python process of a program, and collect their results.
 
 The other side of this is `startup/sitecustomize.py`. Each process keeps its files in one folder.
 """

@@ -74,7 +74,7 @@ def rank_samples(
     vocabulary = speller and histories.head and speller.vocabulary(*histories.head)
     vocabulary = vocabulary or _vocabulary_of_texts(list(histories.samples.values()))
     labeler = Labeler(Chars(), vocabulary) if vocabulary else Labeler(Ids())
-    ranking = Ranking({}, list(_gaps(histories)))
+    ranking = Ranking({}, list(_unranked(histories)))
     for (dataset, is_training), group in groups.items():
         split = "training" if is_training else "validation"
         table, suspects = _ranked(group, split, labeler)
@@ -258,7 +258,7 @@ def _vocabulary_of_texts(histories: Sequence[History]) -> Vocabulary | None:
     return Vocabulary("the texts", "", ids_of, max(characters) + 1, spaces=(" ",))
 
 
-def _gaps(histories: LabelHistories) -> Iterator[Finding | Note]:
+def _unranked(histories: LabelHistories) -> Iterator[Finding | Note]:
     """Yield a finding or a note for the samples and losses that could not be ranked."""
     if histories.other_heads and histories.head:
         yield Note(LeftOut(f"only the loss over {histories.head[0]:,} classes was ranked"))

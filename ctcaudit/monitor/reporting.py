@@ -52,7 +52,7 @@ def training_report(
 ) -> Report:
     """Return the report on a run so far. `settings`, `notes` and `summary` are added to its own."""
     run, same_dataset = _without_duplicates(run)
-    _add_gaps(run)
+    _add_not_checked(run)
     ranked: dict[DatasetName | None, RankedRows] = {}
     if rank and run.counts["calls"]:
         histories = run.histories or LabelHistories()
@@ -85,7 +85,7 @@ def training_report(
     return gates.judge(report)
 
 
-def _add_gaps(run: RunTally) -> None:
+def _add_not_checked(run: RunTally) -> None:
     """Add `not-checked` findings if the tally has no calls, or had no room for all findings."""
     if not run.counts["calls"] and not any(key.startswith("unchecked") for key in run.conclusions):
         run.add_unchecked("no loss", "no call of a CTC loss was seen", _NO_LOSS_HINT)
@@ -147,6 +147,7 @@ def _same_labels(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _appearance(finding: Finding) -> Hashable:
+    """Return what a fault looks like at the loss, which is known even without a sample's index."""
     return finding.code, repr(finding.details.get("label")), finding.details.get("frames")
 
 
@@ -170,9 +171,9 @@ def _block(
     faults: list[tuple[Hashable, Finding]],
     ranked: RankedRows | None,
 ) -> tuple[SampleBlock, list[FlaggedRows]]:
-    """Return a dataset's table and findings: the samples with an index, then the others.
+    """Return a dataset's table of samples and their findings.
 
-    Of those, the table has the faulty ones and the ranked ones.
+    It has all the samples with an index first, and then those without that are faulty or ranked.
     """
     others: dict[Hashable, tuple[int, list[int]]] = {}
     found: defaultdict[str, dict[int, Finding]] = defaultdict(dict)

@@ -45,7 +45,7 @@ class NanCause(NamedTuple):
 
 @dataclass
 class RunTally:
-    """What some loss calls have shown. Tallies of one call, one process or a whole run add up.
+    """The counts, samples and findings of some loss calls. Tallies can be added together.
 
     counts:      calls, samples, infinite, hidden, nan, and the untraced samples by verdict.
     ids:         the `ids=` of the samples with an error, as an ordered set.
@@ -100,7 +100,7 @@ class RunTally:
         self.faults[key] = replace(finding, details={**finding.details, "times": times})
 
     def add_unchecked(self, subject: str, message: str, hint: str, samples: int = 0) -> None:
-        """Add a `not-checked` finding. Those with one subject are one, and their samples add up."""
+        """Add a `not-checked` finding, or add `samples` to the one that has this `subject`."""
         finding = Finding("not-checked", message, hint, subject=subject)
         self.conclusions[f"unchecked {subject}"] = [finding]
         self.counts[f"unchecked {subject}"] += samples
@@ -111,7 +111,7 @@ class RunTally:
         return untraced + sum(len(self.samples(dataset)) for dataset in self.rows)
 
     def samples(self, dataset: DatasetName | None) -> np.ndarray:
-        """Return a dataset's (n, COLUMNS) rows in order of index, each sample at its worst."""
+        """Return a dataset's (n, COLUMNS) rows by index, with each sample's tightest fit."""
         parts = self.rows.get(dataset) or [()]  # type: ignore[arg-type]
         rows = np.concatenate([np.asarray(each, np.int64).reshape(-1, COLUMNS) for each in parts])
         is_judged, margins = frame_margins(rows)

@@ -128,6 +128,7 @@ def report_all() -> None:
 
 
 def _keep_too_much() -> bool:
+    """Return whether the scores kept for the waiting calls exceed the GPU's memory budget."""
     return len(_calls) > 1 and sum(call.share for call in list(_calls)) > 1
 
 

@@ -91,6 +91,7 @@ def _notice_scripts() -> None:
 
 
 def _note_unseen(where: str) -> None:
+    """Record as `not-checked` that a loss runs where it cannot be watched."""
     message = f"a CTC loss {where}, where its calls are not seen"
     monitors[-1].not_checked(where, message, "Call the loss outside it for this check.")
 

@@ -145,6 +145,7 @@ class _SummarisingCollate:
 
 
 def _track(tracker: SampleTracker, items: Items | None, dataset: Any, drawn: Sequence[Any]) -> None:
+    """Give a batch to the tracker. If that fails, its samples are only left unidentified."""
     with suppress(Exception):
         tracker.add(dataset_name(dataset), _set_indices(items, dataset, drawn))
 

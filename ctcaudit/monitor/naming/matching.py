@@ -76,7 +76,7 @@ def _fits(text: Tokens, label: Label, table: Table) -> bool:
 
 
 class _Search:
-    """Rules out the labels that a text cannot have become, as in a cryptogram.
+    """Narrows down which label each text became, given that a token always has the same id.
 
     It never chooses between two possibilities, so every valid pairing stays within `options`.
 

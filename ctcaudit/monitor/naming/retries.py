@@ -20,7 +20,7 @@ _Changes = dict[int, tuple[str, int]]
 
 
 class RetryTracer:
-    """Runs the `__getitem__` of one class of dataset."""
+    """Runs one dataset class's `__getitem__`, and detects whether it changed its index."""
 
     def __init__(self, dataset_type: type) -> None:
         self._changes: dict[CodeType, _Changes] = {}

@@ -20,7 +20,7 @@ _TRIMS = ("none", "padding", "first", "last", "both")
 
 
 class _Rule(NamedTuple):
-    """A way in which the labels may derive from a field: `unit` is ids, tokens or words."""
+    """A hypothesis: the labels are an item field's ids, tokens or words (`unit`), once trimmed."""
 
     field: FieldPath
     unit: str
@@ -30,7 +30,7 @@ class _Rule(NamedTuple):
 
 @dataclass
 class _Evidence:
-    """The latest calls that a rule has explained without a break, and what they have shown."""
+    """The support for a rule, from the latest consecutive calls whose labels it has explained."""
 
     calls: int = 0
     table: Table = field(default_factory=dict)
@@ -40,7 +40,7 @@ class _Evidence:
 
 @dataclass
 class _Head:
-    """What the calls of one output layer have shown. `rule` is the one that last named samples."""
+    """The state of the search for one output layer. `rule` is the last that identified samples."""
 
     calls: int = 0
     unexplained: int = 0  # consecutive calls
@@ -52,7 +52,7 @@ class _Head:
 
 @dataclass
 class _Window:
-    """The batches of one dataset that a call may be about, if the trainer fetches ahead.
+    """The recent batches of one dataset. A trainer that prefetches may be at any of them.
 
     backlog: batches yielded, less loss calls. `size` is the most that it has been.
     burst:   the batches yielded between two calls, most recently after call number `call`.
@@ -75,7 +75,7 @@ _Source = tuple[DatasetName, Items, int]  # an item, by its position in a batch
 
 
 class SampleTracker:
-    """Gives a row an index only when the label that reached the loss is shown to be that item's.
+    """Finds the dataset item of each row of a loss call, by comparing labels with recent batches.
 
     deleted_ids: the ids that stand inside the items' labels, but have never reached a loss.
     """
@@ -176,7 +176,7 @@ class SampleTracker:
                 yield from (_Rule(path, unit, *each) for each in product(item_trims, row_trims))
 
     def _drop_batches_before(self, match: _Match) -> None:
-        """Forget the older batches, except those of the latest burst, whose order is unknown."""
+        """Forget the batches before a match, except those that were prefetched together with it."""
         window = self._windows[match.dataset]
         position = next(n for n, items in enumerate(window.batches) if items is match.items)
         window.backlog = min(window.backlog, len(window.batches) - position)
@@ -193,7 +193,7 @@ class SampleTracker:
         return [common_identity(sources[id]) for id in ids] if sources else None
 
     def _any_recent(self) -> SampleIdentity:
-        """Return the candidates for an unexplained call, if only one dataset is being loaded."""
+        """Return an identity whose candidates are all recent items, if they are of one dataset."""
         *others, (dataset, window) = self._windows.items()
         is_stale = self._calls - window.call >= _CALLS_PER_BATCH * window.size
         if is_stale or any(each.call == window.call for _, each in others):
@@ -308,7 +308,7 @@ def _by_size(
 
 
 def common_identity(sources: list[_Source], label_field: FieldPath | None = None) -> SampleIdentity:
-    """Return what all the items that a row may be have in common."""
+    """Return the identity of a row that is one of `sources`: the fields that they all share."""
     found = []
     for dataset, items, n in sources:
         labels = items.labels.get(label_field)  # type: ignore[arg-type]

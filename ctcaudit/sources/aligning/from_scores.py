@@ -30,7 +30,7 @@ class _AlignedBlock(Block):
 
 
 class AlignedScores:
-    """A source with one block. It computes no loss, which would take longer than the search."""
+    """A source that aligns saved scores, as one block. It computes no losses, to save time."""
 
     def __init__(self, options: AlignOptions, words: WordWriter) -> None:
         self._options, self._words = options, words

@@ -37,7 +37,7 @@ class Outcome:
 
 
 class DryStep:
-    """Runs `step` without its arithmetic, for as long as that gives what a real run would.
+    """Runs `step` without the model's arithmetic, and with it once the step needs its results.
 
     why_computed: the reason for which the arithmetic is no longer skipped, if there is one.
     late_error:   the first error after a backward pass. The lack of gradients explains those, as
@@ -71,7 +71,7 @@ class DryStep:
         return outcome
 
     def _fill_in_kept_results(self, skipped: SkippedOps) -> None:
-        """Compute any shape-only tensor that has outlived its step, and skip no more arithmetic."""
+        """If the step has stored a shape-only tensor, compute its values, and stop skipping."""
         for release in self._state.restore_attributes, partial(gc.collect, 1), gc.collect:
             if skipped.has_survivors():
                 release()

@@ -34,7 +34,7 @@ _FAILURES_TO_GIVE_UP = 32  # samples, if no step has worked yet
 
 
 class DryEpochs:
-    """Gives the loss calls of each step to `monitor`.
+    """Runs a dry step on every batch of a loader, and gives the loss calls to `monitor`.
 
     drawn: the indices that the sampler has drawn. Those are not yet mapped through any Subset.
     """
@@ -118,6 +118,7 @@ class DryEpochs:
             self.require_a_loss()
 
     def _observe(self, outcome: Outcome, drawn: list[int] | None) -> None:
+        """Identify the rows of a step's loss calls, and give the calls to the monitor."""
         alone = None
         for position, call in enumerate(outcome.calls):
             batch, samples = call.batch, self._tracker.identify(call, call.ids)
@@ -159,7 +160,7 @@ class DryEpochs:
         return samples
 
     def _trace_error(self, error: Exception | None, drawn: list[int], is_observed: bool) -> None:
-        """Blame the samples that raise alone, and judge the others as one batch without them."""
+        """Find the samples that make a batch raise, and check the rest of it without them."""
         dataset = loaders.dataset_name(self._loader.dataset)
         while error and (found := self._bisect(drawn, error)):
             for index, cause in found.items():
@@ -191,6 +192,7 @@ class DryEpochs:
         return found
 
     def _blame(self, dataset: DatasetName, drawn: int, error: Exception) -> None:
+        """Record `step-failed` for the sample that the sampler knows as `drawn`."""
         [index] = loaders.beneath_subsets(self._loader.dataset, [drawn])[1]
         try:
             items = loaders.load(self._loader, [drawn], lambda _: None)[1]

@@ -23,7 +23,7 @@ class _View(NamedTuple):
 
 
 class SkippedOps:
-    """Knows which tensors are shape-only in the current step, and how each came about."""
+    """Tracks the shape-only tensors of the current step, and the operations that made them."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._weights = {each.untyped_storage() for each in model.parameters()}
