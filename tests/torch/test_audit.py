@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import runpy
+from collections import defaultdict
 from itertools import count
 
 import numpy as np
@@ -361,6 +362,22 @@ def test_results_that_only_the_model_or_a_cycle_holds_are_not_computed():
 
     assert audit(model, loader_of(Lines(12)), step).settings["arithmetic"] == "skipped"
     assert not hasattr(model, "last")
+
+
+def test_a_hook_that_the_step_registers_once_is_not_left_on_the_model():
+    model, calls = Reader(), []
+    model.hooked, model.counts = set(), defaultdict(int)
+
+    def step(batch):
+        if not model.hooked:
+            model.hooked.add(model.front.register_forward_hook(lambda *_: calls.append(1)))
+        model.counts["steps"] += 1
+        model(**batch)
+
+    audit(model, loader_of(Lines(12)), step)
+    calls.clear()
+    model(**next(iter(loader_of(Lines(12)))))
+    assert (calls, model.hooked, model.counts) == ([], set(), {})
 
 
 def test_check_points_to_audit():

@@ -2,11 +2,14 @@
 
 import copy
 import random
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
+
+_CONTAINERS = list, set, dict, OrderedDict, defaultdict  # a subclass may refuse to be refilled
 
 
 class ModelState:
@@ -56,9 +59,9 @@ class ModelState:
 
 
 def _attributes_of(module: torch.nn.Module) -> dict[str, tuple[Any, Any]]:
-    """Return each attribute's value, with a copy of its contents if it is a dict or a list."""
+    """Return each attribute's value, with a copy of its contents if it is a plain container."""
     return {
-        name: (value, copy.copy(value) if type(value) in (dict, list) else None)
+        name: (value, copy.copy(value) if type(value) in _CONTAINERS else None)
         for name, value in vars(module).items()
     }
 
