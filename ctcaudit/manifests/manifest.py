@@ -122,3 +122,4 @@ class Manifest:
     needs_paths: bool = True  # False if a row may be padding, features or a place in an archive
     other_labels: tuple[str, ...] = ()  # columns or files that have the labels in another form
     storage: object = None  # a `writing.storage.Storage`; None if the rows cannot be written again
+    copy_notes: tuple[str, ...] = ()  # for the user, if a copy is written

@@ -116,7 +116,8 @@ def _open(probe: Probe) -> list[Manifest]:
             f"--columns does not apply to {probe.name}, which is read as {format.name}",
             "Leave it out, or choose columns with --column ROLE=NAME.",
         )
-    return [format.open(probe, format.name)]
+    probe.format = format.name
+    return [format.open(probe)]
 
 
 def _recognise(probe: Probe) -> Format:

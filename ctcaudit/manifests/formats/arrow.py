@@ -15,15 +15,14 @@ from ctcaudit.manifests.parsing.arrow_files import (
     STREAM_MAGIC,
     arrow_batches,
     arrow_schema,
-    batch_rows,
+    parquet_batches,
     parquet_reader,
 )
 from ctcaudit.manifests.parsing.converter import Converter
-from ctcaudit.manifests.parsing.input_file import SHARD_BYTES, InputFile
+from ctcaudit.manifests.parsing.input_file import SHARD_BYTES
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS
-from ctcaudit.manifests.writing.arrow_copies import INFO, STATE, ArrowFile, SavedDataset
-from ctcaudit.manifests.writing.storage import ParquetFile
+from ctcaudit.manifests.writing.arrow_copies import INFO, STATE, BatchFile, SavedDataset
 from ctcaudit.util.hub import read_json_object
 
 
@@ -47,15 +46,17 @@ def is_removed_split(folder: Path) -> bool:
     return isinstance(splits, list) and folder.name not in splits
 
 
-def open_arrow(probe: Probe, format: str) -> Manifest:
+def open_arrow(probe: Probe) -> Manifest:
     """Open one Arrow file. Only the columns that have a role are converted."""
     path = probe.binary.path
     converter = _bind(probe, [path])
-    storage = ArrowFile(path, probe.raw_head.startswith(FILE_MAGIC), converter.label_columns)
-    return probe.manifest(format, converter, partial(_shards, [path], converter), storage=storage)
+    writer = pa.ipc.new_file if probe.raw_head.startswith(FILE_MAGIC) else pa.ipc.new_stream
+    batches = partial(arrow_batches, path)
+    storage = BatchFile(arrow_schema(path), batches, writer, converter.label_columns)
+    return probe.manifest(converter, partial(_shards, [path], converter), storage=storage)
 
 
-def open_saved_dataset(probe: Probe, format: str) -> Manifest:
+def open_saved_dataset(probe: Probe) -> Manifest:
     """Open all data files of a split, in the order of `state.json`."""
     if not probe.is_folder:
         probe = Probe(str(probe.path.parent), probe.options)
@@ -71,7 +72,6 @@ def open_saved_dataset(probe: Probe, format: str) -> Manifest:
         raise InputError(f"{probe.name} has no samples", "Check that this is the right folder.")
     converter = _bind(probe, paths)
     return probe.manifest(
-        format,
         converter,
         partial(_shards, paths, converter),
         files=(*paths, folder / STATE, folder / INFO),
@@ -108,25 +108,27 @@ def is_parquet(probe: Probe) -> bool:
     return probe.raw_head.startswith(b"PAR1") and b"\0" in probe.raw_head
 
 
-def open_parquet(probe: Probe, format: str) -> Manifest:
+def open_parquet(probe: Probe) -> Manifest:
     """Open a Parquet file. Only the columns that have a role are read."""
-    with parquet_reader(probe.binary) as reader:
-        schema = reader.schema_arrow
+    from pyarrow.parquet import ParquetWriter
+
+    file = probe.binary
+    with parquet_reader(file) as reader:
+        schema, count = reader.schema_arrow, reader.metadata.num_rows
         wanted = arrow_tables.columns_to_inspect(schema, probe.options)
         batch = next(reader.iter_batches(FIRST_ROWS, columns=wanted, use_threads=False), None)
         first_rows = pa.table(batch) if batch else schema.empty_table()
         converter = arrow_tables.bind_columns(
             probe.name, schema, arrow_tables.select(first_rows, wanted), probe.options
         )
-    shards = partial(_parquet_shards, probe.binary, converter)
-    storage = ParquetFile(probe.binary, converter.label_columns)
-    return probe.manifest(format, converter, shards, storage=storage)
 
-
-def _parquet_shards(file: InputFile, converter: Converter) -> Iterator[Shard]:
-    columns = arrow_tables.stored_columns(converter)
-    with parquet_reader(file) as reader:
-        rows = batch_rows(reader, arrow_tables.reads_media(converter))
-        for batch in reader.iter_batches(rows, columns=columns, use_threads=False):
-            size = file.size * batch.num_rows // max(reader.metadata.num_rows, 1)
+    def shards() -> Iterator[Shard]:
+        columns = arrow_tables.stored_columns(converter)
+        for batch in parquet_batches(file, columns, arrow_tables.reads_media(converter)):
+            size = file.size * len(batch) // max(count, 1)
             yield from arrow_tables.table_shards(pa.table(batch), converter, size)
+
+    storage = BatchFile(
+        schema, partial(parquet_batches, file), ParquetWriter, converter.label_columns
+    )
+    return probe.manifest(converter, shards, storage=storage)

@@ -42,7 +42,6 @@ _NOT_AN_ID = re.compile(r"^-?\d+[.:][\d.:,]*$|\d:\d\d:\d\d|^[\[{(]|=|[:)]$")
 
 def open_files(
     probe: Probe,
-    format: str,
     files: Mapping[Path, FileParser],
     notes: tuple[str, ...] = (),
     preferred: PreferredColumns | None = None,
@@ -58,14 +57,14 @@ def open_files(
     `plain` is the storage of a list that named the files.
     """
     if not files:
-        raise InputError(f"{probe.name} has no {format} files", "Check --manifest-format.")
+        raise InputError(f"{probe.name} has no {probe.format} files", "Check --manifest-format.")
     folder = probe.path if probe.is_folder else probe.binary.folder
     if probe.siblings or plain:
         folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in files]))
     items = list(files.items())
     rows = list(islice((row for row in _rows(items, folder) if not row.problem), _ROWS_SEEN))
     rows = rows or list(islice(_rows(items, folder), 1))
-    converter = bind_rows(probe, format, rows, preferred).with_extras(*extras)
+    converter = bind_rows(probe, rows, preferred).with_extras(*extras)
 
     def shards() -> Iterator[Shard]:
         for start in range(0, len(items), _FILES_PER_SHARD):
@@ -80,7 +79,7 @@ def open_files(
         )
     named = [probe.binary.path] if plain else []
     details |= {"folder": folder, "files": (*named, *files), "size": len(files)}
-    return probe.manifest(format, converter, shards, notes, **details)
+    return probe.manifest(converter, shards, notes, **details)
 
 
 def _read(files: list[tuple[Path, FileParser]], folder: Path, converter: Converter) -> pa.Table:
@@ -111,14 +110,13 @@ def rewrite_lines(
     lines: np.ndarray,
     output: BinaryIO,
 ) -> None:
-    """Copy a file that has a sample on each line. Given its first two arguments, a `Rewriter`."""
+    """Write the selected lines of a text file to `output`, with their corrections."""
     edit = partial(edit_line, parse, ["text"], str)
     rows.copy_lines(InputFile.open_text(path, encoding), lines, output, edit)
 
 
 def open_lines(
     probe: Probe,
-    format: str,
     parse: LineParser,
     notes: tuple[str, ...] = (),
     preferred: PreferredColumns | None = None,
@@ -133,13 +131,13 @@ def open_lines(
     transcript as the format does.
     """
     rows = list(parse_lines(((n, line) for n, line in probe.lines if n > skip), parse))
-    converter = bind_rows(probe, format, rows, preferred).with_extras(*extras)
+    converter = bind_rows(probe, rows, preferred).with_extras(*extras)
     if any('""' in str(row.values.get(converter.roles.get("text", ""))) for row in rows):
         notes += ("doubled quotes count twice, as this format has no quoting",)
     file = probe.text
     shards = partial(chunk_shards, file, partial(read_lines, parse, converter), skip)
     storage = TextFile(file, partial(edit_line, parse, converter.label_columns, escape))
-    return probe.manifest(format, converter, shards, notes, file, storage=storage, **details)
+    return probe.manifest(converter, shards, notes, file, storage=storage, **details)
 
 
 def chunk_shards(
@@ -151,19 +149,18 @@ def chunk_shards(
 
 def bind_rows(
     probe: Probe,
-    format: str,
     rows: list[Row],
     preferred: PreferredColumns | None = None,
     needed: Collection[str] = (),
 ) -> Converter:
-    """Return the converter for a file's first rows. If all are bad, the whole file is refused."""
+    """Build a converter from a file's first rows. Raise `InputError` if none can be read."""
     if not rows:
         raise InputError(f"{probe.name} has no samples", "Check that it is the manifest you meant.")
     if all(row.problem for row in rows):
         first = rows[0]
         place = f"{first.file or probe.name}{f':{first.line}' if first.line else ''}"
         raise InputError(
-            f"{place}: no row can be read as {format}; the first {first.problem}",
+            f"{place}: no row can be read as {probe.format}; the first {first.problem}",
             hint_of(first.problem) or "Repair the file, or name its format with --manifest-format.",
         )
     return Converter.bind(probe.name, first_values(rows), probe.options, preferred, needed=needed)

@@ -22,7 +22,7 @@ from ctcaudit.manifests.parsing.roles import media_kind
 _DURATIONS = "clip_durations.tsv"
 
 
-def open_common_voice(probe: Probe, format: str) -> Manifest:
+def open_common_voice(probe: Probe) -> Manifest:
     """Open a Common Voice table, with durations from the side file unless it has its own."""
     # Common Voice quotes nothing, so a quoted header shows that a CSV writer saved the file again.
     table = DelimitedFile.open(probe, quoted=not is_tsv(probe) or probe.start.startswith(b'"'))
@@ -35,13 +35,13 @@ def open_common_voice(probe: Probe, format: str) -> Manifest:
     durations = probe.text.folder / _DURATIONS
     roles = converter.roles.keys() | probe.options.roles.keys()
     if not paths or roles & {"duration", "duration_ms"} or not durations.is_file():
-        return table.manifest(probe, format, converter, **details)
+        return table.manifest(probe, converter, **details)
     joined = _Durations(table, InputFile.open_text(durations, None), converter)
     details |= {"shards": joined.shards, "files": (probe.text.path, durations)}
     notes = (f"durations are from {_DURATIONS}",)
     details["columns"] = converter.columns | {"duration", "duration_step"}
     details["roles"] = {**converter.roles, "duration_ms": "duration[ms]"}
-    return table.manifest(probe, format, converter, notes, **details)
+    return table.manifest(probe, converter, notes, **details)
 
 
 @dataclass

@@ -72,34 +72,28 @@ class DelimitedFile:
             yield Shard(partial(parser.read, chunk), chunk.size)
 
     def manifest(
-        self,
-        probe: Probe,
-        format: str,
-        converter: Converter,
-        notes: tuple[str, ...] = (),
-        **details: Any,
+        self, probe: Probe, converter: Converter, notes: tuple[str, ...] = (), **details: Any
     ) -> Manifest:
         """Build the `Manifest`, with notes on the dialect. `details` may replace its shards."""
         indices = [self.header.names.index(column) for column in converter.label_columns]
         edit = partial(edit_csv, self.header.dialect, indices, self.infers_quoting)
         return probe.manifest(
-            format,
             converter,
             details.pop("shards", None) or partial(self.shards, converter),
-            (*self._notes(probe, format), *notes),
+            (*self._notes(probe), *notes),
             self.file,
             delimiter=self.header.dialect.delimiter,
             storage=TextFile(self.file, edit),
             **details,
         )
 
-    def _notes(self, probe: Probe, format: str) -> Iterator[str]:
+    def _notes(self, probe: Probe) -> Iterator[str]:
         dialect = self.header.dialect
         if self.header.title_lines:
             yield f"skipped {counted(self.header.title_lines, 'line')} above the column names"
         if dialect.spaced and f"{dialect.delimiter} ".encode() in probe.head[:4096]:
             yield "spaces at the start of a value are skipped"
-        if dialect.delimiter not in ",;" and b'"' in probe.head and format in ("csv", "tsv"):
+        if dialect.delimiter not in ",;" and b'"' in probe.head and probe.format in ("csv", "tsv"):
             yield (
                 "quotes are read as in CSV; --manifest-format tsv keeps them as text"
                 if dialect.quoted
@@ -133,15 +127,15 @@ def has_columns(probe: Probe, *names: str) -> bool:
     return probe.header is not None and probe.header.plain_names >= set(names)
 
 
-def open_delimited(probe: Probe, format: str) -> Manifest:
+def open_delimited(probe: Probe) -> Manifest:
     """Open a CSV or TSV file. The rows decide the quoting, unless the user named the format."""
     table = DelimitedFile.open(
         probe, quoted={"csv": True, "tsv": False}.get(probe.options.format or "")
     )
-    return table.manifest(probe, format, table.bind(probe))
+    return table.manifest(probe, table.bind(probe))
 
 
-def open_spaced(probe: Probe, format: str) -> Manifest:
+def open_spaced(probe: Probe) -> Manifest:
     """Open a headerless file split at white space. The last column takes the rest of a line."""
     names = probe.options.header
 
@@ -152,7 +146,7 @@ def open_spaced(probe: Probe, format: str) -> Manifest:
     if not names or "\t" in probe.lines[0][1] or not probe.most_lines(fits):
         raise no_header(probe)
     notes = ("columns are split at white space; the last takes the rest of the line",)
-    return open_lines(probe, format, partial(_parse_spaced, names), notes, delimiter=" ")
+    return open_lines(probe, partial(_parse_spaced, names), notes, delimiter=" ")
 
 
 def _parse_spaced(names: tuple[str, ...], line: str) -> dict[str, str]:
@@ -172,7 +166,7 @@ def is_ljspeech(probe: Probe) -> bool:
 
 
 def _is_ljspeech_line(line: str) -> bool:
-    """Return whether a line has LJSpeech's form. Lists with a speaker column need --columns."""
+    """Return whether a line is `id|text` or `id|text|text`, with no column for a speaker."""
     key, *texts = line.split("|")
     if len(key.split()) != 1 or set(key) & set(',"') or key.endswith((" ", "\t")):
         return False
@@ -183,7 +177,7 @@ def _is_ljspeech_line(line: str) -> bool:
     return len(texts) == 1 and media_kind(key) != "image"
 
 
-def open_ljspeech(probe: Probe, format: str) -> Manifest:
+def open_ljspeech(probe: Probe) -> Manifest:
     """Open an LJSpeech list. The label is the normalised transcript, if there is one."""
     widths = Counter(line.count("|") + 1 for _, line in probe.lines)
     width = 3 if widths[3] >= widths[2] else 2
@@ -193,7 +187,6 @@ def open_ljspeech(probe: Probe, format: str) -> Manifest:
     has_suffix = any(media_kind(line.partition("|")[0]) for _, line in probe.lines)
     return open_lines(
         probe,
-        format,
         partial(_parse_ljspeech, width),
         notes,
         {"text": ["normalised", "raw"]},

@@ -37,7 +37,7 @@ def is_fairseq(probe: Probe) -> bool:
     return 2 * sum(bool(clip and media_kind(clip[1]) == "audio") for clip in clips) > len(clips)
 
 
-def open_fairseq(probe: Probe, format: str) -> Manifest:
+def open_fairseq(probe: Probe) -> Manifest:
     """Open a list of clips, with the label file that was named or that suits the tokenizer."""
     encoding = probe.options.encoding
     named = probe.path.suffix[1:] if probe.path.suffix[1:] in _LABEL_KINDS else None
@@ -70,7 +70,6 @@ def open_fairseq(probe: Probe, format: str) -> Manifest:
     _check_counts(table, labels[kind])
     root = next(table.lines(), (1, ""))[1].strip()
     return probe.manifest(
-        format,
         converter,
         partial(_shards, table, labels[kind], kind, converter),
         (f"labels are from {labels[kind].name}",),
@@ -108,14 +107,14 @@ def _line_counts(file: InputFile) -> tuple[int, int]:
 def _shards(
     table: InputFile, labels: InputFile, kind: str, converter: Converter
 ) -> Iterator[Shard]:
-    def rows() -> Iterator[tuple[Row, int]]:
+    def rows() -> Iterator[Row]:
         texts = chain([""], (text for _, text in labels.lines()), repeat(""))
         for (number, line), text in zip(table.lines(), texts, strict=False):
             if number > 1 and (line.strip() or text.strip()):
                 audio, tab, samples = line.partition("\t")
                 values = {"audio": audio, "num_samples": samples, kind: text}
                 problem = None if tab else "is not a path, a tab and a number of samples"
-                yield Row(number, values, problem, table.name, line), len(line) + 1
+                yield Row(number, values, problem, table.name, line, len(line) + 1)
 
     return row_shards(rows(), converter)
 
@@ -125,7 +124,7 @@ def is_fairseq_s2t(probe: Probe) -> bool:
     return has_columns(probe, "id", "audio", "n_frames", "tgt_text") and is_tsv(probe)
 
 
-def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
+def open_fairseq_s2t(probe: Probe) -> Manifest:
     """Open a speech-to-text TSV, which has backslash escapes and no quoting.
 
     `n_frames` counts feature frames or samples. It is used only if `audio` cannot be measured.
@@ -148,15 +147,7 @@ def open_fairseq_s2t(probe: Probe, format: str) -> Manifest:
         notes.append("labels are tgt_text; in a translation set, pass --column text=src_text")
     parse = partial(_parse_s2t, names)
     return open_lines(
-        probe,
-        format,
-        parse,
-        tuple(notes),
-        preferred,
-        skip,
-        _escape,
-        delimiter="\t",
-        files=tuple(files),
+        probe, parse, tuple(notes), preferred, skip, _escape, delimiter="\t", files=tuple(files)
     )
 
 

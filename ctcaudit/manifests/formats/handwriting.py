@@ -18,18 +18,17 @@ _PYLAIA_SUFFIXES = (".jpg", ".png", ".jpeg", ".pbm", ".pgm", ".ppm", ".bmp")
 
 def is_iam(probe: Probe) -> bool:
     """Return whether most lines, apart from comments, have IAM's fields."""
-    rows = [line for _, line in probe.lines if not line.startswith("#")][:100]
-    return 2 * sum(bool(_LINE.fullmatch(row) or _WORD.fullmatch(row)) for row in rows) > len(rows)
+    return probe.most_lines(lambda line: _LINE.fullmatch(line) or _WORD.fullmatch(line), "#")
 
 
-def open_iam(probe: Probe, format: str) -> Manifest:
+def open_iam(probe: Probe) -> Manifest:
     """Open an IAM list. Its images are in `lines/`, `sentences/` or `words/`, by form."""
     first = next(filter(None, (_LINE.fullmatch(line) for _, line in probe.lines)), None)
     kind = "words" if first is None else "sentences" if first["sentence"] else "lines"
     notes = ("| is read as a space; rows marked err are included",)
     escape = methodcaller("replace", " ", "|")
     return open_lines(
-        probe, format, _parse_iam, notes, escape=escape, media_folders=(kind, f"../{kind}", "")
+        probe, _parse_iam, notes, escape=escape, media_folders=(kind, f"../{kind}", "")
     )
 
 
@@ -61,12 +60,11 @@ def is_pylaia(probe: Probe) -> bool:
     return len(tokens) > len(texts) and single >= 0.9 * len(tokens)
 
 
-def open_pylaia(probe: Probe, format: str) -> Manifest:
+def open_pylaia(probe: Probe) -> Manifest:
     """Open a PyLaia table. Its ids name the images, with or without their extension."""
     has_suffix = any(media_kind(split_id(line)[0]) for _, line in probe.lines)
     return open_lines(
         probe,
-        format,
         _parse_pylaia,
         tokenizer="words",
         media_folders=("", "images"),

@@ -87,9 +87,9 @@ def _read_rows(
     rows: list[Row] = []
     for item in items:
         if isinstance(item, Mapping):
-            rows.append(Row(None, _small_values(item, options)))
+            rows.append(Row(None, _small_values(item, options), size=1))
         elif rows:
-            rows.append(Row(None, {}, f"is a {type(item).__name__}, not a dict"))
+            rows.append(Row(None, {}, f"is a {type(item).__name__}, not a dict", size=1))
         else:
             raise InputError(
                 f"the first row of this {type(data).__name__} is a {type(item).__name__}",
@@ -105,7 +105,7 @@ def _read_rows(
         converter = converter.with_embedded(_BYTES)
     lists = [column.removesuffix(LENGTH).removesuffix(SUM) for column in seen if "." in column]
     converter = arrow_tables.with_prepared_inputs(converter, lists, options)
-    return converter, len(rows), lambda: row_shards(((row, 1) for row in rows), converter)
+    return converter, len(rows), partial(row_shards, rows, converter)
 
 
 def _small_values(item: Mapping[Any, Any], options: ManifestOptions) -> dict[str, Any]:

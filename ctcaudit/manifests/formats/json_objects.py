@@ -9,10 +9,15 @@ import pyarrow as pa
 
 from ctcaudit.manifests.formats.common import bind_rows, chunk_shards
 from ctcaudit.manifests.manifest import Manifest, Shard
-from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
-from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
-from ctcaudit.manifests.parsing.json_text import json_entries, parse_object, parse_with_arrow
-from ctcaudit.manifests.parsing.probe import Probe, entry_row
+from ctcaudit.manifests.parsing.converter import Converter
+from ctcaudit.manifests.parsing.input_file import Chunk
+from ctcaudit.manifests.parsing.json_text import (
+    json_rows,
+    parse_object,
+    parse_with_arrow,
+)
+from ctcaudit.manifests.parsing.number_columns import NUMBER_ROLES
+from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import (
     BadRow,
     LineParser,
@@ -34,13 +39,12 @@ _LATE_ROLES = {role: role for role in ("offset", "start", "end", "duration")}
 
 def open_json(
     probe: Probe,
-    format: str,
     preferred: PreferredColumns | None = None,
     reshape: Reshape | None = None,
     late: Mapping[str, str] = _LATE_ROLES,
-    notes: tuple[str, ...] = (),
     only_fills_gaps: bool = False,
     needed: Collection[str] = (),
+    **details: Any,
 ) -> Manifest:
     """Open a file of JSON objects, applying `reshape` to each.
 
@@ -51,35 +55,22 @@ def open_json(
     file, layout = probe.text, probe.json_layout or "lines"
     rows = probe.json_rows or list(parse_lines(probe.lines * (layout == "lines"), parse_object))
     rows = [reshaped(row, reshape) for row in rows]
-    converter, seen = bind_rows(probe, format, rows, preferred, needed), first_values(rows)
+    converter, seen = bind_rows(probe, rows, preferred, needed), first_values(rows)
     if "audio" in converter.roles:
         taken = converter.roles.keys() | probe.options.roles.keys()
         late = {role: key for role, key in late.items() if role not in taken and key not in seen}
         converter = replace(converter, roles={**converter.roles, **late}, late=frozenset(late))
     parse = partial(_parse_and_reshape, reshape) if reshape else parse_object
-    read = partial(_read_chunk, _json_types(converter, seen), parse, converter)
-    if reshape and not only_fills_gaps:
-        read = partial(read_lines, parse, converter)
+    types = _json_types(converter, seen) if only_fills_gaps or not reshape else None
 
     def shards() -> Iterator[Shard]:
         if layout == "lines":
-            return chunk_shards(file, read)
-        rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
-        return row_shards(rows, converter)
+            return chunk_shards(file, partial(_read_chunk, types, parse, converter))
+        return row_shards((reshaped(row, reshape) for row in json_rows(file, layout)), converter)
 
     edit = partial(edit_json, [[column] for column in converter.label_columns])
-    storage = TextFile(file, edit) if layout == "lines" else JsonDocument(file, edit)
-    return probe.manifest(format, converter, shards, notes, file, storage=storage)
-
-
-def json_rows(file: InputFile, layout: str | None) -> Iterator[tuple[Row, int]]:
-    """Yield each object of a file as a row, with its share of the file's size."""
-    if layout != "lines":
-        yield from ((entry_row(entry), entry.size) for entry in json_entries(file))
-        return
-    for chunk in file.chunks():
-        for row in parse_lines(chunk.lines(), parse_object):
-            yield row, chunk.size // chunk.line_count
+    storage = (TextFile if layout == "lines" else JsonDocument)(file, edit)
+    return probe.manifest(converter, shards, (), file, storage=storage, **details)
 
 
 def reshaped(row: Row, reshape: Reshape | None) -> Row:
@@ -97,13 +88,10 @@ def _parse_and_reshape(reshape: Reshape, line: str) -> Mapping[str, Any]:
 
 
 def _read_chunk(
-    types: pa.Schema, parse: LineParser, converter: Converter, chunk: Chunk
+    types: pa.Schema | None, parse: LineParser, converter: Converter, chunk: Chunk
 ) -> pa.Table:
-    """Parse a chunk of JSON lines with Arrow if it is regular, and otherwise with `parse`.
-
-    `parse` must read plain JSON, except that it may fill in a missing label or path.
-    """
-    table = read_with_arrow(chunk, types, converter)
+    """Parse a chunk of JSON lines with Arrow if it has these `types`, and else with `parse`."""
+    table = None if types is None else read_with_arrow(chunk, types, converter)
     return read_lines(parse, converter, chunk) if table is None else table
 
 

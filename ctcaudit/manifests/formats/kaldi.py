@@ -90,11 +90,11 @@ def is_kaldi_text(probe: Probe) -> bool:
     )
 
 
-def open_kaldi(probe: Probe, format: str) -> Manifest:
+def open_kaldi(probe: Probe) -> Manifest:
     """Open a Kaldi data folder, or a single file of ids and transcripts."""
     if not probe.is_folder and not is_kaldi_folder(probe):
         notes = ("each line is read as an id and its transcript",)
-        return open_lines(probe, format, parse_id_and_text, notes, needs_paths=False)
+        return open_lines(probe, parse_id_and_text, notes, needs_paths=False)
     folder = probe.path if probe.is_folder else probe.path.parent
     if not (folder / "text").is_file():
         raise InputError(f"{folder} has no file named text", "Name a Kaldi data folder.")
@@ -108,8 +108,8 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
         if "duration" in _COLUMNS[side.path.name]:
             seen["duration"] += [split_id(line)[1] for _, line in islice(side.lines(), FIRST_ROWS)]
     converter = Converter.bind(probe.name, seen, probe.options, _PREFERRED)
+    others = sorted(path.name for path in folder.glob("[!.]*") if path.name not in files)
     return probe.manifest(
-        format,
         converter,
         _Folder(text, {name: files[name] for name in names}, converter).shards,
         (f"joined by id: {', '.join(['text', *names])}",),
@@ -119,6 +119,8 @@ def open_kaldi(probe: Probe, format: str) -> Manifest:
         size=text.size,
         needs_paths=False,
         storage=KaldiFolder(folder, files, partial(edit_line, parse_id_and_text, ["text"], str)),
+        copy_notes=(f"not copied, as they are not keyed by id: {', '.join(others)}",)
+        * bool(others),
     )
 
 
@@ -153,7 +155,7 @@ class _Folder:
         if untranscribed:
             file = self.sides[utterance_list(self.sides) or ""]
             others = (
-                (Row(number, {"id": split_id(line)[0]}, "has no entry in text", file.name, line), 0)
+                Row(number, {"id": split_id(line)[0]}, "has no entry in text", file.name, line)
                 for number, line in file.lines()
                 if number in untranscribed
             )

@@ -29,7 +29,7 @@ def is_kraken(probe: Probe) -> bool:
     return probe.raw_head.startswith(FILE_MAGIC) and _has_lines(arrow_schema(probe.binary.path))
 
 
-def open_kraken(probe: Probe, format: str) -> Manifest:
+def open_kraken(probe: Probe) -> Manifest:
     """Open a compiled kraken dataset, with the lines of all its splits."""
     path = probe.binary.path
     if not _has_lines(schema := arrow_schema(path)):
@@ -41,7 +41,7 @@ def open_kraken(probe: Probe, format: str) -> Manifest:
     boxes = _description(path, schema).get("type") == "kraken_recognition_bbox"
     shards = partial(_shards, path, converter, boxes)
     columns = converter.columns | ({"box_line"} if boxes else set())
-    return probe.manifest(format, converter, shards, storage=KrakenFile(path), columns=columns)
+    return probe.manifest(converter, shards, storage=KrakenFile(path), columns=columns)
 
 
 def _has_lines(schema: pa.Schema) -> bool:

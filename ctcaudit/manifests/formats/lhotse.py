@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.formats.common import bind_rows, chunk_shards
-from ctcaudit.manifests.formats.json_objects import json_rows, reshaped
+from ctcaudit.manifests.formats.json_objects import reshaped
 from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile
-from ctcaudit.manifests.parsing.json_text import parse_object
+from ctcaudit.manifests.parsing.json_text import json_rows, parse_object
 from ctcaudit.manifests.parsing.lhotse_columns import read_usual_cuts
 from ctcaudit.manifests.parsing.lhotse_cuts import (
     AUDIO_EXTRAS,
@@ -65,7 +65,7 @@ def is_lhotse(probe: Probe) -> bool:
     )
 
 
-def open_lhotse(probe: Probe, format: str) -> Manifest:
+def open_lhotse(probe: Probe) -> Manifest:
     """Open a file of cuts or supervisions. A file of recordings alone is refused."""
     if "sources" in probe.json_keys:
         raise InputError(
@@ -73,14 +73,14 @@ def open_lhotse(probe: Probe, format: str) -> Manifest:
             "Name the cuts or the supervisions.",
         )
     if "recording_id" in probe.json_keys:
-        return _open_supervisions(probe, format)
+        return _open_supervisions(probe)
     file, layout = probe.text, probe.json_layout or "lines"
     by_supervision = probe.options.supervisions
-    converter, notes = _bind(probe, format, probe.json_rows)
+    converter, notes = _bind(probe, probe.json_rows)
     shards = partial(_cut_shards, file, layout, by_supervision, converter)
     storage = _storage(probe, partial(_edit_cut, by_supervision))
     storage = MultiRowRecords(storage) if by_supervision else storage
-    return probe.manifest(format, converter, shards, notes, file, storage=storage, **_DETAILS)
+    return probe.manifest(converter, shards, notes, file, storage=storage, **_DETAILS)
 
 
 def is_shar(probe: Probe) -> bool:
@@ -92,26 +92,25 @@ def is_shar(probe: Probe) -> bool:
     )
 
 
-def open_shar(probe: Probe, format: str) -> Manifest:
+def open_shar(probe: Probe) -> Manifest:
     """Open the cuts of every Shar shard, with their audio embedded."""
     if not (paths := _shar_cuts(probe)):
         raise InputError(f"{probe.name} has no cuts.000000.jsonl.gz", "Name a Shar folder.")
     files = [InputFile.open_text(path, "utf-8") for path in paths]
-    first = [row for row, _ in islice(json_rows(files[0], "lines"), FIRST_ROWS)]
-    converter, notes = _bind(probe, format, first)
+    converter, notes = _bind(probe, islice(json_rows(files[0], "lines"), FIRST_ROWS))
     tars = [_shar_tar(path, "recording") for path in paths]
     tars = tars if probe.options.load_media and any(map(Path.is_file, tars)) else []
     converter = converter.with_embedded("__media__" if tars else None)
     shards = partial(_shar_shards, files, bool(tars), probe.options.supervisions, converter)
     size = sum(file.size for file in files)
     details = {**_DETAILS, "files": (*paths, *tars), "size": size}
-    return probe.manifest(format, converter, shards, notes, **details)
+    return probe.manifest(converter, shards, notes, **details)
 
 
-def _bind(probe: Probe, format: str, cuts: list[Row]) -> tuple[Converter, tuple[str, ...]]:
+def _bind(probe: Probe, cuts: Iterable[Row]) -> tuple[Converter, tuple[str, ...]]:
     by_supervision = probe.options.supervisions
-    rows = [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)]
-    converter = bind_rows(probe, format, rows, needed={"duration", "offset"})
+    rows = list(_rows(cuts, by_supervision))
+    converter = bind_rows(probe, rows, needed={"duration", "offset"})
     if by_supervision:
         notes: tuple[str, ...] = ("each supervision is a sample",)
         return converter.with_extras(*AUDIO_EXTRAS, "part", "record_duration"), notes
@@ -125,14 +124,17 @@ def _storage(probe: Probe, edit: Editor) -> Storage:
 
 
 def _edit_cut(by_supervision: bool, record: str, correction: Correction) -> str:
-    """Correct the one supervision whose change gives the row its new text."""
+    """Return a cut's JSON with the correction written into the supervision that it affects."""
 
     def texts(record: str) -> list[Any]:
-        return [values.get("text") for values, _ in cut_rows(json.loads(record), by_supervision)]
+        return [
+            row.values.get("text")
+            for row in cut_rows(Row(None, json.loads(record)), by_supervision)
+        ]
 
     try:
         wanted, places = texts(record), list(_supervision_texts(json.loads(record), ()))
-    except (BadRow, *SHAPE_ERRORS) as error:
+    except SHAPE_ERRORS as error:
         raise Unwritable("its cut cannot be read") from error
     old, new = wanted[correction.part] or "", correction.text
     wanted[correction.part] = new
@@ -154,25 +156,15 @@ def _supervision_texts(cut: Any, path: JsonPath) -> Iterator[tuple[JsonPath, str
         yield from _supervision_texts(track["cut"], (*path, "tracks", number, "cut"))
 
 
-def _rows_of_cut(cut: Row, by_supervision: bool) -> list[Row]:
-    try:
-        rows = [({}, cut.problem)] if cut.problem else cut_rows(cut.values, by_supervision)
-    except BadRow as error:
-        rows = [({}, error.problem)]
-    return [Row(cut.line, values, problem, None, cut.raw) for values, problem in rows]
-
-
-def _sized_rows(cuts: Iterable[tuple[Row, int]], by_supervision: bool) -> Iterator[tuple[Row, int]]:
-    for cut, size in cuts:
-        for part, row in enumerate(_rows_of_cut(cut, by_supervision)):
-            yield row, 0 if part else size
+def _rows(cuts: Iterable[Row], by_supervision: bool) -> Iterator[Row]:
+    return (row for cut in cuts for row in cut_rows(cut, by_supervision))
 
 
 def _cut_shards(
     file: InputFile, layout: str, by_supervision: bool, converter: Converter
 ) -> Iterator[Shard]:
     if layout != "lines":
-        return row_shards(_sized_rows(json_rows(file, layout), by_supervision), converter)
+        return row_shards(_rows(json_rows(file, layout), by_supervision), converter)
     return chunk_shards(file, partial(_read, by_supervision, converter))
 
 
@@ -180,8 +172,7 @@ def _read(by_supervision: bool, converter: Converter, chunk: Chunk) -> pa.Table:
     if (table := read_usual_cuts(chunk, by_supervision, converter)) is not None:
         return table
     cuts = parse_lines(chunk.lines(), parse_object)
-    rows = [row for cut in cuts for row in _rows_of_cut(cut, by_supervision)]
-    return rows_to_table(rows, converter)
+    return rows_to_table(list(_rows(cuts, by_supervision)), converter)
 
 
 def _shar_cuts(probe: Probe) -> list[Path]:
@@ -196,11 +187,11 @@ def _shar_tar(cuts: Path, field: str) -> Path:
 def _shar_shards(
     files: list[InputFile], with_audio: bool, by_supervision: bool, converter: Converter
 ) -> Iterator[Shard]:
-    def rows(file: InputFile) -> Iterator[tuple[Row, int]]:
+    def rows(file: InputFile) -> Iterator[Row]:
         tar = InputFile.open(str(_shar_tar(file.path, "recording"))) if with_audio else None
         # Each cut has two members, in the cuts' order: its audio, and a description of that.
         clips = islice(tar_members(tar, media_kind), 0, None, 2) if tar else iter(())
-        for cut, size in json_rows(file, "lines"):
+        for cut in json_rows(file, "lines"):
             clip = next(clips, None)
             audio = {"__media__": clip.data, "audio": clip.name} if clip and clip.data else {}
             if tar and not cut.problem:
@@ -210,30 +201,29 @@ def _shar_shards(
                         f"{file.name}:{cut.line}: this cut is not the next one in {tar.name}",
                         "The two must list the same cuts in the same order. Export the Shar again.",
                     )
-            for row, share in _sized_rows([(cut, size)], by_supervision):
-                yield row._replace(values={**row.values, **audio}, file=file.name), share
+            for row in cut_rows(cut, by_supervision):
+                yield row._replace(values={**row.values, **audio}, file=file.name)
 
     return row_shards((row for file in files for row in rows(file)), converter)
 
 
-def _open_supervisions(probe: Probe, format: str) -> Manifest:
+def _open_supervisions(probe: Probe) -> Manifest:
     file, layout = probe.text, probe.json_layout
     path = file.path.with_name(file.path.name.replace("supervisions", "recordings"))
     rows = [reshaped(row, partial(_flatten_supervision, path, None)) for row in probe.json_rows]
-    converter = bind_rows(probe, format, rows, needed={"duration", "offset"})
+    converter = bind_rows(probe, rows, needed={"duration", "offset"})
     converter = converter.with_extras(*AUDIO_EXTRAS)
     recordings = str(path) if path != file.path and path.is_file() else None
 
     def shards() -> Iterator[Shard]:
         by_id = _recordings_by_id(recordings) if recordings else None
         reshape = partial(_flatten_supervision, path, by_id)
-        rows = ((reshaped(row, reshape), size) for row, size in json_rows(file, layout))
-        return row_shards(rows, converter)
+        return row_shards((reshaped(row, reshape) for row in json_rows(file, layout)), converter)
 
     notes = (f"recordings are from {path}" if recordings else _NO_RECORDINGS,)
     details = _DETAILS | {"files": (file.path, path) if recordings else (file.path,)}
     storage = _storage(probe, partial(edit_json, [["text"]]))
-    return probe.manifest(format, converter, shards, notes, file, storage=storage, **details)
+    return probe.manifest(converter, shards, notes, file, storage=storage, **details)
 
 
 def _flatten_supervision(
@@ -255,7 +245,7 @@ def _flatten_supervision(
 def _recordings_by_id(name: str) -> dict[str, Any]:
     """Return the recordings in a file. An id that has several different ones maps to None."""
     probe, found = Probe(name, ManifestOptions()), dict[str, Any]()
-    for row, _ in json_rows(probe.text, probe.json_layout):
+    for row in json_rows(probe.text, probe.json_layout):
         key = str(row.values.get("id", ""))
         needed = {name: row.values.get(name) for name in _RECORDING_KEYS}
         if found.setdefault(key, needed) != needed:

@@ -15,7 +15,7 @@ from ctcaudit.manifests.parsing.python_rows import Row, row_shards
 FILE = "data.mdb"
 
 
-def open_lmdb(probe: Probe, format: str) -> Manifest:
+def open_lmdb(probe: Probe) -> Manifest:
     """Open all databases below a folder as one manifest, with their images embedded."""
     paths = probe.files_ending(FILE)
     if not paths:
@@ -26,7 +26,7 @@ def open_lmdb(probe: Probe, format: str) -> Manifest:
     converter = converter.with_embedded("media" if probe.options.load_media else None)
     shards = partial(_shards, paths, probe.path, probe.options.encoding or "utf-8", converter)
     size = sum(path.stat().st_size for path in paths)
-    return probe.manifest(format, converter, shards, files=tuple(paths), size=size)
+    return probe.manifest(converter, shards, files=tuple(paths), size=size)
 
 
 def _shards(paths: list[Path], root: Path, encoding: str, converter: Converter) -> Iterator[Shard]:
@@ -43,9 +43,7 @@ def _shards(paths: list[Path], root: Path, encoding: str, converter: Converter) 
             raise _damaged(path, str(error)) from error
 
 
-def _rows(
-    database: Any, path: Path, prefix: str, encoding: str, with_media: bool
-) -> Iterator[tuple[Row, int]]:
+def _rows(database: Any, path: Path, prefix: str, encoding: str, with_media: bool) -> Iterator[Row]:
     size, statistics = path.stat().st_size, database.stat()
     if (database.info()["last_pgno"] + 1) * statistics["psize"] > size:
         raise _damaged(path, "the file is cut short")  # reading on would end in a bus error
@@ -71,7 +69,7 @@ def _rows(
                 "media": transaction.get(key.encode()) if with_media else None,
             }
             problem = None if cursor.set_key(key.encode()) else "has no image in the database"
-            yield Row(None, values, problem, str(path.parent)), size // count
+            yield Row(None, values, problem, str(path.parent), size=size // count)
 
 
 def _damaged(path: Path, cause: str) -> InputError:

@@ -27,9 +27,9 @@ def is_mjsynth(probe: Probe) -> bool:
     return probe.most_lines(fits)
 
 
-def open_mjsynth(probe: Probe, format: str) -> Manifest:
+def open_mjsynth(probe: Probe) -> Manifest:
     """Open an MJSynth list. Labels come from the file names, since the lexicon is lower case."""
-    return open_lines(probe, format, _parse_mjsynth)
+    return open_lines(probe, _parse_mjsynth)
 
 
 def _parse_mjsynth(line: str) -> dict[str, str]:
@@ -38,7 +38,7 @@ def _parse_mjsynth(line: str) -> dict[str, str]:
     return {"image": found["image"], "text": found["text"]}
 
 
-def open_file_names(probe: Probe, format: str) -> Manifest:
+def open_file_names(probe: Probe) -> Manifest:
     """Open a folder of images labelled by their names.
 
     The label is the column `name`. The column `unnumbered` is the same without a final `_12`.
@@ -52,9 +52,7 @@ def open_file_names(probe: Probe, format: str) -> Manifest:
             "every name ends in _ and a number, which count as text: if those are serial "
             "numbers, pass --column text=unnumbered"
         )
-    return open_files(
-        probe, format, dict.fromkeys(paths, _parse_name), tuple(notes), {"text": ["name"]}
-    )
+    return open_files(probe, dict.fromkeys(paths, _parse_name), tuple(notes), {"text": ["name"]})
 
 
 def _parse_name(path: Path, relative: Path) -> Iterator[Row]:

@@ -4,17 +4,16 @@ import os
 import re
 import tarfile
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from ctcaudit.errors import InputError
-from ctcaudit.manifests.formats.json_objects import Reshape, json_rows, open_json
+from ctcaudit.manifests.formats.json_objects import Reshape, open_json
 from ctcaudit.manifests.manifest import Manifest
+from ctcaudit.manifests.parsing.json_text import json_rows
 from ctcaudit.manifests.parsing.probe import Probe
 from ctcaudit.manifests.parsing.python_rows import BadRow
-from ctcaudit.manifests.writing.storage import TextFile
 from ctcaudit.util.text import ENCODING_HINT, read_text, split_lines
 
 _LABEL_KEYS = {"text", "text_filepath", "normalized_text", "token_labels"}
@@ -26,6 +25,10 @@ _PREFERRED = {
     "skip_mark": ["_skipme"],
 }
 _LATE = {"offset": "offset", "duration": "duration", "skip_mark": "_skipme"}
+_TARS_UNCHANGED = (
+    "the tar files still hold the rejected clips, at which NeMo's use_lhotse stops: add "
+    "skip_missing_manifest_entries: true to train_ds"
+)
 _SHARD = re.compile(r".*?([0-9]+)\.tar")
 # NeMo stores a file once, and adds this suffix to its name in the later rows that use it.
 REUSED_MEMBER = r"-sub[0-9]+(\.\w+)?$"
@@ -38,7 +41,7 @@ def is_nemo(probe: Probe) -> bool:
     return bool(has_label and keys & {"audio_filepath", "audio_filename"})
 
 
-def open_nemo(probe: Probe, format: str) -> Manifest:
+def open_nemo(probe: Probe) -> Manifest:
     """Open a NeMo manifest. A row without `text` takes it from other keys, in NeMo's order."""
     folder, preferred, late = probe.text.folder, _PREFERRED, _LATE
     is_tarred = "shard_id" in probe.json_keys
@@ -57,28 +60,22 @@ def open_nemo(probe: Probe, format: str) -> Manifest:
     tars = _shard_files(folder) if is_tarred and probe.options.load_media else {}
     if tars:
         reshape = partial(_in_tar, folder, tars, reshape)
-    only_gaps = not tars and "validation_status" not in probe.json_keys
-    manifest = open_json(
-        probe, format, preferred, reshape, late, only_fills_gaps=only_gaps, needed={"duration"}
-    )
-    files = [folder / name for name in tars.values()]
+    files = [probe.binary.path, *(folder / name for name in tars.values())]
     if "text_filepath" in probe.json_keys:
-        rows = json_rows(probe.text, probe.json_layout)
-        names = (row.values.get("text_filepath") for row, _ in rows)
-        files += filter(None, (_find(folder, name) for name in names if name))
-    if is_tarred and isinstance(manifest.storage, TextFile):
-        manifest = replace(
-            manifest, storage=_TarredRows(manifest.storage.file, manifest.storage.edit)
+        names = (
+            row.values.get("text_filepath") for row in json_rows(probe.text, probe.json_layout)
         )
-    return replace(manifest, files=(*manifest.files, *dict.fromkeys(files)))
-
-
-class _TarredRows(TextFile):
-    def notes(self) -> list[str]:
-        return [
-            "the tar files still hold the rejected clips, at which NeMo's use_lhotse stops: add "
-            "skip_missing_manifest_entries: true to train_ds"
-        ]
+        files += filter(None, (_find(folder, name) for name in names if name))
+    return open_json(
+        probe,
+        preferred,
+        reshape,
+        late,
+        only_fills_gaps=not tars and "validation_status" not in probe.json_keys,
+        needed={"duration"},
+        files=tuple(dict.fromkeys(files)),
+        copy_notes=(_TARS_UNCHANGED,) if is_tarred else (),
+    )
 
 
 def _in_tar(
@@ -93,7 +90,10 @@ def _in_tar(
 
 
 def _as_lhotse_reads(fill_in: Reshape, row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Reshape a row as `use_lhotse` does: only `text` counts, and `validation_status` skips."""
+    """Read a row as NeMo's Lhotse loader does.
+
+    The label comes only from `text`, and a failed `validation_status` marks the row as skipped.
+    """
     if row.get("validation_status", "pass") != "pass":
         row = {**row, "_skipme": True}
     return fill_in(row if row.get("text") is not None else {**row, "text": ""})

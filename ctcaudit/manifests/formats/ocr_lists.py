@@ -35,7 +35,7 @@ def is_paddleocr(probe: Probe) -> bool:
     return probe.most_lines(fits)
 
 
-def open_paddleocr(probe: Probe, format: str) -> Manifest:
+def open_paddleocr(probe: Probe) -> Manifest:
     """Open a PaddleOCR recognition list. A list for text detection is refused."""
     if probe.most_lines(lambda line: "\t[{" in line and '"points"' in line):
         raise detection_list(probe)
@@ -46,9 +46,7 @@ def open_paddleocr(probe: Probe, format: str) -> Manifest:
     if delimiter != "\t" and any(line.count(delimiter) not in (1, 3) for _, line in probe.lines):
         notes.append(f"PaddleOCR ends a label at the next delimiter, {quoted(delimiter)}")
     parse = partial(_parse_paddleocr, delimiter)
-    return open_lines(
-        probe, format, parse, tuple(notes), extras=("mixed_with",), delimiter=delimiter
-    )
+    return open_lines(probe, parse, tuple(notes), extras=("mixed_with",), delimiter=delimiter)
 
 
 def _parse_paddleocr(delimiter: str, line: str) -> dict[str, Any]:
@@ -82,12 +80,12 @@ def is_icdar(probe: Probe) -> bool:
     return (probe.most_lines(fits) and not has_csv_quotes) or probe.most_lines(_ICDAR_BOX.match)
 
 
-def open_icdar(probe: Probe, format: str) -> Manifest:
+def open_icdar(probe: Probe) -> Manifest:
     """Open an ICDAR word list. A list for text detection is refused."""
     if probe.most_lines(_ICDAR_BOX.match):
         raise detection_list(probe)
     escape = methodcaller("replace", '"', '\\"')
-    return open_lines(probe, format, _parse_icdar, escape=escape, delimiter=",")
+    return open_lines(probe, _parse_icdar, escape=escape, delimiter=",")
 
 
 def _parse_icdar(line: str) -> dict[str, str]:
@@ -105,14 +103,14 @@ def is_easyocr(probe: Probe) -> bool:
     return has_header and "image" in map(media_kind, names)
 
 
-def open_easyocr(probe: Probe, format: str) -> Manifest:
+def open_easyocr(probe: Probe) -> Manifest:
     """Open EasyOCR's labels. The first comma splits a line, and quotes are part of the text."""
     notes = []
     if b'"' in probe.head:
         notes.append("quotes are part of the text; --manifest-format csv reads them as in CSV")
     skip = next((n for n, line in probe.lines[:1] if line.startswith("filename,")), 0)
     preferred = {"image": ["filename"]}
-    return open_lines(probe, format, _parse_easyocr, tuple(notes), preferred, skip, delimiter=",")
+    return open_lines(probe, _parse_easyocr, tuple(notes), preferred, skip, delimiter=",")
 
 
 def _parse_easyocr(line: str) -> dict[str, str] | None:
@@ -134,12 +132,12 @@ def is_path_list(probe: Probe) -> bool:
     return probe.most_lines(fits) and not probe.has_more_fields
 
 
-def open_path_list(probe: Probe, format: str) -> Manifest:
+def open_path_list(probe: Probe) -> Manifest:
     """Open a list of paths and texts. The first path decides between audio and images."""
     matches = (_PATH_AND_TEXT.fullmatch(line) for _, line in probe.lines)
     kind = next((media_kind(match[1]) for match in matches if match), None) or "image"
     notes = ("each line is read as a path and its text",)
-    return open_lines(probe, format, partial(_parse_path_and_text, kind), notes)
+    return open_lines(probe, partial(_parse_path_and_text, kind), notes)
 
 
 def _parse_path_and_text(kind: str, line: str) -> dict[str, str]:

@@ -34,7 +34,7 @@ class Format(NamedTuple):
 
     name: str
     recognises: Callable[[Probe], object]  # returns a true value if the input has this format
-    open: Callable[[Probe, str], Manifest]
+    open: Callable[[Probe], Manifest]
 
 
 def _has_columns(names: str) -> Callable[[Probe], object]:

@@ -29,16 +29,16 @@ def is_speechbrain(probe: Probe) -> bool:
     return {"ID", "duration"} <= names and has_signs and "end" not in names
 
 
-def open_speechbrain(probe: Probe, format: str) -> Manifest:
+def open_speechbrain(probe: Probe) -> Manifest:
     """Open a SpeechBrain manifest. A CSV's durations show the unit of `start` and `stop`."""
     if probe.json_layout:
-        return open_json(probe, format, _IN_SAMPLES, _flatten, late=_RANGE)
+        return open_json(probe, _IN_SAMPLES, _flatten, late=_RANGE)
     table = DelimitedFile.open(probe, spaced=True)
     preferred, notes = _times({plain_name(name): values for name, values in table.seen.items()})
     converter = table.bind(probe, preferred, needed={"duration"})
     if "channel" in table.header.names:
         converter = replace(converter, roles={**converter.roles, "side": "channel"})
-    return table.manifest(probe, format, converter, notes)
+    return table.manifest(probe, converter, notes)
 
 
 def _times(seen: FirstValues) -> tuple[PreferredColumns, tuple[str, ...]]:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ from ctcaudit.manifests.parsing.roles import RECORDING
 
 SUFFIX = ".stm"
 _AUDIO_SUFFIXES = (".sph", ".wav", ".flac", ".mp3", "")
-_AUDIO_FOLDERS = ("../sph", "../wav", "sph", "wav")  # TED-LIUM has sph/ beside stm/
+_AUDIO_FOLDERS = ("", "../sph", "../wav", "sph", "wav")  # TED-LIUM has sph/ beside stm/
 _CHANNELS = {"A": 0, "1": 0, "B": 1, "2": 1}
 _LINE = re.compile(
     r"\s*(?P<file>\S+)\s+(?P<channel>\S+)\s+(?P<speaker>\S+)"
     r"\s+(?P<start>-?[\d.]+)\s+(?P<end>-?[\d.]+)"
-    # The optional labels are a list such as <o,f0,male>, or <NA>. A tag such as <unk> is a word.
-    r"(?:\s+<(?:[^\s<>]*,[^\s<>]*|[^\s<>]{0,2})>)?(?:\s+(?P<text>.*))?"
+    # The optional labels look like <o,f0,male>, <NA> or <F0_M>. A tag such as <unk> is a word.
+    r"(?:\s+<(?:[^\s<>]*,[^\s<>]*|[^\s<>]{0,2}|F\w_[MF])>)?(?:\s+(?P<text>.*))?"
 )
 
 
@@ -35,19 +36,18 @@ def is_stm(probe: Probe) -> bool:
 
     if (files := probe.files_ending(SUFFIX)) or probe.is_folder:
         return bool(files)
-    lines = [line for _, line in probe.lines if not line.startswith(";;")][:100]
-    return 2 * sum(map(fits, lines)) > len(lines)
+    return probe.most_lines(fits, comment=";;")
 
 
-def open_stm(probe: Probe, format: str) -> Manifest:
+def open_stm(probe: Probe) -> Manifest:
     """Open one file, or all those of a folder. Segments that scoring ignores are left out."""
     details: dict[str, Any] = {"extras": ("channel",), "media_suffixes": _AUDIO_SUFFIXES}
     if not (probe.is_folder or probe.siblings):
-        return open_lines(probe, format, _parse, media_folders=("", *_AUDIO_FOLDERS), **details)
+        return open_lines(probe, _parse, media_folders=_AUDIO_FOLDERS, **details)
     encoding = probe.options.encoding
     files = dict.fromkeys(probe.files_ending(SUFFIX), partial(_parse_file, encoding))
     rewrite = partial(rewrite_lines, encoding, _parse)
-    return open_files(probe, format, files, rewrite=rewrite, **details)
+    return open_files(probe, files, rewrite=rewrite, **details)
 
 
 def _parse(line: str) -> dict[str, Any] | None:
@@ -71,8 +71,13 @@ def _parse(line: str) -> dict[str, Any] | None:
 
 
 def _parse_file(encoding: str | None, path: Path, relative: Path) -> Iterator[Row]:
-    found = (name for name in _AUDIO_FOLDERS if os.path.isdir(path.parent / name))
-    folder = Path(os.path.normpath(relative.parent / next(found, "")))
+    @cache
+    def audio_path(name: str) -> str:
+        places = (os.path.join(folder, name) for folder in _AUDIO_FOLDERS)
+        files = product(places, _AUDIO_SUFFIXES)
+        found = (place for place, end in files if os.path.isfile(path.parent / (place + end)))
+        return Path(os.path.normpath(relative.parent / next(found, name))).as_posix()
+
     for row in parse_lines(InputFile.open_text(path, encoding).lines(), _parse):
-        audio = {"audio": (folder / row.values["audio"]).as_posix()} if row.values else {}
+        audio = {"audio": audio_path(row.values["audio"])} if row.values else {}
         yield row._replace(values={**row.values, **audio})

@@ -38,9 +38,9 @@ _VARIANT = re.compile(r"\.(bin|nrm|raw)$", re.IGNORECASE)
 _NOT_A_TRANSCRIPT = re.compile(r"[\d.]+\s+(\d{4,}|\d+\.\d+)\s+\S|(-?\d+, ?){4}.")
 
 
-def open_gt_pairs(probe: Probe, format: str) -> Manifest:
+def open_gt_pairs(probe: Probe) -> Manifest:
     """Open Tesseract or kraken ground truth: `0001.gt.txt` holds the text of `0001.png`."""
-    return _open_pairs(probe, format, "image", (GT_SUFFIX,))
+    return _open_pairs(probe, "image", (GT_SUFFIX,))
 
 
 def is_text_pairs(probe: Probe) -> bool:
@@ -51,11 +51,11 @@ def is_text_pairs(probe: Probe) -> bool:
     return pairs > 1 or 2 * pairs >= max(sum(map(bool, map(media_kind, probe.tree))), 1)
 
 
-def open_text_pairs(probe: Probe, format: str) -> Manifest:
+def open_text_pairs(probe: Probe) -> Manifest:
     """Open clips or images whose transcripts are in `.lab` or `.txt` files of the same name."""
     pairs = _count_pairs(probe)
     kind = "image" if pairs["image"] > pairs["audio"] else "audio"
-    return _open_pairs(probe, format, kind, _TEXT_SUFFIXES)
+    return _open_pairs(probe, kind, _TEXT_SUFFIXES)
 
 
 def has_media_beside(text: Path) -> bool:
@@ -71,7 +71,7 @@ def _count_pairs(probe: Probe) -> Counter[str]:
     return Counter(kind for stem in stems for kind in _MEDIA if _beside(stem, _MEDIA[kind], exists))
 
 
-def _open_pairs(probe: Probe, format: str, kind: str, suffixes: tuple[str, ...]) -> Manifest:
+def _open_pairs(probe: Probe, kind: str, suffixes: tuple[str, ...]) -> Manifest:
     """Open each text with its media. In a folder, media without a text is a bad row."""
     exists, texts, unpaired = _exists_in(probe), dict[str, Path](), []
     for suffix in suffixes:
@@ -80,11 +80,11 @@ def _open_pairs(probe: Probe, format: str, kind: str, suffixes: tuple[str, ...])
     files: dict[Path, FileParser] = {}
     for stem, path in texts.items():
         media = _beside(stem, _MEDIA[kind], exists)
-        if media is None and format == "text-pairs" and path.suffix.lower() == ".txt":
+        if media is None and probe.format == "text-pairs" and path.suffix.lower() == ".txt":
             unpaired.append(path)  # such as README.txt
         else:
             files[path] = _pair_parser(probe, stem, media or Path(stem + _MEDIA[kind][0]))
-    if format == "text-pairs" and not probe.options.format:
+    if probe.format == "text-pairs" and not probe.options.format:
         _refuse_times_and_boxes(probe, list(files)[:20])
     for path in probe.files_ending(_MEDIA[kind]) if probe.is_folder else ():
         # OCRopus keeps the image of a whole page beside the folder of its lines.
@@ -94,7 +94,7 @@ def _open_pairs(probe: Probe, format: str, kind: str, suffixes: tuple[str, ...])
     if unpaired:
         count = counted(len(unpaired), "text file")
         notes = (LeftOut(f"no {kind} was found for {count}, such as {unpaired[0]}"),)
-    return _open(probe, format, files, notes=notes)
+    return _open(probe, files, notes=notes)
 
 
 def is_media_list(probe: Probe) -> bool:
@@ -108,7 +108,7 @@ def is_media_list(probe: Probe) -> bool:
     return probe.most_lines(fits)
 
 
-def open_media_list(probe: Probe, format: str) -> Manifest:
+def open_media_list(probe: Probe) -> Manifest:
     """Open a list of images or clips, each of which has its transcript in a file beside it."""
     files: dict[Path, FileParser] = {}
     by_line: dict[int, Path] = {}
@@ -130,7 +130,7 @@ def open_media_list(probe: Probe, format: str) -> Manifest:
         )
     index = {path: row for row, path in enumerate(files)}
     listing = _MediaList(probe.text, list(by_line), [index[path] for path in by_line.values()])
-    return _open(probe, format, files, plain=listing)
+    return _open(probe, files, plain=listing)
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,9 @@ def _listed(probe: Probe, line: str) -> Path:
     return (found or [path for path in places if os.path.isdir(path.parent)] or places)[0]
 
 
-def _open(probe: Probe, format: str, files: dict[Path, FileParser], **details: Any) -> Manifest:
+def _open(probe: Probe, files: dict[Path, FileParser], **details: Any) -> Manifest:
     rewrite = partial(_rewrite_text, probe.options.encoding)
-    return open_files(probe, format, files, rewrite=rewrite, **details)
+    return open_files(probe, files, rewrite=rewrite, **details)
 
 
 def _exists_in(probe: Probe) -> Callable[[str], bool]:
@@ -247,7 +247,7 @@ def _edit_text(path: Path, content: str, correction: Correction) -> str:
     return correction.text + content[len(content.rstrip("\r\n")) :]
 
 
-def open_librispeech(probe: Probe, format: str) -> Manifest:
+def open_librispeech(probe: Probe) -> Manifest:
     """Open LibriSpeech: each line of a chapter's file names a FLAC file beside it.
 
     In a folder, a clip that no chapter lists is a bad row.
@@ -261,7 +261,7 @@ def open_librispeech(probe: Probe, format: str) -> Manifest:
             unlisted.difference_update(path.parent / f"{key}.flac" for key in keys)
     files |= dict.fromkeys(sorted(unlisted), _parse_unlisted_clip)
     rewrite = partial(rewrite_lines, encoding, parse_id_and_text)
-    return open_files(probe, format, files, rewrite=rewrite)
+    return open_files(probe, files, rewrite=rewrite)
 
 
 def _parse_unlisted_clip(path: Path, relative: Path) -> Iterator[Row]:

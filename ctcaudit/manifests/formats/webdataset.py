@@ -34,9 +34,9 @@ def is_webdataset(probe: Probe) -> bool:
     return probe.raw_head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in probe.raw_head[:257]
 
 
-def open_webdataset(probe: Probe, format: str) -> Manifest:
+def open_webdataset(probe: Probe) -> Manifest:
     """Open one tar shard, with its media embedded."""
-    return _open_shards(probe, format, [probe.binary], probe.options)
+    return _open_shards(probe, [probe.binary], probe.options)
 
 
 def is_shard_list(probe: Probe) -> bool:
@@ -45,12 +45,12 @@ def is_shard_list(probe: Probe) -> bool:
     return probe.most_lines(lambda line: line.rstrip().endswith(suffixes) and "," not in line)
 
 
-def open_shard_list(probe: Probe, format: str) -> Manifest:
+def open_shard_list(probe: Probe) -> Manifest:
     """Open all listed shards as one manifest, from the working directory or beside the list."""
     shards = [_listed_shard(probe, *line) for line in probe.text.lines() if line[1].strip()]
     files = (probe.binary.path, *(shard.path for shard in shards))
     options, size = replace(probe.options, wenet_shards=True), sum(shard.size for shard in shards)
-    return _open_shards(probe, format, shards, options, files=files, size=size)
+    return _open_shards(probe, shards, options, files=files, size=size)
 
 
 def _listed_shard(probe: Probe, number: int, name: str) -> InputFile:
@@ -65,23 +65,23 @@ def _listed_shard(probe: Probe, number: int, name: str) -> InputFile:
 
 
 def _open_shards(
-    probe: Probe, format: str, tars: Sequence[InputFile], options: ManifestOptions, **details: Any
+    probe: Probe, tars: Sequence[InputFile], options: ManifestOptions, **details: Any
 ) -> Manifest:
     rows = _first_rows(tars, options)
     notes: tuple[str, ...] = ()
     if not (options.wenet_shards or options.roles) and any(map(_has_dotted_key, rows)):
         options = replace(options, wenet_shards=True)
         rows, notes = _first_rows(tars, options), ("keys have dots in them, as WeNet allows",)
-    converter = bind_rows(probe, format, rows, _PREFERRED)
+    converter = bind_rows(probe, rows, _PREFERRED)
     converter = converter.with_embedded("__media__" if options.load_media else None)
     return probe.manifest(
-        format, converter, lambda: row_shards(_rows(tars, options), converter), notes, **details
+        converter, lambda: row_shards(_rows(tars, options), converter), notes, **details
     )
 
 
 def _first_rows(files: Sequence[InputFile], options: ManifestOptions) -> list[Row]:
     with closing(_rows(files, replace(options, load_media=False))) as rows:
-        return [row for row, _ in islice(rows, _ROWS_SEEN)]
+        return list(islice(rows, _ROWS_SEEN))
 
 
 def _has_dotted_key(row: Row) -> bool:
@@ -90,9 +90,7 @@ def _has_dotted_key(row: Row) -> bool:
     return any(f"{name.rpartition('.')[0]}.txt" in row.values for name in names)
 
 
-def _rows(
-    files: Sequence[InputFile], options: ManifestOptions
-) -> Generator[tuple[Row, int], None, None]:
+def _rows(files: Sequence[InputFile], options: ManifestOptions) -> Generator[Row, None, None]:
     def wanted(name: str) -> bool:
         is_text = name.lower().endswith((".txt", ".text", ".json"))
         return options.load_media if media_kind(name) else is_text
@@ -118,8 +116,8 @@ def _rows(
                     problem = with_hint(f"has a member {member.name} that {error}", error.hint)
             if not values.keys() & {"__audio__", "__image__"}:
                 problem = problem or "has no audio or image next to it in the tar file"
-            row = Row(None, values | {"__key__": key}, problem, file.name if files[1:] else None)
-            yield row, member.position - done
+            name = file.name if files[1:] else None
+            yield Row(None, values | {"__key__": key}, problem, name, size=member.position - done)
             done = member.position
 
 

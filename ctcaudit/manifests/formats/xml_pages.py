@@ -34,10 +34,10 @@ def is_xml(format: str, probe: Probe) -> bool:
     return any(_has_root(path, format) for path in probe.files_ending(SUFFIX)[:20])
 
 
-def open_xml(probe: Probe, format: str) -> Manifest:
+def open_xml(probe: Probe) -> Manifest:
     """Open PAGE or ALTO files as one manifest. Other XML files in a folder are left out."""
     paths = probe.files_ending(SUFFIX) or ([] if probe.is_folder else [probe.binary.path])
-    as_kraken = probe.options.kraken_text
+    format, as_kraken = probe.format, probe.options.kraken_text
     estimate = "a line's size is its bounding box: an estimate, if the trainer straightens lines"
     notes = [] if as_kraken else [estimate]
     if probe.is_folder:  # exports also hold METS and metadata files
@@ -56,7 +56,7 @@ def open_xml(probe: Probe, format: str) -> Manifest:
     rewrite = partial(rewrite_xml, probe.options.encoding, _readers(as_kraken))
     files, mets = dict.fromkeys(paths, parse), (workspace / METS,) if workspace else ()
     details: dict[str, Any] = {"companions": mets, "encoding": None}  # each file declares its own
-    return open_files(probe, format, files, tuple(notes), _CROP, _OUTLINE, rewrite, **details)
+    return open_files(probe, files, tuple(notes), _CROP, _OUTLINE, rewrite, **details)
 
 
 def _unread_pages(format: str, paths: list[Path], others: set[Path]) -> Iterator[LeftOut]:
@@ -193,7 +193,10 @@ def _alto_text(line: Element) -> str:
 
 
 def _kraken_alto_text(line: Element) -> str:
-    """Return a line's text as kraken does: only SP or an empty String is a space; no HYP."""
+    """Return an ALTO line's text as kraken reads it.
+
+    Only an SP element or an empty String gives a space, and hyphens (HYP) are left out.
+    """
     return "".join(
         part.get("CONTENT") or " " for part in line.iter() if part.tag in ("String", "SP")
     )

@@ -65,12 +65,13 @@ def parquet_reader(file: InputFile) -> Iterator[Any]:
         ) from error
 
 
-def batch_rows(reader: Any, with_media: bool) -> int:
-    """Return how many rows of a Parquet file to read at once, to hold a few megabytes."""
-    groups = map(reader.metadata.row_group, range(reader.num_row_groups))
-    row_bytes = max(
-        (group.total_byte_size // max(group.num_rows, 1) for group in groups), default=1
-    )
-    if not with_media:
-        row_bytes = min(row_bytes, 4096)
-    return min(max(SHARD_BYTES // max(row_bytes, 1), 1), arrow_tables.BATCH_ROWS)
+def parquet_batches(
+    file: InputFile, columns: list[str] | None = None, with_media: bool = True
+) -> Iterator[pa.RecordBatch]:
+    """Yield a Parquet file's rows, a few megabytes at a time. Rows without media are small."""
+    with parquet_reader(file) as reader:
+        groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+        sizes = [group.total_byte_size // max(group.num_rows, 1) for group in groups]
+        row_bytes = min(max([1, *sizes]), SHARD_BYTES if with_media else 4096)
+        rows = min(SHARD_BYTES // row_bytes, arrow_tables.BATCH_ROWS)
+        yield from reader.iter_batches(rows, columns=columns, use_threads=False)

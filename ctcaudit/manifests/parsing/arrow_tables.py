@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import ManifestOptions, Shard
-from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter
+from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.input_file import SHARD_BYTES
+from ctcaudit.manifests.parsing.number_columns import NUMBER_ROLES
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, valid_text, with_raw
 from ctcaudit.manifests.parsing.roles import may_have_role, media_kind, plain_name
 from ctcaudit.util.text import choose_encoding

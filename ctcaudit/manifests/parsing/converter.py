@@ -14,6 +14,7 @@ from ctcaudit.errors import InputError
 from ctcaudit.manifests.manifest import SCHEMA, ManifestOptions
 from ctcaudit.manifests.parsing import number_columns
 from ctcaudit.manifests.parsing.number_columns import (
+    NUMBER_ROLES,
     normalize_sample_range,
     normalize_seconds,
     to_numbers,
@@ -32,16 +33,6 @@ from ctcaudit.util.wording import quoted, visible
 
 Problems = dict[int, str]  # by row index; only a row's first problem is kept
 
-NUMBER_ROLES = {
-    **dict.fromkeys(("duration", "duration_ms", "offset", "start", "end"), number_columns.SECONDS),
-    **dict.fromkeys(("frames", "samples", "features", "width", "height"), number_columns.COUNT),
-    **dict.fromkeys(
-        ("start_samples", "stop_samples", "crop_width", "crop_height"), number_columns.COUNT
-    ),
-    **dict.fromkeys(("crop_x", "crop_y"), number_columns.COORDINATE),
-    "rate": number_columns.RATE,
-    "channel": number_columns.COUNT,
-}
 _POSITIONS = {"crop_x", "crop_y", "channel"}  # a verdict on the length never depends on these
 _NOT_SIZES = _POSITIONS | {"id", "recording", "text", "ids", "rate", "height", "side", "skip_mark"}
 _BOUNDS = {"offset", "start", "end", "start_samples", "stop_samples", "crop_width", "crop_height"}
@@ -249,7 +240,7 @@ class Converter:
     def _require_values(
         self, columns: Mapping[str, pa.Array], faults: Mapping[str, Problems], problems: Problems
     ) -> None:
-        """Flag rows that lack their label, or their size if only one column can give it."""
+        """Add to `problems` the rows with no label, or with no value in the only size column."""
         sizes = [role for role in self.roles if role not in _NOT_SIZES | self.late]
         only_size = sizes if len(sizes) == 1 and not self.embedded else []
         for role in ["text" if "text" in columns else "ids", *only_size]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ctcaudit.errors import InputError
 from ctcaudit.manifests.parsing.input_file import Chunk, InputFile, line_spans, row_too_long
-from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.manifests.parsing.python_rows import BadRow, Row, parse_lines
 from ctcaudit.util.limits import MAX_JSON_DEPTH, MAX_ROW_BYTES
 
 _DECODER = json.JSONDecoder()
@@ -28,15 +28,6 @@ class JsonItem(NamedTuple):
     start: int  # just after the comma or bracket before it
     value_start: int
     end: int
-
-
-class JsonEntry(NamedTuple):
-    """The item of a JSON document that holds one row."""
-
-    line: int
-    item: JsonItem
-    text: str  # as written, from `item.start` to `item.end`
-    size: int  # its share of the file
 
 
 def parse_json(text: str) -> Any:
@@ -121,10 +112,30 @@ def read_document(file: InputFile) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-def json_entries(file: InputFile, within: str | None = None) -> Iterator[JsonEntry]:
-    """Yield the entries of a top-level array or object, or of its member `within`.
+def json_rows(file: InputFile, layout: str | None) -> Iterator[Row]:
+    """Yield each object of a file as a row. `layout` is that of `Probe.json_layout`."""
+    if layout != "lines":
+        yield from json_entries(file)
+        return
+    for chunk in file.chunks():
+        yield from parse_lines(chunk.lines(), parse_object, chunk.size // chunk.line_count)
 
-    Broken JSON raises `InputError`, since no later entry can be found.
+
+def _object_with_id(item: JsonItem) -> Mapping[str, Any]:
+    if not isinstance(item.value, dict):
+        raise BadRow("is not a JSON object")
+    return item.value if item.key is None else item.value | {"id": item.key}
+
+
+def json_entries(
+    file: InputFile,
+    parse: Callable[[JsonItem], Mapping[str, Any]] = _object_with_id,
+    within: str | None = None,
+) -> Iterator[Row]:
+    """Yield a row for each entry of a top-level array or object, or of its member `within`.
+
+    By default an entry must be an object, and its key becomes the id. Broken JSON raises
+    `InputError`, since no later entry can be found.
     """
     text = read_document(file)
 
@@ -141,7 +152,10 @@ def json_entries(file: InputFile, within: str | None = None) -> Iterator[JsonEnt
             if item.end - item.start > MAX_ROW_BYTES:
                 raise row_too_long(file.name, line)
             size = file.size * item.end // len(text) - file.size * item.start // len(text)
-            yield JsonEntry(line, item, text[item.start : item.end], size)
+            try:
+                yield Row(line, parse(item), raw=text[first : item.end], size=size)
+            except BadRow as error:
+                yield Row(line, {}, error.problem, raw=text[first : item.end], size=size)
     except json.JSONDecodeError as error:
         line = 1 + _line_ends(text[: error.pos])
         raise InputError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ctcaudit.manifests.parsing.python_rows import BadRow
+from ctcaudit.manifests.parsing.python_rows import Row
 from ctcaudit.manifests.parsing.roles import RECORDING
 from ctcaudit.util.limits import MAX_SECONDS
 
@@ -29,28 +29,35 @@ class _Supervision(NamedTuple):
     track: _Track
 
 
-def cut_rows(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], str | None]]:
-    """Return the values and the problem of each of a cut's rows. Raises `BadRow` if malformed."""
+def cut_rows(cut: Row, by_supervision: bool) -> list[Row]:
+    """Return the rows of a cut, the first of which has its size. A malformed cut is one bad row."""
     try:
-        tracks = list(_tracks(cut, 0))
-        supervisions = [
-            _Supervision(
-                track.offset + record.get("start", 0),
-                _seconds(record.get("duration", track.cut["duration"])),
-                record,
-                track,
-            )
-            for track in tracks
-            for record in track.cut.get("supervisions") or ()
-        ]
-        if by_supervision:
-            return list(_supervision_rows(cut, tracks, supervisions))
-        return [(_whole_cut(cut, tracks, supervisions), None)]
-    except SHAPE_ERRORS as error:
-        cause = (
-            f"it has no {error}" if isinstance(error, KeyError) else "a field has the wrong type"
+        parts = [({}, cut.problem)] if cut.problem else _parts(cut.values, by_supervision)
+    except KeyError as error:
+        parts = [({}, f"is not a Lhotse cut: it has no {error}")]
+    except SHAPE_ERRORS:
+        parts = [({}, "is not a Lhotse cut: a field has the wrong type")]
+    return [
+        Row(cut.line, values, problem, None, cut.raw, 0 if part else cut.size)
+        for part, (values, problem) in enumerate(parts)
+    ]
+
+
+def _parts(cut: Record, by_supervision: bool) -> list[tuple[dict[str, Any], str | None]]:
+    tracks = list(_tracks(cut, 0))
+    supervisions = [
+        _Supervision(
+            track.offset + record.get("start", 0),
+            _seconds(record.get("duration", track.cut["duration"])),
+            record,
+            track,
         )
-        raise BadRow(f"is not a Lhotse cut: {cause}") from error
+        for track in tracks
+        for record in track.cut.get("supervisions") or ()
+    ]
+    if by_supervision:
+        return list(_supervision_rows(cut, tracks, supervisions))
+    return [(_whole_cut(cut, tracks, supervisions), None)]
 
 
 def segment_columns(recording: Record, channel: Any, start: Any, duration: Any) -> dict[str, Any]:

@@ -32,6 +32,13 @@ RATE = NumberRange(True, 1, 10**7)
 TOKEN_ID = NumberRange(True, -MAX_COUNT, MAX_COUNT)
 COORDINATE = NumberRange(False, -MAX_COUNT, MAX_COUNT)
 SECONDS = NumberRange(False, 0, MAX_SECONDS)
+NUMBER_ROLES = {
+    **dict.fromkeys(("duration", "duration_ms", "offset", "start", "end"), SECONDS),
+    **dict.fromkeys(("frames", "samples", "features", "width", "height", "channel"), COUNT),
+    **dict.fromkeys(("start_samples", "stop_samples", "crop_width", "crop_height"), COUNT),
+    **dict.fromkeys(("crop_x", "crop_y"), COORDINATE),
+    "rate": RATE,
+}
 
 
 def to_numbers(

@@ -13,7 +13,7 @@ from ctcaudit.manifests.manifest import Manifest, ManifestOptions, Shard
 from ctcaudit.manifests.parsing.converter import Converter
 from ctcaudit.manifests.parsing.csv_header import Header, find_header
 from ctcaudit.manifests.parsing.input_file import HEAD_BYTES, InputFile, decode_lines
-from ctcaudit.manifests.parsing.json_text import JsonEntry, json_entries, parse_object
+from ctcaudit.manifests.parsing.json_text import json_entries, parse_object
 from ctcaudit.manifests.parsing.python_rows import FIRST_ROWS, Row, parse_lines
 from ctcaudit.manifests.parsing.roles import is_internal, media_kind
 
@@ -35,6 +35,7 @@ class Probe:
     name: str
     options: ManifestOptions
     siblings: tuple[Path, ...] = ()  # more files of a format that has a file for each page or line
+    format: str = ""  # the name of its format, once that is chosen
 
     @cached_property
     def path(self) -> Path:
@@ -106,9 +107,9 @@ class Probe:
         lines = enumerate(decode_lines(self.head[:end]), 1)
         return list(islice(((n, line) for n, line in lines if line.strip()), FIRST_ROWS))
 
-    def most_lines(self, fits: Callable[[str], object]) -> bool:
-        """Return whether `fits` accepts most of the first lines, which allows for bad rows."""
-        lines = [line for _, line in self.lines[:100]]
+    def most_lines(self, fits: Callable[[str], object], comment: str | tuple[()] = ()) -> bool:
+        """Return whether `fits` accepts most of the first lines that do not start a `comment`."""
+        lines = [line for _, line in self.lines if not line.startswith(comment)][:100]
         return 2 * sum(bool(fits(line)) for line in lines) > len(lines)
 
     @cached_property
@@ -144,7 +145,7 @@ class Probe:
         if len(objects) > 1 or is_flat or self.file_name.endswith((".jsonl", ".ndjson")):
             return "lines" if self.start.splitlines()[0].strip() != b"{" else "keyed"
         first = next(json_entries(self.text), None)
-        return "keyed" if first is None or isinstance(first.item.value, dict) else "lines"
+        return "keyed" if first is None or not first.problem else "lines"
 
     @cached_property
     def json_rows(self) -> list[Row]:
@@ -154,9 +155,9 @@ class Probe:
         if self.json_layout == "lines":
             return list(parse_lines(self.lines, parse_object))
         rows, held = [], 0
-        for entry in islice(json_entries(self.text), FIRST_ROWS):
-            rows.append(entry_row(entry))
-            if (held := held + len(entry.text)) > HEAD_BYTES:
+        for row in islice(json_entries(self.text), FIRST_ROWS):
+            rows.append(row)
+            if (held := held + len(row.raw or "")) > HEAD_BYTES:
                 break
         return rows
 
@@ -167,7 +168,6 @@ class Probe:
 
     def manifest(
         self,
-        format: str,
         converter: Converter,
         shards: Callable[[], Iterator[Shard]],
         notes: tuple[str, ...] = (),
@@ -195,12 +195,4 @@ class Probe:
         details = {"columns": converter.columns, "roles": roles, **details}
         details.setdefault("other_labels", converter.other_labels)
         notes += converter.notes
-        return Manifest(name=self.name, format=format, shards=shards, notes=notes, **details)
-
-
-def entry_row(entry: JsonEntry) -> Row:
-    """Convert an entry of a JSON document to a row. Its key, if it has one, becomes the id."""
-    if not isinstance(entry.item.value, dict):
-        return Row(entry.line, {}, "is not a JSON object", raw=entry.text.strip())
-    key = {} if entry.item.key is None else {"id": entry.item.key}
-    return Row(entry.line, entry.item.value | key, raw=entry.text.strip())
+        return Manifest(name=self.name, format=self.format, shards=shards, notes=notes, **details)

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from ctcaudit.manifests.manifest import SCHEMA, Shard
-from ctcaudit.manifests.parsing.converter import NUMBER_ROLES, Converter, Problems, shown, with_hint
+from ctcaudit.manifests.parsing.converter import Converter, Problems, shown, with_hint
 from ctcaudit.manifests.parsing.input_file import SHARD_BYTES, Chunk, line_spans
-from ctcaudit.manifests.parsing.number_columns import true_rows
+from ctcaudit.manifests.parsing.number_columns import NUMBER_ROLES, true_rows
 from ctcaudit.util.text import ENCODING_HINT
 
 FIRST_ROWS = 1000  # how many rows decide the roles
@@ -38,6 +38,7 @@ class Row(NamedTuple):
     problem: str | None = None
     file: str | None = None
     raw: str | None = None  # as it stands in the file
+    size: int = 0  # its share of `Manifest.size`, for `row_shards`
 
 
 def read_lines(parse: LineParser, converter: Converter, chunk: Chunk) -> pa.Table:
@@ -57,24 +58,26 @@ def parse_id_and_text(line: str) -> dict[str, str]:
     return dict(zip(("id", "text"), split_id(line), strict=True))
 
 
-def parse_lines(lines: Iterable[tuple[int, str]], parse: LineParser) -> Iterator[Row]:
-    """Yield a row for each numbered line that is a sample. A `BadRow` becomes its problem."""
+def parse_lines(
+    lines: Iterable[tuple[int, str]], parse: LineParser, size: int = 0
+) -> Iterator[Row]:
+    """Yield a row of this `size` for each numbered line. A `BadRow` becomes its problem."""
     for number, line in lines:
         if not line or line.isspace():
             continue
         try:
             if (values := parse(line)) is not None:
-                yield Row(number, values, raw=line)
+                yield Row(number, values, None, None, line, size)
         except BadRow as error:
-            yield Row(number, {}, error.problem, raw=line)
+            yield Row(number, {}, error.problem, None, line, size)
 
 
-def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterator[Shard]:
-    """Group rows into shards. Each row comes with its share of the manifest's size."""
+def row_shards(rows: Iterable[Row], converter: Converter) -> Iterator[Shard]:
+    """Group rows into shards, keeping only the values that the converter reads."""
     batch: list[Row] = []
     size = held = 0
     columns = [*converter.inputs, *converter.extras]
-    for row, row_size in rows:
+    for row in rows:
         values = {}
         for name in columns:
             values[name] = value = row.values.get(name)
@@ -82,7 +85,7 @@ def row_shards(rows: Iterable[tuple[Row, int]], converter: Converter) -> Iterato
                 held += len(value)
         raw = row.raw and row.raw[:RAW_CHARACTERS]
         batch.append(Row(row.line, values, row.problem, row.file, raw))
-        size += row_size
+        size += row.size
         if len(batch) == SHARD_ROWS or held > SHARD_BYTES:
             yield Shard(partial(rows_to_table, batch, converter), size)
             batch, size, held = [], 0, 0

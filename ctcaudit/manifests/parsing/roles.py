@@ -186,7 +186,7 @@ def _choose_label(
     options: ManifestOptions,
     chosen: Mapping[str, str],
 ) -> list[str]:
-    """Leave exactly one of `text` and `ids` in `roles`."""
+    """Decide whether labels are text or ids, remove the other from `roles`, and return notes."""
     text, ids = roles.pop("text", []), roles.pop("ids", [])
     wants_text = options.tokenizer not in (None, "ids")
     named = text

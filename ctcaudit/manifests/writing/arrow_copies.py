@@ -1,9 +1,12 @@
-"""Write selected rows of an Arrow file, or of a folder from `datasets`' `save_to_disk`."""
+"""Write selected rows of a Parquet or Arrow file, or of a folder from `save_to_disk`."""
 
 import hashlib
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -16,22 +19,22 @@ STATE, INFO = "state.json", "dataset_info.json"
 
 
 @dataclass(frozen=True)
-class ArrowFile(Storage):
-    """An Arrow IPC file. A copy has the same layout, schema and metadata."""
+class BatchFile(Storage):
+    """A Parquet or Arrow file. A copy has the same layout, schema and metadata."""
 
-    path: Path
-    random_access: bool
+    schema: pa.Schema
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    new_writer: Callable[[BinaryIO, pa.Schema], Any]
     label_columns: tuple[str, ...]
 
     def write(self, rows: Selection) -> None:
         """Copy the selected rows of each batch."""
-        new_writer = pa.ipc.new_file if self.random_access else pa.ipc.new_stream
-        schema = arrow_schema(self.path)
-        types = (schema.field(name).type for name in self.label_columns)
-        if self.random_access and rows.corrections and any(map(pa.types.is_dictionary, types)):
-            return  # such a file has one dictionary for all batches, so corrections are refused
-        with new_writer(rows.create(rows.target), schema) as writer:
-            for batch in rows.filter(arrow_batches(self.path), self.label_columns):
+        types = (self.schema.field(name).type for name in self.label_columns)
+        has_one_dictionary = self.new_writer is pa.ipc.new_file  # for all batches
+        if rows.corrections and has_one_dictionary and any(map(pa.types.is_dictionary, types)):
+            return  # it cannot take a new text, so `split_manifest` refuses the corrections
+        with self.new_writer(rows.create(rows.target), self.schema) as writer:
+            for batch in rows.filter(self.batches(), self.label_columns):
                 writer.write_batch(batch)
 
 
@@ -55,7 +58,10 @@ class SavedDataset(FolderStorage):
         for path in self.data_files:
             count = sum(map(len, arrow_batches(path)))
             part = replace(rows.slice(start, count), target=rows.target / path.name)
-            ArrowFile(path, False, self.label_columns).write(part)
+            batches = partial(arrow_batches, path)
+            BatchFile(arrow_schema(path), batches, pa.ipc.new_stream, self.label_columns).write(
+                part
+            )
             start += count
         rows.check_count(start)
         state["_fingerprint"] = hashlib.sha256(seed).hexdigest()[:16]

@@ -34,26 +34,18 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class FileCopies(Storage):
-    """Copies the files of the selected rows, and links to their media, in the same layout."""
+    """Writes a folder with copies of the selected transcript files, and links to their media."""
 
     shards: Callable[[], Iterator[Shard]]
     folder: Path  # relative media paths start here
     rewrite: Rewriter
-    plain: Storage  # what is written without decisions
+    plain: Storage  # used instead of the copies if the user gave no --decisions
     media_suffixes: tuple[str, ...] = ()
     companions: tuple[Path, ...] = ()  # other files that a copy needs, which are linked too
     is_searched: bool = False  # the dataset is every file below `folder`
 
-    def without_corrections(self) -> Storage:
-        """Return `plain`."""
-        return self.plain
-
-    def notes(self) -> list[str]:
-        """Return a note that explains the layout of the output."""
-        return ["the output is a folder of copies of the transcripts, with links to their media"]
-
     def check_targets(self, targets: list[Path], inputs: list[Path]) -> None:
-        """Require each target to be a new folder, an empty one, or an earlier copy of this data."""
+        """Raise `InputError` unless each output folder is new, empty or an earlier such copy."""
         real = [Path(os.path.realpath(target)) for target in targets]
         if len(real) == 2 and (real[0].is_relative_to(real[1]) or real[1].is_relative_to(real[0])):
             raise InputError(f"{targets[0]} is named for two outputs", "Give each its own name.")
@@ -77,7 +69,7 @@ class FileCopies(Storage):
                 )
 
     def _foreign_files(self, target: Path) -> Iterator[Path]:
-        """Yield the files in a folder that an earlier copy of this dataset would not hold."""
+        """Yield the files in `target` that ctcaudit did not write, and so must not replace."""
         texts = {self._place(row.file) for row in self._rows}
         media = {self._place(path): path for path in (*self.companions, *self._media)}
         for path in target.rglob("*"):
@@ -110,7 +102,7 @@ class FileCopies(Storage):
             ) from error
 
     def write(self, rows: Selection) -> None:
-        """Copy each file that has a selected row, without its other rows."""
+        """Copy each file that has a selected row, without its other rows, and link the media."""
         rows.check_count(len(self._rows))
         linked, start = set(self.companions), 0
         for path, group in groupby(self._rows, attrgetter("file")):
@@ -143,7 +135,7 @@ class FileCopies(Storage):
 
     @cached_property
     def _root(self) -> str:
-        """The folder that the copy mirrors. It is above `folder` if some of the media is."""
+        """The deepest folder that holds both `folder` and all media. The copy has its layout."""
         parents = {path.parent for path in (*self.companions, *self._media)}
         return os.path.commonpath([os.path.abspath(self.folder), *parents])
 

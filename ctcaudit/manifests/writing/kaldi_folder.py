@@ -76,12 +76,6 @@ class KaldiFolder(FolderStorage):
         fields = pc.ascii_split_whitespace(values.filter(pc.is_in(keys, utterances)), max_splits=1)
         return pc.list_element(fields, 0).unique()
 
-    def notes(self) -> list[str]:
-        """Return a note that lists the files that are not copied, if there are any."""
-        names = sorted(path.name for path in self.folder.iterdir() if path.name not in self.files)
-        names = [name for name in names if not name.startswith(".")]
-        return [f"not copied, as they are not keyed by id: {', '.join(names)}"] if names else []
-
 
 def _copy_speakers(file: InputFile, utterances: set[bytes], output: BinaryIO) -> None:
     output.write(file.mark)

@@ -30,7 +30,6 @@ class Selection:
     target: Path
     folder: Path  # where the files are written, from `Storage.prepared`
     create: Callable[[Path], BinaryIO]  # opens a file that appears when all are written
-    is_clean: bool  # or else these are the rejected rows
     columns: Callable[[], pa.Table]  # `line` and `part`, read once for both sides
     corrections: dict[int, list[Correction]]  # by index; each is removed once it is written
     first: int = 0  # the index of `mask[0]` among the keys of `corrections`
@@ -46,7 +45,7 @@ class Selection:
             raise changed_input(self.manifest.name)
 
     def slice(self, start: int, count: int) -> "Selection":
-        """Return the selection among `count` rows, such as those of one file."""
+        """Return the part of this selection that covers `count` rows from row `start`."""
         return replace(self, mask=self.mask[start : start + count], first=self.first + start)
 
     def corrected_rows(self) -> list[int]:
@@ -86,7 +85,10 @@ class Selection:
     def filter(
         self, batches: Iterable[pa.RecordBatch], columns: Sequence[str], field: str | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """Yield the selected rows of the batches, corrected in `columns` or in their `field`."""
+        """Yield each Arrow batch with only its selected rows, and their transcripts corrected.
+
+        The transcript is in each of `columns`, or in their member `field` if they are structs.
+        """
         start = 0
         for batch in batches:
             rows, start = self.slice(start, len(batch)), start + len(batch)
@@ -143,7 +145,7 @@ def _edit_batch(
 def _runs(
     file: InputFile, first_lines: np.ndarray, actions: np.ndarray
 ) -> Iterator[tuple[int, bytes]]:
-    """Yield each run of lines in a chunk that share an action, with that action."""
+    """Yield (action, bytes) for each run of consecutive lines that are treated alike."""
     for chunk in file.chunks():
         starts, _ = line_spans(chunk.data)
         numbers = np.arange(len(starts)) + chunk.first_line

@@ -48,7 +48,7 @@ def check_split_targets(
 
 def _storage_of(manifest: Manifest, correcting: bool) -> Storage:
     storage = manifest.storage if isinstance(manifest.storage, Storage) else IdList()
-    return storage if correcting else storage.without_corrections()
+    return storage.plain if isinstance(storage, FileCopies) and not correcting else storage
 
 
 def _check_name(manifest: Manifest, target: Path) -> None:
@@ -66,7 +66,7 @@ def _check_name(manifest: Manifest, target: Path) -> None:
 
 
 def keep_whole_records(manifest: Manifest, keep: np.ndarray) -> np.ndarray:
-    """Return `keep`, cleared for all rows of a record of which any row is rejected."""
+    """Return the mask `keep`, with all rows of a Lhotse cut rejected if any of them is."""
     if "part" not in manifest.columns or keep.all():
         return keep
     record = np.cumsum(_line_and_part_columns(manifest)["part"].fill_null(0).to_numpy() == 0)
@@ -85,8 +85,8 @@ def split_manifest(
 ) -> list[str]:
     """Write the samples where `keep` is true to `clean`, and the others to `rejected`.
 
-    `corrections` maps indices of `keep` to new transcripts. It is None if the user gave no
-    decisions. No file appears until all are written. Returns notes for the user.
+    `keep` must have been through `keep_whole_records`. `corrections` maps its indices to new
+    transcripts, and is None if the user gave no decisions. Returns notes for the user.
     """
     check_split_targets(manifest, clean, rejected, inputs, corrections is not None)
     keep, storage = np.asarray(keep, bool), _storage_of(manifest, corrections is not None)
@@ -106,7 +106,7 @@ def split_manifest(
                 for row, text in (corrections or {}).items()
                 if mask[row]
             }
-            rows = Selection(manifest, mask, target, folder, create, mask is keep, columns, pending)
+            rows = Selection(manifest, mask, target, folder, create, columns, pending)
             with ExitStack() as files:
                 storage.write(rows)
             for left in pending.values():
@@ -118,9 +118,9 @@ def split_manifest(
         if isinstance(manifest.storage, FileCopies):
             return [f"{written}; --decisions gives a folder of copies"]
         return [f"{manifest.format} cannot be rewritten, so {written}"]
-    notes = storage.notes()
-    if not isinstance(storage, FileCopies):
-        notes += _broken_paths(manifest, folders)
+    if isinstance(storage, FileCopies):
+        return ["the output is a folder of copies of the transcripts, with links to their media"]
+    notes = [*manifest.copy_notes, *_broken_paths(manifest, folders)]
     if corrections and manifest.other_labels:
         others = ", ".join(manifest.other_labels)
         notes.append(

@@ -11,10 +11,8 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.manifests.parsing.arrow_files import batch_rows, parquet_reader
 from ctcaudit.manifests.parsing.input_file import InputFile
 from ctcaudit.manifests.parsing.json_text import json_items, read_document
 from ctcaudit.manifests.writing.editors import Correction, Editor, edit_line
@@ -37,14 +35,6 @@ class Storage(ABC):
     def prepared(self, target: Path) -> AbstractContextManager[Path]:
         """Return a context that yields the folder for the output files, creating it if needed."""
         return nullcontext(target.parent)
-
-    def without_corrections(self) -> "Storage":
-        """Return the storage to use when the user gave no decisions."""
-        return self
-
-    def notes(self) -> list[str]:
-        """Return notes for the user about the output."""
-        return []
 
 
 class IdList(Storage):
@@ -127,36 +117,13 @@ class JsonDocument(Storage):
 
 
 @dataclass(frozen=True)
-class ParquetFile(Storage):
-    """A Parquet file. A copy has the same schema and metadata."""
-
-    file: InputFile
-    label_columns: tuple[str, ...]
-
-    def write(self, rows: Selection) -> None:
-        """Copy the selected rows, a few megabytes at a time."""
-        from pyarrow import parquet
-
-        with parquet_reader(self.file) as reader:
-            schema = reader.schema_arrow
-        with parquet.ParquetWriter(rows.create(rows.target), schema) as writer:
-            for batch in rows.filter(self._batches(), self.label_columns):
-                writer.write_batch(batch)
-
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        """Yield the input's batches. Being a generator keeps write errors out of the reader."""
-        with parquet_reader(self.file) as reader:
-            yield from reader.iter_batches(batch_rows(reader, with_media=True), use_threads=False)
-
-
-@dataclass(frozen=True)
 class MultiRowRecords(Storage):
     """A storage whose records each make several rows, such as cuts and their supervisions."""
 
     records: Storage
 
     def write(self, rows: Selection) -> None:
-        """Write a record as clean if all its rows are kept, and otherwise as rejected."""
+        """Write the selected records. `keep_whole_records` has put their rows on one side."""
         parts = rows.column("part")
         starts = np.flatnonzero(parts == 0)
         by_record: dict[int, list[Correction]] = defaultdict(list)
@@ -166,9 +133,8 @@ class MultiRowRecords(Storage):
                 each._replace(part=int(parts[row])) for each in rows.corrections.pop(row)
             ]
         rows.corrections.update(by_record)
-        join = np.logical_and if rows.is_clean else np.logical_or
-        mask = join.reduceat(rows.mask, starts)
-        self.records.write(replace(rows, mask=mask, columns=lambda: rows.columns().take(starts)))
+        records = replace(rows, mask=rows.mask[starts], columns=lambda: rows.columns().take(starts))
+        self.records.write(records)
 
 
 def _beside(clips: Path, labels: InputFile) -> Path:

@@ -61,7 +61,7 @@ def _edit_line(
     record: str,
     correction: Correction,
 ) -> str:
-    """Return a TextLine with the first of its `edits` that reads back as the new text."""
+    """Return a TextLine's XML with the new text, using the first of `edits` that works."""
     if control := _NOT_XML.search(correction.text):
         raise Unwritable(f"XML cannot hold U+{ord(control[0]):04X}")
     for splices in edits(record.encode(), parse_xml(record), correction.text):
@@ -72,7 +72,7 @@ def _edit_line(
 
 
 def _page_edits(data: bytes, line: Element, text: str) -> Iterator[list[_Splice]]:
-    """Yield a change of each of the line's own readings, and then a new reading."""
+    """Yield ways to put a text into a PAGE line: in each existing TextEquiv, then in a new one."""
     text, prefix = escape(text, _ESCAPES), _prefix(data)
     for unicode in line.findall("TextEquiv/Unicode"):
         yield [_set_content(data, unicode, text)]

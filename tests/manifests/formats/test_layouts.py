@@ -81,7 +81,10 @@ def test_random_stm_lines(tmp_path, seed):
         text = " ".join(
             rng.choices(["<unk>", "é", "1.5", "(%um)", "a,b", ";;"], k=rng.randrange(4))
         )
-        channel, label = rng.choice("AB12"), rng.choice(["", "<o,f0,male>", "<NA>", "<O>"])
+        channel, label = (
+            rng.choice("AB12"),
+            rng.choice(["", "<o,f0,male>", "<NA>", "<O>", "<F0_M>"]),
+        )
         fields = [
             "sw_1",
             channel,
@@ -104,6 +107,14 @@ def test_ted_lium_s_layout(tmp_path):
     for named in tmp_path, tmp_path / "stm", tmp_path / "stm/*.stm", tmp_path / "stm/a.stm":
         report = check(named, model="wav2vec2", media="header")
         assert (set(report.to_arrow()["frames"].to_pylist()), len(report.findings)) == ({24}, 0)
+
+
+@pytest.mark.parametrize("folder", ["stm", "wav"])
+def test_a_folder_of_stm_finds_its_audio_although_there_is_an_sph_folder(tmp_path, folder):
+    (tmp_path / "sph").mkdir()
+    write(tmp_path / "stm/a.stm", "a 1 ann 0.0 0.5 hello\n")
+    write_wav(tmp_path / folder / "a.wav", 16000)
+    assert check(tmp_path / "stm", model="wav2vec2", media="header").findings == []
 
 
 def test_iam_sentences(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from ctcaudit.errors import CtcAuditError, InputError
-from ctcaudit.manifests import split_manifest
+from ctcaudit.manifests import keep_whole_records, split_manifest
 from ctcaudit.manifests.parsing import input_file
 from tests.manifests.support import (
     DATASETS,
@@ -144,8 +144,9 @@ def test_a_cut_is_kept_only_if_all_its_supervisions_are(tmp_path, as_array):
         cut(key, "", supervisions=parts) for key, parts in zip("abc", (two, [], two), strict=True)
     ]
     path = write(tmp_path / "m.json", json.dumps(cuts) if as_array else jsonl(*cuts))
-    keep = np.array([True, False, False, True, True])
-    split_manifest(open_one(path, supervisions=True), keep, tmp_path / "a", tmp_path / "b")
+    manifest = open_one(path, supervisions=True)
+    keep = keep_whole_records(manifest, np.array([True, False, False, True, True]))
+    split_manifest(manifest, keep, tmp_path / "a", tmp_path / "b")
     assert (read(tmp_path / "a", "id"), read(tmp_path / "b", "id")) == (["c"], ["a", "b"])
 
 
