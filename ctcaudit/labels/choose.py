@@ -162,7 +162,7 @@ def _check_characters(vocabulary: Vocabulary) -> list[str]:
 
 
 def _must_be_renumbered(tokenizer: Tokenizer, vocabulary: Vocabulary | None, blank: Blank) -> bool:
-    """Return whether the blank is SentencePiece's <unk>, so that its ids are not the model's.
+    """Return whether SentencePiece's ids cannot be the model's, since its <unk> is the blank.
 
     ESPnet and WeNet split text with SentencePiece, but number the pieces themselves.
     """

@@ -54,6 +54,11 @@ class Labels:
         """Return the number of pairs of equal adjacent ids in each label, shape (N,)."""
         return count_repeats(self.ids, self.offsets)
 
+    @property
+    def required(self) -> np.ndarray:
+        """Return the fewest frames that each label needs, shape (N,)."""
+        return self.lengths + self.repeats
+
     def row_ids(self, row: int) -> np.ndarray:
         """Return one row's ids."""
         return self.ids[self.offsets[row] : self.offsets[row + 1]]

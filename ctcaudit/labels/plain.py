@@ -74,19 +74,17 @@ class Ids(Words):
 
 
 def read_ids(column: pa.Array) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    """Return the concatenated ids, the rows' offsets, and the fault of each unreadable row."""
+    """Parse a column of texts such as `1 2 3`, or of lists of integers without nulls.
+
+    Return the concatenated ids, the rows' offsets, and the fault of each unreadable row.
+    """
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         return _from_text(column)
     lengths = pc.list_value_length(column).cast(pa.int64())
     offsets = offsets_of(
         numbers_of(lengths.fill_null(0) if lengths.null_count else lengths, np.int64)
     )
-    values = column.flatten().cast(pa.int64())
-    if not values.null_count:
-        return numbers_of(values, np.int64), offsets, {}
-    rows = rows_of(numbers_of(pc.indices_nonzero(values.is_null()), np.int64), offsets)
-    problems = dict.fromkeys(rows.tolist(), "has a null among its ids")
-    return numbers_of(values.fill_null(1), np.int64), offsets, problems
+    return numbers_of(column.flatten().cast(pa.int64()), np.int64), offsets, {}
 
 
 def _from_text(texts: pa.Array) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:

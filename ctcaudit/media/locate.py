@@ -45,7 +45,7 @@ class Locator:
     def measure_all(
         self, kind: MediaKind, paths: Sequence[str], measurer: Measurer
     ) -> tuple[list[str | ByteRange], list[Measurement]]:
-        """Return each path's file and measurement. A missing file has its likeliest path."""
+        """Find and measure each path's file. A missing one is named as it was first looked for."""
         prefix, suffix = self.forms[0]
         sources = [_source(path, prefix, suffix) for path in paths]
         found = measurer.measure_all(kind, sources)
@@ -75,7 +75,7 @@ def find_base(
 def _try_base(
     paths: Sequence[str], base: Path, folders: Sequence[str], suffixes: Sequence[str]
 ) -> tuple[Locator, bool]:
-    """Return the locator for one base, and whether any file exists, if only as a pointer."""
+    """Return the locator for one folder, and whether any file or Git LFS pointer is found there."""
     root = os.path.join(base.absolute(), "")
     prefixes = [os.path.join(root, folder, "") for folder in folders]
     forms = [(prefix, suffix) for prefix in prefixes for suffix in suffixes or [""]]

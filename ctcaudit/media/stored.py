@@ -115,7 +115,9 @@ def stat_file(path: str) -> os.stat_result:
 
 
 class MediaBytes(io.RawIOBase):
-    """Stored media as an open file. It has no name, so a decoder cannot follow it to others.
+    """A read-only file object for a path, embedded bytes, or a part of an archive.
+
+    It has no `name`, so a decoder cannot open other files relative to it.
 
     head: its first bytes.
     path: where it is, if it is a whole file.

@@ -31,7 +31,7 @@ class FilteringLabeler(Labeler):
     outside: str = ""
 
     def settings(self) -> dict[str, str]:
-        """Return the report's settings, distinguishing this from a plain `--unknown drop`."""
+        """Return the settings for a report's header, which mention the trainer's filter."""
         return super().settings() | {"unknown": f"{self.unknown}, after the trainer's filter"}
 
 
@@ -51,12 +51,12 @@ class DeepText(Trainer):
     filters: bool
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """Require UTF-8 of EasyOCR's `labels.csv`."""
+        """Record that EasyOCR cannot load a `labels.csv` that is not UTF-8."""
         is_native = (self.toolkit, manifest.format) == ("EasyOCR", "easyocr")
         return replace(self, load_failures=tuple(encoding_failures(manifest) if is_native else ()))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """Build a labeler with ids from 1 that deletes unknown characters which pass the filter."""
+        """Build a labeler that numbers the alphabet from 1, and deletes other characters."""
         own = self.alphabet if flags.vocab is None and default != "ids" else None
         known = own is not None or flags.vocab is not None
         chosen = flags.with_defaults(

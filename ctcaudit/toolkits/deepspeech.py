@@ -35,7 +35,10 @@ class DeepSpeech(Trainer):
         return replace(labeler, vocabulary=replace(labeler.vocabulary, ids=ids))
 
     def risks(self, samples: Samples) -> Iterator[Risk]:
-        """Yield the risk of losing a feature frame: lengths are float32 fractions, rounded down."""
+        """Yield the frames that each clip has if it loses one feature frame.
+
+        That can happen because a batch stores lengths as float32 fractions of the longest.
+        """
         stages, front_end = samples.rule.stages, int(samples.rule.unit == "samples")
         shorter = (*stages[:front_end], *parse_stages("add:n=-1"), *stages[front_end:])
         yield Risk(

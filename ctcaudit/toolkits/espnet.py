@@ -53,14 +53,17 @@ _TRANSLATION_HINT = (
 
 @dataclass(frozen=True, kw_only=True)
 class Espnet(TokenTableTrainer):
-    """The ESPnet trainer. If the recipe has a text cleaner, `cleaner` asks for --normalize."""
+    """The ESPnet trainer.
+
+    cleaner: the error to raise if the recipe cleans its text, unless --normalize is given.
+    """
 
     toolkit: str = "ESPnet"
     cleaner: InputError | None = None
     rate_is_known: bool = True
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """Require UTF-8 of a Kaldi folder."""
+        """Record that ESPnet cannot load a Kaldi folder that is not UTF-8."""
         failures = encoding_failures(manifest) if manifest.format == "kaldi" else ()
         return replace(self, load_failures=tuple(failures))
 

@@ -75,13 +75,16 @@ class HuggingFace(Trainer):
         return labeler
 
     def risks(self, samples: Samples) -> Iterator[Risk]:
-        """Yield the risks of time masking, and of w2v-BERT's last, padded vector being masked."""
+        """Yield two ways in which a sample that fits can still fail.
+
+        Time masking raises on a clip shorter than `mask_time_length`, and w2v-BERT's feature
+        extractor may mask the last frame.
+        """
         if self.mask_length:
-            needed = samples.labels.lengths + samples.labels.repeats
             yield Risk(
                 "if no clip of its batch is longer, since time masking then raises",
                 "Drop the clip or pad it, or lower mask_time_length.",
-                required=np.maximum(needed, self.mask_length),
+                required=np.maximum(samples.labels.required, self.mask_length),
             )
         if self.family != _BERT or self.prepared or samples.rule.constant is not None:
             return

@@ -35,7 +35,7 @@ class Icefall(Trainer):
         return replace(options, supervisions=True)
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """Start the rule from feature frames where the reader has counted them as Lhotse does."""
+        """Skip the rule's front end for Lhotse cuts, whose feature frames the reader counts."""
         rule = self.rule.for_unit("features") if "part" in manifest.columns else None
         return replace(self, rule=rule or self.rule)
 
@@ -79,11 +79,11 @@ def supervision_risks(samples: Samples) -> Iterator[Risk]:
     labels = samples.labeler.encode(pc.struct_field(stretches, "text"))
     seconds = pc.struct_field(stretches, "duration").to_numpy().clip(0)
     has = rule.frames(at_speed(to_samples(seconds, rule.sample_rate), samples.speed))
-    needs = labels.lengths + labels.repeats
+    needs = labels.required
     failing = np.flatnonzero(needs > has)
     cuts = pc.list_parent_indices(rows["stretches"].combine_chunks()).to_numpy()[failing]
     frames = np.full(rows.num_rows, -1)
-    required = samples.labels.lengths + samples.labels.repeats
+    required = samples.labels.required
     frames[cuts], required[cuts] = has[failing], needs[failing]
     yield Risk(
         "in one of its supervisions, if the trainer takes those as samples, as icefall does",

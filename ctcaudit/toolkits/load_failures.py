@@ -33,7 +33,7 @@ class LoadFailure:
 
 
 def encoding_failures(manifest: Manifest) -> Iterator[LoadFailure]:
-    """Yield the failure of a loader that reads UTF-8, if the manifest has another encoding."""
+    """Yield a `LoadFailure` if the manifest is not UTF-8, for a loader that reads only that."""
     if (encoding := manifest.encoding or "utf-8") not in ("utf-8", "ascii"):
         select = _all_rows if encoding.startswith(("utf-16", "utf-32")) else _non_ascii_rows
         yield LoadFailure("encoding", f"are in {encoding}, not UTF-8", _SAVE_AS_UTF8, select)
@@ -42,7 +42,10 @@ def encoding_failures(manifest: Manifest) -> Iterator[LoadFailure]:
 def text_failures(
     manifest: Manifest, *, json_lines: bool = False, reads_gzip: bool = False
 ) -> Iterator[LoadFailure]:
-    """Yield the failures of a loader that parses each line of a plain UTF-8 file as it stands."""
+    """Yield a `LoadFailure` for each way in which a manifest is not plain UTF-8 lines.
+
+    `json_lines` also requires an object on each line, and `reads_gzip` allows compression.
+    """
     yield from encoding_failures(manifest)
     if manifest.name.endswith(".gz"):
         if not reads_gzip:
@@ -57,7 +60,7 @@ def text_failures(
 
 
 def pair_failures(manifest: Manifest) -> Iterator[LoadFailure]:
-    """Yield the failures of a loader that reads each image's text from a UTF-8 `.gt.txt` file."""
+    """Yield a `LoadFailure` if the transcripts beside images are not UTF-8 `.gt.txt` files."""
     if manifest.format == "text-pairs":
         hint = "Rename each transcript to the image's name with .gt.txt in place of its extension."
         yield LoadFailure(".gt.txt", "have no .gt.txt file beside the image", hint)
@@ -66,7 +69,7 @@ def pair_failures(manifest: Manifest) -> Iterator[LoadFailure]:
 
 
 def raw_lines(manifest: Manifest) -> Iterator[bytes]:
-    """Yield the lines of a manifest as they are stored. A pipe has none, being read already."""
+    """Yield the undecoded lines of a manifest's file, or nothing if it has no such file."""
     if manifest.files and os.path.isfile(manifest.files[0]):
         with open(manifest.files[0], "rb") as file:
             yield from file

@@ -66,7 +66,7 @@ class PyLaia(Trainer):
         return empty_labels(samples)
 
     def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """Yield the risks for images that have yet to be scaled to `fixed_input_height`."""
+        """Yield the frames that images of another height will have at `fixed_input_height`."""
         if not self.fixed_height or samples.rule.needs_height or not samples.inputs.pictures:
             return
         width, height = samples.inputs.pictures.as_loaded(exif=False)
@@ -76,7 +76,7 @@ class PyLaia(Trainer):
         need = f"a height of {self.fixed_height:,}, as fixed_input_height demands"
         hint = f"--height {self.fixed_height} judges the images as they will be once scaled."
         yield Risk(f"at {need}", hint, frames)
-        fits = frames >= samples.labels.lengths + samples.labels.repeats
+        fits = frames >= samples.labels.required
         yield EstimatedFrames(f"the image has yet to be scaled to {need}", hint, other & fits)
 
 

@@ -71,7 +71,6 @@ def make_trainer(
             name=os.fspath(model).strip(),
             config=config,
             sample_rate=sample_rate,
-            height=height,
             max_label_length=max_label_length,
         )
         trainer = _model_and_stages(request, rate)

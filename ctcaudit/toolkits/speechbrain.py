@@ -21,7 +21,7 @@ def rounding_risks(samples: Samples) -> Iterator[Risk]:
     rule = samples.rule
     if samples.format != "speechbrain" or not rule.frames_per_second:
         return
-    spare = samples.frames - samples.labels.lengths - samples.labels.repeats
+    spare = samples.frames - samples.labels.required
     tight = np.flatnonzero((samples.frames > 0) & (spare >= 0) & (spare < _MOST_LOST))
     sizes = at_speed(samples.inputs.sizes(rule)[0][tight], samples.speed)
     fewest = np.full(len(spare), -1)

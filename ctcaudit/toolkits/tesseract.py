@@ -20,11 +20,11 @@ from ctcaudit.toolkits.text_filters import count_matches, empty_labels
 from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
 
 _LAYERS: vgsl.Layers = {
-    r"C[stlrmpn]\d+,\d+,\d+": vgsl.keeps_width,
+    r"C[stlrmpn]\d+,\d+,\d+": None,
     r"(?:Mp|S)\d+,(\d+)": lambda layer: f"pool:k={layer[1]}",
-    r"L(?:[frb](?:x|ys?)|2xy|2yx|S|E)\d+": vgsl.keeps_width,
-    r"R(?:[xy]|\d+)": vgsl.keeps_width,
-    r"O1c[\d#\\]+": vgsl.keeps_width,
+    r"L(?:[frb](?:x|ys?)|2xy|2yx|S|E)\d+": None,
+    r"R(?:[xy]|\d+)": None,
+    r"O1c[\d#\\]+": None,
 }
 _TESSTRAIN_SPEC = "[1,36,0,1 Ct3,3,16 Mp3,3 Lfys48 Lfx96 Lrx96 Lfx192 O1c###]"
 _OUTPUT_LAYER = re.compile(r"O1c[\d#\\]+\s*\]$")
@@ -39,7 +39,10 @@ _NO_FINAL = "\u11a7"
 
 @dataclass(frozen=True)
 class LineScaling:
-    """A stage that scales an image to a height as Leptonica does. 0 only shrinks tall lines."""
+    """A stage that scales an image to `height`, rounding as Tesseract's image library does.
+
+    With a height of 0, only lines over 48 pixels are scaled, down to that height.
+    """
 
     height: int
     kind = "resize"
@@ -68,7 +71,7 @@ class Tesseract(Trainer):
     recodes: bool
 
     def for_manifest(self, manifest: Manifest) -> Trainer:
-        """Require the transcripts beside the images to be named as tesstrain expects."""
+        """Record that tesstrain can load only transcripts in UTF-8 `.gt.txt` files."""
         return replace(self, load_failures=tuple(pair_failures(manifest)))
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
@@ -92,13 +95,16 @@ class Tesseract(Trainer):
             )
 
     def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """Yield the risks for Han and combining marks, whose code counts depend on unread files."""
+        """Yield the labels whose length is uncertain, as they have Han or combining characters.
+
+        Tesseract splits or joins those according to files that ctcaudit does not read.
+        """
         if self.recodes:
             extra = (_MOST_HAN_CODES - 1) * count_matches(samples, r"\p{Han}")
             yield Risk(
                 "once the recoder has split its Han characters into radicals",
                 "If you train with --pass_through_recoder, add --set pass_through_recoder=true.",
-                required=samples.labels.lengths + samples.labels.repeats + extra,
+                required=samples.labels.required + extra,
             )
         else:
             yield EstimatedFrames(

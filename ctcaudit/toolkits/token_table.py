@@ -58,7 +58,7 @@ class TokenTableTrainer(Trainer):
         return AssumedTokens(**vars(labeler)) if is_assumed else labeler
 
     def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """Yield the labels that may be shorter in subwords, if the recipe names no tokenizer."""
+        """Mark the labels that could fit as subwords, if characters were only assumed."""
         if isinstance(samples.labeler, AssumedTokens):
             fewest = count_matches(samples, r"\p{Han}|[^\s\p{Han}]{1,16}")  # 16: the longest piece
             yield EstimatedFrames(

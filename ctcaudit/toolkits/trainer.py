@@ -38,7 +38,6 @@ class ModelRequest:
     path: Path | None = None
     files: ModelFiles | None = None
     sample_rate: int | None = None
-    height: int | None = None
     max_label_length: int | None = None
 
     def is_preset(self, *names: str) -> bool:
@@ -164,7 +163,7 @@ class Trainer:
         return inputs
 
     def labeler(self, flags: LabelOptions, default: str) -> Labeler:
-        """Build the labeler that turns text into ids. Subclasses add defaults with `flags.over`.
+        """Build the labeler that turns text into ids. Subclasses add their defaults to `flags`.
 
         `default` is the tokenizer that suits the data: `chars`, `words` or `ids`.
         """
@@ -177,7 +176,7 @@ class Trainer:
         )
 
     def unloadable(self, samples: Samples) -> Iterator[Dropped]:
-        """Yield the rows in the toolkit's own format that ctcaudit can read but it cannot."""
+        """Yield the rows that the toolkit's loader would fail on, although ctcaudit reads them."""
         for each in self.load_failures:
             yield Dropped(each.setting, each.reason, each.select(samples.rows), each.hint, True)
 
@@ -186,7 +185,10 @@ class Trainer:
         return ()
 
     def risks(self, samples: Samples) -> Iterable[Risk | EstimatedFrames]:
-        """Yield the uncertainties that could change a verdict. A row is reported for the first."""
+        """Yield the ways in which training may differ from the computed frames and labels.
+
+        A row whose verdict one of them could change gets `may-not-fit`, for the first such.
+        """
         return ()
 
     def width_overrides(self, width: int) -> tuple[str, ...] | None:

@@ -8,8 +8,8 @@ from itertools import chain
 from ctcaudit.errors import InputError
 from ctcaudit.util.wording import quoted
 
-# The pattern of each layer, with the stages that a match stands for along the width.
-Layers = Mapping[str, Callable[[re.Match[str]], str]]
+# Maps each layer's pattern to a function that gives its stages, or to None if it keeps the width.
+Layers = Mapping[str, Callable[[re.Match[str]], str] | None]
 
 _INPUT = re.compile(r"\[?\s*(\d{1,9}),(\d{1,9}),(?P<width>\d{1,9}),(\d{1,9})")
 _OPENING = {"]": "[", ")": "("}
@@ -29,11 +29,6 @@ class Network:
 def is_vgsl(text: str) -> bool:
     """Return whether `text` starts like a VGSL network, with the four sizes of its input."""
     return _INPUT.match(text) is not None
-
-
-def keeps_width(_: re.Match[str]) -> str:
-    """Return no stages, for a layer that leaves the width unchanged."""
-    return ""
 
 
 def with_width(spec: str, width: int) -> str:
@@ -80,7 +75,7 @@ def _layer(text: str, layers: Layers, toolkit: str) -> tuple[str, str]:
     """Parse the layer at the start of `text`. Return its stages and the remaining text."""
     for pattern, stages in layers.items():
         if layer := re.match(rf"(?:{pattern})(?![\d,.a-z])", text):
-            return stages(layer), text[layer.end() :]
+            return stages(layer) if stages else "", text[layer.end() :]
     raise InputError(
         f"the network has {quoted(text.split()[0].rstrip('])') or text[0])}, which is no layer of "
         f"{toolkit} whose frames ctcaudit knows",

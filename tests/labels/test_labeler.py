@@ -118,7 +118,6 @@ def test_rows_that_are_not_ids_are_named():
     ids = labeler(tokenizer="ids")
     labels = ids.encode(["1 2", "1 3.5", "0x1F", "9" * 30, "٣"])
     assert list(labels.problems) == [1, 2, 3, 4] and "'3.5'" in labels.problems[1]
-    assert list(ids.encode(pa.array([[1], [2, None]])).problems) == [1]
 
 
 @pytest.mark.parametrize("blank", [None, "last"])

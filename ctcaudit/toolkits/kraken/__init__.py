@@ -10,19 +10,13 @@ import pyarrow as pa
 
 from ctcaudit.frame_rules import FrameRule
 from ctcaudit.frame_rules.stages import parse_stages
-from ctcaudit.labels import Labeler, LabelOptions
+from ctcaudit.labels import FunctionTokenizer, Labeler, LabelOptions
 from ctcaudit.labels.normalize import CleaningStep
 from ctcaudit.manifests import Manifest, ManifestOptions
 from ctcaudit.toolkits import vgsl
 from ctcaudit.toolkits.inputs import Inputs
 from ctcaudit.toolkits.kraken.lines import SHORTEST_BASELINE, Fault, StraightLines, straighten
-from ctcaudit.toolkits.kraken.text import (
-    Codec,
-    cleaning_steps,
-    displayed,
-    read_codec,
-    reordered_pairs,
-)
+from ctcaudit.toolkits.kraken.text import cleaning_steps, displayed, read_codec, reordered_pairs
 from ctcaudit.toolkits.load_failures import pair_failures
 from ctcaudit.toolkits.text_filters import empty_labels
 from ctcaudit.toolkits.trainer import Dropped, EstimatedFrames, ModelRequest, Risk, Samples, Trainer
@@ -66,11 +60,11 @@ _LAYERS: vgsl.Layers = {
     rf"Mp{_NAME}\d+,(\d+)(?:,\d+,(\d+))?": lambda layer: (
         f"pool:k={layer[1]}" + (f",s={layer[2]}" if layer[2] else "")
     ),
-    rf"[LG][frb](?:x|ys?)[co]?{_NAME}\d+": vgsl.keeps_width,
-    rf"S{_NAME}[13]\(\d+x\d+\)[13],[13]": vgsl.keeps_width,
-    rf"(?:Do|Gn|I){_NAME}[\d.,]*": vgsl.keeps_width,
-    rf"A{_NAME}[13],\d+": vgsl.keeps_width,
-    rf"O{_NAME}1ca?\d+": vgsl.keeps_width,
+    rf"[LG][frb](?:x|ys?)[co]?{_NAME}\d+": None,
+    rf"S{_NAME}[13]\(\d+x\d+\)[13],[13]": None,
+    rf"(?:Do|Gn|I){_NAME}[\d.,]*": None,
+    rf"A{_NAME}[13],\d+": None,
+    rf"O{_NAME}1ca?\d+": None,
 }
 
 
@@ -88,7 +82,7 @@ class Kraken(Trainer):
     dewarps: bool
     linetype: str | None
     steps: tuple[CleaningStep, ...]
-    codec: Codec | None
+    codec: FunctionTokenizer | None
     xml: str | None = None
 
     def manifest_options(self, options: ManifestOptions) -> ManifestOptions:
@@ -115,7 +109,7 @@ class Kraken(Trainer):
         if default == "ids":
             return super().labeler(flags, default)
         if self.codec and flags.vocab is None:
-            flags = flags.with_defaults(tokenizer=self.codec.tokenizer, vocab=self.codec.vocabulary)
+            flags = flags.with_defaults(tokenizer=self.codec, vocab=self.codec.vocabulary)
         unknown = None if flags.vocab is None else "drop"
         return super().labeler(flags.with_defaults(normalize=self.steps, unknown=unknown), default)
 
@@ -127,7 +121,11 @@ class Kraken(Trainer):
                 yield Dropped(setting, reason, lines.fault == fault, hint)
 
     def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """Yield the risks for line sizes that depend on pixel values, and for reordered text."""
+        """Yield the cases in which a line's frames or repeats are only an estimate.
+
+        kraken rescales box lines by their ink, resamples sloped lines, and reorders
+        right-to-left text. None of that is computed exactly here.
+        """
         if self.linetype == "bbox" and self.dewarps:
             yield EstimatedFrames(
                 "kraken rescales a box line by its ink, which no header shows",
@@ -141,13 +139,13 @@ class Kraken(Trainer):
             )
             hint = "A closer polygon makes the line less high, and so gives it more frames."
             fewest, most = (_resized_frames(samples, lines, way * lines.slack) for way in (1, -1))
-            fits = most >= samples.labels.lengths + samples.labels.repeats
+            fits = most >= samples.labels.required
             yield Risk("once kraken has resampled the line to straighten it", hint, fewest)
             yield EstimatedFrames(
                 "straightening leaves a few pixels open", hint, fits & (lines.slack > 0)
             )
         if displayed in samples.labeler.steps and (pairs := reordered_pairs(samples)).any():
-            needed = samples.labels.lengths + samples.labels.repeats
+            needed = samples.labels.required
             fewest = needed - np.minimum(pairs, samples.labels.repeats)
             hint = "In a line of two directions, reordering can join or part equal characters."
             yield Risk("in display order", hint, required=needed + pairs)
@@ -212,7 +210,7 @@ def load(request: ModelRequest) -> Trainer | None:
 
 
 def _sizing(network: vgsl.Network, padding: int) -> list[str]:
-    """Return the stages that scale and pad a line. Padding needs exactly one fixed side."""
+    """Return the stages that scale a line, and pad it if only its height or width is fixed."""
     if bool(network.height) == bool(network.width):
         return [f"fixed:w={network.width}"] * bool(network.width)
     scaling = f"resize:h={network.height}" if network.height else f"fixed:w={network.width}"

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -64,16 +63,11 @@ def cleaning_steps(config: Config) -> tuple[CleaningStep, ...]:
     return (*steps, *[displayed] * bool(reorders))
 
 
-@dataclass(frozen=True)
-class Codec:
-    """A mapping from text to labels, where one entry may span several characters or labels."""
+def read_codec(config: Config) -> FunctionTokenizer | None:
+    """Return the tokenizer, with its vocabulary, that the setting `codec` describes, if any.
 
-    tokenizer: FunctionTokenizer
-    vocabulary: Vocabulary
-
-
-def read_codec(config: Config) -> Codec | None:
-    """Read the setting `codec`: a mapping from text to lists of labels, or a JSON file of one."""
+    A codec maps one or more characters to one or more labels. The setting may name a JSON file.
+    """
     codes = read_json_object(path) if (path := config.file("codec")) else config.get("codec")
     if codes is None:
         return None
@@ -85,10 +79,8 @@ def read_codec(config: Config) -> Codec | None:
     longer = sorted((code for code in codes if len(code) > 1), key=len, reverse=True)
     pattern = re.compile("|".join([*map(re.escape, longer), "."]), re.DOTALL)
     ids = {name: label for label, name in names.items()}
-    return Codec(
-        FunctionTokenizer(partial(_split, pattern, pieces), "kraken's codec"),
-        Vocabulary("the codec", "ids as given", ids, max(names) + 1, 0, spaces=(" ",)),
-    )
+    vocabulary = Vocabulary("the codec", "ids as given", ids, max(names) + 1, 0, spaces=(" ",))
+    return FunctionTokenizer(partial(_split, pattern, pieces), "kraken's codec", vocabulary)
 
 
 def _is_code(entry: tuple[object, object]) -> bool:

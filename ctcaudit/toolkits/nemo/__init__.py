@@ -109,8 +109,12 @@ class Nemo(Trainer):
         return self.loader.dropped(samples)
 
     def risks(self, samples: Samples) -> Iterator[Risk | EstimatedFrames]:
-        """Yield the risks of speed copies, spelled-out numbers, and start and end symbols."""
-        labeler, needed = samples.labeler, samples.labels.lengths + samples.labels.repeats
+        """Yield the cases in which NeMo may use other frames or a longer label than computed.
+
+        Its filters may drop the fastest speed-perturbed copy of a clip, it may spell out numbers,
+        and it may add start and end symbols.
+        """
+        labeler, needed = samples.labeler, samples.labels.required
         if isinstance(self.loader, LhotseLoader) and self.loader.speed > 1:
             yield EstimatedFrames(
                 "NeMo's filters drop its copy at this speed, and a slower one may fit",

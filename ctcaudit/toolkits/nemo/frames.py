@@ -28,10 +28,8 @@ def model_stages(model: Config, dataset: Config) -> tuple[list[str], int]:
 
 def class_name(part: Config, known: Collection[str]) -> str:
     """Return the NeMo class that a section's `_target_` names, or raise if it is not `known`."""
-    target = part.get("_target_")
-    if not isinstance(target, str) or not target.startswith("nemo."):
-        raise part.refusal("_target_")
-    if (name := target.rpartition(".")[2]) not in known:
+    target = str(part.get("_target_"))
+    if not target.startswith("nemo.") or (name := target.rpartition(".")[2]) not in known:
         raise part.refusal("_target_")
     return name
 

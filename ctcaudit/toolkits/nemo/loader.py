@@ -45,7 +45,10 @@ class Loader:
         yield LoadFailure("duration", "have no duration", hint, partial(_no_duration, is_lhotse))
 
     def clips(self, rows: pa.Table, inputs: Inputs, model_rate: int) -> Clips:
-        """Return the clips as read: `duration` (0 for all) from `offset`, both rounded down."""
+        """Return the lengths that NeMo reads: `duration` seconds from `offset`, or all if 0.
+
+        Both are rounded down to whole samples.
+        """
         clips, files = inputs.clips, inputs.files
         assert clips is not None
         rate = np.where(clips.rate > 0, clips.rate, model_rate)
@@ -124,7 +127,7 @@ class LhotseLoader(Loader):
         return replace(clips, resampled=np.nan_to_num(samples, nan=-1).astype(np.int64))
 
     def dropped(self, samples: Samples) -> Iterator[Dropped]:
-        """Apply the filters. A row counts as dropped only if all of its copies are."""
+        """Yield the rows that each filter drops at every speed of the speed perturbation."""
         if "skip_mark" in samples.rows.column_names:
             marked = samples.rows["skip_mark"].is_valid().to_numpy()
             reason = "are marked to be skipped, or fail validation_status"
@@ -171,7 +174,7 @@ class LhotseLoader(Loader):
 
 
 def _no_duration(is_lhotse: bool, rows: pa.Table) -> np.ndarray:
-    """Return a mask of the rows that lack `duration`. Lhotse excuses tarred and skipped ones."""
+    """Return a mask of the rows that lack `duration`, except those that Lhotse needs none for."""
     missing = np.ones(rows.num_rows, bool)
     for name in {"duration", "skip_mark" if is_lhotse else ""}.intersection(rows.column_names):
         missing &= rows[name].is_null().to_numpy()
@@ -195,11 +198,8 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
     )
     if not dataset.switch("use_lhotse"):
         _require_off(dataset, "use_dali", "is_code_switched")
-        if dataset.get("hf_data_cfg"):
-            hint = "That loader cleans text in its own way, so pass its cleaning as --normalize. "
-            raise dataset.refusal(
-                "hf_data_cfg", hint + _DISABLE_HINT.format(f"{dataset.prefix}hf_data_cfg")
-            )
+        why = "That loader cleans text in its own way, so pass its cleaning as --normalize. "
+        _require_off(dataset, "hf_data_cfg", why=why)
         if dataset.number("max_utts", 0) > 0:
             _require_off(dataset, "max_utts")
         return replace(common, speed=_fastest(dataset))
@@ -215,14 +215,11 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
     if dataset.number("max_cer", math.inf) < math.inf:
         raise dataset.refusal("max_cer", _DISABLE_HINT.format(f"{dataset.prefix}max_cer"))
     if _has_key(dataset.get("input_cfg"), "text_field"):
-        hint = "Its sets have a text_field of their own. Check each with --column text=FIELD. "
-        raise dataset.refusal(
-            "input_cfg", hint + _DISABLE_HINT.format(f"{dataset.prefix}input_cfg")
-        )
+        why = "Its sets have a text_field of their own. Check each with --column text=FIELD. "
+        _require_off(dataset, "input_cfg", why=why)
     per_bucket = isinstance(dataset.get("max_tps"), list)
-    rates = dataset.number("min_tps", -1), math.inf
-    if not per_bucket:
-        rates = rates[0], dataset.number("max_tps", math.inf)
+    most = math.inf if per_bucket else dataset.number("max_tps", math.inf)
+    rates = dataset.number("min_tps", -1), most
     counts_tokens = dataset.switch("pretokenize", True) and subwords
     return LhotseLoader(
         prefix=common.prefix,
@@ -236,10 +233,10 @@ def read_loader(dataset: Config, subwords: bool) -> Loader:
     )
 
 
-def _require_off(dataset: Config, *settings: str) -> None:
+def _require_off(dataset: Config, *settings: str, why: str = "") -> None:
     for setting in settings:
         if dataset.get(setting):
-            raise dataset.refusal(setting, _DISABLE_HINT.format(dataset.prefix + setting))
+            raise dataset.refusal(setting, why + _DISABLE_HINT.format(dataset.prefix + setting))
 
 
 def _has_key(tree: object, key: str) -> bool:

@@ -65,7 +65,7 @@ class PaddleOcr(Trainer):
         return replace(options, format=options.format or "paddleocr", delimiter=self.delimiter)
 
     def for_manifest(self, manifest: Manifest) -> "PaddleOcr":
-        """Find what it cannot load of a list, and whether labels end in a carriage return."""
+        """Record the lines that PaddleOCR cannot load, and those that end in a carriage return."""
         if manifest.format not in _LISTS:
             return self
         failures, crlf_lines = list(text_failures(manifest)), 0

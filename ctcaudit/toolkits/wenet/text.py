@@ -17,7 +17,10 @@ _CHINESE = re.compile("([\u4e00-\u9fff])")
 
 @dataclass(frozen=True)
 class _Splitter:
-    """A tokenizer that keeps tags whole. Any file of tags, even if empty, upper-cases the text."""
+    """A tokenizer that keeps `tags` such as `[NOISE]` whole, and applies `split` to the rest.
+
+    As in WeNet, the text is put in upper case unless `tags` is None.
+    """
 
     split: Callable[[str], list[str]]
     tags: frozenset[str] | None = None
@@ -55,7 +58,10 @@ def bpe_tokenizer(model: SentencePiece, tags: frozenset[str] | None) -> Function
 
 
 def recipe_tokenizer(recipe: Config, tags: frozenset[str] | InputError | None) -> Any:
-    """Return the value of `TokenTableTrainer.tokenizer` for a recipe."""
+    """Return the tokenizer that a recipe names, in a form that --tokenizer takes, or None.
+
+    If it cannot be used, the error is returned and not raised, since --tokenizer may replace it.
+    """
     kind, text = recipe.get("tokenizer"), recipe.section("tokenizer_conf")
     if kind in ("bpe", "sentencepiece"):
         setting = "bpe_path" if kind == "bpe" else "model_path"
