@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from ctcaudit.inference.transcripts import token_offsets, written_range
 from ctcaudit.labels import Labeler, Labels
 from ctcaudit.labels.vocabulary import Vocabulary
 from ctcaudit.report.documents import SpanEntry
+from ctcaudit.report.writers.words import Place
 
 FEWEST_SAMPLES = 10  # for statistics over a dataset
 _USUAL_ENDING_SHARE = 0.8
@@ -62,15 +63,15 @@ class FrameScale(NamedTuple):
     in_pixels: bool
 
 
-def place_fields(start: int, end: int, scale: FrameScale | None) -> Any:
+def place_fields(start: int, end: int, scale: FrameScale | None) -> Place:
     """Return a report's fields for the frames [start, end), with seconds or pixels if known."""
-    frames = {"start_frame": start, "end_frame": end}
+    frames = Place(start_frame=start, end_frame=end)
     if scale is None:
         return frames
     first, last = min(start * scale.step, scale.size), min(end * scale.step, scale.size)
     if scale.in_pixels:
-        return frames | {"start_pixel": math.floor(first), "end_pixel": math.ceil(last)}
-    return frames | {"start_seconds": round(first, 3), "end_seconds": round(last, 3)}
+        return {**frames, "start_pixel": math.floor(first), "end_pixel": math.ceil(last)}
+    return {**frames, "start_seconds": round(first, 3), "end_seconds": round(last, 3)}
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ def _set_indices(items: Items | None, dataset: Any, drawn: Sequence[Any]) -> Ite
         items.ids = items.ids or [drawn[~n] if n is not None and n < 0 else None for n in places]
         return items
     dataset, indices = beneath_subsets(dataset, drawn)
-    if min(indices) >= 0 and not _sorts_its_batch(type(dataset)):
+    if min(indices) >= 0 and not _sorts_its_batch(dataset.__class__):
         items.indices = [n if n is None or n >= 0 else indices[~n] for n in places]
         if type(dataset).__module__ == "datasets.arrow_dataset":
             with suppress(Exception):
