@@ -8,6 +8,7 @@ import numpy as np
 
 from ctcaudit.checks.check import Check
 from ctcaudit.checks.excerpts import label_excerpt
+from ctcaudit.frame_rules import FrameRule
 from ctcaudit.report.findings import Finding, FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
@@ -81,6 +82,8 @@ def _file_fault(block: ManifestBlock, files: MediaFiles, code: str, row: int) ->
         hint = "Correct the segment, or check that the path names the whole recording."
     elif code == "missing-media":
         hint = _missing_file_hint(str(block.cell(files.kind, row) or ""), files.locator.base)
+        if block.rule and not block.judged[row] and not files.locator.found_file:
+            hint += f" With {_size_columns(block.rule)} column, it can be judged without the media."
     source = files.sources[files.index[row]]
     details = {"path": files.locator.shown(source)} if source and found.code == code else {}
     return Finding(code, message, hint, details=details, media=block.media(row))
@@ -99,16 +102,21 @@ def _missing_file_hint(path: str, base: str) -> str:
     return f"Relative paths start from {folder}. Restore the file, or name the folder with --root."
 
 
+def _size_columns(rule: FrameRule) -> str:
+    """Return the names of the columns that can give `rule` the size of an input."""
+    return {
+        "samples": "a duration or num_samples",
+        "features": "feature_frames",
+        "pixels": "a width and a height" if rule.needs_height else "a width",
+    }[rule.unit]
+
+
 def _length_unknown(block: ManifestBlock, row: int) -> Finding:
     files, rule = block.inputs.files, block.rule
     if rule is None:
         hint = "Fill it in, or work the frames out from the input with --model."
         return Finding("length-unknown", "states no frames", hint)
-    columns = {
-        "samples": "a duration or num_samples",
-        "features": "feature_frames",
-        "pixels": "a width and a height" if rule.needs_height else "a width",
-    }[rule.unit]
+    columns = _size_columns(rule)
     if files is None or not files.of(row).problem:
         return Finding("length-unknown", "states no length", f"Give the row {columns}.")
     problem = files.of(row).problem

@@ -93,7 +93,7 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
     )
     if outcome is None and vocabulary.unknown is not None:
         outcome = f"it becomes {quoted(labeler.token(vocabulary.unknown))}"
-    steps = {step: change(token) for step, change in _NORMALIZATIONS.items()}
+    steps = {step: _NORMALIZATIONS[step](token) for step in _unused_steps(labeler)}
     hints = (
         f"The vocabulary has {quoted(other)}. Convert the transcripts, or, if the trainer does, "
         f"mirror it with --normalize {step}."
@@ -102,16 +102,24 @@ def _unknown_token(labeler: Labeler, token: str, seen: Occurrences) -> Finding:
         and vocabulary.id_of(other) is not None
         and not _changes_known_letters(vocabulary, step)
     )
+    # With --unknown given, the code's own hint would advise what the user has already done.
+    is_mirrored = labeler.unknown in ("drop", "skip-sample")
+    fallback = "If the model should learn it, add it to the vocabulary." if is_mirrored else ""
     spelled = f"{quoted(token)} ({code_points(token)})" if len(token) <= 3 else quoted(token)
     return seen.finding(
         "unknown-token",
         f"{spelled} occurs {counted(seen.times, 'time')} and is not in the vocabulary"
         + (f", so {outcome}" if outcome else ""),
-        next(hints, ""),
+        next(hints, fallback),
         subject=token,
         token=token,
         **({"dropped": True} if labeler.unknown == "drop" else {}),
     )
+
+
+def _unused_steps(labeler: Labeler) -> list[str]:
+    """Return the steps of --normalize that a hint may advise: those that are not applied yet."""
+    return [step for step in _NORMALIZATIONS if step not in labeler.steps]
 
 
 @lru_cache(maxsize=len(_NORMALIZATIONS))
@@ -138,7 +146,7 @@ def _mostly_unknown(labeler: Labeler, tokens: int, found: Sequence[Finding]) -> 
     if 2 * times <= tokens:
         return None
     tried = {finding.subject: finding.details["count"] for finding in unknown[:_TRIED_TOKENS]}
-    helpful = (step for step in _NORMALIZATIONS if _makes_most_known(labeler, step, tried))
+    helpful = (step for step in _unused_steps(labeler) if _makes_most_known(labeler, step, tried))
     hint = ""
     if step := next(helpful, None):
         hint = (

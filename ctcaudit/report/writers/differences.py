@@ -20,9 +20,10 @@ class Difference(NamedTuple):
     decoded: Stretch
 
 
-def differences(label: str, decoded: str) -> list[Difference]:
+def differences(label: str, decoded: str, whole_words: bool = False) -> list[Difference]:
     """Return the runs of words that differ, or of characters if only the spacing does.
 
+    Texts of a single word are compared by characters too, unless `whole_words` is true.
     Case, accents and punctuation that the decoding lacks count only if nothing else differs.
 
     >>> differences("Good mourning, José!", "GOOD MORNING JOSE")
@@ -31,6 +32,10 @@ def differences(label: str, decoded: str) -> list[Difference]:
     [Difference(label=(4, 7), decoded=(4, 7))]
     >>> differences("the sat", "the cat sat")
     [Difference(label=(4, 4), decoded=(4, 7))]
+    >>> differences("40712", "40212")
+    [Difference(label=(2, 3), decoded=(2, 3))]
+    >>> differences("Mourning", "MORNING")
+    [Difference(label=(2, 3), decoded=(2, 2))]
     """
     one_case, plain = decoded in (decoded.upper(), decoded.lower()), decoded.isascii()
 
@@ -39,9 +44,11 @@ def differences(label: str, decoded: str) -> list[Difference]:
         kept = "".join(each for each in word if each.isalnum() or each in decoded)
         return kept.casefold() if one_case else kept
 
+    is_one_word = _WORD.fullmatch(label) and _WORD.fullmatch(decoded)
+    unit = _CHARACTER if is_one_word and not whole_words else _WORD
     return (
-        _between(label, decoded, _WORD, as_the_model_writes)
-        or _between(label, decoded, _WORD)
+        _between(label, decoded, unit, as_the_model_writes)
+        or _between(label, decoded, unit)
         or character_differences(label, decoded)
     )
 

@@ -31,7 +31,7 @@ def render(body: ModelsBody, paint: Palette) -> str:
         paint.bold("Stages, for any other model (defaults in brackets; times=N repeats one)"),
         *table([], stages, "<<", paint),
         "",
-        "--model also takes a Hugging Face folder or hub name, a NeMo, ESPnet or WeNet YAML file,",
+        "--model also takes a Hugging Face folder or hub name, a trainer's configuration,",
         "and package.module:function. `ctcaudit models NAME` shows one rule with its caveats.",
     ]
     return "\n".join(lines)

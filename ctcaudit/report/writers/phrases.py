@@ -17,6 +17,7 @@ _PREDICATES = {
     "too-few-frames",
     "input-too-short",
     "tight-fit",
+    "may-not-fit",
     "label-too-long",
     "duplicate-id",
     "duplicate-input",

@@ -144,6 +144,14 @@ def test_auto_skips_absent_media_only_if_lengths_are_stated(tmp_path):
     assert codes(check(path, *W2V)) == missing
 
 
+def test_absent_media_names_the_columns_that_would_do_instead(tmp_path):
+    advice = "With a duration or num_samples column, it can be judged without the media."
+    path = write_csv(tmp_path / "m.csv", "audio,text,frames", ("a.wav", "a", 49), ("b.wav", "a", 9))
+    assert [advice in each["hint"] for each in check(path, *W2V)["findings"]] == [True, True]
+    write_wav(tmp_path / "a.wav", 16_000)  # so the other file is lost, and training would fail
+    assert [advice in each["hint"] for each in check(path, *W2V)["findings"]] == [False]
+
+
 def test_a_row_without_a_path_or_a_length(tmp_path):
     write_wav(tmp_path / "a.wav", 16_000)
     rows = [("a.wav", "a", 49), ("", "a", 49), ("a.wav", "a", "")]

@@ -27,6 +27,15 @@ def test_each_unknown_token_is_one_finding_with_its_count(vocab, tmp_path):
     assert (second["token"], second["count"], second["line"]) == ("?", 1, 4)
 
 
+@pytest.mark.parametrize("policy", ["drop", "skip-sample"])
+def test_a_hint_does_not_advise_the_flags_that_were_given(vocab, tmp_path, policy):
+    path = write_csv(tmp_path / "m.csv", "text,frames", ("ab?", 9), ("ab", 9))
+    [finding] = check(path, "--vocab", vocab, "--normalize", "upper", "--unknown", policy)[
+        "findings"
+    ]
+    assert finding["hint"] == "If the model should learn it, add it to the vocabulary."
+
+
 def test_skipped_rows_are_outside_the_samples(vocab, tmp_path):
     rows = [("gone.wav", "A?", 1), ("", "AA", 2), ("", "?", "x"), ("", "B", 1)]
     path = write_csv(tmp_path / "m.csv", "speaker,text,frames", *rows)

@@ -93,7 +93,7 @@ def compared(
 
     If `places` of the label are given, only those are marked.
     """
-    words = differences(label, decoded)
+    words = differences(label, decoded, whole_words=True)
     words = [
         w for w in words if not places or any(touches(label, w.label, each) for each in places)
     ]

@@ -51,7 +51,7 @@ def test_a_review_by_keyboard_ends_in_a_manifest_that_passes(show, tmp_path, mon
 
     page = show(Path("review.html").read_bytes())
     assert sorted(visible_ids(page)) == sorted(wrong)
-    keys = {"1.png": "t n", "5.png": "t Enter", "9.png": "c End ArrowLeft c a Enter", "20.png": "d"}
+    keys = {"1.png": "t", "5.png": "t", "9.png": "c End ArrowLeft c a Enter", "20.png": "d"}
     for _ in wrong:
         press(page, keys[page.text_content(".current bdi")])
     downloaded(page, Path("decisions.csv"))
@@ -113,7 +113,7 @@ def test_the_decisions_of_a_rank_page_correct_the_manifest(show, tmp_path, monke
 
     page = show(written("html", report))
     for _ in range(5):
-        press(page, "d" if "2.png" in page.text_content(".current bdi") else "t n")
+        press(page, "d" if "2.png" in page.text_content(".current bdi") else "t")
     downloaded(page, Path("decisions.csv"))
     flags = "--stride", "4", "--decisions", "decisions.csv", "--write-clean", "fixed.csv"
     assert run_cli("check", "m.csv", *flags, "--json").json["findings"] == []

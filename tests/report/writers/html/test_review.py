@@ -132,14 +132,32 @@ def test_taking_the_models_reading_changes_nothing_else(show):
     page = show(written("html", suspects(("a", text, "X GOOD MORNING MY EDITH", None, spans))))
     press(page, "t")
     assert page.input_value("textarea") == "𝒳 Good morning, my my Édith!"
-    press(page, "c End ! Escape ArrowRight t")
+    press(page, "c End ! Escape t")
     assert page.input_value("textarea") == "𝒳 Good morning, my Édith!!"
-    press(page, "ArrowLeft t")  # gives the first one back
+    page.locator(".take").first.click()  # gives the first one back
     assert page.input_value("textarea") == "𝒳 Good mourning, my Édith!!"
     page.fill("textarea", "Something else")
     press(page, "Escape t")
     assert page.input_value("textarea") == "Something else"
     assert "was edited" in page.text_content("[role=status]")
+
+
+def test_the_key_t_goes_on_and_never_gives_a_reading_back(show, file):
+    spans = [
+        span("cat", "hat", start_char=4, end_char=7),
+        span("sat", "sang", start_char=8, end_char=11, start_frame=9),
+    ]
+    page = show(
+        written("html", suspects(("a", "the cat sat", "the hat sang", None, spans), ROWS[3]))
+    )
+    visited = []
+    for _ in range(4):
+        press(page, "t")
+        visited.append(current(page))
+    assert visited == ["a", "d", "d", "d"]
+    assert [each["correction"] for each in downloaded(page, file)] == ["the hat sang", "left along"]
+    press(page, "u")
+    assert decisions(page) == ["correct", ""]
 
 
 def test_a_swapped_transcript_is_one_comparison(show):

@@ -74,13 +74,28 @@ function makeReviewable(section) {
     bringIntoView();
   }
 
+  // Takes the model's reading for a span, or gives it back. Returns whether that was possible.
   function take(sample, number) {
-    if (!sample.canBeDecided || !sample.edits[number]) return;
+    if (!sample.canBeDecided || !sample.edits[number]) return false;
     const state = withReading(sample, sample.state, number);
     sample.span = number;
     if (state) change(sample, state);
     else drawProgress("That place was edited; press c to type there.");
     bringIntoView();
+    return Boolean(state);
+  }
+
+  // Unlike the button, the key never gives a reading back, so pressing it twice loses nothing.
+  function takeAndGoOn() {
+    const sample = current;
+    const isTaken = (n) => sample.state.decision === "correct" && sample.state.taken?.includes(n);
+    if (!sample.canBeDecided || !sample.edits.length) return;
+    if (sample.edits[sample.span] && !isTaken(sample.span) && !take(sample, sample.span)) return;
+    const next = sample.edits.findIndex((edit, n) => n > sample.span && edit && !isTaken(n));
+    if (next < 0) return goToUndecided();
+    sample.span = next;
+    draw(sample);
+    sample.spans[next].scrollIntoView({ block: "nearest" });
   }
 
   function addField(sample) {
@@ -211,7 +226,7 @@ function makeReviewable(section) {
     k: () => decideAndGoOn("keep"),
     d: () => decideAndGoOn("drop"),
     c: () => current.card.querySelector("[value=correct]") && decide(current, "correct"),
-    t: () => take(current, current.span),
+    t: takeAndGoOn,
     p: () => (current.card.querySelector(".play, .line")?.click(), bringIntoView()),
     s: () => stepSpan(0),
     ArrowLeft: () => stepSpan(-1),
