@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ctcaudit.checks.check import Check, Conclusion, Note, Occurrences
 from ctcaudit.checks.tokens import changes_label
 from ctcaudit.frame_rules import FrameRule
-from ctcaudit.report.findings import FlaggedRows, LeftOut
+from ctcaudit.report.findings import LeftOut
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.util.columns import bytes_of, one_array
@@ -94,7 +94,7 @@ class AssumptionNotes(Check[ManifestBlock]):
         self._other_rates: Counter[int] = Counter()
         self._rule: FrameRule | None = None
 
-    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+    def block(self, block: ManifestBlock) -> None:
         """Count the assumptions made in this block."""
         self._rule = block.rule
         for find in (*_NOTES, _media_not_read, _joined_rows, _too_long_for_label):
@@ -104,7 +104,6 @@ class AssumptionNotes(Check[ManifestBlock]):
             other = (clips.rate > 0) & (clips.rate != block.audio_rule.sample_rate) & block.judged
             rates, counts = np.unique(clips.rate[other], return_counts=True)
             self._other_rates.update(dict(zip(rates.tolist(), counts.tolist(), strict=True)))
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Yield a note or a finding for each assumption that was made."""

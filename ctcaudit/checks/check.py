@@ -43,9 +43,9 @@ Conclusion = FlaggedRows | Finding | DerivedFinding | Note | SummaryEntry
 class Check(Generic[BlockType]):
     """A check receives the blocks of one audit in order, on one thread, so it may keep state."""
 
-    def block(self, block: BlockType) -> Iterable[FlaggedRows]:
-        """Return the faulty samples of one block. Rows count from the start of the block."""
-        return ()
+    def block(self, block: BlockType) -> Iterable[FlaggedRows] | None:
+        """Inspect one block, and return its faulty samples, if any. Rows count from its start."""
+        return None
 
     def finish(self, samples: SampleStore) -> Iterable[Conclusion]:
         """Return the results that need the whole dataset. Rows are now indices of samples."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion, Occurrences
-from ctcaudit.report.findings import FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Places
 from ctcaudit.sources.manifest.block import ManifestBlock
@@ -31,7 +30,7 @@ class DroppedCheck(Check[ManifestBlock]):
         self._filters: dict[str, _Filter] = {}
         self._rows_read = 0
 
-    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+    def block(self, block: ManifestBlock) -> None:
         """Count the dropped rows, and remember where the first few are."""
         _, places = block.read
         for drop in block.drops:
@@ -40,7 +39,6 @@ class DroppedCheck(Check[ManifestBlock]):
             for row in np.flatnonzero(drop.rows)[: ROWS_NAMED - len(seen.first)].tolist():
                 seen.first.append(_row_name(places, row, self._rows_read))
         self._rows_read += len(block.dropped)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Yield one finding for each reason."""

@@ -36,7 +36,7 @@ class FitCheck(Check[Block]):
         failing = np.flatnonzero(block.judged & ~block.feasible & ~block.frames_estimated)
         short = failing[~block.too_short[failing]]
         lacking = block.min_frames[short] - block.frames[short]
-        misread = block.is_whole_batch and looks_like_int64_as_int32(block.frames)
+        misread = block.loss_arguments is not None and looks_like_int64_as_int32(block.frames)
         blame = "" if misread else " ".join(each.blame for each in self.causes if each.blame)
         describe = partial(_too_few_frames, block, misread, blame)
         yield FlaggedRows("too-few-frames", short, describe, lacking)
@@ -52,8 +52,7 @@ class FitCheck(Check[Block]):
 
 
 def _too_few_frames(block: Block, lengths_misread: bool, blame: str, row: int) -> Finding:
-    counts = _counts(block, row)
-    length, repeats, needed, frames = counts.values()
+    length, repeats, needed, frames = _counts(block, row).values()
     parts = f"{counted(length, 'label')} + {counted(repeats, 'repeat')}"
     if lengths_misread:
         advice = f"Look at the input lengths. {INT64_AS_INT32_HINT}"
@@ -63,41 +62,32 @@ def _too_few_frames(block: Block, lengths_misread: bool, blame: str, row: int) -
         advice = "Equal neighbours need a blank between them: pad it, subsample less, or drop it."
     else:
         advice = "Check its transcript, or drop it."
-    finding = Finding(
-        "too-few-frames",
-        f"needs {counted(needed, 'frame')} ({parts}), has {frames:,}{_at_speed(block)}",
-        blame or f"{_needed_input(block, row, needed)} {advice}",
-        details=counts,
-        excerpt=repeats_excerpt(block, row),
-        media=block.media(row),
-    )
-    return _with_rounding(finding, block, row)
+    message = f"needs {counted(needed, 'frame')} ({parts}), has {frames:,}{_at_speed(block)}"
+    hint = blame or f"{_needed_input(block, row, needed)} {advice}"
+    return _with_rounding(_finding("too-few-frames", message, hint, block, row), block, row)
 
 
 def _no_frames(block: Block, row: int) -> Finding:
-    finding = Finding(
-        "input-too-short",
-        f"has 0 frames{_at_speed(block)}",
-        f"{_needed_input(block, row, 1)} Drop it, or pad it." if _has_rule(block) else "",
-        details=_counts(block, row),
-        excerpt=label_excerpt(block, row),
-        media=block.media(row),
-    )
-    return _with_rounding(finding, block, row)
+    hint = f"{_needed_input(block, row, 1)} Drop it, or pad it." if _has_rule(block) else ""
+    finding = _finding("input-too-short", f"has 0 frames{_at_speed(block)}", hint, block, row)
+    return _with_rounding(replace(finding, excerpt=label_excerpt(block, row)), block, row)
 
 
 def _tight_fit(block: Block, margin: int, row: int) -> Finding:
     needed, frames = int(block.min_frames[row]), int(block.frames[row])
-    advice = "Keep it out of augmentation that shortens it."
-    return Finding(
-        "tight-fit",
+    message = (
         f"needs {counted(needed, 'frame')} and has {frames:,}{_at_speed(block)}: "
-        f"{frames - needed:,} to spare, under the margin of {margin:,}",
-        f"{_needed_input(block, row, needed + margin)} {advice}" if _has_rule(block) else "",
-        details=_counts(block, row),
-        excerpt=repeats_excerpt(block, row),
-        media=block.media(row),
+        f"{frames - needed:,} to spare, under the margin of {margin:,}"
     )
+    advice = "Keep it out of augmentation that shortens it."
+    hint = f"{_needed_input(block, row, needed + margin)} {advice}" if _has_rule(block) else ""
+    return _finding("tight-fit", message, hint, block, row)
+
+
+def _finding(code: str, message: str, hint: str, block: Block, row: int) -> Finding:
+    """Return a finding with the sample's counts, and its label with the repeats marked."""
+    counts, excerpt = _counts(block, row), repeats_excerpt(block, row)
+    return Finding(code, message, hint, details=counts, excerpt=excerpt)
 
 
 def _has_rule(block: Block) -> bool:
@@ -165,14 +155,8 @@ def _may_not_fit(block: ManifestBlock, reasons: np.ndarray, row: int) -> Finding
         changes = [f"need up to {most:,}"] if most != needed else []
         changes += [f"have {fewest:,}"] if fewest != frames else []
         rest = f"{frames:,}{_at_speed(block)}, but may {' and '.join(changes)} {risk.when}"
-    return Finding(
-        "may-not-fit",
-        f"needs {counted(needed, 'frame')} and has {rest}",
-        risk.hint,
-        details=_counts(block, row),
-        excerpt=repeats_excerpt(block, row),
-        media=block.media(row),
-    )
+    message = f"needs {counted(needed, 'frame')} and has {rest}"
+    return _finding("may-not-fit", message, risk.hint, block, row)
 
 
 def _at_speed(block: Block) -> str:

@@ -26,7 +26,7 @@ class FrameCountCheck(Check[ManifestBlock]):
         self._too_many, self._disagreeing = Occurrences(), Occurrences()
         self._compared = 0
 
-    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+    def block(self, block: ManifestBlock) -> None:
         """Compare the frames column with the rule or, without a rule, with the durations."""
         rule, stated, files = block.rule, block.inputs.frames, block.inputs.files
         if rule is not None and rule not in self._rules:
@@ -42,7 +42,6 @@ class FrameCountCheck(Check[ManifestBlock]):
             if files is not None:
                 suspect &= ~files.having("truncated-media")
             self._too_many.add_where(block.places, suspect)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Yield frames-suspect, and a note if a rule overrides the frames column."""
@@ -90,4 +89,4 @@ def _raised(block: ManifestBlock, row: int) -> Finding:
         cause = f"{given.rule.name} raised"
     except FunctionError as error:
         cause = error.message
-    return Finding("step-failed", f"has no frames, as {cause}", media=block.media(row))
+    return Finding("step-failed", f"has no frames, as {cause}")

@@ -17,7 +17,7 @@ from ctcaudit.inference.agreement import (
     shifted_run,
 )
 from ctcaudit.inference.label_quality import FEWEST_SAMPLES, as_text, separator_of
-from ctcaudit.report.findings import Finding, FlaggedRows, LeftOut
+from ctcaudit.report.findings import Finding, LeftOut
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.util.wording import counted, quoted
@@ -53,7 +53,7 @@ class LabelMismatchCheck(Check[Block]):
         self._samples = self._short = self.compared = 0
         self.differing: list[int] = []  # the indices of the samples whose label differs
 
-    def block(self, block: Block) -> list[FlaggedRows]:
+    def block(self, block: Block) -> None:
         """Compare each label with its reading, and keep some samples for the tests of causes."""
         separator = (block.scores and block.scores.separator) or separator_of(block.labeler)
         for row, reading in enumerate(block.readings or ()):
@@ -72,7 +72,6 @@ class LabelMismatchCheck(Check[Block]):
             if not self._is_full:
                 self._keep(pair, block, row)
         self._samples += len(block)
-        return []
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ctcaudit.checks.check import Check, Conclusion, Note
 from ctcaudit.inference.control_losses import MOST_SAMPLES, ControlLosses
-from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.findings import Finding
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
 from ctcaudit.util.wording import counted
@@ -39,15 +39,14 @@ class LabelOrderCheck(Check[Block]):
         )
         self.calls = 0
 
-    def block(self, block: Block) -> list[FlaggedRows]:
+    def block(self, block: Block) -> None:
         """Test the block's samples, and earlier ones of the same output layer if they are few."""
         if block.scores is None or not block.scores.control_losses:
-            return []
+            return
         recent = self._recent[block.labeler.classes]
         recent.extend(block.scores.control_losses)
         newest = list(recent)[-max(len(block.scores.control_losses), _FEWEST_SAMPLES) :]
         self._finding = self._finding or self._reversed(newest)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Yield the finding, or else the note about a plateau."""

@@ -63,7 +63,7 @@ class LabelQualityCheck(Check[Block]):
         self._samples = 0
         self._reversed = False
 
-    def block(self, block: Block) -> list[FlaggedRows]:
+    def block(self, block: Block) -> None:
         """Store each sample's measures, and what its finding would show."""
         self._mismatch.block(block)
         scores, labeler = block.scores, block.labeler
@@ -99,7 +99,6 @@ class LabelQualityCheck(Check[Block]):
         self._kept.append(pa.Table.from_pylist(kept, _KEPT))
         self._samples += len(block)
         self._reversed |= scores.reversed
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Flag the outliers, and yield the thresholds."""

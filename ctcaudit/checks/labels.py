@@ -43,7 +43,7 @@ class LabelCheck(Check[Block]):
 def _empty(block: Block, row: int) -> Finding:
     text = block.text(row)
     message = f"no label is left of {quoted(text)}" if text else "the label is empty"
-    return Finding("empty-label", message, media=block.media(row))
+    return Finding("empty-label", message)
 
 
 def _blank(block: Block, ids_misread: bool, last_unused: bool, row: int) -> Finding:
@@ -62,14 +62,13 @@ def _blank(block: Block, ids_misread: bool, last_unused: bool, row: int) -> Find
         hint,
         details={"position": position, "blank": blank},
         excerpt=label_excerpt(block, row, _marks(label == blank), "the blank"),
-        media=block.media(row),
     )
 
 
 def _batch_patterns(block: Block) -> tuple[bool, bool]:
     """Return whether the ids look like int64 read as int32, and if the last class is unused."""
     ids, classes = block.labels.ids, block.labeler.classes
-    if not block.is_whole_batch or classes is None:
+    if block.loss_arguments is None or classes is None:
         return False, False
     is_misread = len(ids) > 3 and looks_like_int64_as_int32(ids)
     return is_misread, block.labeler.blank == 0 and classes - 1 not in ids
@@ -99,7 +98,6 @@ def _out_of_range(block: Block, row: int) -> Finding:
         hint,
         details={"position": position},
         excerpt=label_excerpt(block, row, _marks(outside), "out of range"),
-        media=block.media(row),
     )
 
 
@@ -110,7 +108,6 @@ def _too_long(block: Block, limit: int, row: int) -> Finding:
         f"has {counted(length, 'label')}, over the limit of {limit:,}",
         details={"label_length": length},
         excerpt=label_excerpt(block, row, [(limit, length)], "too many"),
-        media=block.media(row),
     )
 
 

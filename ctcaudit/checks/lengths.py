@@ -42,11 +42,11 @@ class InputLengthCheck(Check[Block]):
         self._heads: defaultdict[int, _Head] = defaultdict(_Head)  # by their number of classes
         self.blame = ""
 
-    def block(self, block: Block) -> list[FlaggedRows]:
+    def block(self, block: Block) -> None:
         """Record the block's lengths. No row is flagged, since the finding concerns all samples."""
         self.blame = ""
         if block.loss_arguments is None or not len(block) or not block.judged.all():
-            return []
+            return
         head, capacity = (
             self._heads[block.loss_arguments.classes],
             int(np.max(block.loss_arguments.capacity)),
@@ -56,7 +56,7 @@ class InputLengthCheck(Check[Block]):
         if message is None and longest > (capacity + 1) // 2:
             head.cleared, head.finding = True, None
         if head.cleared or not longest:
-            return []
+            return
         if len(head.longest) < _MOST_SIZES:
             head.longest[capacity] = longest
         if message := message or _too_short(block, capacity) or _in_ratio(head.longest):
@@ -71,7 +71,6 @@ class InputLengthCheck(Check[Block]):
                 f"The scores have {counted(capacity, 'frame')}, so look at the input lengths "
                 "first: they seem not to be the model's output lengths."
             )
-        return []
 
     def finish(self, samples: SampleStore) -> list[Finding]:
         """Return at most one finding for each output layer."""

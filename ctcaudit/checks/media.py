@@ -41,14 +41,11 @@ class MediaCheck(Check[ManifestBlock]):
                 unexplained[:] = False
             if files.kind == "audio" and clips is not None:
                 yield _bad_signal(block, files)
-                yield _measured_mismatches(
-                    block, files, np.where(files.faulty, np.nan, clips.whole)
-                )
             if block.is_uniform is not None:
                 uniform = np.flatnonzero(block.is_uniform)
                 yield FlaggedRows("bad-signal", uniform, partial(_one_colour, block, files))
-        if clips is not None and block.audio_rule:
-            yield _stated_mismatches(block, clips, block.audio_rule.sample_rate)
+        if clips is not None:
+            yield _duration_mismatches(block, clips)
         yield FlaggedRows(
             "length-unknown", np.flatnonzero(unexplained), partial(_length_unknown, block)
         )
@@ -86,7 +83,7 @@ def _file_fault(block: ManifestBlock, files: MediaFiles, code: str, row: int) ->
             hint += f" With {_size_columns(block.rule)} column, it can be judged without the media."
     source = files.sources[files.index[row]]
     details = {"path": files.locator.shown(source)} if source and found.code == code else {}
-    return Finding(code, message, hint, details=details, media=block.media(row))
+    return Finding(code, message, hint, details=details)
 
 
 def _missing_file_hint(path: str, base: str) -> str:
@@ -125,56 +122,40 @@ def _length_unknown(block: ManifestBlock, row: int) -> Finding:
     return Finding("length-unknown", message, f"{remedy}, or give the row {columns}.")
 
 
-def _measured_mismatches(
-    block: ManifestBlock, files: MediaFiles, stated: np.ndarray
-) -> FlaggedRows:
-    samples = files.column("samples")
-    actual = np.where(samples >= 0, samples / files.column("rate"), np.nan)
-    gap = np.abs(stated - actual)
-    rows = np.flatnonzero(_is_mismatch(gap, actual))
+def _duration_mismatches(block: ManifestBlock, clips: Clips) -> FlaggedRows:
+    """Flag stated durations that disagree with the audio or, if that is unread, with `samples`."""
+    files, rule = block.inputs.files, block.audio_rule
+    stated, seconds, is_read = clips.stated, np.full(len(block), np.nan), np.zeros(len(block), bool)
+    rate = np.where(clips.rate > 0, clips.rate, rule.sample_rate if rule else 1)
+    if rule is not None:
+        is_whole = (clips.samples >= 0) & np.isnan(clips.start) & ~block.unreadable
+        seconds = np.where(is_whole, clips.samples / rate, np.nan)
+    if files is not None and files.kind == "audio":
+        is_read = files.column("samples") >= 0
+        stated = np.where(is_read, np.where(files.faulty, np.nan, clips.whole), stated)
+        seconds = np.where(is_read, files.column("samples") / files.column("rate"), seconds)
+    gap = np.abs(stated - seconds)
+    rows = np.flatnonzero((gap > MISMATCH_SECONDS) & (gap > MISMATCH_SHARE * seconds))
 
     def describe(row: int) -> Finding:
+        actual, hint = f"the audio lasts {seconds[row]:.3f} s", ""
+        if not is_read[row]:
+            actual = (
+                f"its {clips.samples[row]:,} samples last {seconds[row]:.3f} s at {rate[row]} Hz"
+            )
+            hint = (
+                "The verdict goes by the samples. If the audio has another rate, state it in a "
+                "sample_rate column."
+            )
         return Finding(
             "duration-mismatch",
-            f"the manifest says {stated[row]:.3f} s, but the audio lasts {actual[row]:.3f} s",
-            details={"stated_seconds": float(stated[row]), "seconds": float(actual[row])},
-            excerpt=label_excerpt(block, row),
-            media=block.media(row),
+            f"the manifest says {stated[row]:.3f} s, but {actual}",
+            hint,
+            details={"stated_seconds": float(stated[row]), "seconds": float(seconds[row])},
+            excerpt=label_excerpt(block, row) if is_read[row] else None,
         )
 
     return FlaggedRows("duration-mismatch", rows, describe, gap[rows])
-
-
-def _stated_mismatches(block: ManifestBlock, clips: Clips, model_rate: int) -> FlaggedRows:
-    """Flag rows whose stated duration disagrees with their stated number of audio samples."""
-    rate = np.where(clips.rate > 0, clips.rate, model_rate)
-    implied = clips.samples / rate
-    gap = np.abs(clips.stated - implied)
-    wrong = (
-        (clips.samples >= 0)
-        & np.isnan(clips.start)
-        & _is_mismatch(gap, implied)
-        & ~block.unreadable
-    )
-    if block.inputs.files is not None:
-        wrong &= block.inputs.files.column("samples") < 0
-    rows = np.flatnonzero(wrong)
-
-    def describe(row: int) -> Finding:
-        return Finding(
-            "duration-mismatch",
-            f"the manifest says {clips.stated[row]:.3f} s, but its {clips.samples[row]:,} samples "
-            f"last {implied[row]:.3f} s at {rate[row]} Hz",
-            "The verdict goes by the samples. If the audio has another rate, state it in a "
-            "sample_rate column.",
-            details={"stated_seconds": float(clips.stated[row]), "seconds": float(implied[row])},
-        )
-
-    return FlaggedRows("duration-mismatch", rows, describe, gap[rows])
-
-
-def _is_mismatch(gap: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    return (gap > MISMATCH_SECONDS) & (gap > MISMATCH_SHARE * seconds)
 
 
 def _bad_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
@@ -191,7 +172,7 @@ def _bad_signal(block: ManifestBlock, files: MediaFiles) -> FlaggedRows:
     return FlaggedRows(
         "bad-signal",
         np.array(list(problems), np.int64),
-        lambda row: Finding("bad-signal", problems[row], media=block.media(row)),
+        lambda row: Finding("bad-signal", problems[row]),
     )
 
 
@@ -202,7 +183,6 @@ def _one_colour(block: ManifestBlock, files: MediaFiles, row: int) -> Finding:
         f"{what} has only one colour, so it shows no text",
         "Drop the sample, or correct its image or its box.",
         excerpt=label_excerpt(block, row),
-        media=block.media(row),
     )
 
 
@@ -212,7 +192,7 @@ class ChannelCheck(Check[ManifestBlock]):
     def __init__(self) -> None:
         self._channels = bytearray()  # of each sample; 0 where unknown
 
-    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+    def block(self, block: ManifestBlock) -> None:
         """Record each clip's channels. A row that selects one channel of its file has one."""
         channels = np.zeros(len(block), np.uint8)
         if (files := block.inputs.files) and files.kind == "audio":
@@ -220,7 +200,6 @@ class ChannelCheck(Check[ManifestBlock]):
             if "channel" in block.rows.column_names:
                 channels[np.asarray(block.rows["channel"].is_valid()) & (channels > 0)] = 1
         self._channels += channels.data
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[FlaggedRows]:
         """Flag the clips that differ, if they are a small minority."""

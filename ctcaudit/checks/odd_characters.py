@@ -12,7 +12,7 @@ from ctcaudit.checks.check import Check
 from ctcaudit.checks.token_table import TokenCounter, TokenTable
 from ctcaudit.labels.characters import code_points
 from ctcaudit.labels.pieces import Pieces
-from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.findings import Finding
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.util.wording import counted, quoted
@@ -64,7 +64,7 @@ class OddCharacterCheck(Check[ManifestBlock]):
         self._characters, self._tokens = TokenCounter(), table.tokens
         self._speech_rows = self._rows_with_digits = 0
 
-    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+    def block(self, block: ManifestBlock) -> None:
         """Count the characters of this block, and its speech transcripts that have a digit."""
         labels, places = block.all_read
         if labels.characters is not None:
@@ -72,7 +72,6 @@ class OddCharacterCheck(Check[ManifestBlock]):
             if block.is_speech:
                 self._speech_rows += len(labels.lengths)
                 self._rows_with_digits += _count_rows_with_digits(labels.characters)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Finding]:
         """Yield the findings, each located at its character's first occurrence."""

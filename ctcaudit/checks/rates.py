@@ -39,13 +39,12 @@ class RateCheck(Check[ManifestBlock]):
         self._blocks: list[tuple[int, str]] = []  # the first index and the unit of each kept table
         self._samples = 0
 
-    def block(self, block: ManifestBlock) -> list[FlaggedRows]:
+    def block(self, block: ManifestBlock) -> None:
         """Store each sample's rate, label and media, since outliers are known only at the end."""
         if rated := _label_rates(block):
             self._blocks.append((self._samples, rated[0]))
             self._kept.append(pa.table({"rate": rated[1], **_shown_columns(block)}))
         self._samples += len(block)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Flag the outliers, comparing only rates that have the same unit."""

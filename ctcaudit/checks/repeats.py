@@ -13,39 +13,30 @@ from ctcaudit.sources.manifest.hashes import hash_keys
 from ctcaudit.util.columns import numbers_of
 
 
-class RepeatFinder:
-    """Collect the hashes of keys block by block. Null and empty keys never count as repeats."""
+def find_repeats(
+    hashes: np.ndarray, blocks: Iterable[tuple[int, pa.Array]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the repeats, ascending, and of the first sample with each one's key.
 
-    def __init__(self) -> None:
-        self._hashes = bytearray()  # grows in place, where joining arrays would need a copy
-
-    def add(self, keys: pa.Array) -> None:
-        """Record one block of keys: strings, or uint64 hashes of which 0 means none."""
-        self._hashes += hash_keys(keys).data
-
-    def find(self, blocks: Iterable[tuple[int, pa.Array]]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the indices of the repeats, ascending, and of the first sample with each key.
-
-        `blocks` yields the same keys again, each block after the index of its first sample. It is
-        read only if two hashes are equal.
-        """
-        hashes, self._hashes = np.frombuffer(self._hashes, np.uint64), bytearray()
-        hashes.sort()
-        hashes = hashes[np.searchsorted(hashes, np.uint64(1)) :]
-        shared = hashes[1:][hashes[1:] == hashes[:-1]]
-        del hashes
-        if not len(shared):
-            return np.zeros(0, np.int64), np.zeros(0, np.int64)
-        positions, candidates = [], []
-        for start, keys in blocks:
-            hashes = hash_keys(keys)
-            order = hashes.argsort()  # searching for sorted values is several times faster
-            nearest = shared.take(shared.searchsorted(hashes[order]), mode="clip")
-            rows = np.sort(order[nearest == hashes[order]])
-            positions.append(start + rows)
-            candidates.append(keys.take(rows))
-        indices = np.concatenate(positions)
-        codes = numbers_of(pa.concat_arrays(candidates).dictionary_encode().indices, np.int32)
-        # Codes are handed out in order, so a key is new where the largest code so far goes up.
-        is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
-        return indices[~is_first], indices[is_first][codes[~is_first]]
+    `hashes` are the `hash_keys` of all keys, and are sorted in place. `blocks` yields the index of
+    each block's first sample with its keys, and is read only if two hashes are equal. Null and
+    empty keys never count as repeats.
+    """
+    hashes.sort()
+    hashes = hashes[np.searchsorted(hashes, np.uint64(1)) :]
+    shared = hashes[1:][hashes[1:] == hashes[:-1]]
+    if not len(shared):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    positions, candidates = [], []
+    for start, keys in blocks:
+        hashes = hash_keys(keys)
+        order = hashes.argsort()  # searching for sorted values is several times faster
+        nearest = shared.take(shared.searchsorted(hashes[order]), mode="clip")
+        rows = np.sort(order[nearest == hashes[order]])
+        positions.append(start + rows)
+        candidates.append(keys.take(rows))
+    indices = np.concatenate(positions)
+    codes = numbers_of(pa.concat_arrays(candidates).dictionary_encode().indices, np.int32)
+    # Codes are handed out in order, so a key is new where the largest code so far goes up.
+    is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+    return indices[~is_first], indices[is_first][codes[~is_first]]

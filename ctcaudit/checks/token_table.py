@@ -8,7 +8,6 @@ import numpy as np
 from ctcaudit.checks.check import Check, Occurrences, SummaryEntry
 from ctcaudit.ctc.counting import rows_of
 from ctcaudit.labels.pieces import Pieces
-from ctcaudit.report.findings import FlaggedRows
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
 
@@ -47,14 +46,13 @@ class TokenTable(Check[Block]):
     def __init__(self) -> None:
         self.tokens = TokenCounter()
 
-    def block(self, block: Block) -> list[FlaggedRows]:
+    def block(self, block: Block) -> None:
         """Count the tokens of this block."""
         labels, places = block.all_read
         self.tokens.add(labels.pieces, places)
         if block.labeler.unknown == "drop" and not labels.pieces.are_ids:
             for token, count in labels.unknown.items():
                 self.tokens[token].add(places, *count)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[SummaryEntry]:
         """Yield the table, with the rarest token first."""

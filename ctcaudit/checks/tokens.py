@@ -16,7 +16,7 @@ from ctcaudit.labels.characters import code_points, mixed_spellings
 from ctcaudit.labels.pieces import TokenCount
 from ctcaudit.labels.subwords import SubwordTokenizer
 from ctcaudit.labels.vocabulary import Vocabulary
-from ctcaudit.report.findings import Finding, FlaggedRows
+from ctcaudit.report.findings import Finding
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block
 from ctcaudit.util.wording import counted, quoted
@@ -43,7 +43,7 @@ class TokenCheck(Check[Block]):
         self._zeros = Occurrences()
         self._labeler: Labeler | None = None
 
-    def block(self, block: Block) -> list[FlaggedRows]:
+    def block(self, block: Block) -> None:
         """Add this block's token counts to the totals."""
         labels, places = block.all_read
         for token, count in labels.unknown.items():
@@ -57,7 +57,6 @@ class TokenCheck(Check[Block]):
             self._spellings[spelling].add(places, *count)
         if labels.zeros:
             self._zeros.add(places, *labels.zeros)
-        return []
 
     def finish(self, samples: SampleStore) -> Iterator[Conclusion]:
         """Yield a finding for each faulty token, and mostly-unknown if most are unknown."""

@@ -22,7 +22,7 @@ from ctcaudit.commands.caller import Caller, Document
 from ctcaudit.errors import CtcAuditError, InputError
 from ctcaudit.options.declaring import Options
 from ctcaudit.options.groups import GateOptions
-from ctcaudit.report.report import Report, capped
+from ctcaudit.report.report import Report
 from ctcaudit.report.writers import formats, json_text, text
 from ctcaudit.report.writers.own_reports import require_replaceable
 from ctcaudit.util.changes import watching_inputs
@@ -65,10 +65,9 @@ def _call(invocation: Invocation, options: Options, **for_reports: Any) -> Any:
 def _run_audit(invocation: Invocation, options: GateOptions, typed: Mapping[str, Any]) -> int:
     """Run a command that gives a report, and write that in each requested format."""
     on_stdout, files = _destinations(invocation.output_options, invocation.config.values)
-    limits = {
-        name: formats.default_limit(name) if options.max_findings is None else options.max_findings
-        for name in [on_stdout, *(name for _, name in files)]
-    }
+    names = {on_stdout, *(name for _, name in files)}
+    if options.max_findings is None and names.issubset(formats.SAMPLE_FORMATS):
+        options = replace(options, max_findings=1)  # the least; 0 would describe all
     view = formats.View(
         options.all,
         options.fail_on == "warning",
@@ -82,7 +81,7 @@ def _run_audit(invocation: Invocation, options: GateOptions, typed: Mapping[str,
             for path, name in files:
                 require_replaceable(path)  # it may have appeared since the start
                 with open(finished.enter_context(atomic_path(path)), "wb") as file:
-                    formats.write(name, capped(report, limits[name]), view, file)
+                    formats.write(name, report, view, file)
 
     def write_interim(report: Report) -> None:
         with suppress(CtcAuditError, OSError):  # if the cause lasts, the final write reports it
@@ -90,10 +89,10 @@ def _run_audit(invocation: Invocation, options: GateOptions, typed: Mapping[str,
 
     report: Report = _call(
         invocation,
-        replace(options, max_findings=max(limits.values())),
+        options,
         reports=[path for path, _ in files],
         write_interim=write_interim,
-        writes_page="html" in limits,
+        writes_page="html" in names,
     )
     if config := invocation.config.path:
         report = replace(report, settings=report.settings | {"config": str(config)})
@@ -102,12 +101,12 @@ def _run_audit(invocation: Invocation, options: GateOptions, typed: Mapping[str,
     on_stderr = options.shows == "data" or program_code is not None
     brief = replace(view, every_sample=False) if files else view  # the files hold the list
     if on_stderr:  # first, so that a file that cannot be written does not lose a long run's report
-        _print(capped(report, limits[on_stdout]), on_stdout, brief, sys.stderr)
+        _print(report, on_stdout, brief, sys.stderr)
     write_files(report)
-    if "github" in limits and (summary_file := os.environ.get("GITHUB_STEP_SUMMARY")):
-        _append_job_summary(capped(report, limits["github"]), summary_file)
+    if "github" in names and (summary_file := os.environ.get("GITHUB_STEP_SUMMARY")):
+        _append_job_summary(report, summary_file)
     if not on_stderr:
-        _print(capped(report, limits[on_stdout]), on_stdout, brief, sys.stdout)
+        _print(report, on_stdout, brief, sys.stdout)
     return program_code or (0 if report.passed else 1)
 
 

@@ -11,12 +11,13 @@ from ctcaudit.commands.caller import Caller
 from ctcaudit.commands.clean_copy import CleanCopy
 from ctcaudit.options.commands import CheckOptions, ScoreOptions
 from ctcaudit.options.groups import GateOptions
-from ctcaudit.pipeline import Pipeline
+from ctcaudit.pipeline import run_checks
 from ctcaudit.report.gates import Gates
 from ctcaudit.report.report import Report
 from ctcaudit.sources.block import Source
 from ctcaudit.sources.manifest.dataset import Dataset
 from ctcaudit.sources.manifest.decisions import Decisions
+from ctcaudit.util.progress import ignore
 
 
 def audit(
@@ -30,12 +31,9 @@ def audit(
     """Run `checks` over all of `source`, and return the report with the verdict of the gates."""
     caller.protect(source.files, options)
     gates = Gates(options)
-    pipeline = Pipeline(checks, replace(gates.selection, keep_transcripts=caller.writes_page))
-    for block in source.blocks(caller.progress):
-        pipeline.add(block)
-        if clean_copy:
-            clean_copy.add(block)
-    report = pipeline.report(command, source.settings, source.notes, source.summary)
+    selection = replace(gates.selection, keep_transcripts=caller.writes_page)
+    on_block = clean_copy.add if clean_copy else ignore
+    report = run_checks(command, source, checks, selection, caller.progress, on_block)
     if clean_copy:
         report = clean_copy.write(report)
     return gates.judge(replace(report, first_input=str(next(iter(source.files), "stdin"))))

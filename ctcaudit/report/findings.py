@@ -106,7 +106,7 @@ class FlaggedRows:
     """The samples of one block that have one code. Findings are built only for those listed.
 
     rows:     ascending positions in the block.
-    describe: builds the finding for a position. The tally fills in id, index, file and line.
+    describe: builds the finding for a position. The tally adds its place and its media.
     rank:     one value per entry of `rows`; a capped list keeps the highest.
     """
 

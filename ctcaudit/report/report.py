@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ctcaudit.report.documents import Summary
-from ctcaudit.report.findings import Finding, worst_first
+from ctcaudit.report.findings import Finding
 from ctcaudit.report.samples import SampleStore
 from ctcaudit.report.writers.json_text import envelope, strict
 
@@ -82,18 +82,3 @@ class Report:
 def listed_columns(table: pa.Table) -> pa.Table:
     """Return the columns of the sample table that the JSON `samples` list holds."""
     return table.drop_columns(["file", "line", "codes"])
-
-
-def capped(report: Report, per_code: int) -> Report:
-    """Return the report with only the worst `per_code` findings of each code; 0 keeps all."""
-    if not per_code:
-        return report
-    seen: Counter[str] = Counter()
-    kept = set()
-    for finding in sorted(report.findings, key=worst_first):
-        seen[finding.code] += 1
-        if seen[finding.code] <= per_code:
-            kept.add(id(finding))
-    omitted = report.summary["omitted"] + len(report.findings) - len(kept)
-    findings = [finding for finding in report.findings if id(finding) in kept]
-    return replace(report, findings=findings, summary=report.summary | {"omitted": omitted})

@@ -1,13 +1,15 @@
 """The sample table: each sample's location, its counts, and the codes of its findings."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctcaudit.report.codes import CODES
+from ctcaudit.report.findings import Media
 from ctcaudit.report.spool import Spool
 from ctcaudit.util.wording import URL
 
@@ -37,6 +39,7 @@ class SampleBlock:
     keys:  for a baseline, a string for each sample that does not change when rows move.
     transcripts: each sample's text as the dataset has it, for the review page.
     accepted: true for the samples that a review has kept, whose warnings are silenced.
+    media: returns a row's audio or image, for its findings. A `SampleStore` does not keep this.
     """
 
     table: pa.Table
@@ -44,6 +47,7 @@ class SampleBlock:
     keys: pa.Array | pa.ChunkedArray | None = None
     transcripts: pa.Array | pa.ChunkedArray | None = None
     accepted: pa.Array | pa.ChunkedArray | None = None
+    media: Callable[[int], Media | None] = lambda row: None
 
     def __post_init__(self) -> None:
         if self.file is not None:  # a file's name need not be UTF-8, but Arrow's strings must
@@ -92,35 +96,14 @@ class SampleBlock:
         return table
 
 
-@dataclass
-class _Marks:
-    """The codes of one block's samples, stored as one bit per sample and code."""
-
-    size: int
-    bits: dict[str, np.ndarray] = field(default_factory=dict)
-    silenced: dict[str, np.ndarray] = field(default_factory=dict)  # rows that do not count
-
-    def having(self, codes: Collection[str]) -> np.ndarray:
-        mask = np.zeros(self.size, bool)
-        for code in self.bits.keys() & codes:
-            mask |= np.unpackbits(self.bits[code], count=self.size).view(bool)
-        return mask
-
-    def as_lists(self) -> pa.Array:
-        present = [code for code in CODES if code in self.bits]
-        marked = np.array([self.having([code]) for code in present], bool).reshape(-1, self.size)
-        offsets = np.concatenate([[0], marked.sum(axis=0).cumsum()]).astype(np.int32)
-        names = pa.array(present, pa.string()).take(np.nonzero(marked.T)[1])
-        return pa.ListArray.from_arrays(offsets, names)
-
-
 class SampleStore:
     """All sample blocks of an audit, in order. Indices count from the first block's start."""
 
     def __init__(self) -> None:
         self._tables, self._texts = Spool(), Spool()
         self._files: list[str | None] = []
-        self._marks: list[_Marks] = []
+        self._codes: list[dict[str, np.ndarray]] = []  # for each block, a bit per code and sample
+        self._silenced: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self._starts = [0]
 
     def __len__(self) -> int:
@@ -132,7 +115,7 @@ class SampleStore:
         texts = {"keys": block.keys, "transcripts": block.transcripts, "accepted": block.accepted}
         self._texts.append(pa.table({k: v for k, v in texts.items() if v is not None}))
         self._files.append(block.file)
-        self._marks.append(_Marks(len(block)))
+        self._codes.append({})
         self._starts.append(len(self) + len(block))
         return len(self._files) - 1
 
@@ -185,28 +168,39 @@ class SampleStore:
 
     def mark(self, number: int, rows: np.ndarray, code: str) -> np.ndarray:
         """Add a code to rows of a block, and return a mask of those that did not have it yet."""
-        mask = self._marks[number].having([code])
+        mask = self._mask(number, code)
         new = ~mask[rows]
         mask[rows] = True
-        self._marks[number].bits[code] = np.packbits(mask)
+        self._codes[number][code] = np.packbits(mask)
         return new
 
-    def silence(self, number: int, rows: np.ndarray, code: str) -> None:
-        """Record that these rows' findings do not count, though the samples keep the code."""
-        silenced = self._marks[number].silenced
-        silenced[code] = np.append(silenced.get(code, rows[:0]), rows)
+    def silence(self, indices: np.ndarray, code: str) -> None:
+        """Record that these samples' findings do not count, though the samples keep the code."""
+        self._silenced[code].append(indices)
 
     def having(self, code: str, *, counted_only: bool = False) -> np.ndarray:
         """Return a mask of the samples with `code`, optionally without the silenced ones."""
-        masks = [each.having([code]) for each in self._marks]
-        for mask, each in zip(masks, self._marks, strict=True):
-            if counted_only and code in each.silenced:
-                mask[each.silenced[code]] = False
-        return np.concatenate([np.zeros(0, bool), *masks])
+        masks = [self._mask(number, code) for number in range(len(self._codes))]
+        mask = np.concatenate([np.zeros(0, bool), *masks])
+        for indices in self._silenced[code] if counted_only else ():
+            mask[indices] = False
+        return mask
 
     def tables(self) -> Iterator[pa.Table]:
         """Yield the public sample table a block at a time, or one empty table if there is none."""
-        if not self._marks:
+        if not self._codes:
             yield COLUMNS.append(pa.field("codes", pa.list_(pa.string()))).empty_table()
-        for marks, (first_index, block) in zip(self._marks, self.blocks(), strict=True):
-            yield block.shown(first_index).append_column("codes", marks.as_lists())
+        for number, (first_index, block) in enumerate(self.blocks()):
+            present = [code for code in CODES if code in self._codes[number]]
+            marked = np.array([self._mask(number, c) for c in present], bool).reshape(
+                -1, len(block)
+            )
+            offsets = np.concatenate([[0], marked.sum(axis=0).cumsum()]).astype(np.int32)
+            names = pa.array(present, pa.string()).take(np.nonzero(marked.T)[1])
+            codes = pa.ListArray.from_arrays(offsets, names)
+            yield block.shown(first_index).append_column("codes", codes)
+
+    def _mask(self, number: int, code: str) -> np.ndarray:
+        """Return a mask of the samples of one block that have `code`."""
+        size, bits = self._starts[number + 1] - self._starts[number], self._codes[number].get(code)
+        return np.zeros(size, bool) if bits is None else np.unpackbits(bits, count=size).view(bool)

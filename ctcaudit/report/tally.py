@@ -158,7 +158,7 @@ class Tally:
         if block.accepted is not None and CODES[group.code].severity == "warning":
             silenced = silenced | np.asarray(block.accepted)[group.rows]
         if silenced.any():
-            self.samples.silence(number, group.rows[silenced], group.code)
+            self.samples.silence(first_index + group.rows[silenced], group.code)
             group = group.only(~silenced)
         if len(group.rows):
             self._counts[group.code] += len(group.rows)
@@ -218,13 +218,11 @@ def _described(group: FlaggedRows, block: SampleBlock, first_index: int) -> list
     located = block.locate(group.rows, first_index)
     if block.transcripts is not None:
         located = located.append_column("transcript", block.transcripts.take(group.rows))
-    places = located.to_pylist()
-    return [
-        Finding(**vars(group.describe(row)) | place | {"rank": rank})  # `replace` is slower
-        for row, rank, place in zip(
-            group.rows.tolist(), _ranks(group).tolist(), places, strict=True
-        )
-    ]
+    findings, rows, ranks = [], group.rows.tolist(), _ranks(group).tolist()
+    for row, rank, place in zip(rows, ranks, located.to_pylist(), strict=True):
+        fields = vars(group.describe(row)) | place | {"rank": rank}  # `replace` is slower
+        findings.append(Finding(**fields | {"media": fields["media"] or block.media(row)}))
+    return findings
 
 
 def _redacted(finding: Finding) -> Finding:

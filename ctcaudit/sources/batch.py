@@ -46,7 +46,6 @@ def batch_block(
         faults=group_by_code(faults),
         scores=scores,
         loss_arguments=validated,
-        is_whole_batch=True,
         **others,
     )
 

@@ -98,10 +98,9 @@ class Block:
     frames: np.ndarray
     faults: Sequence[FlaggedRows] = ()
     scores: Scores | None = None
-    loss_arguments: ValidatedBatch | None = None  # if the block is one call of a loss
+    loss_arguments: ValidatedBatch | None = None  # if the block is a whole call of a loss
     readings: Sequence[Reading | None] | None = None  # a model's greedy decodings
     texts: Sequence[str] | None = None  # the transcripts, in a block that has no manifest
-    is_whole_batch: bool = False  # False for a slice, in which a pattern proves nothing
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -165,7 +164,7 @@ class Block:
                 columns |= fit_columns(scores.fits, self.labels, self.labeler, scores.separator)
         keys = self.keys() if with_keys else None
         texts = None if self.texts is None else pa.array(self.texts, pa.string())
-        return SampleBlock(pa.table(columns), self.places.file, keys, texts)
+        return SampleBlock(pa.table(columns), self.places.file, keys, texts, media=self.media)
 
 
 BlockType = TypeVar("BlockType", bound=Block, covariant=True)

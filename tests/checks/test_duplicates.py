@@ -42,11 +42,9 @@ def test_duplicates_are_exact(limit, monkeypatch):
     monkeypatch.setattr(repeats, "hash_keys", lambda *args: np.minimum(hash_keys(*args), limit))
     ids = [*random_ids(random.Random(1), 3000), None, None]
     blocks = [(start, pa.array(ids[start : start + 700])) for start in range(0, len(ids), 700)]
-    finder = repeats.RepeatFinder()
-    for _, keys in blocks:
-        finder.add(keys)
+    hashes = repeats.hash_keys(pa.array(ids))
     expected = [(n, ids.index(text)) for n, text in enumerate(ids) if text and ids.index(text) < n]
-    assert list(zip(*finder.find(blocks), strict=True)) == expected
+    assert list(zip(*repeats.find_repeats(hashes, blocks), strict=True)) == expected
 
 
 def test_the_finding_names_the_first_row(tmp_path):

@@ -9,7 +9,6 @@ from ctcaudit.errors import CtcAuditError
 from ctcaudit.report import spool
 from ctcaudit.report.codes import CODES
 from ctcaudit.report.findings import Finding, FlaggedRows, Media
-from ctcaudit.report.report import capped
 from ctcaudit.report.tally import Selection, Tally
 from tests.report.builders import add_rows, report_of
 
@@ -63,7 +62,7 @@ def test_a_cap_keeps_the_worst_and_exact_counts_whatever_the_blocks(seed):
     failing = sorted((n for n in short if short[n] > 0), key=lambda n: (-short[n], n))
     empty = [n for n, (_, text, _) in enumerate(rows) if not text]
     reports = [report_of(rows, size, max_findings=4) for size in (1, 7, 60)]
-    for report in [*reports, capped(report_of(rows, max_findings=0), 4)]:
+    for report in reports:
         assert [each.index for each in report.findings] == sorted(failing[:4] + empty[:4])
         assert (report.summary["errors"], report.summary["warnings"]) == (len(failing), len(empty))
         assert report.summary["omitted"] == len(failing[4:]) + len(empty[4:])

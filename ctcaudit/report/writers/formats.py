@@ -4,10 +4,10 @@ A new format is a function `write(report, view, stream)` in a module of this pac
 name and row here.
 """
 
-import importlib
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, Literal
 
 from ctcaudit.errors import InputError
 
@@ -33,45 +33,30 @@ class View:
     flags: tuple[str, ...] = ()
 
 
-class _Writer(NamedTuple):
-    module: str
-    function: str
-    extensions: tuple[str, ...]
-    findings_per_code: int
-
-
+# Each format's function in this package, and then its extensions.
 _WRITERS = {
-    "text": _Writer("text", "write", (".txt",), 1000),  # which it groups, and cuts to TEXT_LIMIT
-    "json": _Writer("json_report", "write", (".json",), 1000),
-    "sarif": _Writer("sarif", "write", (".sarif", ".sarif.json"), 1000),
-    "junit": _Writer("junit", "write", (".xml",), 1000),
-    "github": _Writer("github", "write", (), 1000),
-    "html": _Writer("html.page", "write", (".html", ".htm"), 1000),
-    # These list samples, not findings.
-    "jsonl": _Writer("sample_rows", "write_jsonl", (".jsonl",), 1),
-    "csv": _Writer("sample_rows", "write_csv", (".csv",), 1),
-    "parquet": _Writer("sample_rows", "write_parquet", (".parquet",), 1),
+    "text": ("text:write", ".txt"),
+    "json": ("json_report:write", ".json"),
+    "sarif": ("sarif:write", ".sarif", ".sarif.json"),
+    "junit": ("junit:write", ".xml"),
+    "github": ("github:write",),
+    "html": ("html.page:write", ".html", ".htm"),
+    "jsonl": ("sample_rows:write_jsonl", ".jsonl"),
+    "csv": ("sample_rows:write_csv", ".csv"),
+    "parquet": ("sample_rows:write_parquet", ".parquet"),
 }
-
-
+SAMPLE_FORMATS = ("jsonl", "csv", "parquet")  # these list samples, not findings
 HELP = f"One of {', '.join(_WRITERS)}. The default is text."
 
 
 def write(name: str, report: "Report", view: View, stream: BinaryIO) -> None:
     """Write `report` in the format `name`."""
-    writer = _WRITERS[name]
-    module = importlib.import_module(f"ctcaudit.report.writers.{writer.module}")
-    getattr(module, writer.function)(report, view, stream)
-
-
-def default_limit(name: str) -> int:
-    """Return how many findings of each code a format lists without --max-findings."""
-    return _WRITERS[name].findings_per_code
+    pkgutil.resolve_name(f"{__package__}.{_WRITERS[name][0]}")(report, view, stream)
 
 
 def by_extension(path: Path) -> str:
     """Return the format that a file's extension stands for, or raise InputError."""
-    known = {ending: name for name, writer in _WRITERS.items() for ending in writer.extensions}
+    known = {ending: name for name, (_, *endings) in _WRITERS.items() for ending in endings}
     if matching := [ending for ending in known if path.name.lower().endswith(ending)]:
         return known[max(matching, key=len)]
     raise InputError(

@@ -12,6 +12,8 @@ from ctcaudit.media.locate import Locator
 from ctcaudit.media.stored import is_remote
 from ctcaudit.util.columns import bytes_of
 
+_TWO_SLASHES = int.from_bytes(b"//")
+
 
 def absolute_paths(paths: pa.Array, base: str) -> pa.Array:
     """Return the paths in a normal form from `base`, so that two spellings of one become equal."""
@@ -51,9 +53,9 @@ def maybe_present(paths: pa.Array, locators: Sequence[Locator]) -> list[str]:
 
 def _common_folder(paths: pa.Array) -> str:
     """Return the folder that all paths start with, with its final slash."""
-    first, last = (each or "" for each in pc.min_max(paths).as_py().values())
+    first = next((path.as_py() for path in paths if path.is_valid), "")
     folder = first[: first.rfind("/") + 1]
-    while not last.startswith(folder):
+    while folder and not pc.all(pc.starts_with(paths, folder)).as_py():
         folder = folder[: folder.rfind("/", 0, -1) + 1]
     return folder
 
@@ -70,7 +72,9 @@ def _are_plain(paths: pa.Array) -> bool:
     starts = data.take(offsets[:-1], mode="clip")
     if os.sep != "/" or np.any((starts == ord("/")) | (starts == ord("~"))):
         return False
-    return not np.any((data[1:] == ord("/")) & (data[:-1] | 1 == ord("/")))  # "." is "/" less 1
+    # Each pair of bytes as one number, at even and then at odd offsets. "." is "/" less 1.
+    halves = (data[start : start + (len(data) - start) // 2 * 2].view("<u2") for start in (0, 1))
+    return not any((pairs | 1 == _TWO_SLASHES).any() for pairs in halves)
 
 
 def _absolute(base: str, path: str) -> str:

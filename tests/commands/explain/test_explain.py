@@ -137,7 +137,7 @@ def test_the_wrong_token_costs_most(tmp_path):
         "cost": pytest.approx(np.log(10)),
         "decoded": ["b"],
     }
-    assert "decoded | [aba]" in run_cli("explain", *arguments, cwd=tmp_path).stdout
+    assert "decoded | a[b]a" in run_cli("explain", *arguments, cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(
