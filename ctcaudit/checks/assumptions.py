@@ -87,7 +87,7 @@ _NOTES: dict[Callable[[ManifestBlock], Mask], str] = {
 
 
 class AssumptionNotes(Check[ManifestBlock]):
-    """Count the samples to which each assumption applies."""
+    """Count the samples whose verdict rests on an assumption, such as an unstated sample rate."""
 
     def __init__(self) -> None:
         self._seen: defaultdict[object, Occurrences] = defaultdict(Occurrences)

@@ -70,7 +70,7 @@ class Occurrences:
         self.times += times
 
     def add_where(self, places: Places, found: np.ndarray) -> None:
-        """Count the samples of a block for which `found` is true."""
+        """Count one occurrence for each row of `places` where the mask `found` is true."""
         if times := int(np.count_nonzero(found)):
             self.add(places, times, int(found.argmax()))
 

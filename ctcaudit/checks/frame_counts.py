@@ -75,7 +75,7 @@ class FunctionCheck(Check[ManifestBlock]):
     """Flag the samples for whose size the --model function raises."""
 
     def block(self, block: ManifestBlock) -> Iterator[FlaggedRows]:
-        """Flag them. The function is called again for each listed one, to get its exception."""
+        """Flag the samples. Describing one calls the function again, to get its exception."""
         yield FlaggedRows(
             "step-failed", np.flatnonzero(block.function_failed), partial(_raised, block)
         )

@@ -22,7 +22,7 @@ from ctcaudit.report.samples import SampleStore
 from ctcaudit.sources.block import Block, Places
 from ctcaudit.util.wording import counted, quoted
 
-KEPT_SAMPLES = 4000  # for the tests of causes
+KEPT_SAMPLES = 4000  # from which the cause of a mismatch is diagnosed
 KEPT_TOKENS = 200  # of each
 _AGREEING_SHARE = 0.1  # of the labels, which shows that the model can read the dataset
 # A model that misreads this share of the tokens may well take one short word for another.
@@ -54,7 +54,7 @@ class LabelMismatchCheck(Check[Block]):
         self.differing: list[int] = []  # the indices of the samples whose label differs
 
     def block(self, block: Block) -> None:
-        """Compare each label with its reading, and keep some samples for the tests of causes."""
+        """Compare each label with the model's decoding, and keep a sample for `diagnosis`."""
         separator = (block.scores and block.scores.separator) or separator_of(block.labeler)
         for row, reading in enumerate(block.readings or ()):
             text, label = block.text(row), block.labels.row_ids(row).tolist()
@@ -85,7 +85,7 @@ class LabelMismatchCheck(Check[Block]):
 
     @cached_property
     def fails_short_labels(self) -> bool:
-        """Whether the model is too weak for its reading to count against a short label."""
+        """Whether the model misreads so many tokens that it cannot judge a short label."""
         agreeing, differing = self.compared - len(self.differing), len(self.differing)
         return (
             min(agreeing, differing) >= max(_AGREEING_SHARE * self.compared, _FEWEST_UNREAD)
@@ -142,7 +142,7 @@ class LabelMismatchCheck(Check[Block]):
 
     @property
     def _reads_none(self) -> bool:
-        """Whether every label differs, from readings that are next to empty or unconfident."""
+        """Whether the model gets every label wrong, and decodes little or with low confidence."""
         if not 0 < len(self.differing) == self.compared:
             return False
         confidence = np.mean([pair.reading.confidence for pair, _, _ in self._kept])
@@ -166,13 +166,17 @@ class LabelMismatchCheck(Check[Block]):
         )
 
     def _counted(self, mismatch: Finding) -> Finding:
-        """Add the number of differing labels, which is known only after the last block."""
+        """Return `mismatch` with the number of differing labels, which is known only at the end."""
         count, labels = len(self.differing), counted(self.compared, "label")
         message = f"the model contradicts {count:,} of {labels}{mismatch.message}"
         return replace(mismatch, message=message, details={"count": count, **mismatch.details})
 
     def _keep(self, pair: Pair, block: Block, row: int) -> None:
-        """Keep the first run of samples in which most labels differ, with its beginning."""
+        """Store a sample for `diagnosis`, shortened to `KEPT_TOKENS`.
+
+        When the store is full and most of its labels agree with the model, its older half is
+        discarded. So it ends up holding the place where the labels begin to differ.
+        """
         label, ids = pair.label[:KEPT_TOKENS], pair.reading.ids[:KEPT_TOKENS].copy()
         pair = pair._replace(label=label, reading=pair.reading._replace(ids=ids))
         if pair.differs and block.labeler.vocabulary:

@@ -153,7 +153,10 @@ class LabelQualityCheck(Check[Block]):
             )
 
     def _weight(self, span: SpanEntry) -> float:
-        """Return the factor on a span's evidence, which is 1 under a threshold that was given."""
+        """Return the weight of a span's evidence, which is lower if only marks differ.
+
+        It is always 1 if the user gave a threshold.
+        """
         is_mark = not self._span and differ_in_marks(span["label"], span["decoded"])
         return _MARK_WEIGHT if is_mark else 1
 
@@ -173,7 +176,7 @@ class LabelQualityCheck(Check[Block]):
     def _estimate_span(
         self, measures: np.ndarray, usual: np.ndarray
     ) -> Generator[Conclusion, None, float]:
-        """Return the span threshold, and yield what the report must say of it."""
+        """Return the estimated span threshold. Yield a caveat if the model or data undermine it."""
         of_images = self._in_pixels == {True}
         span, rate = self._span_threshold(measures, usual, of_images)
         if span == math.inf and usual.any():
@@ -206,10 +209,10 @@ class LabelQualityCheck(Check[Block]):
 
 
 def _probably_right(measures: np.ndarray, differs: np.ndarray) -> np.ndarray:
-    """Return a mask of the samples that show how well the model fits right labels.
+    """Return a mask of the samples whose labels are taken as right, to estimate thresholds.
 
-    A label that matches no better than chance is left out, unless the model is less confident there
-    than it mostly is. A weak model fails on many right labels, and then hesitates.
+    A label that matches no better than chance is left out, unless the model's confidence on it is
+    in the lowest quarter: a weak model also fails on right labels, but with low confidence.
     """
     has_fit = ~np.isnan(measures["misfit"])
     agreeing = measures["confidence"][has_fit & ~differs]

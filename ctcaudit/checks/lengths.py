@@ -30,7 +30,7 @@ class _Head:
 
 
 class InputLengthCheck(Check[Block]):
-    """Gives `lengths-suspect` when the input lengths seem not to be the model's output lengths.
+    """Report `lengths-suspect` if the input lengths seem not to be the model's output lengths.
 
     One batch whose lengths reach past the middle of the scores withdraws the finding for its
     layer: the others were short by chance, and padded to a fixed size. After a suspect block,
@@ -115,7 +115,7 @@ def _in_ratio(longest: dict[int, int]) -> str | None:
 
 
 class PaddingCheck(Check[Block]):
-    """Gives `padding-suspect` when the label lengths include padding, or cut a label off.
+    """Report `padding-suspect` if the label lengths include padding, or cut a label off.
 
     After a block with counted padding, `blame` is the hint for its labels that do not fit.
     """

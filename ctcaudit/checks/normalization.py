@@ -18,7 +18,7 @@ _LEAST_ROWS_FOR_BLANK = 20
 
 @dataclass
 class NormalizationCheck(Check[Block]):
-    """Checks the row statistics of a batch's scores. Findings about all of it are put in `file`.
+    """Check that each frame's scores form a distribution. Whole-batch findings name `file`.
 
     Any class may have the top score in an untrained model, so `checks_blank` is off in training.
     """

@@ -58,7 +58,10 @@ def flags_of(command: str) -> list[Declared]:
 def words_without_outputs(
     command: str, typed: Mapping[str, Any]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the typed arguments, and the typed flags that affect what an audit finds."""
+    """Return the typed arguments and flags as words, for suggesting the command again.
+
+    Flags that only say what to write or list are left out.
+    """
     arguments, flags = [], ["--config", str(typed["config"])] if "config" in typed else []
     for each in declared(COMMANDS[command]):
         is_output = each.option.path in ("written", "written folder") and each.name != "cache"

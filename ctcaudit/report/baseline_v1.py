@@ -62,7 +62,7 @@ class OldKeys:
         self._bad_rows: dict[int, str] = {}  # by sample index
 
     def add_block(self, first_index: int, block: SampleBlock, flags: Sequence[FlaggedRows]) -> None:
-        """Remember the key of each unreadable row, which all findings about that row had."""
+        """Record the old key of each unreadable row: its id and its `bad-row` message."""
         names = block.table["id"] if "id" in block.table.column_names else None
         for group in (each for each in flags if each.code == "bad-row"):
             for row in group.rows.tolist():
@@ -72,7 +72,7 @@ class OldKeys:
     def of(
         self, code: str, keys: Sequence[bytes], indices: np.ndarray | None
     ) -> Iterator[tuple[int, bytes]]:
-        """Yield each old key of the findings that now have `keys`, after the finding's position."""
+        """Yield (position in `keys`, old key) for each key that 0.1.0 computed differently."""
         if indices is None:
             kind, _, name = keys[0].decode().partition(" ")
             for sentence in _SENTENCES.get((code, kind), []):

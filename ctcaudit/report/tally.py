@@ -167,7 +167,10 @@ class Tally:
             self._list(group.code, _described(self._worst(group, first_index), block, first_index))
 
     def _in_baseline(self, code: str, keys: list[bytes], indices: np.ndarray | None) -> np.ndarray:
-        """Return a mask of the findings that the baseline silences, or record all as known."""
+        """Return a mask of the findings that the baseline silences.
+
+        While a baseline is being recorded, all findings are added to it, and so silenced.
+        """
         if code == NOT_CHECKED:
             return np.zeros(len(keys), bool)
         if self._selection.record_baseline:
@@ -179,7 +182,7 @@ class Tally:
         return known
 
     def _worst(self, group: FlaggedRows, first_index: int) -> FlaggedRows:
-        """Return the rows that rank high enough to enter the capped list."""
+        """Return those rows of `group` that rank high enough to enter the capped list."""
         limit, listed = self._selection.max_findings, self._listed[group.code]
         if limit and len(listed) == limit:
             rank, last = _ranks(group), listed[-1]

@@ -117,12 +117,12 @@ class Block:
 
     @cached_property
     def too_short(self) -> np.ndarray:
-        """Return a mask of the inputs too short for the model to run on. Here there are none."""
+        """Return a mask of the inputs too short for the model. Only a manifest can have any."""
         return np.zeros(len(self), bool)
 
     @cached_property
     def frames_estimated(self) -> np.ndarray:
-        """Return a mask of the samples whose frames are estimated, so too few is no error."""
+        """Return a mask of the samples whose frame count is an estimate, which gives no error."""
         return np.zeros(len(self), bool)
 
     @cached_property

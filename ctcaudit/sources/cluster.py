@@ -105,7 +105,7 @@ _load_function = lru_cache(maxsize=1)(pickle.loads)  # keeps what it has loaded,
 
 
 def _tasks_ahead(client: Any) -> int:
-    """Return how many tasks to keep pending. It changes, since queued workers join late."""
+    """Return how many tasks to keep pending, for the workers that have joined so far."""
     return int(min(2 * sum(client.nthreads().values()) + 2, MAX_TASKS_AHEAD))
 
 

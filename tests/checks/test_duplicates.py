@@ -1,4 +1,6 @@
+import os
 import random
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -6,6 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from ctcaudit.checks import repeats
+from ctcaudit.sources.manifest.paths import absolute_paths
 from tests.commands.check.datasets import check, codes, write_csv, write_jsonl
 from tests.media.clips import encode, signal, write_wav
 
@@ -127,3 +130,10 @@ def test_embedded_media_goes_by_its_content_and_not_by_its_name(media, found, tm
     parquet.write_table(table, tmp_path / "m.parquet")
     flags = "--model", "wav2vec2", "--media", media
     assert duplicate_inputs("m.parquet", *flags, cwd=tmp_path) == (found, None)
+
+
+@pytest.mark.parametrize("spelling", ["ab//c.wav", "ab/./c.wav", "ab/d/../c.wav", "./ab/c.wav"])
+@pytest.mark.parametrize("other", ["x.wav", "xy.wav", "ab/x.wav", None])
+def test_two_spellings_of_a_path_become_equal_at_any_offset(spelling, other):
+    paths = absolute_paths(pa.array([other, spelling, "ab/c.wav"]), os.path.abspath("data"))
+    assert paths[1:].to_pylist() == [Path("data/ab/c.wav").absolute().as_posix()] * 2

@@ -123,10 +123,11 @@ def passes(
     candidates: Sequence[Candidate],
     tokenizers: Sequence[str | None],
 ) -> Iterator[tuple[Dataset, list[Trial]]]:
-    """Yield an opened dataset and its trials for each way in which the candidates read the data.
+    """Yield (dataset, trials) for each pass that is needed over the data.
 
-    `dataset` was opened for the first candidate. A pipe can be read only once, so presets that
-    would need a second pass over one are left out.
+    Candidates whose trainers read the manifests alike share a pass. `dataset` was opened for the
+    first candidate. A pipe can be read only once, so presets that would need a second pass over one
+    are left out.
     """
     opened, named = _reading_key(candidates[0] if candidates else None, dataset), bool(candidates)
     if not named:

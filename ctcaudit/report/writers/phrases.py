@@ -76,7 +76,7 @@ def how_often(finding: Finding) -> str:
 
 
 def sample_name(finding: Finding) -> str:
-    """Return `utt4`, `sample 4` or, in training, `Lines[4] (utt4)`. The dataset has no name."""
+    """Return `utt4`, `sample 4`, `Lines[4] (utt4)` in training, or "" for the whole dataset."""
     id = None if finding.id == str(finding.index) else finding.id
     if finding.index is not None and (dataset := finding.details.get("dataset")):
         return f"{dataset}[{finding.index}]" + (f" ({id})" if id else "")

@@ -80,7 +80,10 @@ def _findings(total: int, listed: list[Finding], limit: int, paint: Palette) -> 
 
 
 def _shared_cause(finding: Finding) -> str | None:
-    """Return a text that is equal for the findings to merge. For tokens it describes them all."""
+    """Return the key by which findings are merged into one entry, or None to list it alone.
+
+    For findings about tokens, the key is also the wording of the merged message.
+    """
     details = finding.details
     if details.get("dropped"):
         return "tokens are not in the vocabulary, so they are dropped"

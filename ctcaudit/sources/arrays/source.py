@@ -174,9 +174,10 @@ def _readings(batch: Batch, start: int, stride: int = 1) -> dict[int, Reading | 
 
 
 def _may_mismatch(saved: SavedBatch, losses: np.ndarray, spread: dict[int, Reading | None]) -> bool:
-    """Return False if two probes rule out `labels-mismatch`, which saves decoding every sample.
+    """Return whether `labels-mismatch` is possible, so that every sample must be decoded.
 
-    One is `spread` over the batch. The other is the run of samples with the highest losses.
+    Two subsets are looked at: the decodings in `spread`, which are evenly spaced over the batch,
+    and the consecutive samples with the highest losses.
     """
     validated = saved.validated
     run: dict[int, Reading | None] = {}
@@ -208,7 +209,10 @@ def saved_parts(saved: SavedBatch) -> Iterator[tuple[int, Batch]]:
 
 
 def require_bounded_lattices(saved: SavedBatch, name: str, only: int | None = None) -> None:
-    """Raise InputError if a sample, or the `only` one, would take hours. `name` is the scores'."""
+    """Raise InputError if a sample's frames times labels would take hours to compute.
+
+    `name` is the file of the scores. `only` limits the test to one sample.
+    """
     validated = saved.validated
     frames, lengths = validated.safe_frames, validated.targets.lengths
     cells = np.where(validated.infeasible | validated.invalid, 0, frames * lengths)

@@ -124,7 +124,10 @@ class ManifestBlock(Block):
 
     @cached_property
     def frames_from_features(self) -> np.ndarray | None:
-        """Return the frames that the stated features give, or -1 where the audio gives as many."""
+        """Return the frames implied by the stated feature frames, where far from the audio's.
+
+        Other rows get -1. The result is None without an audio rule and a features column.
+        """
         after_front_end = self.audio_rule and self.audio_rule.for_unit("features")
         if after_front_end is None or self.inputs.features is None:
             return None
@@ -155,7 +158,7 @@ class ManifestBlock(Block):
         return replace(samples, transcripts=rows["original_text"], accepted=accepted)
 
     def input_size(self, row: int) -> InputSize | None:
-        """Return the size that a sample's frames were computed from, and its rule, if any."""
+        """Return the rule and the input size that gave a sample's frames, or None if none did."""
         if self.rule is None:
             return None
         sizes, heights = self._sizes

@@ -116,10 +116,10 @@ class Dataset:
                 raise no_rule_error(part)
 
     def read_with(self, work: Callable[[], Result]) -> Result:
-        """Call `work`, which reads the blocks, and again if media turns up that was thought absent.
+        """Return `work()`, which reads the blocks. Restart it if skipped media turns out to exist.
 
-        --media auto looks at the first paths before the work and at the others during it, since
-        looking at all of them first would parse every manifest twice.
+        --media auto skips the media if the first paths are absent. It looks at the other paths
+        during the work, since looking at all of them first would parse every manifest twice.
         """
         self._can_restart = True
         while True:
@@ -127,7 +127,7 @@ class Dataset:
                 return work()
 
     def look_for_media(self) -> None:
-        """Decide --media auto from all paths now, for work that cannot use `read_with`."""
+        """Look at every path now to settle --media auto, for work that cannot be restarted."""
         for number, (manifest, settings, _) in enumerate(self.parts):
             if settings.skips_absent_media:
                 any(self._finds_media(number, shard.read()) for shard in manifest.shards())
@@ -161,7 +161,10 @@ class Dataset:
         return cluster.measure_blocks(parts, self.scheduler, self.needs_media, progress)
 
     def _finds_media(self, number: int, rows: pa.Table) -> bool:
-        """Return whether `rows` name a file that was thought absent, and if so read the media."""
+        """Return whether `rows` name an existing file although manifest `number` skips its media.
+
+        If so, change that manifest's settings so that its media is read.
+        """
         manifest, settings, notes = self.parts[number]
         if not settings.skips_absent_media or settings.kind not in rows.column_names:
             return False

@@ -1,7 +1,7 @@
 """--decisions: find the one row that each decision is about, and apply it as the rows are read.
 
 Whether a row is the only one that fits is known only once all have been seen, so the manifests
-are read twice. Rows with the same name and transcript are called twins.
+are read twice.
 """
 
 import os
@@ -34,7 +34,7 @@ _FILE_STEM = r"^.*[/\\]|\.[^./\\]*$"  # removing this leaves a path's name witho
 
 
 class _Row(NamedTuple):
-    """A row of a manifest that some decision may be about."""
+    """A manifest row whose id, transcript, line or media matches some decision."""
 
     part: Part
     place: tuple[int, int, int]  # the numbers of its manifest and shard, and its row in the shard
@@ -49,7 +49,7 @@ class _Row(NamedTuple):
 
 
 class _RowIndex:
-    """Look up the rows that a decision names, whatever their transcripts."""
+    """An index of manifest rows by name, line, transcript and media file."""
 
     def __init__(self, rows: Iterable[_Row]) -> None:
         self._rows: defaultdict[tuple[object, ...], list[_Row]] = defaultdict(list)
@@ -72,7 +72,12 @@ class _RowIndex:
         return self._copies[row.file, row.name, row.text]
 
     def named_by(self, decision: Decision) -> list[_Row]:
-        """Return the rows with the decision's id or media, or those at its line if one fits."""
+        """Return the rows that a decision may be about, for the caller to narrow down.
+
+        Those are the rows with its id or, for a decision from training, its media file. Rows
+        without an id are found by their line or transcript. If the row at the decision's line has
+        its id and transcript, the other rows with that id are left out.
+        """
         rows, media = self._rows, decision["media"]
         if _is_from_training(decision):
             return [row for row in rows["media", _stem(media)] if _has_media(row, media)]
@@ -95,7 +100,7 @@ class Decisions:
     """The decisions of one file, matched to the rows of a dataset.
 
     given: every decision in the file.
-    stale: a finding for each that is not applied, and was not applied before.
+    stale: a warning for each decision that matches no single row.
     """
 
     def __init__(self, path: Path, parts: Sequence[Part], reading: ManifestOptions) -> None:
@@ -128,7 +133,7 @@ class Decisions:
         return {row.number: each["correction"] for row, each in applied if each.action == "correct"}
 
     def apply(self, parts: Sequence[Part]) -> list[Part]:
-        """Return the parts with rows that are read as the decisions leave them."""
+        """Return `parts` with readers that apply the decisions to the rows as they read them."""
         edits: list[dict[int, dict[int, Decision]]] = [{} for _ in parts]
         for (part, shard, row), (_, decision) in self._applied.items():
             edits[part].setdefault(shard, {})[row] = decision
@@ -140,11 +145,11 @@ class Decisions:
         ]
 
     def _decide(self, decision: Decision, named: list[_Row]) -> None:
-        """Apply a decision to the one of the `named` rows that it is about, if there is one."""
+        """Choose which of the `named` rows a decision is about, or record why it is stale."""
         labelled = [row for row in named if _has_label(row, decision)]
         found = labelled
         one_per_file = {row.file: row for row in labelled}.values()
-        if labelled and all(self._may_be_twin(row, decision) for row in one_per_file):
+        if labelled and all(self._has_lost_a_copy(row, decision) for row in one_per_file):
             corrected = labelled[0]._replace(text=decision["correction"])
             if decision.action == "correct" and not self._index.copies_of(corrected):
                 self._add_stale(decision, "several rows fitted it, and one of them is gone")
@@ -171,14 +176,18 @@ class Decisions:
         self._applied[row.place] = row, decision
 
     def _is_elsewhere(self, decision: Decision) -> bool:
-        """Return whether the reviewed file exists, and this is its clean copy or another split."""
+        """Return whether the decision was made on a manifest that is not being checked now.
+
+        That is the case when checking its clean copy, or another split.
+        """
         file = decision["file"]
         return os.path.isfile(file) and os.path.realpath(file) not in self._files
 
-    def _may_be_twin(self, row: _Row, decision: Decision) -> bool:
-        """Return whether a row with this id and transcript has gone since the review.
+    def _has_lost_a_copy(self, row: _Row, decision: Decision) -> bool:
+        """Return whether fewer rows have this row's id and transcript than at the review.
 
-        The one that is left may then be another sample, even if it has moved to the same line.
+        The reviewed row may be the one that was removed, so the decision is not applied to those
+        that are left.
         """
         if decision.action == "keep":
             return False
@@ -189,23 +198,28 @@ class Decisions:
         return self._index.copies_of(row) < reviewed
 
     def _needs_place(self, row: _Row, decision: Decision, named: list[_Row]) -> bool:
-        """Return whether the only row that fits must also be in the decision's file and line.
+        """Return whether `row`, the only one with the right id and text, must match by line too.
 
-        Otherwise a second run over the clean copy could drop or correct another sample.
+        It must if another row could have had that id and transcript. Otherwise a second run, over
+        the clean copy, could drop or correct the wrong sample.
         """
         if decision.action == "keep" or _is_from_training(decision):
             return False
         is_repeat = "duplicate-" in decision["codes"]
-        if decision["copies"] == "1" and row.text not in self._new_texts:  # it has no twin
+        if decision["copies"] == "1" and row.text not in self._new_texts:  # it was unique
             is_same_file = os.path.realpath(decision["file"]) == os.path.realpath(row.file)
             if is_same_file or (row.name and not is_repeat):
                 return False
         others = (each.text for each in named if each is not row)
-        is_twin_corrected = decision.action == "correct" and decision["correction"] in others
-        return is_repeat or is_twin_corrected or not row.has_own_name
+        is_copy_corrected = decision.action == "correct" and decision["correction"] in others
+        return is_repeat or is_copy_corrected or not row.has_own_name
 
     def _why_stale(self, decision: Decision, named: list[_Row], labelled: list[_Row]) -> str:
-        """Return why no single row fits, or "" if the decision has nothing left to do."""
+        """Return why a decision matches no single row, or "" if that needs no warning.
+
+        It needs none if the decision was applied before, or is about another manifest. `labelled`
+        are those of the `named` rows that have the reviewed transcript.
+        """
         is_correction, is_elsewhere = decision.action == "correct", self._is_elsewhere(decision)
         if is_correction and any(row.text == decision["correction"] for row in named):
             return ""
@@ -291,7 +305,7 @@ def _candidates(parts: Sequence[Part], decisions: Sequence[Decision]) -> Iterato
 
 
 def _is_from_training(decision: Decision) -> bool:
-    """Return whether it comes from a page of `run --rank`, which knows no manifest."""
+    """Return whether a decision comes from `run --rank`, and so names media but no manifest."""
     return bool(decision["media"] and not decision["file"])
 
 
@@ -300,7 +314,10 @@ def _stem(path: str) -> str:
 
 
 def _has_media(row: _Row, media: str) -> bool:
-    """Return whether the row names this file or, if that is on another machine, its ending."""
+    """Return whether the row's media file is `media`.
+
+    If `media` does not exist here, it is enough that it ends with the row's path.
+    """
     assert row.media is not None
     suffixes = row.part.manifest.media_suffixes or ("",)
     if not os.path.exists(media):
@@ -340,7 +357,11 @@ def _letters(text: str) -> str:
 
 
 def _is_at(row: _Row, decision: Decision, *, alone: bool) -> bool:
-    """Return whether the row is in the decision's file and at its line, as far as it gives them."""
+    """Return whether the row is at the file and line that the decision states, if any.
+
+    `alone` says that no other row has the decision's id and transcript. The row then also matches
+    if the reviewed file has been renamed, or has no line numbers.
+    """
     file, line = decision["file"], decision["line"]
     if os.path.exists(file):
         if os.path.realpath(file) != os.path.realpath(row.file):

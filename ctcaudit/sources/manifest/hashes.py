@@ -27,9 +27,10 @@ _TEXT_COLUMNS = ("transforms", "baseline", "polygon")
 
 
 def hash_keys(keys: pa.Array) -> np.ndarray:
-    """Return a uint64 hash of each string, 0 for a null or empty one. Hashes pass through.
+    """Return a uint64 hash of each string, 0 for a null or empty one.
 
-    Arrow exposes no hash function, and Python's would take longer than the rest of `check`.
+    An array of uint64 is returned as it is. Arrow exposes no hash function, and Python's would take
+    longer than the rest of `check`.
     """
     if pa.types.is_uint64(keys.type):
         return numbers_of(keys, np.uint64)

@@ -150,7 +150,7 @@ def label_rows(labeler: Labeler, rows: pa.Table) -> tuple[Labels, np.ndarray]:
 
 
 def _with_needed_sizes(settings: ManifestSettings, rows: pa.Table, measurer: Measurer) -> pa.Table:
-    """Mark a row with an unreadable size as bad, if its frames are unknown without that size."""
+    """Return `rows` with a problem set on each row that needs a size which could not be parsed."""
     unread = stated(rows, "unread")
     if not unread.any():
         return rows

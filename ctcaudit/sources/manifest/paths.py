@@ -30,7 +30,7 @@ def absolute_paths(paths: pa.Array, base: str) -> pa.Array:
 
 
 def maybe_present(paths: pa.Array, locators: Sequence[Locator]) -> list[str]:
-    """Return the paths that listing their common folder does not show to be absent."""
+    """Return the paths that may exist, judging by one listing of their common folder."""
     slashed = paths if os.sep == "/" else pc.replace_substring(paths, os.sep, "/")
     folder = _common_folder(slashed)
     forms = [form for locator in locators for form in locator.forms]

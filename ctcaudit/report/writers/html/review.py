@@ -78,7 +78,10 @@ class Sample:
 
     @cached_property
     def edits(self) -> list[tuple[int, int, str] | None]:
-        """How to take the model's reading for each span or, with no spans, for the whole text."""
+        """The (start, stop, new text) that applies the model's reading, for each span.
+
+        It is None for a span that cannot be located. Without spans, one edit replaces all.
+        """
         readings = [(span_range(self.text, span), span["decoded"]) for span in self.spans]
         if self.suspect and not readings:
             readings = [((0, len(self.text)), self.suspect.details["decoded"])]
@@ -198,9 +201,9 @@ def _identity(sample: Sample, folder: str) -> str:
 def _match(
     rows: Sequence[Mapping[str, str]], decisions: Sequence[Mapping[str, str]]
 ) -> dict[int, int]:
-    """Return the position of each row's decision, for the rows that certainly have one.
+    """Map the position of each row to that of the earlier decision that is certainly about it.
 
-    A decision that is not paired is still passed on. One to drop never is, as its row is gone.
+    A decision to drop is never paired, since its row is no longer in the report.
     """
     by_name = defaultdict(list)
     for number, row in enumerate(rows):
@@ -218,7 +221,7 @@ def _match(
 
 
 def _names(row: Mapping[str, str], media: str) -> list[tuple[str, ...]]:
-    """Return what may identify a row: its place, its id unless that is shared, and its media."""
+    """Return the keys by which to pair a row: its file and line, its unique id, and its media."""
     is_own = row["id"] != row.get("index") and "duplicate-" not in row.get("codes", "")
     names = [("place", row.get("file", ""), row.get("line", "")), ("id", row["id"] * is_own)]
     return [name for name in [*names, ("media", media)] if all(name)]

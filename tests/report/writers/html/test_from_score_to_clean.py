@@ -119,7 +119,5 @@ def test_the_decisions_of_a_rank_page_correct_the_manifest(show, tmp_path, monke
     assert run_cli("check", "m.csv", *flags, "--json").json["findings"] == []
     with open("fixed.csv", newline="") as file:
         fixed = dict(list(csv.reader(file))[1:])
-    readings = [each["decoded"] for each in listed[:5]]
-    texts = enumerate([*readings, *ranking.LABELS[5:]])
-    assert fixed == {f"{n}.png": text for n, text in texts if n != 2}
-    assert fixed["0.png"] == ranking.TRUTH[0]
+    expected = {f"{n}.png": text for n, text in enumerate(ranking.TRUTH) if n != 2}
+    assert fixed == expected | {"1.png": "bad cafc dig"}  # the model misreads that span
