@@ -44,7 +44,7 @@ class MediaCheck(Check[ManifestBlock]):
             if block.is_uniform is not None:
                 uniform = np.flatnonzero(block.is_uniform)
                 yield FlaggedRows("bad-signal", uniform, partial(_one_colour, block, files))
-        if clips is not None:
+        if clips is not None and (files is not None or clips.samples.max(initial=-1) >= 0):
             yield _duration_mismatches(block, clips)
         yield FlaggedRows(
             "length-unknown", np.flatnonzero(unexplained), partial(_length_unknown, block)

@@ -1,6 +1,7 @@
 """Read the labels of a saved batch: an array of ids, lines of ids, or lines of text."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,12 +32,18 @@ class LabelFile:
 
 
 def read_labels(
-    source: ArrayFile, options: ArrayOptions, labeler: Labeler, with_ids: bool, join_lines: bool
+    source: ArrayFile,
+    options: ArrayOptions,
+    labeler: Labeler,
+    with_ids: bool,
+    join_lines: bool,
+    batch_sizes: Collection[int] = (),
 ) -> LabelFile:
     """Read a label file.
 
     With `with_ids`, each line of text starts with its sample's id. With `join_lines`, all the lines
-    are one label.
+    are one label. `batch_sizes` are the numbers of samples that the scores may hold: blank lines
+    at the end are ignored as far as is needed to match one.
     """
     lengths = None
     if options.label_lengths is not None:
@@ -51,7 +58,7 @@ def read_labels(
         labels = LabelFile(targets, form, ids=_saved_ids(source, len(targets)))
     else:
         text, encoding = read_text(source.path, options.encoding, ENCODING_HINT)
-        lines = split_lines(text)
+        lines = _without_spare_lines(split_lines(text), batch_sizes)
         joined = [" ".join(filter(str.strip, lines))] if join_lines and lines else lines
         labels = _read_lines(joined, source.path, options, labeler, lengths, with_ids)
         if join_lines and labels.texts:
@@ -61,6 +68,11 @@ def read_labels(
     if not len(labels.targets):
         raise InputError(f"{source} holds no labels", "Give one label per sample.")
     return labels
+
+
+def _without_spare_lines(lines: list[str], batch_sizes: Collection[int]) -> list[str]:
+    count = max((size for size in batch_sizes if size <= len(lines)), default=len(lines))
+    return lines if any(map(str.strip, lines[count:])) else lines[:count]
 
 
 def _read_lines(

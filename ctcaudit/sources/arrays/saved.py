@@ -121,8 +121,10 @@ def _read(
     array = None if source.path.is_dir() else open_scores(source)
     is_text = options.vocab is not None and not label_source.holds_arrays()
     labeler = make_labeler(options, default_tokenizer="chars" if is_text else "ids")
-    join_lines &= array is not None and _holds_one_sample(array, options)
-    labels = read_labels(label_source, options, labeler, array is None, join_lines)
+    sizes = [] if array is None else _batch_sizes(array, options)
+    labels = read_labels(
+        label_source, options, labeler, array is None, join_lines and 1 in sizes, sizes
+    )
     notes = list(labeler.notes)
     if array is None:
         scores = _open_folder(source.path, options, labels, notes)
@@ -142,9 +144,9 @@ def _read(
     validated = ValidatedBatch(
         labels.targets, frames, scores.capacity, scores.classes, blank, scores.absent
     )
-    sizes = f"N={len(frames):,} T={scores.capacity.max():,} V={scores.classes:,}"
+    shape = f"N={len(frames):,} T={scores.capacity.max():,} V={scores.classes:,}"
     settings = {
-        "scores": f"{source} ({type_name(scores.dtype)}, {sizes})",
+        "scores": f"{source} ({type_name(scores.dtype)}, {shape})",
         "layout": "a file per sample" if array is None else scores.layout,
         "lengths": options.lengths or "every frame",
         "labels": f"{label_file} ({labels.form})",
@@ -162,11 +164,12 @@ def _read(
     return SavedBatch(scores, options.input, labels, places, labeler, validated, settings, notes)
 
 
-def _holds_one_sample(array: StoredArray, options: ArrayOptions) -> bool:
+def _batch_sizes(array: StoredArray, options: ArrayOptions) -> list[int]:
+    """Return the numbers of label lines that would match the scores, if their shape tells."""
     if options.label_lengths is not None or options.layout == "flat":
-        return False
-    batch_axes = [options.layout.index("N")] if options.layout not in (None, "TV") else [0, 1]
-    return len(array.shape) == 2 or any(array.shape[axis] == 1 for axis in batch_axes)
+        return []
+    axes = [options.layout.index("N")] if options.layout not in (None, "TV") else [0, 1]
+    return [1] if len(array.shape) == 2 else [array.shape[axis] for axis in axes]
 
 
 def _with_saved_lengths(

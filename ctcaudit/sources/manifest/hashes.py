@@ -14,7 +14,7 @@ from ctcaudit.media.stored import ByteRange, is_remote
 from ctcaudit.sources.manifest.paths import absolute_paths
 from ctcaudit.sources.manifest.rows import stated
 from ctcaudit.toolkits.inputs import MEDIA_FAULTS, Inputs, MediaFiles
-from ctcaudit.util.columns import bounds_of, bytes_of, numbers_of, one_array
+from ctcaudit.util.columns import numbers_of, one_array
 
 _LONGEST_PADDED = 256  # bytes. Longer keys are hashed one by one
 _CACHED_BYTES = 1 << 18  # hashed at once. A whole block takes three times as long
@@ -35,18 +35,25 @@ def hash_keys(keys: pa.Array) -> np.ndarray:
     if pa.types.is_uint64(keys.type):
         return numbers_of(keys, np.uint64)
     keys = keys.fill_null("") if keys.null_count else keys
-    lengths = np.diff(bounds_of(keys))
-    if (is_long := lengths > _LONGEST_PADDED).any():
+    lengths = pc.binary_length(keys)
+    longest = pc.max(lengths).as_py()
+    if not longest:
+        return np.zeros(len(keys), np.uint64)
+    if longest > _LONGEST_PADDED:
+        is_long = np.asarray(lengths) > _LONGEST_PADDED
         hashes = hash_keys(pc.if_else(is_long, "", keys))
         long_keys = keys.filter(is_long).to_pylist()
         hashes[is_long] = np.fromiter(map(hash, long_keys), np.int64).view(np.uint64)
         return hashes
-    width = -(-int(lengths.max(initial=0)) // 8)
-    padded, _ = bytes_of(pc.ascii_rpad(keys, 8 * width, "\0"))
-    words = padded.view(np.uint64).reshape(len(keys), width)
-    # Padding adds nothing to the weighted sum, so the block's width does not matter.
-    parts = np.array_split(words, len(padded) // _CACHED_BYTES + 1)
-    return np.concatenate([np.vecdot(_scramble(part), _WEIGHTS[:width]) for part in parts])
+    width = -(-longest // 8)
+    padded = pc.ascii_rpad(keys, 8 * width, "\0").buffers()[2]
+    words = np.frombuffer(padded, np.uint64, len(keys) * width).reshape(-1, width)
+    hashes, step = np.empty(len(keys), np.uint64), _CACHED_BYTES // (8 * width)
+    for start in range(0, len(keys), step):
+        # Padding adds nothing to the weighted sum, so the block's width does not matter.
+        part = slice(start, start + step)
+        np.vecdot(_scramble(words[part]), _WEIGHTS[:width], out=hashes[part])
+    return hashes
 
 
 def _scramble(values: np.ndarray) -> np.ndarray:
@@ -77,9 +84,10 @@ def hash_inputs(rows: pa.Table, inputs: Inputs, kind: str, folder: str | None) -
         if is_timed.any():
             for times in clips.start, clips.seconds(DEFAULT_SAMPLE_RATE):
                 _mix(hashes, is_timed, np.rint(1000 * np.fmax(times[is_timed], 0)).astype(np.int64))
+    columns = rows.column_names
     for number, name in enumerate((*_NUMBER_COLUMNS, *_TEXT_COLUMNS), 1):
         # A column that is absent must give the same hash as one that is null.
-        if (has := stated(rows, name)).any():
+        if name in columns and (has := stated(rows, name)).any():
             values = one_array(rows[name]).filter(has)
             own = hash_keys(values) if name in _TEXT_COLUMNS else np.asarray(values, np.float64)
             _mix(hashes, has, own.view(np.uint64) + np.uint64(number))

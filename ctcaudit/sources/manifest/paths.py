@@ -12,8 +12,6 @@ from ctcaudit.media.locate import Locator
 from ctcaudit.media.stored import is_remote
 from ctcaudit.util.columns import bytes_of
 
-_TWO_SLASHES = int.from_bytes(b"//")
-
 
 def absolute_paths(paths: pa.Array, base: str) -> pa.Array:
     """Return the paths in a normal form from `base`, so that two spellings of one become equal."""
@@ -72,9 +70,7 @@ def _are_plain(paths: pa.Array) -> bool:
     starts = data.take(offsets[:-1], mode="clip")
     if os.sep != "/" or np.any((starts == ord("/")) | (starts == ord("~"))):
         return False
-    # Each pair of bytes as one number, at even and then at odd offsets. "." is "/" less 1.
-    halves = (data[start : start + (len(data) - start) // 2 * 2].view("<u2") for start in (0, 1))
-    return not any((pairs | 1 == _TWO_SLASHES).any() for pairs in halves)
+    return not np.any((data[1:] == ord("/")) & (data[:-1] | 1 == ord("/")))  # "." is "/" less 1
 
 
 def _absolute(base: str, path: str) -> str:

@@ -152,8 +152,13 @@ def test_label_lengths_that_do_not_fit(loss):
     assert codes(too_long) == [(1, "length-mismatch"), (2, "length-mismatch")]
     for flags in (["--label-lengths", "3,1"], ["--lengths", "7,7,7,7"]):
         assert codes(loss(SCORES, LABELS, *flags)) == [(None, "length-mismatch")]
-    spare_line = finding(loss(SCORES, "1\n2\n3\n\n"), "length-mismatch")
+    spare_line = finding(loss(SCORES, "1\n\n2\n3\n"), "length-mismatch")
     assert "counting 1 empty" in spare_line["message"]
+
+
+def test_blank_lines_past_the_last_sample_are_ignored(loss):
+    assert codes(loss(SCORES, "1\n2\n3\n\n \n")) == []
+    assert codes(loss(SCORES, "1\n2\n\n\n")) == [(2, "empty-label")]
 
 
 def test_length_files(loss, tmp_path, right):
