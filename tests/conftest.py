@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from unittest import SkipTest
 
 import pytest
 
@@ -116,6 +117,10 @@ def on_windows(tmp_path_factory):
         with open(path, encoding=encoding, errors=errors, newline=newline) as file:
             return file.read()
 
+    def symlink(*_, **__):
+        # pytest links to each tmp_path. It ignores this error there, but would obey pytest.skip.
+        raise SkipTest("needs symbolic links")
+
     link = tmp_path_factory.mktemp("links") / "link"
     with suppress(OSError):  # it takes a privilege, and Wine only pretends
         link.symlink_to(__file__)
@@ -124,7 +129,7 @@ def on_windows(tmp_path_factory):
         patch.setattr(Path, "read_text", read_text)
         patch.setattr(os, "mkfifo", lambda *_: pytest.skip("needs named pipes"), raising=False)
         if not link.is_symlink():
-            patch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
+            patch.setattr(os, "symlink", symlink)
         yield
 
 
