@@ -67,9 +67,8 @@ def test_a_segment_cannot_pass_the_end_of_its_file(tmp_path):
     report = check(write_csv(tmp_path / "m.csv", "audio,text,start,end", *rows), *BY_SAMPLE)
     assert column(report, "frames") == [8000, 8000, 0]
     assert codes(report) == [(1, "truncated-media"), (2, "input-too-short"), (2, "truncated-media")]
-    assert (
-        f"ends at 2.000 s, but '{tmp_path}/a.wav' lasts 1.000 s" in report["findings"][0]["message"]
-    )
+    message = report["findings"][0]["message"]
+    assert f"ends at 2.000 s, but '{tmp_path / 'a.wav'}' lasts 1.000 s" in message
 
 
 def test_duration_mismatch_needs_a_tenth_of_a_second_and_one_percent(tmp_path):
@@ -121,11 +120,12 @@ def test_a_format_with_its_own_folder_and_extension(tmp_path):
     (tmp_path / "cv/dev.tsv").write_text("client_id\tpath\tsentence\nc\ta\tx\nc\tb\tx\n")
     report = check("cv/dev.tsv", *BY_SAMPLE, cwd=tmp_path)
     assert column(report, "frames") == [123, None]
-    assert report["findings"][0]["message"] == "'cv/clips/b.mp3' does not exist"
+    assert report["findings"][0]["message"] == f"'{Path('cv/clips/b.mp3')}' does not exist"
 
 
 def test_a_home_folder_is_expanded(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
     write_wav(tmp_path / "home/a.wav", 123)
     path = write_csv(tmp_path / "m.csv", "audio,text", ("~/a.wav", "a"))
     assert column(check(path, *BY_SAMPLE), "frames") == [123]

@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import os
 import random
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -267,8 +269,9 @@ def test_wenet_s_keys_may_have_dots(tmp_path, ordinary):
         assert read(shard, "id", "text") == expected
     with pytest.raises(InputError, match=r"data\.list:2: the shard 'gone.tar'"):
         open_one(write(tmp_path / "data.list", f"{shard}\ngone.tar\n"))
-    with pytest.raises(InputError, match=r"data\.list:1: the shard 's.tar '"):  # nor for WeNet
-        open_one(write(tmp_path / "data.list", "s.tar \n"))
+    if os.name != "nt":  # where a file's name ends before trailing spaces
+        with pytest.raises(InputError, match=r"data\.list:1: the shard 's.tar '"):  # nor for WeNet
+            open_one(write(tmp_path / "data.list", "s.tar \n"))
 
 
 def test_common_voice_durations_are_joined_across_chunks(tmp_path, monkeypatch):
@@ -322,14 +325,16 @@ def test_every_file_that_is_read_is_listed(tmp_path, monkeypatch, format):
         for module in ("builtins", "io"):
             patch.setattr(
                 f"{module}.open",
-                lambda name, *a, **k: opened.add(str(name)) or real_open(name, *a, **k),
+                lambda name, *a, **k: opened.add(Path(str(name))) or real_open(name, *a, **k),
             )
         manifest = open_one(path)
         rows_of(manifest)
         split_manifest(manifest, [True, False], tmp_path / f"out{path.suffix}", None)
-    inputs = {name for name in opened if name.startswith(f"{tmp_path}/in/") and "mets" not in name}
+    inputs = {
+        path for path in opened if tmp_path / "in" in path.parents and "mets" not in path.name
+    }
     assert inputs
-    assert inputs <= set(map(str, manifest.files))
+    assert inputs <= set(manifest.files)
 
 
 def test_speechbrain_csv(tmp_path):

@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pyarrow as pa
@@ -59,7 +60,8 @@ def correct(manifest, target, corrections, keep=None):
 
 
 def files_in(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def without_place(rows):
