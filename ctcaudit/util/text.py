@@ -1,6 +1,7 @@
 """Decoding text files. An encoding is never guessed: text is UTF-8 unless it is marked or named."""
 
 import codecs
+import os
 import re
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def unreadable(name: str, error: OSError) -> InputError:
     """Return the error to raise for a file that could not be opened or read."""
     if isinstance(error, FileNotFoundError):
         return InputError(f"{name} does not exist", "Check the path and the working directory.")
-    if isinstance(error, IsADirectoryError):
+    if os.path.isdir(name):  # Windows raises PermissionError for a folder
         return InputError(f"{name} is a folder", "Name a file.")
     return InputError(
         f"cannot read {name}: {error.strerror or error}", "Check the file and its permissions."

@@ -1,6 +1,7 @@
 """An input that changes during a run is exit 2, and nothing is written."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def assert_refused(folder, name, *args):
     before = set(folder.rglob("*"))
     result = run_cli(*args)
     assert (result.code, result.stdout) == (2, "")
-    assert f"{name} changed while it was being read" in result.stderr
+    assert f"{Path(name)} changed while it was being read" in result.stderr
     assert set(folder.rglob("*")) <= before
 
 
@@ -69,6 +70,8 @@ def assert_refused(folder, name, *args):
     ("owner", "step"), [(dataset, "make_parts"), (FitCheck, "block"), (FitCheck, "finish")]
 )
 def test_a_manifest(change, owner, step, folder, monkeypatch):
+    if os.name == "nt" and step == "block" and change in (replace, os.remove):
+        pytest.skip("Windows does not let an open file be replaced or removed")
     on_first_call(monkeypatch, owner, step, lambda: change(folder / "m.csv"))
     cleaning = "--write-clean", "clean.csv", "--write-rejected", "rejected.csv"
     assert_refused(folder, "m.csv", "check", "m.csv", *cleaning, *OUTPUTS)
