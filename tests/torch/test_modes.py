@@ -209,4 +209,6 @@ def test_the_operator_is_well_formed_and_stays_out_of_cuda_graphs():
         (*given, 0, "none", False, True, True, "warn", None, True),
         test_utils=["test_schema", "test_autograd_registration", "test_faketensor"],
     )
+    if not hasattr(torch.Tag, "cudagraph_unsafe"):
+        pytest.skip("this version of torch has no such tag")
     assert torch.Tag.cudagraph_unsafe in torch.ops.ctcaudit.ctc_loss.default.tags
