@@ -128,6 +128,6 @@ def test_the_hook_runs_through_pre_commit(tmp_path):
     assert run([pre_commit, "validate-config", "config.yaml"], project, **offline).returncode == 0
 
 
-def test_our_own_workflow_passes_actionlint():
-    done = run([program("actionlint"), ".github/workflows/ci.yml"], ROOT)
+def test_our_own_workflows_pass_actionlint():
+    done = run([program("actionlint"), *ROOT.glob(".github/workflows/*.yml")], ROOT)
     assert (done.returncode, done.stdout) == (0, "")
