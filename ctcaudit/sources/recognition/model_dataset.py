@@ -151,7 +151,7 @@ def _nan_output(block: ManifestBlock, row: int) -> Finding:
     is_audio = block.inputs.files is not None and block.inputs.files.kind == "audio"
     hint = "'ctcaudit check --media full' shows whether the audio holds NaN or infinite samples."
     hint = hint if is_audio else "Check the model, and the range of the pixels that it is given."
-    return Finding("nan-scores", "the model's output is not finite", hint, media=block.media(row))
+    return Finding("nan-scores", "the model's output is not finite", hint)
 
 
 def _not_run(block: ManifestBlock) -> Iterator[tuple[int, Finding]]:
