@@ -41,8 +41,14 @@ def bash(script, folder, **variables):
 
 def test_the_gitlab_job_writes_its_artifacts(tmp_path):
     job = yaml.safe_load(example(".gitlab-ci.yml"))["ctcaudit"]
-    (tmp_path / "manifest.csv").write_text(MANIFEST)
-    assert run_cli(*shlex.split(job["script"][-1])[1:], cwd=tmp_path).code == 1
+    command, manifest = shlex.split(job["script"][-1])[1:], tmp_path / "manifest.csv"
+    manifest.write_text("id,text,duration\nold,accepted,0.11\n")
+    run_cli(
+        "check", manifest.name, "--model=wav2vec2", "--write-baseline=baseline.json", cwd=tmp_path
+    )
+    assert run_cli(*command, cwd=tmp_path).code == 0
+    manifest.write_text(manifest.read_text() + "new,hello,0.11\n")
+    assert run_cli(*command, cwd=tmp_path).code == 1
     for name in [*job["artifacts"]["paths"], job["artifacts"]["reports"]["junit"]]:
         assert "needs 6 frames" in (tmp_path / name).read_text()
 
