@@ -73,9 +73,11 @@ PLAIN_CHECK, PLAIN_LINES = cli(CHECK), cli(LINES + "crnn-keep-ratio")
 PARSE_CSV = arrow("csv", "read_csv('m.csv')")
 PARSE_CUTS = arrow("json", "read_json('cuts.jsonl.gz')")
 PARSE_PAGES = python(
-    "ElementTree's parse",
+    "ElementTree, and each outline's numbers",
     "import glob, xml.etree.ElementTree as tree",
-    "for name in glob.glob('*.xml'): tree.parse(name)",
+    "for name in glob.glob('*.xml'):",
+    "    for outline in tree.parse(name).iterfind('.//{*}Coords'):",
+    "        list(map(float, outline.get('points').replace(',', ' ').split()))",
 )
 TORCH_LOSS = on_scores("torch", "loss()")
 TRAINING = Program("The script alone", ["train.py"])

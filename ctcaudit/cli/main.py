@@ -1,5 +1,6 @@
 """The entry point: parse the command line, run the command, and turn any failure into exit 2."""
 
+import gc
 import os
 import re
 import sys
@@ -24,12 +25,13 @@ CANNOT_RUN = 2
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit code.
 
-    Without `argv`, read `sys.argv` and install the signal handlers of this process.
+    Without `argv`, read `sys.argv` and set up this process: its signals and streams.
     """
     if argv is None:
         argv = sys.argv[1:]
         interrupts.install()
         streams.prefer_utf8()
+        gc.set_threshold(20_000)  # imports and parsed rows make many objects, and few cycles
     words = list(argv)
     command = words[0] if words and words[0] in COMMANDS else None
     typed: dict[str, Any] = {}

@@ -1,6 +1,7 @@
 """Tokenizers that are Python code: a function, or the tokenizer object of a library."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -43,11 +44,10 @@ class FunctionTokenizer:
             names = list(dict.fromkeys(tokens))
             codes = np.fromiter(map(numbered(names).__getitem__, tokens), np.int32, len(tokens))
             return Pieces(codes, offsets, names.__getitem__, problems=problems)
-        if (
-            all(issubclass(kind, Integral) for kind in kinds)
-            and max(map(abs, tokens), default=0) < 2**63
-        ):
-            return Pieces(np.array(tokens, np.int64), offsets, str, True, problems)
+        if all(issubclass(kind, Integral) for kind in kinds):
+            with suppress(OverflowError):
+                ids = np.fromiter(tokens, np.int64, len(tokens))
+                return Pieces(ids, offsets, str, True, problems)
         found = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise InputError(f"--tokenizer: {self.name} returned tokens of type {found}", _HINT)
 
@@ -57,6 +57,8 @@ class FunctionTokenizer:
 
     def _tokens(self, text: str) -> list[Any] | tuple[Any, ...]:
         tokens = self.function(text)
+        if type(tokens) is list:
+            return tokens
         if isinstance(tokens, Mapping):  # as transformers returns them
             tokens = tokens.get("input_ids", tokens)
         tokens = getattr(tokens, "ids", tokens)  # as tokenizers does

@@ -83,7 +83,7 @@ def open_files(
 
 
 def _read(files: list[tuple[Path, FileParser]], folder: Path, converter: Converter) -> pa.Table:
-    return rows_to_table(list(_rows(files, folder)), converter)
+    return rows_to_table(_rows(files, folder), converter)
 
 
 def _rows(files: list[tuple[Path, FileParser]], folder: Path) -> Iterator[Row]:
@@ -99,7 +99,8 @@ def _rows(files: list[tuple[Path, FileParser]], folder: Path) -> Iterator[Row]:
             rows = [Row(None, {}, with_hint(f"cannot be read: {error.message}", error.hint))]
         except OSError as error:
             rows = [Row(None, {}, f"cannot be read: {error}")]
-        yield from (row._replace(file=str(path)) for row in rows)
+        file = str(path)
+        yield from (Row(row.line, row.values, row.problem, file, row.raw) for row in rows)
 
 
 def rewrite_lines(

@@ -172,7 +172,7 @@ def _read(by_supervision: bool, converter: Converter, chunk: Chunk) -> pa.Table:
     if (table := read_usual_cuts(chunk, by_supervision, converter)) is not None:
         return table
     cuts = parse_lines(chunk.lines(), parse_object)
-    return rows_to_table(list(_rows(cuts, by_supervision)), converter)
+    return rows_to_table(_rows(cuts, by_supervision), converter)
 
 
 def _shar_cuts(probe: Probe) -> list[Path]:

@@ -102,13 +102,14 @@ def _parse(
         raise BadRow(f"has the root element {root.tag}, not PcGts or alto")
     text_of = _readers(as_kraken)[root.tag]
     image = _beside(path, relative, image.strip()) if image else None
+    prefix = f"{relative.as_posix()}#" if many else ""
     for number, line in enumerate(root.iter("TextLine"), 1):
         key = line.get("id") or line.get("ID") or str(number)
-        values = {"id": f"{relative.as_posix()}#{key}" if many else key, "image": image}
+        values = {"id": prefix + key, "image": image}
         try:
             values |= describe(line) | {"text": text_of(line)}
             yield Row(int(line.attrib[LINE]), values, _NO_AREA if _is_flat(values) else None)
-        except (ValueError, KeyError, OverflowError):
+        except (ValueError, LookupError, OverflowError):
             yield Row(int(line.attrib[LINE]), values, "has no coordinates that can be read")
 
 
@@ -151,9 +152,11 @@ def _beside(path: Path, relative: Path, image: str) -> str:
 
 def _page_line(line: Element) -> dict[str, Any]:
     polygon = _attribute(line, "Coords", "points")
-    points = [(point.attrib["x"], point.attrib["y"]) for point in line.findall("Coords/Point")]
-    points += [point.partition(",")[::2] for point in (polygon or "").split()]
-    return _box(points) | {"baseline": _attribute(line, "Baseline", "points"), "polygon": polygon}
+    if polygon:
+        numbers = _numbers(polygon)
+    else:  # as before the schema of 2013
+        numbers = [point.attrib[axis] for point in line.findall("Coords/Point") for axis in "xy"]
+    return _box(numbers) | {"baseline": _attribute(line, "Baseline", "points"), "polygon": polygon}
 
 
 def _page_line_text(line: Element) -> str:
@@ -181,8 +184,7 @@ def _alto_line(in_pixels: bool, line: Element) -> dict[str, Any]:
     # Before version 4.2, BASELINE was a single height.
     outline = {"baseline": baseline if _numbers(baseline)[1:] else None, "polygon": polygon}
     if polygon and not {"WIDTH", "HEIGHT"} <= line.attrib.keys():
-        numbers = _numbers(polygon)
-        return outline | _box(list(zip(numbers[::2], numbers[1::2], strict=True)))
+        return outline | _box(_numbers(polygon))
     width, height = float(line.attrib["WIDTH"]), float(line.attrib["HEIGHT"])
     return outline | _sized(width, height, line.get("HPOS"), line.get("VPOS"))
 
@@ -203,16 +205,19 @@ def _kraken_alto_text(line: Element) -> str:
 
 
 def _attribute(line: Element, child: str, name: str) -> str | None:
-    return next((element.get(name) for element in line.findall(child)), None)
+    return None if (element := line.find(child)) is None else element.get(name)
 
 
 def _numbers(points: str) -> list[str]:
-    return re.findall(r"[^\s,()]+", points)
+    return points.replace(",", " ").replace("(", " ").replace(")", " ").split()
 
 
-def _box(points: list[tuple[str, str]]) -> dict[str, Any]:
-    xs, ys = ([float(value) for value in axis] for axis in zip(*points, strict=True))
-    return _sized(max(xs) - min(xs), max(ys) - min(ys), min(xs), min(ys))
+def _box(numbers: list[str]) -> dict[str, Any]:
+    """Return the bounding box of points that are given as x and y in turn."""
+    if len(numbers) % 2:
+        raise ValueError("a point lacks its y")
+    xs, ys = sorted(map(float, numbers[::2])), sorted(map(float, numbers[1::2]))
+    return _sized(xs[-1] - xs[0], ys[-1] - ys[0], xs[0], ys[0])
 
 
 def _sized(width: float, height: float, left: Any, top: Any) -> dict[str, Any]:

@@ -111,7 +111,7 @@ class CsvParser:
 
     def read_with_python(self, chunk: Chunk) -> pa.Table:
         """Parse the chunk one record at a time, turning each faulty record into a bad row."""
-        return rows_to_table(list(csv_rows(chunk, self.dialect, self.header)), self.converter)
+        return rows_to_table(csv_rows(chunk, self.dialect, self.header), self.converter)
 
     def read_with_arrow(self, chunk: Chunk) -> pa.Table | None:
         """Parse the chunk, or return None unless its quotes are regular and all rows are full."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ RAW_CHARACTERS = 200
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 LineParser = Callable[[str], Mapping[str, Any] | None]  # None for a line that is no sample
+# A row's size, line, problem, file and raw text, then the values that the converter reads. Unlike a
+# `Row`, the garbage collector does not keep visiting such a plain tuple.
+_Record = tuple[Any, ...]
 
 
 class BadRow(Exception):
@@ -43,7 +47,7 @@ class Row(NamedTuple):
 
 def read_lines(parse: LineParser, converter: Converter, chunk: Chunk) -> pa.Table:
     """Parse a chunk that has one sample on each line into a table of `SCHEMA`."""
-    return rows_to_table(list(parse_lines(chunk.lines(), parse)), converter)
+    return rows_to_table(parse_lines(chunk.lines(), parse), converter)
 
 
 def split_id(line: str) -> tuple[str, str]:
@@ -74,23 +78,17 @@ def parse_lines(
 
 def row_shards(rows: Iterable[Row], converter: Converter) -> Iterator[Shard]:
     """Group rows into shards, keeping only the values that the converter reads."""
-    batch: list[Row] = []
+    batch: list[_Record] = []
     size = held = 0
-    columns = [*converter.inputs, *converter.extras]
-    for row in rows:
-        values = {}
-        for name in columns:
-            values[name] = value = row.values.get(name)
-            if isinstance(value, (str, bytes)):
-                held += len(value)
-        raw = row.raw and row.raw[:RAW_CHARACTERS]
-        batch.append(Row(row.line, values, row.problem, row.file, raw))
-        size += row.size
+    for record in _records(rows, converter):
+        batch.append(record)
+        size += record[0]
+        held += sum(map(length_hint, record))
         if len(batch) == SHARD_ROWS or held > SHARD_BYTES:
-            yield Shard(partial(rows_to_table, batch, converter), size)
+            yield Shard(partial(_records_to_table, batch, converter), size)
             batch, size, held = [], 0, 0
     if batch:
-        yield Shard(partial(rows_to_table, batch, converter), size)
+        yield Shard(partial(_records_to_table, batch, converter), size)
 
 
 def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, list[Any]]:
@@ -103,23 +101,35 @@ def first_values(rows: Iterable[Row], columns: Iterable[str] = ()) -> dict[str, 
     return seen
 
 
-def rows_to_table(rows: Sequence[Row], converter: Converter) -> pa.Table:
+def rows_to_table(rows: Iterable[Row], converter: Converter) -> pa.Table:
     """Convert rows to a table of `SCHEMA`."""
-    problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
+    return _records_to_table(list(_records(rows, converter)), converter)
+
+
+def _records(rows: Iterable[Row], converter: Converter) -> Iterator[_Record]:
+    names = [*converter.inputs, *converter.extras]
+    for line, values, problem, file, raw, size in rows:
+        yield size, line, problem, file, raw and raw[:RAW_CHARACTERS], *map(values.get, names)
+
+
+def _records_to_table(records: list[_Record], converter: Converter) -> pa.Table:
+    names = [*converter.inputs, *converter.extras]
+    columns = list(zip(*records, strict=True)) or [()] * (5 + len(names))
+    _, lines, clauses, files, raw, *rest = columns
+    values = dict(zip(names, rest, strict=True))
+    problems = {index: clause for index, clause in enumerate(clauses) if clause}
     text_role = {"text": "id"} if converter.integer_text else {}  # an id may be an integer
     faults: dict[str, Problems] = {column: {} for column in converter.inputs}
-    cells, lines = {}, pa.array([row.line for row in rows], pa.int64())
-    for column, role in converter.inputs.items():
-        values = [row.values.get(column) for row in rows]
-        cells[column] = _column(column, text_role.get(role, role), values, faults[column])
-    table = converter.convert(cells, lines, problems, faults)
+    cells = {
+        column: _column(column, text_role.get(role, role), values[column], faults[column])
+        for column, role in converter.inputs.items()
+    }
+    table = converter.convert(cells, pa.array(lines, pa.int64()), problems, faults)
     for name in converter.extras:
-        values = [row.values.get(name) for row in rows]
-        table = table.append_column(name, pa.array(values, SCHEMA.field(name).type))
-    if any(row.file for row in rows):
-        files = [row.file and _SURROGATE.sub("\ufffd", row.file) for row in rows]
-        table = table.append_column("file", pa.array(files, pa.string()))
-    return with_raw(table, lambda index: rows[index].raw)
+        table = table.append_column(name, pa.array(values[name], SCHEMA.field(name).type))
+    if valid := {file: _SURROGATE.sub("\ufffd", file) for file in set(files) if file}:
+        table = table.append_column("file", pa.array(list(map(valid.get, files)), pa.string()))
+    return with_raw(table, raw.__getitem__)
 
 
 def columns_to_table(
@@ -168,7 +178,7 @@ def valid_text(column: str, values: pa.Array, encoding: str = "utf-8") -> tuple[
         return _column(column, "text", texts, problems), problems
 
 
-def _column(column: str, role: str, values: list[Any], problems: Problems) -> pa.Array:
+def _column(column: str, role: str, values: Sequence[Any], problems: Problems) -> pa.Array:
     if role == "media":
         return pa.array(values, pa.large_binary())
     kinds = set(map(type, values))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ctcaudit.errors import InputError
@@ -83,6 +84,7 @@ def is_internal(column: str) -> bool:
     return column.startswith("__") and column.endswith("__")
 
 
+@lru_cache(4096)  # rows in memory ask for each of their keys
 def plain_name(column: str) -> str:
     """Return a column's name in lower case, with underscores for spaces and dashes."""
     return re.sub(r"[\s-]+", "_", column.strip().lower())

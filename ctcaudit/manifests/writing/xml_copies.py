@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 from xml.etree.ElementTree import Element
-from xml.sax.saxutils import escape
 
 import numpy as np
 
@@ -20,7 +19,10 @@ LineText = Callable[[Element], str]  # reads the text of a TextLine
 _TAG = re.compile(rb"""</?([^\s/>]+)(?:[^>"']|"[^"]*"|'[^']*')*>""")
 _ATTRIBUTE = re.compile(rb"""\s([^\s=]+)\s*=\s*(["'])(.*?)\2""", re.DOTALL)
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_ESCAPES = {"\r": "&#13;", "\n": "&#10;", "\t": "&#9;"}
+# xml.sax.saxutils has these too, but importing it loads urllib and ssl at every start.
+_ESCAPES = str.maketrans(
+    {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;", "\n": "&#10;", "\t": "&#9;"}
+)
 
 
 def rewrite_xml(
@@ -73,7 +75,7 @@ def _edit_line(
 
 def _page_edits(data: bytes, line: Element, text: str) -> Iterator[list[_Splice]]:
     """Yield ways to put a text into a PAGE line: in each existing TextEquiv, then in a new one."""
-    text, prefix = escape(text, _ESCAPES), _prefix(data)
+    text, prefix = text.translate(_ESCAPES), _prefix(data)
     for unicode in line.findall("TextEquiv/Unicode"):
         yield [_set_content(data, unicode, text)]
     unicode_element = f"<{prefix}Unicode>{text}</{prefix}Unicode>"
@@ -150,7 +152,7 @@ def _set_word(data: bytes, string: Element, word: str) -> _Splice:
 
 
 def _attribute_text(text: str, quote: str = '"') -> str:
-    return escape(text, {**_ESCAPES, quote: "&quot;" if quote == '"' else "&apos;"})
+    return text.translate(_ESCAPES).replace(quote, "&quot;" if quote == '"' else "&apos;")
 
 
 def _apply(data: bytes, splices: Iterable[_Splice]) -> str:
