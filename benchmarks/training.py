@@ -1,6 +1,6 @@
-"""Times a dry epoch beside the forward passes, and a watched training beside an unwatched one.
+"""Times a dry epoch, the cost of watching a training, and the share of torch's loss in a step.
 
-python benchmarks/training.py [dry] [watch] [--batches N] [--steps N] [--repeats N]
+python benchmarks/training.py [dry] [watch] [share] [--batches N] [--steps N] [--repeats N]
 
 Times are CPU seconds on one thread.
 """
@@ -8,6 +8,7 @@ Times are CPU seconds on one thread.
 import argparse
 import runpy
 import time
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -102,9 +103,30 @@ def watching(steps, repeats):
         print(f"a step of the example{', from a DataLoader' if with_loader else ''}: {ratio}")
 
 
+def loss_share(name, step, steps):
+    """Print how much of a step torch's profiler gives to the loss and its gradient."""
+    step()
+    with torch.profiler.profile() as profile:
+        whole = seconds(lambda: [step() for _ in range(steps)])
+    events = profile.key_averages()
+    loss = sum(event.self_cpu_time_total for event in events if "ctc_loss" in event.key) / 1e6
+    print(f"torch's loss in a step of {name}: {loss / whole:.2%}")
+
+
+def loss_shares():
+    from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
+
+    example = runpy.run_path(str(EXAMPLE))
+    batches = repeat(example["random_lines"](example["BATCH"], seed=1))
+    loss_share("the example", Training(example, batches, torch.ctc_loss).step, 50)
+    model = Wav2Vec2ForCTC(Wav2Vec2Config(layerdrop=0.0)).train()
+    batch = padded([(torch.randn(5 * 16000), torch.randint(1, 32, (70,)))] * 2)
+    loss_share("wav2vec2-base", lambda: model(**batch).loss.backward(), 1)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["dry", "watch"])
+    parser.add_argument("parts", nargs="*", default=["dry", "watch", "share"])
     parser.add_argument("--batches", type=int, default=2)
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=3)
@@ -115,3 +137,5 @@ if __name__ == "__main__":
         dry_epoch(options.batches, options.repeats)
     if "watch" in options.parts:
         watching(options.steps, options.repeats)
+    if "share" in options.parts:
+        loss_shares()
