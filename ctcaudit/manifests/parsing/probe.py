@@ -101,10 +101,14 @@ class Probe:
         return head
 
     @cached_property
+    def _first_lines(self) -> bytes:
+        """A part of `head` that is quick to split into lines."""
+        return self.head[: self.head.find(b"\n", _FIRST_BYTES) + 1 or None]
+
+    @cached_property
     def lines(self) -> list[tuple[int, str]]:
         """The first lines that are not blank, with their numbers."""
-        end = self.head.find(b"\n", _FIRST_BYTES) + 1 or len(self.head)
-        lines = enumerate(decode_lines(self.head[:end]), 1)
+        lines = enumerate(decode_lines(self._first_lines), 1)
         return list(islice(((n, line) for n, line in lines if line.strip()), FIRST_ROWS))
 
     def most_lines(self, fits: Callable[[str], object], comment: str | tuple[()] = ()) -> bool:
@@ -128,7 +132,7 @@ class Probe:
     @cached_property
     def header(self) -> Header | None:
         """The file's header if it is a delimited file, and otherwise None."""
-        return find_header(self.head, self.options)
+        return find_header(self._first_lines, self.options)
 
     @cached_property
     def json_layout(self) -> str | None:
