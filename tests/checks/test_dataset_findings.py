@@ -43,7 +43,7 @@ def test_whole_unknown_words_of_a_subword_model(tmp_path):
     lines = ["THE RAIN FELL ALL AFTERNOON", "WE MET AT NOON"]
     with open(tmp_path / "bpe.model", "wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines), model_writer=file, vocab_size=18, minloglevel=2
+            sentence_iterator=iter(lines), model_writer=file, vocab_size=17, minloglevel=2
         )
     [found] = findings("mostly-unknown", "we met at noon", tokenizer=tmp_path / "bpe.model")
     assert found.hint.startswith("--normalize upper ")
