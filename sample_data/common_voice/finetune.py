@@ -10,7 +10,9 @@ from cleaning import clean
 from transformers import AutoModelForCTC, AutoProcessor
 
 MODEL = "facebook/wav2vec2-base-960h"
-processor, model = AutoProcessor.from_pretrained(MODEL), AutoModelForCTC.from_pretrained(MODEL)
+processor = AutoProcessor.from_pretrained(MODEL)
+# This checkpoint has no vector for masked frames, and transformers 4 leaves it uninitialised.
+model = AutoModelForCTC.from_pretrained(MODEL, mask_time_prob=0)
 
 
 class CommonVoice(torch.utils.data.Dataset):

@@ -242,6 +242,7 @@ def test_a_segment_is_scored_as_its_own_clip(work):
     )
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="transformers refuses older torch.load")
 def test_weights_in_torchs_own_format_are_read(work):
     expected = score(work).stdout
     torch.save(save_model(work / "model").state_dict(), work / "model/pytorch_model.bin")
