@@ -1,4 +1,4 @@
-"""Attribute a call's findings to its samples, unless broken weights are the cause."""
+"""Attribute a call's findings to its samples, unless the weights or the code are the cause."""
 
 import time
 from dataclasses import replace
@@ -10,18 +10,26 @@ from ctcaudit.monitor.run_tally import NanCause, RunTally
 from ctcaudit.report.findings import Finding
 
 _CALLS_TO_NAN = 256  # a trainer that goes on for so long after a broken loss has skipped that step
+_OF_SCORES = ("frame", "axis")  # the details of `unnormalized-scores` that describe no sample
 
 
 class Attribution:
-    """Decides whether a finding is the fault of its sample or of the model's weights.
+    """Decides whether a finding is the fault of its sample, or of the model.
 
     When every loss of a batch is NaN, the weights are at fault and not these samples. All such
     calls are the one finding `all_nan`, whose hint points at the broken loss that came before.
+    Scores that are unnormalized from their first frame are the code's fault, and one finding too.
     """
 
     def __init__(self) -> None:
         self.all_nan: Finding | None = None
+        self._unnormalized: Finding | None = None
         self._cause: NanCause | None = None
+
+    @property
+    def of_model(self) -> list[Finding]:
+        """The findings so far that are no sample's fault."""
+        return list(filter(None, [self.all_nan, self._unnormalized]))
 
     def add(
         self, update: RunTally, call: LossCall, losses: np.ndarray, found: list[Finding]
@@ -40,7 +48,11 @@ class Attribution:
         shown = []
         for finding in found:
             sample = call.samples[finding.index or 0]
-            if not (is_all_nan and finding.code == "nan-scores"):
+            if finding.code == "unnormalized-scores" and not finding.details.get("frame"):
+                kept = {key: finding.details[key] for key in _OF_SCORES if key in finding.details}
+                first = Finding(finding.code, finding.message, finding.hint, details=kept)
+                self._unnormalized = self._unnormalized or replace(first, file=file, line=line)
+            elif not (is_all_nan and finding.code == "nan-scores"):
                 fault = replace(_in_dataset(finding, sample, call), file=file, line=line)
                 update.add_fault(sample.dataset, fault)
                 spoils_weights = call.is_training and finding.code in ("nan-scores", *infinite)

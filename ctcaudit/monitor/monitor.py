@@ -265,8 +265,7 @@ class Monitor:
             found = self._attribution.add(update, call, losses, found)
             self._deleted_ids = set(self.tracker.deleted_ids if self.tracker else ())
             conclusions = self._checks.of_run(call, self.mode != "audit", self._deleted_ids)
-            all_nan = filter(None, [self._attribution.all_nan])
-            update.conclusions[self._key] = [*conclusions, *all_nan]
+            update.conclusions[self._key] = [*conclusions, *self._attribution.of_model]
             errors = [each for each in found if each.severity == "error"]
             update.counts["faulty calls"] = int(bool(errors))
             update.ids = dict.fromkeys(str(each.id) for each in errors if call.ids)

@@ -85,6 +85,20 @@ def test_the_drop_in_watch_and_loss_name_the_cause(mistake, tmp_path):
         assert all(word in text for word in words), text
 
 
+@pytest.mark.filterwarnings("ignore::ctcaudit.torch.CtcWarning")
+def test_unnormalized_scores_name_a_sample_only_if_its_first_frames_are_right():
+    padded = SCORES.clone()
+    padded[30:, 4] = 9
+    for scores, ids in (SCORES.exp(), [None]), (padded, ["e"]):
+        with watch() as watcher:
+            watcher.ids = list("abcdef")
+            for _ in range(2):
+                assert F.ctc_loss(scores, LABELS, FULL, FIVES, reduction="none").min() < 0
+        report = watcher.report()
+        assert [(f.code, f.id) for f in report.findings] == [("unnormalized-scores", *ids)]
+        assert not report.passed
+
+
 def test_batch_first_scores_show_their_shapes():
     for loss in ctc_loss, watched:
         text = said(lambda: loss(SCORES.transpose(0, 1), LABELS, FULL, FIVES))  # noqa: B023
