@@ -20,7 +20,7 @@ from ctcaudit.sources.manifest.block import ManifestBlock
 from ctcaudit.util.columns import bytes_of, one_array
 from ctcaudit.util.wording import counted
 
-LONGEST_LIKELY_SECONDS = 600  # a stated length above this is more likely in another unit
+LONGEST_LIKELY_SECONDS = 100  # a clip has more milliseconds than this, and rarely more seconds
 FEWEST_LABELS_PER_SECOND = 0.1  # speech has over ten times as many, even in whole words
 
 Mask = np.ndarray | None
@@ -93,10 +93,12 @@ class AssumptionNotes(Check[ManifestBlock]):
         self._seen: defaultdict[object, Occurrences] = defaultdict(Occurrences)
         self._other_rates: Counter[int] = Counter()
         self._rule: FrameRule | None = None
+        self._judged = 0
 
     def block(self, block: ManifestBlock) -> None:
         """Count the assumptions made in this block."""
         self._rule = block.rule
+        self._judged += int(np.count_nonzero(block.judged))
         for find in (*_NOTES, _media_not_read, _joined_rows, _too_long_for_label):
             if (found := find(block)) is not None:
                 self._seen[find].add_where(block.places, found & block.judged)
@@ -128,7 +130,7 @@ class AssumptionNotes(Check[ManifestBlock]):
             )
         if seen := self._seen[_too_long_for_label]:
             yield seen.finding(
-                "frames-suspect",
+                "not-checked" if 2 * seen.times > self._judged else "frames-suspect",
                 f"the stated length of {counted(seen.times, 'sample')} is over "
                 f"{LONGEST_LIKELY_SECONDS} s, far too long for the label, so any label would fit",
                 "Times are read as seconds. For milliseconds, pass --column duration_ms=NAME.",

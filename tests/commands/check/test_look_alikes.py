@@ -47,12 +47,12 @@ def test_unused_times_are_named(start, end, write, tmp_path):
 
 
 def test_milliseconds_under_the_name_duration_are_suspect(write):
-    path = write("duration,text\n200,good morning\n4176,good morning\n")
+    one_of_two = write("duration,text\n2.5,good morning\n4176,good morning\n")
+    assert [each["code"] for each in check(one_of_two, *W2V)["findings"]] == ["frames-suspect"]
+    path = write("duration,text\n200,good morning\n550,good morning\n")
     [finding] = check(path, *W2V)["findings"]
-    assert (finding["code"], "--column duration_ms=NAME" in finding["hint"]) == (
-        "frames-suspect",
-        True,
-    )
+    assert finding["code"] == "not-checked"
+    assert "--column duration_ms=NAME" in finding["hint"]
     report = check(path, *W2V, "--column", "duration_ms=duration")
     assert column(report, "feasible") == [False, True]
     assert codes(report) == [(0, "too-few-frames")]
