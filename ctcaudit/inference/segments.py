@@ -16,7 +16,7 @@ LEAST_CONFIDENCE = 0.1  # a word below this may not have been spoken
 MARGIN_SECONDS = 0.5  # the most silence at either end of a segment
 _PAUSE_SECONDS = 0.25  # a longer pause shows that a line break or a full stop is heard
 _SILENCE_SECONDS = 2.0  # a longer pause always ends a segment
-_FEWEST_WORDS = 3  # beside a misread word, where the cut is in mid-speech and may clip a sound
+_FEWEST_WORDS = 3  # where a doubtful word forces a cut in mid-speech, which may clip a sound
 _MERIT_PER_SECOND = 0.01  # so that of equal pauses the last is chosen
 _SENTENCE_END = re.compile(rf"[{SENTENCE_MARKS}]\W*$")
 
@@ -41,7 +41,7 @@ def cut_segments(
     starts, ends = _padded_times(words, gaps, scale, min(MARGIN_SECONDS, max_seconds / 4))
     merits = _merits(words, gaps, text, scale.step) + _MERIT_PER_SECOND * ends
     doubtful = [n for n, word in enumerate(words) if word.confidence < LEAST_CONFIDENCE]
-    misread = {n for n in doubtful if words[n].end > words[n].start}
+    in_speech = {n for n in doubtful if _is_in_speech(words, n, scale.step)}
     for before, stop in pairwise([-1, *doubtful, len(words)]):
         first = before + 1
         while first < stop:
@@ -52,11 +52,19 @@ def cut_segments(
                 if fitting == stop and merits[last] < np.inf:
                     last = stop - 1
                 own = words[first : last + 1]
-                if len(own) >= _FEWEST_WORDS or misread.isdisjoint((first - 1, last + 1)):
+                if len(own) >= _FEWEST_WORDS or in_speech.isdisjoint((first - 1, last + 1)):
                     written = " ".join(text[own[0].first : own[-1].last].split())
                     confidence = fmean(word.confidence for word in own)
                     yield Segment(float(starts[first]), float(ends[last]), written, confidence)
             first = last + 1
+
+
+def _is_in_speech(words: list[PlacedWord], n: int, step: float) -> bool:
+    """Return whether word `n` took some speech, or stands between two words with no pause."""
+    if words[n].end > words[n].start:
+        return True
+    around = [word for word in words[max(n - 1, 0) : n + 2] if word.end > word.start]
+    return len(around) == 2 and (around[1].start - around[0].end) * step <= _PAUSE_SECONDS
 
 
 def _written_words(words: list[PlacedWord]) -> list[PlacedWord]:

@@ -202,6 +202,13 @@ def test_a_misread_word_is_left_out_with_the_fragment_that_it_cuts_off(work):
     assert [each["text"] for each in segments_of(work)] == ["bad egg cafe"]
 
 
+def test_a_fragment_beside_an_unspoken_word_is_kept_only_if_a_pause_ends_it(work):
+    for pause, fragments in ("", []), (PAUSE * 20, ["bad"]):
+        flags = *CLEANED, "--write-segments", "s.jsonl"
+        align(work, f"bad {pause}egg cafe bee ", "bad 2 egg cafe bee", *flags)
+        assert [each["text"] for each in segments_of(work)] == [*fragments, "egg cafe bee"]
+
+
 def spell_numbers(text):
     return text.replace("42", "faded bee")
 
