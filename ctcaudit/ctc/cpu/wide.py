@@ -45,7 +45,7 @@ def bias(model: Lanes) -> int:
 
 @helper
 def power_of_two(model: Buffer, exponent: int) -> Wide:
-    """Return 2**exponent in each lane, with the float type of `model`."""
+    """Return 2**exponent as vectors of mantissas and exponents, in the float type of `model`."""
     ones = filled(model, 1)
     return ones, filled(to_bits(ones), exponent)
 

@@ -221,7 +221,7 @@ def _match(
 
 
 def _names(row: Mapping[str, str], media: str) -> list[tuple[str, ...]]:
-    """Return the keys by which to pair a row: its file and line, its unique id, and its media."""
+    """Return the keys that match a sample to an earlier decision: place, unique id and media."""
     is_own = row["id"] != row.get("index") and "duplicate-" not in row.get("codes", "")
     names = [("place", row.get("file", ""), row.get("line", "")), ("id", row["id"] * is_own)]
     return [name for name in [*names, ("media", media)] if all(name)]
