@@ -59,7 +59,8 @@ class LineScaling:
         heights = np.maximum(heights, 1)
         factor = np.float32(self.target(heights)) / np.float32(heights)
         halved = np.isin(factor, [1 / 2, 1 / 4, 1 / 8, 1 / 16])
-        return np.int64(np.float64(factor * np.float32(sizes)) + np.where(halved, 0, 0.5))
+        scaled = (factor * np.float32(sizes)).astype(np.float64)
+        return (scaled + np.where(halved, 0, 0.5)).astype(np.int64)
 
 
 @dataclass(frozen=True, kw_only=True)
