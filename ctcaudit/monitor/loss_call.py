@@ -174,7 +174,9 @@ def call_site(stack: Iterable[tuple[FrameType, int]] | None = None) -> Site:
 
 @cache
 def _is_user_file(file: str) -> bool:
-    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    # These packages may lie outside site-packages, as after a build from source.
+    packages = filter(None, map(sys.modules.get, ("ctcaudit", "torch")))
+    folders = (os.path.dirname(package.__file__ or "") + os.sep for package in packages)
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
     of_python = (sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
-    return not (is_installed or file.startswith(("<", ours, *of_python)))
+    return not (is_installed or file.startswith(("<", *folders, *of_python)))

@@ -40,8 +40,9 @@ def collect(folder: Path, has_ended: bool) -> tuple[RunTally, int]:
     background = _wait_for_background(folder) if has_ended else []
     left = sum(map(_may_be_training, background))
     tally, processes = read_journals(folder)
-    for why in sorted({path.read_text() for path in folder.glob("*.failure")}):
-        hint = "Install ctcaudit in the environment that the training runs in."
+    for failure in sorted({path.read_text() for path in folder.glob("*.failure")}):
+        why, _, hint = json.loads(failure or '"no reason was recorded"').partition("\nhint: ")
+        hint = hint or "Install ctcaudit in the environment that the training runs in."
         tally.add_unchecked(why, f"a process could not be watched: {why}", hint)
     if left:
         tally.add_unchecked(

@@ -49,7 +49,7 @@ def _start(adapter: str, settings: dict) -> None:
         importlib.import_module("ctcaudit.watching").watch_process(adapter, **settings)
     except Exception as error:
         with contextlib.suppress(OSError), open(settings["stem"] + ".failure", "w") as failure:
-            failure.write(ascii(f"{sys.executable}: {type(error).__name__}: {error}")[1:-1])
+            failure.write(json.dumps(f"{sys.executable}: {type(error).__name__}: {error}"))
 
 
 def _announce(stem: str) -> None:
