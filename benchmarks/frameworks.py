@@ -62,12 +62,13 @@ def compare(name, loss, steps):
                 times[which, step] = time.process_time() - began
     assert watch.report().summary["calls"] == steps + 1
     plain, watched = 1000 * np.median(times, axis=1)
-    print(f"{name}: {watched:.2f} ms watched / {plain:.2f} ms = {watched / plain - 1:+.1%}")
+    added = np.median(times[1] / times[0]) - 1  # neighbouring steps meet the same machine load
+    print(f"{name}: {watched:.2f} ms watched, {plain:.2f} ms unwatched; {added:+.1%} a step")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=200)
     steps, backend = parser.parse_args().steps, keras.backend.backend()
     compare(f"Keras on {backend}", keras.losses.CTC(), steps)
     if backend == "jax":

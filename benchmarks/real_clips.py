@@ -98,12 +98,13 @@ def librispeech_other(sources: Path) -> list[list[Clip]]:
     return [[(path, texts[path.stem]) for path in sorted(r.glob("*.flac"))] for r in readers]
 
 
-def asterisk(sources: Path) -> list[Clip]:
+def asterisk(sources: Path, language: str = "en") -> list[Clip]:
     """Prompts at 8 kHz. Only those of four words or more, with no digit or symbol to spell out."""
     share = sources / "asterisk/usr/share"
-    with gzip.open(share / "doc/asterisk-core-sounds-en/core-sounds-en.txt.gz", "rt") as file:
-        prompts = re.findall(r"^([\w/-]+): ([A-Za-z ,.'?!-]+)$", file.read(), re.MULTILINE)
-    folder = share / "asterisk/sounds/en_US_f_Allison"
+    listing = share / f"doc/asterisk-core-sounds-{language}/core-sounds-{language}.txt.gz"
+    with gzip.open(listing, "rt", encoding="utf-8") as file:
+        prompts = re.findall(r"^([\w/-]+): ((?:[^\W\d_]|[ ,.'?!-])+)$", file.read(), re.MULTILINE)
+    [folder] = share.glob(f"asterisk/sounds/{language}_*")
     clips = [(folder / f"{name}.wav", text) for name, text in prompts if len(text.split()) >= 4]
     return [(path, text) for path, text in clips if path.exists()]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
@@ -119,6 +120,14 @@ def loss_shares():
     example = runpy.run_path(str(EXAMPLE))
     batches = repeat(example["random_lines"](example["BATCH"], seed=1))
     loss_share("the example", Training(example, batches, torch.ctc_loss).step, 50)
+    tiny = nn.Sequential(nn.Conv1d(80, 256, 5, 2, 2), nn.ReLU(), nn.Conv1d(256, 32, 5, 1, 2))
+    features, labels = torch.randn(16, 80, 500), torch.randint(1, 32, (16, 70))
+
+    def tiny_step():
+        scores = tiny(features).permute(2, 0, 1).log_softmax(2)
+        nn.functional.ctc_loss(scores, labels, [250] * 16, [70] * 16).backward()
+
+    loss_share("two convolutions on 5 s of speech", tiny_step, 20)
     model = Wav2Vec2ForCTC(Wav2Vec2Config(layerdrop=0.0)).train()
     batch = padded([(torch.randn(5 * 16000), torch.randint(1, 32, (70,)))] * 2)
     loss_share("wav2vec2-base", lambda: model(**batch).loss.backward(), 1)
