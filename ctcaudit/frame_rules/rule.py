@@ -3,12 +3,13 @@
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
 
 from ctcaudit.errors import InputError
-from ctcaudit.frame_rules.stages import FEATURE_KINDS, Sizes, bounded, format_stages
+from ctcaudit.frame_rules.stages import FEATURE_KINDS, Sizes, bounded, format_stages, merged
 from ctcaudit.util.hub import ModelFiles
 
 Unit = Literal["samples", "features", "pixels"]
@@ -64,6 +65,15 @@ class FrameRule:
     def _runs_function(self) -> bool:
         return any(stage.kind.endswith("function") for stage in self.stages)
 
+    @cached_property
+    def _merged_stages(self) -> list[Step]:
+        """Stages that give the same frames in fewer passes over the sizes."""
+        stages = list(self.stages[:1])
+        for stage in self.stages[1:]:
+            both = merged(stages[-1], stage)
+            stages[-1:] = [both] if both else [stages[-1], stage]
+        return stages
+
     @property
     def constant(self) -> int | None:
         """The frame count of every sample, or None if it depends on the input's size."""
@@ -103,7 +113,7 @@ class FrameRule:
             usable &= heights >= self.min_height
         sizes = sizes * usable
         failed = np.zeros(sizes.shape, bool)
-        for stage in self.stages:
+        for stage in self._merged_stages:
             sizes = stage.apply(sizes, heights)
             if stage.kind.endswith("function"):
                 failed |= sizes < 0
@@ -113,7 +123,7 @@ class FrameRule:
         """Return the output frames for one input."""
         if size <= 0 or (height is not None and height < self.min_height):
             return 0
-        for stage in self.stages:
+        for stage in self._merged_stages:
             size = int(stage.apply(size, height))
         return size
 

@@ -120,6 +120,16 @@ class Stage:
         return after * ((after > 0) & (sizes > 0))  # an empty input stays empty despite padding
 
 
+def merged(first: object, second: object) -> Stage | None:
+    """Return one stage that does the work of two plain convolutions, or None for other stages."""
+    match first, second:
+        case Stage("conv", (("k", k1), ("s", s1))), Stage("conv", (("k", k2), ("s", s2))):
+            kernel, stride = k1 + (k2 - 1) * s1, s1 * s2
+            if max(kernel, stride) <= _MAX_VALUE:
+                return Stage("conv", (("k", kernel), ("s", stride)))
+    return None
+
+
 def parse_stages(text: str) -> tuple[Stage, ...]:
     """Read stages separated by spaces. `times=N` repeats one.
 

@@ -32,6 +32,19 @@ def test_convolutions_and_pools_match_torch(seed):
         assert make_rule(stage).frames(np.arange(1, 40)).tolist() == expected, stage
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_chains_of_convolutions_match_torch(seed):
+    chance = random.Random(seed)
+    shapes = [
+        (chance.randint(1, 5), chance.randint(1, 3), chance.choice([0, 0, 0, 1])) for _ in range(4)
+    ]
+    rule = make_rule(" ".join(f"conv:k={k},s={s}" + ",p=1" * p for k, s, p in shapes))
+    network = torch.nn.Sequential(*(torch.nn.Conv1d(1, 1, *shape) for shape in shapes))
+    expected = [real_length(network, size) for size in range(1, 200)]
+    assert rule.frames(np.arange(1, 200)).tolist() == expected
+    assert [rule.frames_of(size) for size in range(1, 200)] == expected
+
+
 @pytest.mark.parametrize("size", [400, 559, 560, 16000, 16159])
 def test_feature_stages_match_torch(size):
     audio = torch.zeros(size)
